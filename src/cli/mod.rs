@@ -1,0 +1,90 @@
+//! The command line: one file per command.
+
+mod check;
+mod cidr;
+mod doctor;
+mod generate;
+mod install;
+mod overrides;
+mod reserve;
+mod serve;
+mod status;
+mod uninstall;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+/// A DNS forwarder that runs CoreDNS Corefiles and routes around forwarding loops
+#[derive(Parser)]
+#[command(name = "unloop", version)]
+struct Cli {
+    #[command(flatten)]
+    state: StateArgs,
+    #[command(subcommand)]
+    command: Command,
+}
+
+/// Where unloop keeps what must survive a restart.
+#[derive(Args, Clone, Default)]
+struct StateArgs {
+    /// Holds the override, its last good copy and the control socket [default: /var/lib/unloop for
+    /// root, otherwise the XDG state directory]
+    #[arg(long, global = true, env = "UNLOOP_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    /// The override file [default: upstreams.conf in the state directory]
+    #[arg(long = "override", global = true, env = "UNLOOP_OVERRIDE", value_name = "FILE")]
+    override_file: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the resolver
+    Serve(serve::Arguments),
+    /// Load a Corefile and the override as `serve` would, without binding or sending
+    Check(check::Arguments),
+    /// Edit the override file, with or without a running daemon
+    Override(overrides::Arguments),
+    /// Show the running daemon's upstreams, loops and cache
+    Status(status::Arguments),
+    /// Find the cause of a cluster's DNS trouble, and its cure
+    Doctor(doctor::Arguments),
+    /// Check address ranges for overlaps, or suggest free ones
+    Cidr(cidr::Arguments),
+    /// Keep other Services off the cluster DNS address
+    Reserve(reserve::Arguments),
+    /// Wire unloop into this host
+    Install(install::Arguments),
+    /// Undo `install`, keeping the override
+    Uninstall(uninstall::Arguments),
+    /// Print shell completions or the manual page
+    Generate(generate::Arguments),
+}
+
+/// Runs the command that `arguments` name, the first being the program's own name.
+///
+/// The result is 0 for success, 1 for a failure or a finding, and 2 for a wrong call.
+pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    dispatch(Cli::parse_from(arguments)).unwrap_or_else(|error| {
+        let _ = writeln!(anstream::stderr(), "error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(arguments) => serve::run(arguments, &state),
+        Command::Check(arguments) => check::run(arguments, &state),
+        Command::Override(arguments) => overrides::run(arguments, &state),
+        Command::Status(arguments) => status::run(arguments, &state),
+        Command::Doctor(arguments) => doctor::run(arguments, &state),
+        Command::Cidr(arguments) => cidr::run(arguments, &state),
+        Command::Reserve(arguments) => reserve::run(arguments, &state),
+        Command::Install(arguments) => install::run(arguments, &state),
+        Command::Uninstall(arguments) => uninstall::run(arguments, &state),
+        Command::Generate(arguments) => generate::run(arguments, &state),
+    }
+}

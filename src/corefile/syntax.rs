@@ -1,0 +1,81 @@
+//! A parsed Corefile, with imports pasted in and variables expanded.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Diagnostic;
+use crate::wire::Name;
+
+/// A file's name, as shown to the user, and its text.
+#[derive(Debug)]
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+/// A line of a file. It displays as `FILE:LINE`.
+#[derive(Clone, Debug)]
+pub struct Location {
+    pub source: Arc<Source>,
+    pub line: u32,
+    /// The bytes of the source to underline.
+    pub span: std::ops::Range<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Token {
+    pub text: String,
+    pub at: Location,
+}
+
+/// One line: a directive in a server block, or an option in a directive's braces.
+#[derive(Clone, Debug)]
+pub struct Directive {
+    pub name: Token,
+    pub args: Vec<Token>,
+    /// The lines between its braces, if it has any.
+    pub options: Vec<Directive>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scheme {
+    Dns,
+    Tls,
+}
+
+/// One zone that a block serves. A CIDR gives several, from the same token.
+#[derive(Clone, Debug)]
+pub struct Key {
+    pub scheme: Scheme,
+    pub zone: Name,
+    pub port: u16,
+    pub token: Token,
+}
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    /// Never empty.
+    pub keys: Vec<Key>,
+    pub directives: Vec<Directive>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Corefile {
+    pub blocks: Vec<Block>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.source.name, self.line)
+    }
+}
+
+impl fmt::Display for Scheme {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Dns => "dns",
+            Self::Tls => "tls",
+        })
+    }
+}

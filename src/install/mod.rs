@@ -1,0 +1,1 @@
+//! Wiring unloop into a host.

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    unloop::run(std::env::args_os())
+}

@@ -1,0 +1,12 @@
+//! Counters that cost a worker one plain add, and are summed when they are scraped.
+//!
+//! Each module declares its own `static` [`Family`]. Look series up while loading a configuration
+//! and keep the handles: a lookup takes a lock, counting does not.
+
+mod cells;
+mod family;
+mod series;
+
+pub use cells::claim_stripe;
+pub use family::Family;
+pub use series::{Buckets, Counter, Gauge, Histogram, SIZE_BUCKETS, TIME_BUCKETS};

@@ -1,0 +1,8 @@
+//! `cancel`.
+
+use super::Setup;
+use crate::corefile::{Diagnostic, Directive};
+
+pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    Err(directive.error("`cancel` is not supported yet"))
+}

@@ -1,0 +1,8 @@
+//! `chaos`.
+
+use super::Setup;
+use crate::corefile::{Diagnostic, Directive};
+
+pub(super) fn load(directives: &[&Directive], _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    Err(directives[0].error("`chaos` is not supported yet"))
+}

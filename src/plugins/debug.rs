@@ -1,0 +1,8 @@
+//! `debug`.
+
+use super::Setup;
+use crate::corefile::{Diagnostic, Directive};
+
+pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    Err(directive.error("`debug` is not supported yet"))
+}

@@ -1,0 +1,43 @@
+//! What a Corefile means: block selection, the fixed chain, and one module per directive.
+
+mod directives;
+mod settings;
+mod setup;
+mod step;
+
+mod acl;
+mod any;
+mod autopath;
+mod bufsize;
+mod cache;
+mod cancel;
+mod chaos;
+mod debug;
+mod errors;
+mod file;
+mod forward;
+mod header;
+mod health;
+mod hosts;
+mod kubernetes;
+mod loadbalance;
+mod local;
+mod loops;
+mod minimal;
+mod multisocket;
+mod nsid;
+mod pprof;
+mod prometheus;
+mod query_log;
+mod ready;
+mod reload;
+mod rewrite;
+mod root;
+mod template;
+mod timeouts;
+mod tls;
+mod whoami;
+
+pub use settings::{BlockSettings, Monitor, Readiness, Timeouts};
+pub use setup::{Mode, Setup};
+pub use step::{Client, Failure, Outcome, Place, Plugin, Request, Resume, Step};

@@ -1,0 +1,8 @@
+//! `pprof`.
+
+use super::Setup;
+use crate::corefile::{Diagnostic, Directive};
+
+pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    Err(directive.error("`pprof` is not supported yet"))
+}

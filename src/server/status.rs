@@ -1,0 +1,76 @@
+//! What the daemon says of itself. These are the fields of `unloop status --json`.
+
+use serde::{Deserialize, Serialize};
+
+/// A command may be newer or older than the daemon that it asks, so every field has a default.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub version: String,
+    pub pid: u32,
+    pub uptime_seconds: u64,
+    pub workers: usize,
+    pub corefile: String,
+    pub override_file: String,
+    /// Each as `scheme://address:port`.
+    pub listeners: Vec<String>,
+    pub upstreams: Vec<UpstreamRow>,
+    pub cache: CacheFigures,
+    /// Why the Corefile on disk is not the one in force.
+    pub load_error: Option<String>,
+    /// Why the override file on disk is not the one in force.
+    pub override_error: Option<String>,
+    /// Anything else that is wrong: a missing resolv.conf, an API server out of reach.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UpstreamRow {
+    pub zone: String,
+    pub address: String,
+    /// The file and line that named it.
+    pub source: String,
+    pub state: State,
+    /// Whether it is used only when the others loop or are down.
+    pub fallback: bool,
+    pub round_trip_ms: Option<f64>,
+    #[serde(rename = "loop")]
+    pub evidence: Option<LoopEvidence>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    #[default]
+    Healthy,
+    Down,
+    Looping,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LoopEvidence {
+    /// The only query type that loops, unless all do.
+    #[serde(rename = "type")]
+    pub only_type: Option<String>,
+    /// The address that the probe came back from.
+    pub returned_from: String,
+    /// `udp` or `tcp`.
+    pub protocol: String,
+    pub age_seconds: u64,
+    /// `own-address`, `translation`, `local-stub` or `forwarder`.
+    pub cause: String,
+    pub explanation: String,
+    pub fix: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CacheFigures {
+    pub entries: u64,
+    pub capacity: u64,
+    pub hits: u64,
+    pub misses: u64,
+    pub served_stale: u64,
+}

@@ -1,0 +1,1 @@
+//! System calls that no crate wraps well. The only `unsafe` code.

@@ -1,0 +1,53 @@
+//! DNS messages as bytes: reading, building and patching them. No I/O.
+//!
+//! Nothing here decodes RDATA or re-encodes a message, so what an upstream sent reaches the client
+//! unchanged unless there is a reason to change it. Code that must edit records uses hickory-proto.
+
+mod codes;
+mod edns;
+mod fit;
+pub mod header;
+mod message;
+mod name;
+#[cfg(test)]
+mod properties;
+mod query;
+mod reply;
+
+pub use codes::{Class, Rcode, RecordType};
+pub use edns::{Edns, ExtendedError, OptionCode, add_option, push_opt};
+pub use fit::fit_to_client;
+pub use header::Flag;
+pub use message::{Malformed, Message, Record, ReplyKind, Section, strip_opt};
+pub use name::{Name, NameError, NameRef};
+pub use query::{Query, Refusal, build_query, same_question};
+pub use reply::{Owner, Reply};
+
+/// The largest message that the two-byte length prefix of TCP can carry.
+pub const MAX_MESSAGE: usize = 65_535;
+
+/// What every client accepts over UDP (RFC 1035).
+pub const CLASSIC_UDP_SIZE: u16 = 512;
+
+/// The size that avoids fragmentation on nearly every path (DNS Flag Day 2020).
+pub const SAFE_UDP_SIZE: u16 = 1232;
+
+/// How a message travels. TLS counts as TCP: it has the same framing and size limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Protocol {
+    Udp,
+    Tcp,
+}
+
+impl Protocol {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+fn read_u16(bytes: &[u8], at: usize) -> Option<u16> {
+    Some(u16::from_be_bytes(*bytes.get(at..)?.first_chunk()?))
+}

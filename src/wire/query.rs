@@ -1,0 +1,190 @@
+//! Reading a client's query, and deciding whether it deserves an answer.
+
+use super::name::{MAX_LABEL, MAX_NAME};
+use super::{
+    CLASSIC_UDP_SIZE, Class, Edns, Flag, MAX_MESSAGE, Message, NameRef, Protocol, Rcode,
+    RecordType, Section, header, push_opt, read_u16,
+};
+
+/// Why a packet is not handled as a query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// Too short for a header, or itself a response: answering could start a storm.
+    Ignore,
+    /// To be answered with a bare header.
+    Reject(Rcode),
+}
+
+impl Refusal {
+    pub fn reply(self, packet: &[u8]) -> Option<[u8; header::LEN]> {
+        match self {
+            Self::Ignore => None,
+            Self::Reject(rcode) => Some(header::reply_to(packet, rcode)),
+        }
+    }
+}
+
+/// A well-formed query with exactly one question.
+pub struct Query<'a> {
+    bytes: &'a [u8],
+    lower_name: [u8; MAX_NAME],
+    name_len: u8,
+    signed: bool,
+    pub qtype: RecordType,
+    pub qclass: Class,
+    pub edns: Option<Edns<'a>>,
+}
+
+impl<'a> Query<'a> {
+    #[inline]
+    pub fn parse(packet: &'a [u8]) -> Result<Self, Refusal> {
+        if packet.len() < header::LEN || header::flag(packet, Flag::Response) {
+            return Err(Refusal::Ignore);
+        }
+        if !matches!(header::opcode(packet), header::OPCODE_QUERY | header::OPCODE_NOTIFY) {
+            return Err(Refusal::Reject(Rcode::NOTIMP));
+        }
+        Self::parse_body(packet).ok_or(Refusal::Reject(Rcode::FORMERR))
+    }
+
+    #[inline]
+    fn parse_body(packet: &'a [u8]) -> Option<Self> {
+        let plausible = header::questions(packet) == 1
+            && header::count(packet, Section::Answer) <= 1
+            && header::count(packet, Section::Authority) <= 1
+            && header::count(packet, Section::Additional) <= 2;
+        if !plausible {
+            return None;
+        }
+        let name = uncompressed_name(&packet[header::LEN..])?;
+        let name_end = header::LEN + name.len();
+        let message = Message::after_question(packet, name_end + 4).ok()?;
+        let edns = message.edns();
+        if edns.is_some_and(|edns| !edns.options_are_whole()) {
+            return None;
+        }
+        let mut lower_name = [0; MAX_NAME];
+        // Length bytes are at most 63, below every letter, so they pass through unchanged.
+        for (lower, byte) in lower_name.iter_mut().zip(name) {
+            *lower = byte.to_ascii_lowercase();
+        }
+        Some(Self {
+            bytes: &packet[..message.end()],
+            lower_name,
+            name_len: name.len() as u8,
+            signed: message.is_signed(),
+            qtype: RecordType(read_u16(packet, name_end)?),
+            qclass: Class(read_u16(packet, name_end + 2)?),
+            edns,
+        })
+    }
+
+    /// The whole query, less any padding after its last record.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub fn name(&self) -> NameRef<'_> {
+        NameRef(&self.lower_name[..self.name_len.into()])
+    }
+
+    /// The question section as the client spelled it.
+    pub fn question(&self) -> &'a [u8] {
+        &self.bytes[header::LEN..self.question_end()]
+    }
+
+    pub fn question_end(&self) -> usize {
+        header::LEN + usize::from(self.name_len) + 4
+    }
+
+    pub fn id(&self) -> u16 {
+        header::id(self.bytes)
+    }
+
+    pub fn flag(&self, flag: Flag) -> bool {
+        header::flag(self.bytes, flag)
+    }
+
+    pub fn dnssec_ok(&self) -> bool {
+        self.edns.is_some_and(|edns| edns.dnssec_ok)
+    }
+
+    /// Whether it carries a TSIG or SIG(0) signature.
+    pub fn is_signed(&self) -> bool {
+        self.signed
+    }
+
+    /// The largest reply that the client accepts.
+    pub fn size_limit(&self, protocol: Protocol) -> usize {
+        match protocol {
+            Protocol::Udp => self.edns.map_or(0, |edns| edns.udp_size).max(CLASSIC_UDP_SIZE).into(),
+            Protocol::Tcp => MAX_MESSAGE,
+        }
+    }
+
+    /// Whether `message` has this one question, in any letter case.
+    pub fn same_question(&self, message: &[u8]) -> bool {
+        same_question(self.question(), message)
+    }
+
+    /// Makes a reply to the same question from another client into a reply to this one.
+    pub fn adopt(&self, reply: &mut [u8]) {
+        header::set_id(reply, self.id());
+        header::set_flag(reply, Flag::RecursionDesired, self.flag(Flag::RecursionDesired));
+        header::set_flag(reply, Flag::CheckingDisabled, self.flag(Flag::CheckingDisabled));
+        if let Some(question) = reply.get_mut(header::LEN..self.question_end()) {
+            question.copy_from_slice(self.question());
+        }
+    }
+
+    /// A copy of this query with another question, keeping the ID, flags and OPT.
+    pub fn with_question(&self, name: NameRef<'_>, qtype: RecordType, qclass: Class) -> Vec<u8> {
+        let mut query = self.bytes[..header::LEN].to_vec();
+        for section in Section::ALL {
+            header::set_count(&mut query, section, 0);
+        }
+        push_question(&mut query, name, qtype, qclass);
+        if let Some(edns) = self.edns {
+            push_opt(&mut query, edns.udp_size, edns.dnssec_ok, edns.options());
+        }
+        query
+    }
+}
+
+/// Whether `message` has `question` as its only one, with the name in any letter case.
+pub fn same_question(question: &[u8], message: &[u8]) -> bool {
+    let Some(theirs) = message.get(header::LEN..header::LEN + question.len()) else { return false };
+    let name_len = question.len().saturating_sub(4);
+    header::questions(message) == 1
+        && (theirs == question
+            || theirs[name_len..] == question[name_len..]
+                && theirs[..name_len].eq_ignore_ascii_case(&question[..name_len]))
+}
+
+/// A recursive query in class IN, with ID 0 and no OPT.
+pub fn build_query(name: NameRef<'_>, qtype: RecordType) -> Vec<u8> {
+    let mut query = vec![0; header::LEN];
+    header::set_flag(&mut query, Flag::RecursionDesired, true);
+    header::set_questions(&mut query, 1);
+    push_question(&mut query, name, qtype, Class::IN);
+    query
+}
+
+fn push_question(query: &mut Vec<u8>, name: NameRef<'_>, qtype: RecordType, qclass: Class) {
+    query.extend_from_slice(name.wire());
+    query.extend_from_slice(&qtype.0.to_be_bytes());
+    query.extend_from_slice(&qclass.0.to_be_bytes());
+}
+
+/// The name at the start of `bytes`. A question's name has nothing before it to point at.
+fn uncompressed_name(bytes: &[u8]) -> Option<&[u8]> {
+    let mut at = 0;
+    while at < MAX_NAME {
+        match usize::from(*bytes.get(at)?) {
+            0 => return Some(&bytes[..=at]),
+            length @ 1..=MAX_LABEL => at += 1 + length,
+            _ => return None,
+        }
+    }
+    None
+}

@@ -1,0 +1,20 @@
+//! The real binary against real sockets. Tests that need root or other programs are `#[ignore]`d.
+
+#![allow(dead_code, unused_imports)]
+
+#[cfg(feature = "kubernetes")]
+mod cluster;
+mod support;
+
+mod answers;
+mod doctor;
+mod encrypted;
+mod faults;
+mod forwarding;
+mod inputs;
+mod install;
+#[cfg(feature = "kubernetes")]
+mod kubernetes;
+mod loops;
+mod operations;
+mod serving;
