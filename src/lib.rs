@@ -3,12 +3,16 @@
 //! The product is the `unloop` binary; [`run`] is its entry point. `docs/architecture.md` maps the
 //! modules, which are listed here from the top down: none imports from one above it.
 
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
 mod cli;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 
 mod doctor;
 mod install;
+
+mod host;
 
 mod server;
 

@@ -1,5 +1,6 @@
 //! What a Corefile means: block selection, the fixed chain, and one module per directive.
 
+mod common;
 mod directives;
 mod settings;
 mod setup;

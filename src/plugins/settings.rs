@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::wire::Name;
+
 #[derive(Default)]
 pub struct BlockSettings {
     /// `root`: the base of relative paths.
@@ -35,6 +37,8 @@ pub struct BlockSettings {
 
     /// Whether queries in classes other than IN are let in, on the whole listener.
     pub all_classes: bool,
+    /// Zones whose names must never go to the fallback, such as the cluster domain.
+    pub private_zones: Vec<Name>,
 }
 
 /// The limits of a listener's TCP and TLS connections.

@@ -2,7 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use super::{BlockSettings, Place, Plugin};
@@ -33,6 +33,7 @@ pub struct Setup<'a> {
     /// The zones of the block's keys, without repeats.
     pub zones: &'a [Name],
     pub places: &'a [Place],
+    pub state_dir: &'a Path,
     pub settings: BlockSettings,
     /// The same for two blocks that have the same text, wherever they stand.
     pub(super) identity: &'a str,

@@ -1,1 +1,20 @@
-//! System calls that no crate wraps well. The only `unsafe` code.
+//! UDP in batches. This is the only module with `unsafe` code.
+//!
+//! Linux moves a whole batch per system call. Elsewhere the same API takes one call per datagram.
+
+mod batch;
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+mod linux;
+#[cfg(any(not(target_os = "linux"), test))]
+mod portable;
+
+pub use batch::{Datagram, Inbox, Outbox, Return};
+#[cfg(target_os = "linux")]
+use linux as platform;
+pub use platform::report_destinations;
+#[cfg(not(target_os = "linux"))]
+use portable as platform;
+
+/// The most datagrams that one system call moves.
+pub const BATCH: usize = 64;

@@ -1,0 +1,1 @@
+//! Reading a host: its files under a root, and its Kubernetes distribution.

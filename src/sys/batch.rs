@@ -1,0 +1,185 @@
+//! The buffers that datagrams are received into and sent from.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use super::{BATCH, platform};
+
+/// The way back to a datagram's sender.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Return {
+    /// As the socket gave it: IPv4 peers of a dual-stack socket are mapped into IPv6.
+    pub peer: SocketAddr,
+    /// The address that was asked, on a socket that reports destinations.
+    pub local: Option<IpAddr>,
+}
+
+pub struct Datagram<'a> {
+    pub bytes: &'a [u8],
+    /// Whether it was larger than the inbox's slots.
+    pub cut_off: bool,
+    pub way_back: Return,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Received {
+    pub len: usize,
+    pub cut_off: bool,
+    pub way_back: Return,
+}
+
+pub(super) type Receive =
+    fn(BorrowedFd<'_>, &mut [u8], usize, &mut Vec<Received>) -> io::Result<()>;
+
+/// Room for one batch of received datagrams.
+pub struct Inbox {
+    /// Zeroed lazily by the kernel, so only the pages that datagrams reach take memory.
+    slots: Box<[u8]>,
+    slot_size: usize,
+    received: Vec<Received>,
+}
+
+impl Inbox {
+    pub fn new(slot_size: usize) -> Self {
+        Self {
+            slots: vec![0; BATCH * slot_size].into(),
+            slot_size,
+            received: Vec::with_capacity(BATCH),
+        }
+    }
+
+    /// Replaces the contents with what is waiting on a non-blocking socket, and says how many
+    /// datagrams that was. Fewer than [`BATCH`] means that the socket has been emptied.
+    pub fn receive(&mut self, socket: impl AsFd) -> io::Result<usize> {
+        self.receive_with(platform::receive, socket.as_fd())
+    }
+
+    pub(super) fn receive_with(
+        &mut self,
+        receive: Receive,
+        socket: BorrowedFd<'_>,
+    ) -> io::Result<usize> {
+        self.received.clear();
+        receive(socket, &mut self.slots, self.slot_size, &mut self.received)?;
+        Ok(self.received.len())
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Datagram<'_>> {
+        self.slots.chunks(self.slot_size).zip(&self.received).map(|(slot, received)| Datagram {
+            bytes: &slot[..received.len],
+            cut_off: received.cut_off,
+            way_back: received.way_back,
+        })
+    }
+}
+
+pub(super) struct Queued {
+    pub bytes: Range<usize>,
+    /// `None` on a connected socket.
+    pub to: Option<Return>,
+}
+
+pub(super) type Send = fn(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>;
+
+/// Datagrams waiting to leave through one socket.
+#[derive(Default)]
+pub struct Outbox {
+    bytes: Vec<u8>,
+    queued: Vec<Queued>,
+}
+
+impl Outbox {
+    /// Queues a datagram, and returns its copy for last changes. `to` is `None` on a connected socket.
+    #[inline]
+    pub fn push(&mut self, datagram: &[u8], to: Option<Return>) -> &mut [u8] {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(datagram);
+        self.queued.push(Queued { bytes: start..self.bytes.len(), to });
+        &mut self.bytes[start..]
+    }
+
+    pub fn len(&self) -> usize {
+        self.queued.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.queued.is_empty()
+    }
+
+    /// Sends and forgets everything. A datagram that the kernel refuses is dropped, as the network
+    /// might drop it, and the last such error is returned.
+    pub fn flush(&mut self, socket: impl AsFd) -> io::Result<()> {
+        self.flush_with(platform::send, socket.as_fd())
+    }
+
+    pub(super) fn flush_with(&mut self, send: Send, socket: BorrowedFd<'_>) -> io::Result<()> {
+        let mut result = Ok(());
+        let mut rest = &self.queued[..];
+        while !rest.is_empty() {
+            let done = match send(socket, &self.bytes, &rest[..rest.len().min(BATCH)]) {
+                Ok(sent) => sent.max(1),
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
+                Err(error) => {
+                    result = Err(error);
+                    1
+                }
+            };
+            rest = &rest[done..];
+        }
+        self.bytes.clear();
+        self.queued.clear();
+        result
+    }
+}
+
+impl Return {
+    pub(super) const NOWHERE: Self =
+        Self { peer: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0), local: None };
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::super::portable;
+    use super::*;
+
+    fn echoes(receive: Receive, send: Send) {
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        server.set_nonblocking(true).unwrap();
+        let client = UdpSocket::bind("127.0.0.1:0").unwrap();
+        client.connect(server.local_addr().unwrap()).unwrap();
+        let mut outbox = Outbox::default();
+        for datagram in [&b"one"[..], b"", b"longer than a slot"] {
+            outbox.push(datagram, None);
+        }
+        outbox.flush_with(send, client.as_fd()).unwrap();
+
+        let mut inbox = Inbox::new(8);
+        let mut seen = Vec::new();
+        while seen.len() < 3 {
+            let _ = inbox.receive_with(receive, server.as_fd());
+            for datagram in inbox.iter() {
+                seen.push((datagram.bytes.to_vec(), datagram.cut_off));
+                outbox.push(b"back", Some(datagram.way_back));
+            }
+        }
+        assert_eq!(seen, [(b"one".to_vec(), false), (vec![], false), (b"longer t".to_vec(), true)]);
+        outbox.flush_with(send, server.as_fd()).unwrap();
+        for _ in 0..3 {
+            assert_eq!(client.recv(&mut [0; 8]).unwrap(), 4);
+        }
+    }
+
+    #[test]
+    fn this_platform_moves_batches_both_ways() {
+        echoes(platform::receive, platform::send);
+    }
+
+    #[test]
+    fn the_portable_path_does_the_same() {
+        echoes(portable::receive, portable::send);
+    }
+}
