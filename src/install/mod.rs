@@ -1,1 +1,3 @@
 //! Wiring unloop into a host.
+
+pub mod paths;
