@@ -1,10 +1,16 @@
 //! The Kubernetes client and its watches.
 
+#[cfg(feature = "kubernetes")]
+mod access;
+
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
+
+#[cfg(feature = "kubernetes")]
+pub use access::{Access, Certificates};
 
 /// What a `k8s://` upstream names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
