@@ -1,0 +1,131 @@
+//! Commands that run to their end, in a temporary directory and a clean environment.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::PATIENCE;
+
+pub const UNLOOP: &str = env!("CARGO_BIN_EXE_unloop");
+
+/// A temporary directory that is the working directory and the home of every command made here.
+/// Their state directory is `state` inside it.
+pub struct Sandbox {
+    dir: TempDir,
+}
+
+impl Sandbox {
+    pub fn new() -> Self {
+        let sandbox = Self { dir: TempDir::new().unwrap() };
+        fs::create_dir(sandbox.state_dir()).unwrap();
+        sandbox
+    }
+
+    pub fn root(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn path(&self, relative: &str) -> PathBuf {
+        self.root().join(relative)
+    }
+
+    pub fn state_dir(&self) -> PathBuf {
+        self.path("state")
+    }
+
+    pub fn override_file(&self) -> PathBuf {
+        self.path("state/upstreams.conf")
+    }
+
+    /// Creates or replaces a file by renaming, so that no reader sees half of it.
+    pub fn write(&self, relative: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let (path, draft) = (self.path(relative), self.path(&format!("{relative}.draft")));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&draft, contents).unwrap();
+        fs::rename(&draft, &path).unwrap();
+        path
+    }
+
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap()
+    }
+
+    /// A command that inherits nothing but `PATH`.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().current_dir(self.root());
+        command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
+        command.env("HOME", self.root()).env("UNLOOP_STATE_DIR", self.state_dir());
+        command
+    }
+
+    /// Runs `unloop` with these arguments.
+    #[track_caller]
+    pub fn run(&self, arguments: &[&str]) -> Finished {
+        run(self.command(UNLOOP).args(arguments))
+    }
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    /// The exit code, or -1 after a signal.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn expect_code(self, code: i32) -> Self {
+        assert_eq!(self.code, code, "wrong exit code after:\n{}", self.output());
+        self
+    }
+
+    #[track_caller]
+    pub fn success(self) -> Self {
+        self.expect_code(0)
+    }
+
+    /// Checks that standard output or standard error contains `text`.
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.output().contains(text), "no {text:?} in:\n{}", self.output());
+        self
+    }
+
+    pub fn output(&self) -> String {
+        format!("{}{}", self.stdout, self.stderr)
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        match serde_json::from_str(&self.stdout) {
+            Ok(value) => value,
+            Err(error) => panic!("not JSON ({error}):\n{}", self.output()),
+        }
+    }
+}
+
+/// Runs any command to its end. One that hangs is killed, and fails the test.
+#[track_caller]
+pub fn run(command: &mut Command) -> Finished {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
+    let pid = Pid::from_child(&child);
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
+    let Ok(output) = receiver.recv_timeout(3 * PATIENCE) else {
+        let _ = kill_process(pid, Signal::KILL);
+        panic!("{command:?} did not end: {:?}", receiver.recv_timeout(PATIENCE));
+    };
+    Finished {
+        code: output.status.code().unwrap_or(-1),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}

@@ -1,0 +1,56 @@
+//! Tests that have a network and a mount table of their own. They need root.
+
+use std::process::Command;
+
+use super::run;
+
+const INSIDE: &str = "UNLOOP_TEST_NAMESPACE";
+
+/// Runs the body of a test in fresh network and mount namespaces, with only loopback up.
+///
+/// It runs the test binary again for the calling test alone, so it must be the whole of the test.
+pub fn in_namespace(body: impl FnOnce()) {
+    if is_isolated() {
+        ip("link set lo up");
+        return body();
+    }
+    let thread = std::thread::current();
+    let test = thread.name().expect("the test runner names each thread after its test");
+    let output = Command::new("unshare")
+        .args(["--net", "--mount", "--propagation", "private"])
+        .arg(std::env::current_exe().unwrap())
+        .args([test, "--exact", "--include-ignored", "--nocapture"])
+        .env(INSIDE, "1")
+        .output()
+        .expect("cannot run unshare");
+    let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success() && log.contains(" 1 passed"), "in the namespace:\n{log}");
+}
+
+pub(super) fn is_isolated() -> bool {
+    std::env::var_os(INSIDE).is_some()
+}
+
+/// Runs `ip` with these words, and gives its output.
+#[track_caller]
+pub fn ip(words: &str) -> String {
+    administer("ip", words.split_whitespace())
+}
+
+/// Runs an nftables script, and gives its output.
+#[track_caller]
+pub fn nft(script: &str) -> String {
+    administer("nft", [script])
+}
+
+/// Covers a directory with an empty file system. `options` are such as `size=64k`.
+#[track_caller]
+pub fn mount_tmpfs(directory: &str, options: &str) {
+    administer("mount", ["-n", "-t", "tmpfs", "-o", options, "tmpfs", directory]);
+}
+
+#[track_caller]
+fn administer<'a>(program: &str, arguments: impl IntoIterator<Item = &'a str>) -> String {
+    assert!(is_isolated(), "{program} would change this machine: use in_namespace");
+    run(Command::new(program).args(arguments)).success().stdout
+}
