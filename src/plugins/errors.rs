@@ -1,8 +1,157 @@
-//! `errors`.
+//! `errors`: logs the failures of later plugins, one by one or counted.
 
-use super::Setup;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use regex::Regex;
+use tokio::sync::Notify;
+
+use super::{Outcome, Plugin, Request, Setup};
 use crate::corefile::{Diagnostic, Directive};
+use crate::log::{self, Level};
+use crate::task::Task;
 
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directive.error("`errors` is not supported yet"))
+const LEVELS: [(&str, Level); 4] = [
+    ("error", Level::Error),
+    ("warning", Level::Warning),
+    ("info", Level::Info),
+    ("debug", Level::Debug),
+];
+
+pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    if let [output] = directive.arguments(..=1, "[stdout]")? {
+        output.choice("output", &[("stdout", ())])?;
+    }
+    let mut tallies = Vec::new();
+    for option in &directive.options {
+        match option.name.as_str() {
+            "consolidate" => tallies.push(Arc::new(Tally::parse(option)?)),
+            // A panic always prints its message and place.
+            "stacktrace" => _ = option.exactly::<0>("")?,
+            _ => return Err(option.name.unknown("option", &["consolidate", "stacktrace"])),
+        }
+    }
+    let _reporters = tallies.iter().map(|tally| setup.spawn(tally.clone().report())).collect();
+    setup.add(Errors { tallies, _reporters });
+    Ok(())
+}
+
+struct Errors {
+    tallies: Vec<Arc<Tally>>,
+    _reporters: Vec<Task>,
+}
+
+impl Plugin for Errors {
+    fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, _reply: &mut Vec<u8>) {
+        let Outcome::Failed(failure) = outcome else { return };
+        let level = match self.tallies.iter().find(|tally| tally.pattern.is_match(&failure.text)) {
+            Some(tally) => tally.count(),
+            None => Some(Level::Error),
+        };
+        let Some(level) = level else { return };
+        let (rcode, name, qtype) = (failure.rcode.0, request.query.name(), request.query.qtype);
+        log::write(level, format_args!("plugin/errors: {rcode} {name} {qtype}: {}", failure.text));
+    }
+}
+
+/// A reload or an exit must not swallow what was counted.
+impl Drop for Errors {
+    fn drop(&mut self) {
+        self.tallies.iter().for_each(|tally| tally.flush());
+    }
+}
+
+/// One `consolidate` line, and the errors that it has matched in its current period.
+struct Tally {
+    period: Duration,
+    pattern: Regex,
+    level: Level,
+    show_first: bool,
+    matched: AtomicU64,
+    period_began: Notify,
+}
+
+impl Tally {
+    fn parse(option: &Directive) -> Result<Self, Diagnostic> {
+        let usage = || option.usage("DURATION REGEX [LEVEL] [show_first]");
+        let [period, pattern, rest @ ..] = option.args.as_slice() else { return Err(usage()) };
+        let (level, show_first) = match rest {
+            [level @ .., last] if last.as_str() == "show_first" => (level, true),
+            level => (level, false),
+        };
+        Ok(Self {
+            period: period.duration()?,
+            pattern: pattern.parse("a regular expression")?,
+            level: match level {
+                [] => Level::Error,
+                [level] => level.choice("log level", &LEVELS)?,
+                _ => return Err(usage()),
+            },
+            show_first,
+            matched: AtomicU64::new(0),
+            period_began: Notify::new(),
+        })
+    }
+
+    /// Counts an error. If it is to be logged in full as well, says at which level.
+    fn count(&self) -> Option<Level> {
+        if self.matched.fetch_add(1, Relaxed) > 0 {
+            return None;
+        }
+        self.period_began.notify_one();
+        self.show_first.then_some(self.level)
+    }
+
+    async fn report(self: Arc<Self>) {
+        loop {
+            self.period_began.notified().await;
+            tokio::time::sleep(self.period).await;
+            self.flush();
+        }
+    }
+
+    fn flush(&self) {
+        let count = self.matched.swap(0, Relaxed);
+        if count > u64::from(self.show_first) {
+            let (pattern, period) = (&self.pattern, GoDuration(self.period));
+            log::write(
+                self.level,
+                format_args!(
+                    "plugin/errors: {count} errors like '{pattern}' occurred in last {period}"
+                ),
+            );
+        }
+    }
+}
+
+/// Displays as in Go, which is what log parsers expect.
+struct GoDuration(Duration);
+
+impl fmt::Display for GoDuration {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let whole = self.0.as_secs();
+        let seconds = Duration::new(whole % 60, self.0.subsec_nanos()).as_secs_f64();
+        match (whole / 3600, whole / 60 % 60) {
+            (0, 0) if self.0.is_zero() => f.write_str("0s"),
+            (0, 0) => write!(f, "{:?}", self.0),
+            (0, minutes) => write!(f, "{minutes}m{seconds}s"),
+            (hours, minutes) => write!(f, "{hours}h{minutes}m{seconds}s"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_are_written_as_in_go() {
+        let cases =
+            [(0, "0s"), (250, "250ms"), (1500, "1.5s"), (300_000, "5m0s"), (3_601_000, "1h0m1s")];
+        for (milliseconds, text) in cases {
+            assert_eq!(GoDuration(Duration::from_millis(milliseconds)).to_string(), text);
+        }
+    }
 }
