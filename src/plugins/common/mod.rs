@@ -1,1 +1,7 @@
 //! What several directives share.
+
+mod fallthrough;
+mod zones;
+
+pub use fallthrough::Fallthrough;
+pub use zones::Zones;

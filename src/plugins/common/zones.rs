@@ -1,0 +1,25 @@
+//! The zones that a directive applies to.
+
+use crate::wire::{Name, NameRef};
+
+/// A few zones, longest first.
+#[derive(Clone, Debug, Default)]
+pub struct Zones(Vec<Name>);
+
+impl Zones {
+    /// The longest zone that holds `name`.
+    pub fn longest_match(&self, name: NameRef<'_>) -> Option<&Name> {
+        self.0.iter().find(|zone| name.is_within(zone.as_ref()))
+    }
+
+    pub fn covers(&self, name: NameRef<'_>) -> bool {
+        self.longest_match(name).is_some()
+    }
+}
+
+impl From<Vec<Name>> for Zones {
+    fn from(mut zones: Vec<Name>) -> Self {
+        zones.sort_by_key(|zone| std::cmp::Reverse(zone.as_ref().wire().len()));
+        Self(zones)
+    }
+}
