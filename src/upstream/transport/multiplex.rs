@@ -1,0 +1,166 @@
+//! One connection that concurrent queries share, dialled on demand and closed when idle.
+
+use std::cell::{Cell, RefCell};
+use std::error::Error;
+use std::io;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, Shared};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::dial::Dial;
+use crate::task::Task;
+use crate::wire::{Flag, header};
+
+/// Longer than a query waits, so that a slow handshake still serves the queries that follow.
+const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// A server that vanished without a word looks just like this: queries go in and nothing comes out.
+const MAX_SILENCE: Duration = Duration::from_secs(2);
+/// The least time between two looks at whether a connection in use has become idle.
+const MIN_IDLE_CHECK: Duration = Duration::from_millis(100);
+
+/// An open connection that gives each query a stream of its own.
+pub(super) trait Connection: 'static {
+    fn is_closed(&self) -> bool;
+
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, Fault>;
+}
+
+pub(super) enum Fault {
+    /// The connection is of no more use, but another may work.
+    Connection(io::Error),
+    /// The server will not answer this query.
+    Query(io::Error),
+}
+
+/// An error whose text includes its causes, which is where hyper and quinn keep the reason.
+pub(super) fn explain(error: impl Error) -> io::Error {
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    io::Error::other(text)
+}
+
+type Opening<C> = LocalBoxFuture<'static, io::Result<C>>;
+type Slot<C> = RefCell<Option<Rc<Link<C>>>>;
+
+pub(super) struct Multiplexer<C> {
+    open: Box<dyn Fn() -> Opening<C>>,
+    expire: Duration,
+    current: Rc<Slot<C>>,
+}
+
+/// A connection from the moment it is dialled. It closes once neither slot nor query holds it.
+struct Link<C> {
+    connection: Shared<LocalBoxFuture<'static, Result<Rc<C>, Rc<io::Error>>>>,
+    last_used: Cell<Instant>,
+    /// When the first query was sent that no reply, to any query, has followed.
+    silent_since: Cell<Option<Instant>>,
+    _keeper: Task,
+}
+
+impl<C: Connection> Multiplexer<C> {
+    pub fn new<F>(dial: Dial, open: impl Fn(Dial) -> F + 'static) -> Self
+    where
+        F: Future<Output = io::Result<C>> + 'static,
+    {
+        Self {
+            expire: dial.expire,
+            open: Box::new(move || open(dial.clone()).boxed_local()),
+            current: Rc::default(),
+        }
+    }
+
+    /// Sends `query` under ID 0, as RFC 8484 advises and RFC 9250 demands, and restores the ID.
+    pub async fn exchange(&self, mut query: Vec<u8>) -> io::Result<Vec<u8>> {
+        let id = header::id(&query);
+        header::set_id(&mut query, 0);
+        let outcome = match self.attempt(&query).await {
+            Err(Fault::Connection(_)) => self.attempt(&query).await,
+            outcome => outcome,
+        };
+        let mut reply = outcome.map_err(|(Fault::Connection(error) | Fault::Query(error))| error)?;
+        if reply.len() < header::LEN || !header::flag(&reply, Flag::Response) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "the reply is not a DNS reply"));
+        }
+        header::set_id(&mut reply, id);
+        Ok(reply)
+    }
+
+    async fn attempt(&self, query: &[u8]) -> Result<Vec<u8>, Fault> {
+        let link = self.link();
+        // Dialling again at once would only fail again.
+        let dial_failed =
+            |error: Rc<io::Error>| Fault::Query(io::Error::new(error.kind(), error.to_string()));
+        let connection = link.connection.clone().await.map_err(dial_failed)?;
+        link.last_used.set(Instant::now());
+        link.silent_since.update(|since| since.or(Some(link.last_used.get())));
+        let outcome = connection.ask(query).await;
+        link.last_used.set(Instant::now());
+        link.silent_since.set(None);
+        if let Err(Fault::Connection(_)) = outcome {
+            self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, &link));
+        }
+        outcome
+    }
+
+    fn link(&self) -> Rc<Link<C>> {
+        let mut current = self.current.borrow_mut();
+        current.take_if(|link| !link.is_usable());
+        current.get_or_insert_with(|| self.dial()).clone()
+    }
+
+    fn dial(&self) -> Rc<Link<C>> {
+        let opening = timeout(DIAL_TIMEOUT, (self.open)()).map(|opened| {
+            let late = format!("no connection within {DIAL_TIMEOUT:?}");
+            let opened = opened.unwrap_or(Err(io::Error::new(io::ErrorKind::TimedOut, late)));
+            opened.map(Rc::new).map_err(Rc::new)
+        });
+        let connection = opening.boxed_local().shared();
+        let (dialling, slot, expire) =
+            (connection.clone(), Rc::downgrade(&self.current), self.expire);
+        Rc::new_cyclic(|link| {
+            let link = link.clone();
+            // The handshake goes on even if every query that waited for it gives up.
+            let _keeper = Task::spawn_local(async move {
+                drop(dialling.await);
+                close_when_idle(link, slot, expire).await;
+            });
+            let last_used = Cell::new(Instant::now());
+            Link { connection, last_used, silent_since: Cell::new(None), _keeper }
+        })
+    }
+}
+
+impl<C: Connection> Link<C> {
+    fn is_usable(&self) -> bool {
+        let is_silent = self.silent_since.get().is_some_and(|since| since.elapsed() >= MAX_SILENCE);
+        match self.connection.peek() {
+            None => true,
+            Some(Ok(connection)) => !connection.is_closed() && !is_silent,
+            Some(Err(_)) => false,
+        }
+    }
+}
+
+async fn close_when_idle<C>(link: Weak<Link<C>>, slot: Weak<Slot<C>>, expire: Duration) {
+    let mut pause = expire;
+    loop {
+        sleep(pause).await;
+        let in_use = link.strong_count() > 1;
+        let (Some(link), Some(slot)) = (link.upgrade(), slot.upgrade()) else { return };
+        pause = expire.saturating_sub(link.last_used.get().elapsed());
+        if in_use {
+            pause = pause.max(MIN_IDLE_CHECK);
+        } else if pause.is_zero() {
+            slot.borrow_mut().take_if(|current| Rc::ptr_eq(current, &link));
+            return;
+        }
+    }
+}
