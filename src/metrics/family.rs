@@ -86,6 +86,45 @@ impl<S: Series> Family<S> {
     }
 }
 
+/// A family of gauges that are always 1, whose meaning is in their labels. It stores no series:
+/// they are listed at each scrape.
+pub struct Info {
+    name: &'static str,
+    help: &'static str,
+    labels: &'static [&'static str],
+    list: Mutex<Option<Listing>>,
+}
+
+type Listing = Box<dyn Fn(&mut dyn FnMut(&[&str])) + Send>;
+
+impl Info {
+    pub const fn new(
+        name: &'static str,
+        help: &'static str,
+        labels: &'static [&'static str],
+    ) -> Self {
+        Self { name, help, labels, list: Mutex::new(None) }
+    }
+
+    /// Replaces the series with those whose label values `list` passes to its argument.
+    pub fn follow(&'static self, list: impl Fn(&mut dyn FnMut(&[&str])) + Send + 'static) {
+        let is_first = self.list.lock().replace(Box::new(list)).is_none();
+        if is_first {
+            FAMILIES.lock().push(self);
+        }
+    }
+}
+
+impl Collect for Info {
+    fn collect(&self) -> Snapshot {
+        let mut samples = Vec::new();
+        if let Some(list) = &*self.list.lock() {
+            list(&mut |values| samples.push((owned(values), Sample::Gauge(1.0))));
+        }
+        Snapshot { name: self.name, help: self.help, labels: self.labels, samples }
+    }
+}
+
 fn owned(values: &[&str]) -> Vec<String> {
     values.iter().map(|&value| value.to_owned()).collect()
 }

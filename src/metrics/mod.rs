@@ -4,9 +4,12 @@
 //! and keep the handles: a lookup takes a lock, counting does not.
 
 mod cells;
+mod exposition;
 mod family;
+mod process;
 mod series;
 
 pub use cells::claim_stripe;
-pub use family::Family;
+pub use exposition::{CONTENT_TYPE, render};
+pub use family::{Family, Info};
 pub use series::{Buckets, Counter, Gauge, Histogram, SIZE_BUCKETS, TIME_BUCKETS};
