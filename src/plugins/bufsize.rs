@@ -1,8 +1,20 @@
-//! `bufsize`.
+//! `bufsize`: a ceiling on the EDNS size of queries, to keep replies from being fragmented.
 
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
+use crate::wire::{CLASSIC_UDP_SIZE, SAFE_UDP_SIZE};
 
-pub(super) fn load(directives: &[&Directive], _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directives[0].error("`bufsize` is not supported yet"))
+const MAX_SIZE: u16 = 4096;
+
+/// The first use counts.
+pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    for directive in directives {
+        directive.no_options()?;
+        let size = match directive.arguments(..=1, "[SIZE]")? {
+            [size] => size.integer(CLASSIC_UDP_SIZE..=MAX_SIZE)?,
+            _ => SAFE_UDP_SIZE,
+        };
+        setup.settings.udp_size.get_or_insert(size);
+    }
+    Ok(())
 }

@@ -1,8 +1,11 @@
-//! `debug`.
+//! `debug`: turns on `[DEBUG]` lines in the log.
 
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directive.error("`debug` is not supported yet"))
+pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    directive.no_options()?;
+    directive.exactly::<0>("")?;
+    setup.settings.debug = true;
+    Ok(())
 }

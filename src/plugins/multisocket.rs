@@ -1,8 +1,15 @@
-//! `multisocket`.
+//! `multisocket`: how many UDP sockets a listener has.
 
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directive.error("`multisocket` is not supported yet"))
+const MAX_SOCKETS: usize = 1024;
+
+pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    directive.no_options()?;
+    // With no count it asks for one per core, which every listener has anyway.
+    if let [count] = directive.arguments(..=1, "[COUNT]")? {
+        setup.settings.sockets = Some(count.integer(1..=MAX_SOCKETS)?);
+    }
+    Ok(())
 }

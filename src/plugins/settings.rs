@@ -34,6 +34,8 @@ pub struct BlockSettings {
     pub readiness: Vec<Arc<dyn Readiness>>,
     /// `prometheus`: where to serve `/metrics`.
     pub metrics: Option<SocketAddr>,
+    /// The certificate of that endpoint, if it is served over TLS.
+    pub metrics_tls: Option<Arc<rustls::ServerConfig>>,
 
     /// Whether queries in classes other than IN are let in, on the whole listener.
     pub all_classes: bool,

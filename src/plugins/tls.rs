@@ -1,8 +1,94 @@
-//! `tls`.
+//! `tls`: the certificate of a block's `tls://` listeners.
 
-use super::Setup;
-use crate::corefile::{Diagnostic, Directive};
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::Arc;
 
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directive.error("`tls` is not supported yet"))
+use data_encoding::HEXLOWER;
+use rustls::ServerConfig;
+
+use super::{Mode, Setup};
+use crate::corefile::{Diagnostic, Directive, Token};
+use crate::tls::{ClientAuth, server_config};
+
+const USAGE: &str = "CERTIFICATE KEY [CA]";
+const CLIENT_AUTH: [(&str, ClientAuth); 5] = [
+    ("nocert", ClientAuth::NoCertificate),
+    ("request", ClientAuth::Request),
+    ("require", ClientAuth::Require),
+    ("verify_if_given", ClientAuth::VerifyIfGiven),
+    ("require_and_verify", ClientAuth::RequireAndVerify),
+];
+
+pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    if let Some(acme) = directive.options.iter().find(|option| option.name.as_str() == "acme") {
+        let help = format!("get the certificate with another tool, and write: tls {USAGE}");
+        return Err(acme.error("`acme` is not supported").help(help));
+    }
+    let files: Vec<_> = directive.arguments(2..=3, USAGE)?.iter().map(|f| setup.path(f)).collect();
+    let mut client_auth = ClientAuth::NoCertificate;
+    let mut key_log = None;
+    for option in &directive.options {
+        match option.name.as_str() {
+            "client_auth" => {
+                let [mode] = option.exactly("MODE")?;
+                client_auth = mode.choice("mode", &CLIENT_AUTH)?;
+            }
+            "keylog" => key_log = option.exactly::<1>("FILE")?.first(),
+            _ => return Err(option.name.unknown("option", &["client_auth", "keylog"])),
+        }
+    }
+
+    let ca = files.get(2).map(|ca| ca.as_path());
+    let loaded = server_config(&files[0], &files[1], ca, client_auth);
+    let Some(mut config) = on_this_host(loaded, &directive.name, setup)? else { return Ok(()) };
+    if let Some(file) = key_log {
+        setup.warn(
+            file.error("whoever reads the `keylog` file can decrypt this listener's traffic"),
+        );
+        if setup.mode == Mode::Serve {
+            let path = setup.path(file);
+            let failed = |error| file.error(format!("cannot write {}: {error}", path.display()));
+            config.key_log = Arc::new(KeyLog::open(&path).map_err(failed)?);
+        }
+    }
+    setup.settings.tls = Some(Arc::new(config));
+    Ok(())
+}
+
+/// Blames a failure on `token`. `None` means that a Corefile being checked names a file which this
+/// host lacks.
+pub(super) fn on_this_host(
+    loaded: anyhow::Result<ServerConfig>,
+    token: &Token,
+    setup: &mut Setup<'_>,
+) -> Result<Option<ServerConfig>, Diagnostic> {
+    loaded.map(Some).or_else(|error| {
+        let fault = token.error(format!("{error:#}"));
+        if error.is::<io::Error>() {
+            setup.missing_on_host(fault).map(|()| None)
+        } else {
+            Err(fault)
+        }
+    })
+}
+
+/// Session secrets in the format that Wireshark reads.
+#[derive(Debug)]
+struct KeyLog(File);
+
+impl KeyLog {
+    fn open(path: &Path) -> io::Result<Self> {
+        OpenOptions::new().append(true).create(true).mode(0o600).open(path).map(Self)
+    }
+}
+
+impl rustls::KeyLog for KeyLog {
+    fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {
+        let (client_random, secret) = (HEXLOWER.encode(client_random), HEXLOWER.encode(secret));
+        // One write for each line keeps the workers' lines apart.
+        let _ = (&self.0).write_all(format!("{label} {client_random} {secret}\n").as_bytes());
+    }
 }

@@ -1,6 +1,7 @@
 //! What several directives share.
 
 mod fallthrough;
+pub mod http_address;
 mod zones;
 
 pub use fallthrough::Fallthrough;

@@ -1,0 +1,51 @@
+//! `coredns_plugin_enabled`: which directives handle each zone's queries.
+
+use crate::metrics::Info;
+use crate::plugins::Place;
+
+static ENABLED: Info = Info::new(
+    "coredns_plugin_enabled",
+    "The directives that handle a zone's queries.",
+    &["server", "zone", "view", "name"],
+);
+
+/// The directives that see no queries in CoreDNS, which therefore does not list them.
+const SETTINGS_ONLY: [&str; 10] = [
+    "bind",
+    "debug",
+    "health",
+    "multisocket",
+    "pprof",
+    "ready",
+    "reload",
+    "root",
+    "timeouts",
+    "tls",
+];
+
+pub(super) fn is_handler(directive: &str) -> bool {
+    !SETTINGS_ONLY.contains(&directive)
+}
+
+/// Exports `coredns_plugin_enabled` for the blocks of the configuration now in force: each block's
+/// places with the names of its directives.
+pub fn announce_enabled<'a>(blocks: impl Iterator<Item = (&'a [Place], &'a [&'static str])>) {
+    let blocks: Vec<_> = blocks
+        .map(|(places, directives)| {
+            let places: Vec<_> =
+                places.iter().map(|place| (place.server.clone(), place.zone.clone())).collect();
+            let mut names: Vec<_> = directives.iter().copied().filter(|d| is_handler(d)).collect();
+            names.sort_unstable();
+            names.dedup();
+            (places, names)
+        })
+        .collect();
+    ENABLED.follow(move |row| {
+        for (places, names) in &blocks {
+            for (server, zone) in places {
+                let zone = zone.to_string();
+                names.iter().for_each(|name| row(&[server, &zone, "", name]));
+            }
+        }
+    });
+}

@@ -1,0 +1,80 @@
+//! `prometheus`: counts a block's queries and replies, and asks for the `/metrics` endpoint.
+
+mod enabled;
+mod traffic;
+mod web_config;
+
+use std::cell::RefCell;
+use std::sync::{Arc, OnceLock};
+
+pub use enabled::announce_enabled;
+use traffic::{Author, Traffic};
+
+use super::common::http_address;
+use super::{Client, Outcome, Plugin, Request, Setup};
+use crate::corefile::{Diagnostic, Directive};
+use crate::wire::Query;
+
+const DEFAULT_ADDRESS: &str = "localhost:9153";
+/// The `zone` label of queries that no block took. Having no final dot, it is no zone's name.
+const DROPPED: &str = "dropped";
+
+pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    setup.settings.metrics = Some(http_address::read(directive, DEFAULT_ADDRESS)?);
+    for option in &directive.options {
+        match option.name.as_str() {
+            "runtime_metrics" => {
+                option.exactly::<0>("")?;
+                setup.warn(option.error("`runtime_metrics` has no effect: there is no Go runtime"));
+            }
+            "tls" => {
+                let [file] = option.exactly("FILE")?;
+                let loaded = web_config::read(&setup.path(file));
+                setup.settings.metrics_tls =
+                    super::tls::on_this_host(loaded, file, setup)?.map(Arc::new);
+            }
+            _ => return Err(option.name.unknown("option", &["runtime_metrics", "tls"])),
+        }
+    }
+    let places = setup.places.iter().map(|_| OnceLock::new()).collect();
+    setup.add(Prometheus { places, next_handler: "" });
+    Ok(())
+}
+
+struct Prometheus {
+    /// Each is made by its first query, so that thousands of quiet zones cost next to nothing.
+    places: Box<[OnceLock<Box<Traffic>>]>,
+    next_handler: &'static str,
+}
+
+impl Plugin for Prometheus {
+    fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
+        let place = request.place;
+        let traffic = self.places[place.index].get_or_init(|| {
+            Box::new(Traffic::new(&place.server, &place.zone.to_string(), self.next_handler))
+        });
+        traffic.count_query(request.query, request.client);
+        match outcome {
+            Outcome::Answered => traffic.count_reply(reply, request.client, Author::Plugin),
+            Outcome::Failed(_) => traffic.count_reply(reply, request.client, Author::Server),
+            Outcome::Dropped => {}
+        }
+    }
+}
+
+/// Counts a query that its listener refused before it reached any chain.
+pub(super) fn count_dropped(server: &str, query: &Query<'_>, client: &Client, reply: &[u8]) {
+    thread_local! {
+        /// Spares a flood of refused queries the families' locks.
+        static BY_SERVER: RefCell<Vec<Traffic>> = const { RefCell::new(Vec::new()) };
+    }
+    BY_SERVER.with_borrow_mut(|known| {
+        let index =
+            known.iter().position(|traffic| traffic.server == server).unwrap_or_else(|| {
+                known.push(Traffic::new(server, DROPPED, ""));
+                known.len() - 1
+            });
+        known[index].count_query(query, client);
+        known[index].count_reply(reply, client, Author::Server);
+    });
+}

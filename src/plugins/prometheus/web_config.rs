@@ -1,0 +1,58 @@
+//! The file that `tls` names: the TLS part of a Prometheus exporter's web configuration.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+use rustls::ServerConfig;
+use serde::Deserialize;
+
+use crate::tls::{ClientAuth, server_config};
+
+/// An unknown key is an error, because the one that is ignored might be `basic_auth_users`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WebConfig {
+    tls_server_config: Tls,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tls {
+    cert_file: PathBuf,
+    key_file: PathBuf,
+    client_ca_file: Option<PathBuf>,
+    client_auth_type: Option<ClientAuthType>,
+}
+
+#[derive(Deserialize)]
+enum ClientAuthType {
+    NoClientCert,
+    RequestClientCert,
+    #[serde(alias = "RequireClientCert")]
+    RequireAnyClientCert,
+    VerifyClientCertIfGiven,
+    RequireAndVerifyClientCert,
+}
+
+/// Paths in the file are relative to it.
+pub fn read(path: &Path) -> Result<ServerConfig> {
+    let text =
+        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let WebConfig { tls_server_config: tls } = serde_saphyr::from_str(&text).map_err(|error| {
+        // The lines after the first quote the file, which may hold secrets.
+        anyhow!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default())
+    })?;
+    let client_auth = match tls.client_auth_type {
+        None | Some(ClientAuthType::NoClientCert) if tls.client_ca_file.is_some() => {
+            return Err(anyhow!("{}: client_ca_file needs a client_auth_type", path.display()));
+        }
+        None | Some(ClientAuthType::NoClientCert) => ClientAuth::NoCertificate,
+        Some(ClientAuthType::RequestClientCert) => ClientAuth::Request,
+        Some(ClientAuthType::RequireAnyClientCert) => ClientAuth::Require,
+        Some(ClientAuthType::VerifyClientCertIfGiven) => ClientAuth::VerifyIfGiven,
+        Some(ClientAuthType::RequireAndVerifyClientCert) => ClientAuth::RequireAndVerify,
+    };
+    let beside = |file: PathBuf| path.parent().unwrap_or(path).join(file);
+    let ca = tls.client_ca_file.map(beside);
+    server_config(&beside(tls.cert_file), &beside(tls.key_file), ca.as_deref(), client_auth)
+}
