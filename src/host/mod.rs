@@ -1,1 +1,20 @@
-//! Reading a host: its files under a root, and its Kubernetes distribution.
+//! A host's files, read as the programs on it read them. `doctor` and `install` share this.
+
+mod flags;
+mod inherited;
+mod kubeadm;
+mod kubelet;
+mod microk8s;
+mod node;
+mod rancher;
+mod root;
+mod setting;
+#[cfg(test)]
+mod tests;
+mod unit;
+pub mod yaml;
+
+pub use inherited::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF, Rejection};
+pub use node::{Distribution, Node, Role, tenth_address};
+pub use root::Root;
+pub use setting::{Origin, Setting};

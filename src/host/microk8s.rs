@@ -1,0 +1,48 @@
+//! MicroK8s: one file of arguments for each component.
+
+use std::path::Path;
+
+use anyhow::Context;
+
+use super::flags::Flags;
+use super::setting::parse_list;
+use super::unit::Environment;
+use super::{Distribution, Node, Origin, Role, Root, kubelet};
+
+pub(super) const DATA_DIR: &str = "/var/snap/microk8s/current";
+pub(super) const KUBELET_ARGS: &str = "/var/snap/microk8s/current/args/kubelet";
+
+pub(super) fn read(root: &Root) -> anyhow::Result<Node> {
+    let mut node = Node::with_defaults(Distribution::MicroK8s, Origin::Assumed);
+    node.unit = "snap.microk8s.daemon-kubelite".to_owned();
+    node.config_file = KUBELET_ARGS.into();
+    node.data_dir = DATA_DIR.into();
+
+    // A worker keeps the arguments of an API server that it no longer runs.
+    if root.exists(node.data_dir.join("var/lock/clustered.lock")) {
+        node.role = Role::Agent;
+    } else {
+        let name = "service-cluster-ip-range";
+        if let Some(cidrs) = parse_list(name, arguments(root, "kube-apiserver")?.last(name))? {
+            node.set_service_cidrs(cidrs);
+        }
+    }
+    let proxy = arguments(root, "kube-proxy")?;
+    if let Some(cidrs) = parse_list("cluster-cidr", proxy.last("cluster-cidr"))? {
+        node.pod_cidrs = cidrs;
+    }
+    kubelet::apply(&mut node, root, &arguments(root, "kubelet")?)?;
+    Ok(node)
+}
+
+fn arguments(root: &Root, component: &str) -> anyhow::Result<Flags> {
+    let file = Path::new(DATA_DIR).join("args").join(component);
+    let text = root.read_text(&file)?.unwrap_or_default().replace('\r', "");
+    let words =
+        shlex::split(&text).with_context(|| format!("{} has an open quote", file.display()))?;
+    let mut environment = Environment::default();
+    environment.set("SNAP", "/snap/microk8s/current", &file);
+    environment.set("SNAP_DATA", DATA_DIR, &file);
+    environment.set("SNAP_COMMON", "/var/snap/microk8s/common", &file);
+    Ok(environment.expand(&words, &file))
+}
