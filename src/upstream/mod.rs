@@ -3,3 +3,4 @@
 pub mod address;
 pub mod override_file;
 pub mod resolv_conf;
+pub mod transport;

@@ -163,13 +163,14 @@ async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, Fault> {
         return Err(refused(format!("HTTP status {}", response.status())));
     }
     let age = response.headers().get(AGE).and_then(|age| age.to_str().ok()?.parse().ok());
-    let body = Limited::new(response.into_body(), MAX_MESSAGE).collect().await.map_err(|error| {
-        if error.is::<LengthLimitError>() {
-            refused(format!("the reply is longer than {MAX_MESSAGE} bytes"))
-        } else {
-            Fault::Connection(explain(&*error))
-        }
-    })?;
+    let body =
+        Limited::new(response.into_body(), MAX_MESSAGE).collect().await.map_err(|error| {
+            if error.is::<LengthLimitError>() {
+                refused(format!("the reply is longer than {MAX_MESSAGE} bytes"))
+            } else {
+                Fault::Connection(explain(&*error))
+            }
+        })?;
     let mut reply = Vec::from(body.to_bytes());
     if let Some(age) = age {
         count_down(&mut reply, age);

@@ -85,7 +85,8 @@ impl<C: Connection> Multiplexer<C> {
             Err(Fault::Connection(_)) => self.attempt(&query).await,
             outcome => outcome,
         };
-        let mut reply = outcome.map_err(|(Fault::Connection(error) | Fault::Query(error))| error)?;
+        let mut reply =
+            outcome.map_err(|(Fault::Connection(error) | Fault::Query(error))| error)?;
         if reply.len() < header::LEN || !header::flag(&reply, Flag::Response) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the reply is not a DNS reply"));
         }
@@ -162,5 +163,96 @@ async fn close_when_idle<C>(link: Weak<Link<C>>, slot: Weak<Slot<C>>, expire: Du
             slot.borrow_mut().take_if(|current| Rc::ptr_eq(current, &link));
             return;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::join_all;
+    use tokio::sync::Semaphore;
+
+    use super::*;
+    use crate::wire::{NameRef, RecordType, build_query};
+
+    const FOREVER: Duration = Duration::from_hours(1);
+
+    struct Server {
+        /// Each handshake takes a permit.
+        handshakes: Semaphore,
+        dials: Cell<usize>,
+        /// How many of the next queries find their connection dead.
+        failures: Cell<usize>,
+    }
+
+    struct Echo(Rc<Server>);
+
+    impl Connection for Echo {
+        fn is_closed(&self) -> bool {
+            false
+        }
+
+        async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, Fault> {
+            assert_eq!(header::id(query), 0);
+            if self.0.failures.replace(self.0.failures.get().saturating_sub(1)) > 0 {
+                return Err(Fault::Connection(io::ErrorKind::ConnectionReset.into()));
+            }
+            let mut reply = query.to_vec();
+            header::set_flag(&mut reply, Flag::Response, true);
+            Ok(reply)
+        }
+    }
+
+    fn connect(handshakes: usize, expire: Duration) -> (Rc<Server>, Multiplexer<Echo>) {
+        let handshakes = Semaphore::new(handshakes);
+        let server = Rc::new(Server { handshakes, dials: 0.into(), failures: 0.into() });
+        let dial = Dial { address: ([127, 0, 0, 1], 0).into(), source: None, tls: None, expire };
+        let dialled = server.clone();
+        let multiplexer = Multiplexer::new(dial, move |_| {
+            let server = dialled.clone();
+            async move {
+                server.dials.update(|dials| dials + 1);
+                server.handshakes.acquire().await.unwrap().forget();
+                Ok(Echo(server))
+            }
+        });
+        (server, multiplexer)
+    }
+
+    async fn ask(multiplexer: &Multiplexer<Echo>, id: u16) -> io::Result<u16> {
+        let mut query = build_query(NameRef::ROOT, RecordType::NS);
+        header::set_id(&mut query, id);
+        multiplexer.exchange(query).await.map(|reply| header::id(&reply))
+    }
+
+    #[tokio::test(flavor = "local")]
+    async fn queries_share_a_handshake_that_outlives_the_one_that_began_it() {
+        let (server, multiplexer) = connect(0, FOREVER);
+        assert!(ask(&multiplexer, 1).now_or_never().is_none());
+        server.handshakes.add_permits(1);
+        let ids = join_all([2, 3].map(|id| ask(&multiplexer, id))).await;
+        assert_eq!(ids.into_iter().flatten().collect::<Vec<_>>(), [2, 3]);
+        assert_eq!(server.dials.get(), 1);
+    }
+
+    #[tokio::test(flavor = "local")]
+    async fn a_dead_connection_is_replaced_once_for_each_query() {
+        let (server, multiplexer) = connect(9, FOREVER);
+        server.failures.set(1);
+        assert_eq!(ask(&multiplexer, 1).await.unwrap(), 1);
+        server.failures.set(9);
+        assert_eq!(ask(&multiplexer, 2).await.unwrap_err().kind(), io::ErrorKind::ConnectionReset);
+        assert_eq!(server.dials.get(), 3);
+    }
+
+    #[tokio::test(flavor = "local")]
+    async fn an_idle_connection_is_closed_without_another_query() {
+        let (_server, multiplexer) = connect(1, Duration::ZERO);
+        ask(&multiplexer, 1).await.unwrap();
+        let closed = async {
+            while multiplexer.current.borrow().is_some() {
+                sleep(MIN_IDLE_CHECK).await;
+            }
+        };
+        timeout(Duration::from_secs(30), closed).await.unwrap();
     }
 }
