@@ -1,1 +1,43 @@
+//! Running the daemon: flags, signals, reloads, probes, logs and metrics.
 
+mod flags;
+mod http_clients;
+mod logs;
+mod metrics;
+mod monitoring;
+mod probes;
+mod reload;
+mod settings;
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::net::SocketAddr;
+
+use crate::support::*;
+
+#[track_caller]
+fn scrape(address: SocketAddr) -> HttpResponse {
+    http_get(address, "/metrics").unwrap()
+}
+
+/// `None` if nothing answers.
+fn status_of(address: SocketAddr, path: &str) -> Option<u16> {
+    http_get(address, path).ok().map(|response| response.status)
+}
+
+/// Has the daemon reload, and waits until it has.
+#[track_caller]
+fn reload(daemon: &Daemon) {
+    let count = || daemon.log_lines("Reloading complete").len();
+    let before = count();
+    daemon.signal(Signal::USR1);
+    eventually("the reload", || count() > before);
+}
+
+/// The inodes of the sockets on a local port. `table` is `udp` or `tcp`, where only listeners count.
+fn sockets(table: &str, port: u16) -> BTreeSet<String> {
+    let (port, state) = (format!(":{port:04X}"), if table == "tcp" { "0A" } else { "07" });
+    let rows = fs::read_to_string(format!("/proc/net/{table}")).unwrap();
+    let rows = rows.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
+    rows.filter(|row| row[1].ends_with(&port) && row[3] == state).map(|r| r[9].into()).collect()
+}
