@@ -46,6 +46,9 @@ struct Errors {
 impl Plugin for Errors {
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, _reply: &mut Vec<u8>) {
         let Outcome::Failed(failure) = outcome else { return };
+        if failure.text.is_empty() {
+            return;
+        }
         let level = match self.tallies.iter().find(|tally| tally.pattern.is_match(&failure.text)) {
             Some(tally) => tally.count(),
             None => Some(Level::Error),

@@ -1,8 +1,37 @@
 //! What several directives share.
 
+pub mod editing;
 mod fallthrough;
+mod followed;
 pub mod http_address;
+pub mod zone_text;
 mod zones;
 
 pub use fallthrough::Fallthrough;
+pub use followed::{FileFormat, Files, Followed, LoadError, Refresh};
 pub use zones::Zones;
+
+use super::Step;
+use crate::corefile::{Diagnostic, Directive, Token};
+
+/// A keyword that may be typed in any letter case.
+pub fn lowered(token: &Token) -> Token {
+    Token { text: token.text.to_ascii_lowercase(), at: token.at.clone() }
+}
+
+/// A SERVFAIL that the Corefile asked for. It has no text, so `errors` does not log it.
+pub fn intended_servfail() -> Step {
+    Step::servfail("")
+}
+
+pub fn host_name() -> Vec<u8> {
+    rustix::system::uname().nodename().to_bytes().to_vec()
+}
+
+/// Checks the uses of a directive that takes neither arguments nor options.
+pub fn bare(directives: &[&Directive]) -> Result<(), Diagnostic> {
+    directives.iter().try_for_each(|directive| {
+        directive.exactly::<0>("")?;
+        directive.no_options()
+    })
+}
