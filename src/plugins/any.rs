@@ -1,8 +1,27 @@
-//! `any`.
+//! `any`: answers type ANY with one small record (RFC 8482).
 
-use super::Setup;
+use super::{Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
+use crate::wire::{Owner, Rcode, RecordType, Reply, Section};
 
-pub(super) fn load(directives: &[&Directive], _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directives[0].error("`any` is not supported yet"))
+const TTL: u32 = 8482;
+const HINFO: &[u8] = b"\x0dANY obsoleted\x0cSee RFC 8482";
+
+pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    super::common::bare(directives)?;
+    setup.add(Any);
+    Ok(())
+}
+
+struct Any;
+
+impl Plugin for Any {
+    fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
+        if request.query.qtype != RecordType::ANY {
+            return Step::Next;
+        }
+        let mut reply = Reply::new(reply, request.query, Rcode::NOERROR);
+        reply.record(Section::Answer, Owner::Question, RecordType::HINFO, TTL, &[HINFO]);
+        Step::Reply
+    }
 }

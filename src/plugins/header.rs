@@ -1,8 +1,79 @@
-//! `header`.
+//! `header`: sets and clears flags in queries and replies.
 
-use super::Setup;
+use super::common::lowered;
+use super::{Outcome, Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
+use crate::wire::{Flag, header};
 
-pub(super) fn load(directives: &[&Directive], _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directives[0].error("`header` is not supported yet"))
+const FLAGS: [(&str, Flag); 3] =
+    [("aa", Flag::Authoritative), ("ra", Flag::RecursionAvailable), ("rd", Flag::RecursionDesired)];
+
+pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    let Some(directive) = directives.iter().find(|directive| !directive.options.is_empty()) else {
+        let fault = directives[0].error("`header` changes nothing");
+        return Err(fault.help("give it a block with a line such as `response set ra`"));
+    };
+    directive.exactly::<0>("{ query|response set|clear FLAG... }")?;
+    let (mut query, mut response) = (Changes::default(), Changes::default());
+    for option in &directive.options {
+        let changes = match lowered(&option.name).as_str() {
+            "query" => &mut query,
+            "response" => &mut response,
+            _ => return Err(option.name.unknown("selector", &["query", "response"])),
+        };
+        let arguments = option.arguments(2.., "set|clear aa|ra|rd...")?;
+        let on = lowered(&arguments[0]).choice("action", &[("set", true), ("clear", false)])?;
+        for flag in &arguments[1..] {
+            changes.set(lowered(flag).choice("flag", &FLAGS)?, on);
+        }
+    }
+    setup.add(Header { query, response });
+    Ok(())
+}
+
+/// The value that each of [`FLAGS`] is given, if any.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Changes([Option<bool>; FLAGS.len()]);
+
+impl Changes {
+    fn set(&mut self, flag: Flag, on: bool) {
+        for (change, (_, known)) in self.0.iter_mut().zip(FLAGS) {
+            if known == flag {
+                *change = Some(on);
+            }
+        }
+    }
+
+    fn apply(self, message: &mut [u8]) {
+        for (change, (_, flag)) in self.0.into_iter().zip(FLAGS) {
+            if let Some(on) = change {
+                header::set_flag(message, flag, on);
+            }
+        }
+    }
+}
+
+struct Header {
+    query: Changes,
+    response: Changes,
+}
+
+impl Plugin for Header {
+    fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
+        if self.query == Changes::default() {
+            return Step::Next;
+        }
+        let mut query = request.query.bytes().to_vec();
+        self.query.apply(&mut query);
+        let response = self.response;
+        let then = Box::new(move |_: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
+            response.apply(reply);
+            outcome.into()
+        });
+        Step::Descend { query, then }
+    }
+
+    fn on_reply(&self, _request: &Request<'_>, _outcome: &mut Outcome, reply: &mut Vec<u8>) {
+        self.response.apply(reply);
+    }
 }
