@@ -39,6 +39,8 @@ mod timeouts;
 mod tls;
 mod whoami;
 
+#[cfg(fuzzing)]
+pub use hosts::fuzz as fuzz_hosts;
 pub use settings::{BlockSettings, Monitor, Readiness, Timeouts};
 pub use setup::{Mode, Setup};
 pub use step::{Client, Failure, Outcome, Place, Plugin, Request, Resume, Step};
