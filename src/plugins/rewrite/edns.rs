@@ -1,0 +1,218 @@
+//! `rewrite edns0`: the rules that change a query's EDNS options.
+
+use data_encoding::HEXLOWER_PERMISSIVE;
+use ipnet::IpNet;
+use std::net::IpAddr;
+
+use super::rule::usage;
+use crate::corefile::{Diagnostic, Token};
+use crate::plugins::Client;
+use crate::plugins::common::lowered;
+use crate::wire::{Message, OptionCode, RecordType, push_opt, strip_opt};
+
+/// The size that CoreDNS gives an OPT that it adds.
+const ADDED_UDP_SIZE: u16 = 4096;
+
+pub type Options = Vec<(OptionCode, Vec<u8>)>;
+
+/// The query as the rules so far have left it.
+pub struct Subject<'a> {
+    pub name: &'a str,
+    pub qtype: RecordType,
+    pub client: &'a Client,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verb {
+    Set,
+    Append,
+    Replace,
+    Unset,
+}
+
+const VERBS: [(&str, Verb); 4] = [
+    ("set", Verb::Set),
+    ("append", Verb::Append),
+    ("replace", Verb::Replace),
+    ("unset", Verb::Unset),
+];
+
+type Variable = fn(&Subject<'_>) -> Vec<u8>;
+
+const VARIABLES: [(&str, Variable); 7] = [
+    ("{qname}", |subject| subject.name.into()),
+    ("{qtype}", |subject| subject.qtype.0.to_be_bytes().into()),
+    ("{client_ip}", |subject| octets(subject.client.peer.ip())),
+    ("{client_port}", |subject| subject.client.peer.port().to_be_bytes().into()),
+    ("{protocol}", |subject| subject.client.protocol.as_str().into()),
+    ("{server_ip}", |subject| octets(subject.client.local.ip())),
+    ("{server_port}", |subject| subject.client.local.port().to_be_bytes().into()),
+];
+
+enum Data {
+    Fixed(Vec<u8>),
+    Variable(Variable),
+    Subnet { v4_bits: u8, v6_bits: u8 },
+}
+
+pub struct OptionRule {
+    verb: Verb,
+    code: OptionCode,
+    data: Data,
+    reverts: bool,
+}
+
+/// Undoes a rule in the reply.
+pub struct Revert {
+    code: OptionCode,
+    /// What the client had sent.
+    original: Option<Vec<u8>>,
+}
+
+impl OptionRule {
+    pub fn parse(field: &Token, words: &[Token]) -> Result<Self, Diagnostic> {
+        let [kind, verb, values @ ..] = words else {
+            return Err(usage(field, "local|nsid|subnet set|append|replace|unset ..."));
+        };
+        let verb = lowered(verb).choice("action", &VERBS)?;
+        let (values, reverts) = match values {
+            [values @ .., last] if last.as_str() == "revert" && verb != Verb::Unset => {
+                (values, true)
+            }
+            _ => (values, false),
+        };
+        let nothing = Data::Fixed(Vec::new());
+        let (code, data) = match (lowered(kind).as_str(), verb == Verb::Unset, values) {
+            ("local", true, [code]) => (parse_code(code)?, nothing),
+            ("local", false, [code, data]) => (parse_code(code)?, Data::parse(data)?),
+            ("local", ..) => return Err(usage(field, "local ACTION CODE [DATA] [revert]")),
+            ("nsid", _, []) => (OptionCode::NSID, nothing),
+            ("nsid", ..) => return Err(usage(field, "nsid ACTION [revert]")),
+            ("subnet", true, []) => (OptionCode::CLIENT_SUBNET, nothing),
+            ("subnet", false, [v4, v6]) => {
+                let (v4_bits, v6_bits) = (v4.integer(0..=32)?, v6.integer(0..=128)?);
+                (OptionCode::CLIENT_SUBNET, Data::Subnet { v4_bits, v6_bits })
+            }
+            ("subnet", ..) => return Err(usage(field, "subnet ACTION [V4BITS V6BITS] [revert]")),
+            _ => return Err(kind.unknown("kind of option", &["local", "nsid", "subnet"])),
+        };
+        Ok(Self { verb, code, data, reverts })
+    }
+
+    /// Changes `options` and notes any way back in `reverts`. Says whether the rule matched.
+    pub fn apply(
+        &self,
+        subject: &Subject<'_>,
+        options: &mut Options,
+        reverts: &mut Vec<Revert>,
+    ) -> bool {
+        let present = options.iter_mut().find(|(code, _)| *code == self.code);
+        let original = match (self.verb, present) {
+            (Verb::Unset, _) => {
+                options.retain(|(code, _)| *code != self.code);
+                return true;
+            }
+            (Verb::Set | Verb::Replace, Some((_, data))) => {
+                Some(std::mem::replace(data, self.data.bytes(subject)))
+            }
+            (Verb::Replace, None) => return false,
+            // Only fixed data may stand beside an option with the same code.
+            (Verb::Append, Some(_)) if !matches!(self.data, Data::Fixed(_)) => return false,
+            (Verb::Set | Verb::Append, _) => {
+                options.push((self.code, self.data.bytes(subject)));
+                None
+            }
+        };
+        reverts.extend(self.reverts.then_some(Revert { code: self.code, original }));
+        true
+    }
+}
+
+impl Revert {
+    pub fn apply(self, options: &mut Options) {
+        let Some(index) = options.iter().position(|(code, _)| *code == self.code) else { return };
+        match self.original {
+            Some(data) => options[index].1 = data,
+            None => drop(options.remove(index)),
+        }
+    }
+}
+
+impl Data {
+    fn parse(word: &Token) -> Result<Self, Diagnostic> {
+        let text = word.as_str();
+        if text.starts_with('{') && text.ends_with('}') {
+            if text.contains('/') {
+                return Err(word.error(format!("`{text}` needs `metadata`, which unloop lacks")));
+            }
+            return word.choice("variable", &VARIABLES).map(Self::Variable);
+        }
+        let Some(digits) = text.strip_prefix("0x") else { return Ok(Self::Fixed(text.into())) };
+        let data = HEXLOWER_PERMISSIVE.decode(digits.as_bytes());
+        data.map(Self::Fixed).map_err(|_| word.error(format!("`{text}` is not whole bytes in hex")))
+    }
+
+    fn bytes(&self, subject: &Subject<'_>) -> Vec<u8> {
+        match *self {
+            Self::Fixed(ref data) => data.clone(),
+            Self::Variable(read) => read(subject),
+            Self::Subnet { v4_bits, v6_bits } => match subject.client.peer.ip() {
+                client @ IpAddr::V4(_) => subnet(1, client, v4_bits),
+                client @ IpAddr::V6(_) => subnet(2, client, v6_bits),
+            },
+        }
+    }
+}
+
+/// The data of a client subnet option (RFC 7871 section 6).
+fn subnet(family: u8, client: IpAddr, bits: u8) -> Vec<u8> {
+    let network = IpNet::new(client, bits).map_or(client, |network| network.network());
+    let significant = octets(network).into_iter().take(bits.div_ceil(8).into());
+    [0, family, bits, 0].into_iter().chain(significant).collect()
+}
+
+fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(v4) => v4.octets().into(),
+        IpAddr::V6(v6) => v6.octets().into(),
+    }
+}
+
+/// A number as Go writes it: decimal, `0x` hex, or octal after a zero.
+fn parse_code(word: &Token) -> Result<OptionCode, Diagnostic> {
+    let text = word.text.to_ascii_lowercase();
+    let code = match text.strip_prefix("0x") {
+        Some(digits) => u16::from_str_radix(digits, 16),
+        None => u16::from_str_radix(&text, if text.starts_with('0') { 8 } else { 10 }),
+    };
+    code.map(OptionCode).map_err(|_| word.error(format!("`{text}` is not a 16-bit option code")))
+}
+
+pub fn read_options(message: &[u8]) -> Options {
+    let edns = Message::parse(message).ok().and_then(|message| message.edns());
+    edns.iter().flat_map(|edns| edns.options()).map(|(code, data)| (code, data.into())).collect()
+}
+
+/// Gives a message an OPT with these options. The other fields of any OPT that it had are kept.
+pub fn write_options(message: &mut Vec<u8>, options: &Options) {
+    let Ok(parsed) = Message::parse(message) else { return };
+    let udp_size = parsed.edns().map_or(ADDED_UDP_SIZE, |edns| edns.udp_size);
+    let code_and_flags = parsed.opt().map_or(0, |opt| opt.ttl);
+    if strip_opt(message).is_ok() {
+        push_opt(message, udp_size, false, options.iter().map(|(code, data)| (*code, &data[..])));
+        if let Some(opt) = Message::parse(message).ok().and_then(|message| message.opt()) {
+            opt.set_ttl(message, code_and_flags);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_subnet_shows_no_bit_beyond_its_length() {
+        assert_eq!(subnet(1, [192, 0, 255, 9].into(), 20), [0, 1, 20, 0, 192, 0, 240]);
+        assert_eq!(subnet(2, "2001:db8::1".parse().unwrap(), 0), [0, 2, 0, 0]);
+    }
+}

@@ -1,0 +1,133 @@
+//! `rewrite`: changes queries on their way down, and their replies on the way back.
+
+mod edns;
+mod pattern;
+mod reply;
+mod rule;
+
+use std::sync::Arc;
+
+use self::edns::{Options, Subject};
+use self::pattern::{NameText, Pattern, Substitution};
+use self::reply::{Edits, Rename, Target};
+use self::rule::{Action, NameRule, Rule};
+use super::{Plugin, Request, Setup, Step};
+use crate::corefile::{Diagnostic, Directive};
+use crate::wire::{Class, Name, RecordType};
+
+pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    let rules = directives.iter().map(|directive| Rule::parse(directive));
+    setup.add(Rewrite(rules.collect::<Result<_, _>>()?));
+    Ok(())
+}
+
+struct Rewrite(Vec<Rule>);
+
+impl Plugin for Rewrite {
+    fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
+        let mut draft = Draft::new(request);
+        let mut matched = false;
+        for rule in &self.0 {
+            match draft.apply(&rule.action) {
+                Ok(false) => continue,
+                Ok(true) => matched = true,
+                Err(InvalidName(name)) => {
+                    return Step::servfail(format!("invalid name after rewrite: {name}"));
+                }
+            }
+            if !rule.continues {
+                break;
+            }
+        }
+        if matched { draft.descend() } else { Step::Next }
+    }
+}
+
+struct InvalidName(String);
+
+/// A query as the rules so far have left it. Nothing is allocated until a rule matches.
+struct Draft<'a> {
+    request: &'a Request<'a>,
+    text: NameText,
+    new_name: Option<Name>,
+    qtype: RecordType,
+    qclass: Class,
+    new_options: Option<Options>,
+    edits: Edits,
+}
+
+impl<'a> Draft<'a> {
+    fn new(request: &'a Request<'a>) -> Self {
+        Self {
+            request,
+            text: NameText::new(request.query.name()),
+            new_name: None,
+            qtype: request.query.qtype,
+            qclass: request.query.qclass,
+            new_options: None,
+            edits: Edits::default(),
+        }
+    }
+
+    /// Says whether the rule matched.
+    fn apply(&mut self, action: &Action) -> Result<bool, InvalidName> {
+        let name = self.text.as_str();
+        match *action {
+            Action::Name(ref rule) => return self.rename(rule),
+            Action::Type { from, to } if self.qtype == from => self.qtype = to,
+            Action::Class { from, to } if self.qclass == from => self.qclass = to,
+            Action::Ttl { ref names, ref bounds } if names.matches(name) => {
+                self.edits.ttls.push(bounds.clone());
+            }
+            Action::Rcode { ref names, from, to } if names.matches(name) => {
+                self.edits.rcodes.push((from, to));
+            }
+            Action::Cname(ref targets) => self.edits.aliases.push(targets.clone()),
+            Action::Option(ref rule) => {
+                let Request { query, client, .. } = *self.request;
+                let options =
+                    self.new_options.get_or_insert_with(|| edns::read_options(query.bytes()));
+                let subject = Subject { name, qtype: self.qtype, client };
+                return Ok(rule.apply(&subject, options, &mut self.edits.reverts));
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn rename(&mut self, rule: &NameRule) -> Result<bool, InvalidName> {
+        let Some(text) = rule.question.apply(self.text.as_str()) else { return Ok(false) };
+        let name: Name = text.parse().map_err(|_| InvalidName(text))?;
+        let old_text = std::mem::replace(&mut self.text, NameText::new(name.as_ref()));
+        if rule.maps_back {
+            let from = Pattern::Subtree(self.text.as_str().to_owned());
+            let names = Arc::new(Substitution { from, to: old_text.as_str().to_owned() });
+            self.edits.renames.push(Rename { target: Target::Both, names });
+        }
+        self.edits.renames.extend_from_slice(&rule.renames);
+        self.edits.renamed_question = true;
+        self.new_name = Some(name);
+        Ok(true)
+    }
+
+    fn descend(self) -> Step {
+        let asked = self.request.query;
+        let mut query = match &self.new_name {
+            None if (self.qtype, self.qclass) == (asked.qtype, asked.qclass) => {
+                asked.bytes().to_vec()
+            }
+            name => {
+                let name = name.as_ref().map_or(asked.name(), Name::as_ref);
+                asked.with_question(name, self.qtype, self.qclass)
+            }
+        };
+        if let Some(options) = &self.new_options {
+            edns::write_options(&mut query, options);
+        }
+        let edits = self.edits;
+        Step::Descend {
+            query,
+            then: Box::new(|request, outcome, reply| edits.apply(request, outcome, reply)),
+        }
+    }
+}

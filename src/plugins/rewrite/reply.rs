@@ -1,0 +1,187 @@
+//! What the rules that matched a query do to its reply.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use hickory_proto::op::Message as Decoded;
+use hickory_proto::rr::rdata::NULL;
+use hickory_proto::rr::{self, RData, Record};
+use hickory_proto::serialize::binary::BinDecodable;
+
+use super::edns::{Revert, read_options, write_options};
+use super::pattern::{NameText, Substitution};
+use crate::plugins::common::editing::{self, from_hickory, to_hickory};
+use crate::plugins::{Outcome, Request, Step};
+use crate::wire::{Message, Name, Query, Rcode, RecordType, Section, header};
+
+/// Which of a record's names a rule changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Owner,
+    Value,
+    Both,
+}
+
+#[derive(Clone)]
+pub struct Rename {
+    pub target: Target,
+    pub names: Arc<Substitution>,
+}
+
+/// Each list is in the order of the rules, and is applied from its end.
+#[derive(Default)]
+pub struct Edits {
+    /// Whether the question's name was changed, which moves everything after it.
+    pub renamed_question: bool,
+    pub renames: Vec<Rename>,
+    pub aliases: Vec<Arc<Substitution>>,
+    pub ttls: Vec<RangeInclusive<u32>>,
+    pub rcodes: Vec<(Rcode, Rcode)>,
+    pub reverts: Vec<Revert>,
+}
+
+impl Edits {
+    /// Turns the reply to the rewritten query into one to the client's.
+    pub fn apply(self, request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>) -> Step {
+        let replaces = |rcode| self.rcodes.iter().any(|&(from, _)| from == rcode);
+        match &outcome {
+            Outcome::Answered => {}
+            Outcome::Failed(failure) if replaces(failure.rcode) => {}
+            Outcome::Failed(_) | Outcome::Dropped => return outcome.into(),
+        }
+        let retargeted = self.retarget(reply);
+        if retargeted.is_none() && !self.renamed_question && self.renames.is_empty() {
+            return self.patch(request.query, reply);
+        }
+        editing::decoded(reply, |mut message, reply| {
+            let Some((index, target)) = retargeted else {
+                return self.rebuild(request.query, message, reply);
+            };
+            editing::resolve_alias(
+                request,
+                target.clone().as_ref(),
+                move |request, found, reply| {
+                    if let Some(found) = found {
+                        message.answers.truncate(index + 1);
+                        if let Some(RData::CNAME(alias)) =
+                            message.answers.last_mut().map(|r| &mut r.data)
+                        {
+                            alias.0 = to_hickory(target.as_ref());
+                        }
+                        message
+                            .answers
+                            .retain(|record| record.record_type() == rr::RecordType::CNAME);
+                        message.answers.extend(found.answers);
+                        message.metadata.truncation = found.metadata.truncation;
+                    }
+                    self.rebuild(request.query, message, reply)
+                },
+            )
+        })
+    }
+
+    /// The first CNAME among the answers that a `cname` rule changes, and its new target.
+    fn retarget(&self, reply: &[u8]) -> Option<(usize, Name)> {
+        let message = Message::parse(reply).ok().filter(|_| !self.aliases.is_empty())?;
+        let answers = message.records().take_while(|r| r.section == Section::Answer);
+        answers.enumerate().filter(|(_, record)| record.rtype == RecordType::CNAME).find_map(
+            |(index, record)| {
+                let old = message.name_at(record.rdata().start).ok()?;
+                Some((index, self.aliases.iter().rev().find_map(|rule| renamed(rule, &old))?))
+            },
+        )
+    }
+
+    fn rebuild(self, query: &Query<'_>, mut message: Decoded, reply: &mut Vec<u8>) -> Step {
+        // The client's own spelling goes in first, so that only names spelled alike point into it.
+        message.queries =
+            hickory_proto::op::Query::from_bytes(query.question()).into_iter().collect();
+        let sections = [&mut message.answers, &mut message.authorities, &mut message.additionals];
+        for record in sections.into_iter().flatten() {
+            self.renames.iter().rev().for_each(|rename| rename.apply(record));
+        }
+        match editing::send(&message, reply) {
+            Step::Reply => self.patch(query, reply),
+            failure => failure,
+        }
+    }
+
+    /// The changes that leave every record where it is.
+    fn patch(self, query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
+        query.adopt(reply);
+        let Ok(message) = Message::parse(reply) else { return Step::servfail("malformed reply") };
+        let (old_rcode, has_opt) = (message.rcode(), message.opt().is_some());
+        if !self.ttls.is_empty() {
+            let records: Vec<_> = message
+                .records()
+                .filter(|r| r.rtype != RecordType::OPT && r.rtype != RecordType::TSIG)
+                .collect();
+            for record in records {
+                let clamp = |ttl: u32, to: &RangeInclusive<u32>| ttl.clamp(*to.start(), *to.end());
+                record.set_ttl(reply, self.ttls.iter().rfold(record.ttl, clamp));
+            }
+        }
+        if has_opt && !self.reverts.is_empty() {
+            let mut options = read_options(reply);
+            self.reverts.into_iter().rev().for_each(|revert| revert.apply(&mut options));
+            write_options(reply, &options);
+        }
+        let replace = |rcode, &(from, to): &(Rcode, Rcode)| if rcode == from { to } else { rcode };
+        let rcode = self.rcodes.iter().rfold(old_rcode, replace);
+        if rcode != old_rcode {
+            set_rcode(reply, rcode);
+        }
+        Step::Reply
+    }
+}
+
+/// Sets all twelve bits of the code, of which the OPT holds the upper eight.
+fn set_rcode(reply: &mut Vec<u8>, rcode: Rcode) {
+    header::set_rcode(reply, rcode);
+    let upper = u32::from(rcode.0 >> 4) << 24;
+    if upper != 0 {
+        let options = read_options(reply);
+        write_options(reply, &options);
+    }
+    if let Some(opt) = Message::parse(reply).ok().and_then(|message| message.opt()) {
+        opt.set_ttl(reply, opt.ttl & 0x00ff_ffff | upper);
+    }
+}
+
+impl Rename {
+    fn apply(&self, record: &mut Record) {
+        if self.target != Target::Value {
+            self.change(&mut record.name);
+        }
+        if self.target == Target::Owner {
+            return;
+        }
+        match &mut record.data {
+            RData::CNAME(data) => self.change(&mut data.0),
+            RData::NS(data) => self.change(&mut data.0),
+            RData::PTR(data) => self.change(&mut data.0),
+            RData::MX(data) => self.change(&mut data.exchange),
+            RData::SRV(data) => self.change(&mut data.target),
+            RData::NAPTR(data) => self.change(&mut data.replacement),
+            RData::SOA(data) => self.change(&mut data.mname),
+            RData::Unknown { code: rr::RecordType::DNAME, rdata } => {
+                let old = rr::Name::from_bytes(&rdata.anything).ok();
+                if let Some(new) = old.and_then(|old| renamed(&self.names, &from_hickory(&old))) {
+                    *rdata = NULL::with(new.as_ref().wire().into());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn change(&self, name: &mut rr::Name) {
+        if let Some(new) = renamed(&self.names, &from_hickory(name)) {
+            *name = to_hickory(new.as_ref());
+        }
+    }
+}
+
+/// A name in a reply stays as it is if the rule does not match it, or gives no valid name.
+fn renamed(rule: &Substitution, name: &Name) -> Option<Name> {
+    rule.apply(NameText::new(name.as_ref()).as_str())?.parse().ok()
+}
