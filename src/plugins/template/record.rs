@@ -1,0 +1,118 @@
+//! A record with fields to fill in.
+//!
+//! The text is split into words, and the type is found, before any query is seen. A value only ever
+//! lands inside one word, so no query can add a word or a record, or choose the type by its name.
+
+use hickory_proto::rr::Record;
+
+use super::field::{Facts, Field, SUPPORTED};
+use crate::corefile::{Diagnostic, Token};
+use crate::plugins::common::zone_text::{
+    Defaults, Fields, Lexer, Word, is_ttl_or_class, parse_name, unescape,
+};
+use crate::wire::Name;
+
+/// Stands for each field while the text is split into words.
+const HOLE: char = '\0';
+
+pub struct RecordTemplate {
+    pub source: String,
+    words: Vec<Word>,
+    /// One for each hole, in order.
+    fields: Vec<Field>,
+    /// Counted from the word after the owner.
+    type_position: usize,
+}
+
+pub enum Fault {
+    /// A field has no usable value.
+    Field(String),
+    /// The words are not a record.
+    Record(String),
+}
+
+impl RecordTemplate {
+    pub fn parse(token: &Token) -> Result<Self, Diagnostic> {
+        let (text, fields) = cut_holes(token)?;
+        let mut lexer = Lexer::new(&text);
+        let mut entry = || lexer.next_entry().map_err(|fault| token.error(fault));
+        let (Some(entry), None) = (entry()?, entry()?) else {
+            return Err(token.error("expected exactly one record"));
+        };
+        let words = entry.words;
+        let holes = |words: &[Word]| words.iter().flat_map(|word| word.text.matches(HOLE)).count();
+        if holes(&words) != fields.len() {
+            return Err(token.error("a comment cannot hold a field"));
+        }
+        let is_type = |&index: &usize| match words[index].text.contains(HOLE) {
+            true => words[index].text.len() == 1 && fields[holes(&words[..index])] == Field::Type,
+            false => !is_ttl_or_class(&words[index]),
+        };
+        let Some(type_index) = (1..words.len()).find(is_type) else {
+            let help = "put the whole record in quotes, with a fixed type or {{ .Type }}";
+            return Err(token.error("the record has no type").help(help));
+        };
+        Ok(Self { source: token.text.clone(), words, fields, type_position: type_index - 1 })
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// What is wrong with a record that has no fields, and so will be wrong for every query.
+    pub fn constant_fault(&self) -> Option<String> {
+        self.fields.is_empty().then(|| self.read(&self.words).err()).flatten()
+    }
+
+    pub fn render(&self, facts: &Facts<'_>) -> Result<Record, Fault> {
+        let mut fields = self.fields.iter();
+        let mut words = Vec::with_capacity(self.words.len());
+        for word in &self.words {
+            let mut pieces = word.text.split(HOLE);
+            let mut text = pieces.next().unwrap_or_default().to_owned();
+            for (piece, field) in pieces.zip(&mut fields) {
+                let Some(value) = field.value(facts) else {
+                    return Err(Fault::Field(format!(
+                        "`{}` lacks a group that is used",
+                        facts.regex
+                    )));
+                };
+                // Half an escape would swallow what follows it, such as the dot before a zone.
+                if unescape(&value).is_none() {
+                    return Err(Fault::Field(format!("`{value}` ends inside an escape")));
+                }
+                text.extend([&value, piece]);
+            }
+            words.push(Word { text, quoted: word.quoted });
+        }
+        self.read(&words).map_err(Fault::Record)
+    }
+
+    fn read(&self, words: &[Word]) -> Result<Record, String> {
+        let defaults = Defaults::under(Name::root());
+        let fields = Fields::split(&words[1..], self.type_position).ok_or("it has no type")?;
+        fields.record(&parse_name(&words[0], &defaults.origin)?, &defaults)
+    }
+}
+
+/// Replaces each `{{ }}` with a hole.
+fn cut_holes(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
+    if token.text.contains(HOLE) {
+        return Err(token.error("a record cannot hold a NUL character"));
+    }
+    let (mut text, mut fields) = (String::new(), Vec::new());
+    let mut rest = token.as_str();
+    while let Some((before, after)) = rest.split_once("{{") {
+        let (action, after) =
+            after.split_once("}}").ok_or_else(|| token.error("a `{{` is never closed"))?;
+        fields.push(Field::parse(action).ok_or_else(|| {
+            token
+                .error(format!("the Go template syntax `{{{{{action}}}}}` is not supported"))
+                .help(SUPPORTED)
+        })?);
+        text.push_str(before);
+        text.push(HOLE);
+        rest = after;
+    }
+    Ok((text + rest, fields))
+}
