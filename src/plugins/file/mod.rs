@@ -1,0 +1,83 @@
+//! `file`: authoritative answers from zone files.
+
+mod answer;
+mod reader;
+mod zone;
+
+use ahash::AHashMap;
+
+use self::reader::ZoneFile;
+use self::zone::{Match, Zone};
+use super::common::{Fallthrough, Followed, Refresh};
+use super::{Plugin, Request, Setup, Step};
+use crate::corefile::{Diagnostic, Directive};
+use crate::wire::{Name, Query, Rcode, Reply, header};
+
+const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
+
+pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    let mut plugin = File::default();
+    for directive in directives {
+        let arguments = directive.arguments(1.., "FILE [ZONES...]")?;
+        let (path, origins) = (setup.path(&arguments[0]), setup.zones_or_default(&arguments[1..])?);
+        let mut refresh = Refresh::default();
+        for option in &directive.options {
+            match option.name.as_str() {
+                "reload" => refresh = Refresh::parse(option)?,
+                "fallthrough" => plugin.fallthrough = Fallthrough::parse(option)?,
+                // Any change is loaded, whatever the serial, and aliases are always followed.
+                "reload_by_mtime" | "upstream" => {}
+                "transfer" => return Err(option.error("zone transfers are not supported")),
+                _ => return Err(option.name.unknown("option", &OPTIONS)),
+            }
+        }
+        for (position, origin) in origins.iter().enumerate() {
+            plugin.origins.insert(origin.clone(), Source { file: plugin.files.len(), position });
+        }
+        plugin.files.push(Followed::start(ZoneFile(origins), path, refresh, directive, setup)?);
+    }
+    setup.add(plugin);
+    Ok(())
+}
+
+#[derive(Default)]
+struct File {
+    files: Vec<Followed<Vec<Zone>>>,
+    origins: AHashMap<Name, Source>,
+    fallthrough: Fallthrough,
+}
+
+/// Which file holds a zone, and where among that file's zones it is.
+struct Source {
+    file: usize,
+    position: usize,
+}
+
+impl Plugin for File {
+    fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
+        let query = request.query;
+        let source = query.name().ancestors().find_map(|origin| self.origins.get(origin.wire()));
+        let Some(source) = source else { return Step::Next };
+        if query.qtype.is_transfer() {
+            Reply::new(reply, query, Rcode::REFUSED);
+            return Step::Reply;
+        }
+        // Only a secondary has a use for one.
+        if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
+            return Step::Drop;
+        }
+        match self.files[source.file].get().as_ref().map(|zones| &zones[source.position]) {
+            None => Step::servfail("the zone file has not been loaded"),
+            Some(zone) if self.falls_through(zone, query) => Step::Next,
+            Some(zone) => answer::answer(zone, request, reply),
+        }
+    }
+}
+
+impl File {
+    fn falls_through(&self, zone: &Zone, query: &Query<'_>) -> bool {
+        let name = query.name();
+        self.fallthrough.covers(name)
+            && (zone.is_empty_node(name) || matches!(zone.find(name, query.qtype), Match::Nothing))
+    }
+}

@@ -1,0 +1,120 @@
+//! Reading a zone file, with its `$ORIGIN`, `$TTL` and `$INCLUDE` lines.
+
+use std::path::{Path, PathBuf};
+
+use super::zone::Zone;
+use crate::plugins::common::zone_text::{
+    Defaults, Entry, Fields, Lexer, Word, is_ttl_or_class, parse_name, parse_seconds,
+};
+use crate::plugins::common::{FileFormat, Files, LoadError};
+use crate::wire::{Name, RecordType};
+
+const MAX_MEBIBYTES: u64 = 64;
+/// For one zone in all, which also ends a cycle.
+const MAX_INCLUDES: usize = 64;
+
+/// A file that is read once for each of these origins.
+pub struct ZoneFile(pub Vec<Name>);
+
+impl FileFormat for ZoneFile {
+    type Contents = Vec<Zone>;
+
+    const DIRECTIVE: &'static str = "file";
+    const OPTIONAL: bool = false;
+
+    fn load(&self, path: &Path, files: &mut Files) -> Result<Vec<Zone>, LoadError> {
+        let read_zone = |origin: &Name| {
+            let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
+            let defaults = Defaults::under(origin.clone());
+            reader.read(path, Context { defaults, ttl_is_fixed: false, owner: None })?;
+            if !reader.zone.has(origin.as_ref(), RecordType::SOA) {
+                return Err(LoadError::Invalid(format!(
+                    "{} has no SOA for {origin}",
+                    path.display()
+                )));
+            }
+            Ok(reader.zone)
+        };
+        self.0.iter().map(read_zone).collect()
+    }
+}
+
+/// What earlier lines have settled. An included file starts with a copy.
+#[derive(Clone)]
+struct Context {
+    defaults: Defaults,
+    /// Without `$TTL`, each record's TTL is the default for the next.
+    ttl_is_fixed: bool,
+    owner: Option<Name>,
+}
+
+struct Reader<'a> {
+    zone: Zone,
+    files: &'a mut Files,
+    includes: usize,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, path: &Path, mut context: Context) -> Result<(), LoadError> {
+        let bytes = self.files.read(path, MAX_MEBIBYTES)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let mut lexer = Lexer::new(text.trim_start_matches('\u{feff}'));
+        loop {
+            let entry = lexer.next_entry();
+            let at = |fault| LoadError::at(path, lexer.entry_line(), fault);
+            let Some(entry) = entry.map_err(|fault| at(fault.to_owned()))? else { return Ok(()) };
+            if let Some((file, context)) = self.entry(&entry, &mut context).map_err(at)? {
+                self.read(&path.parent().unwrap_or(path).join(file), context)?;
+            }
+        }
+    }
+
+    /// Takes in one entry. For `$INCLUDE`, gives the file to read and how.
+    fn entry(
+        &mut self,
+        entry: &Entry,
+        context: &mut Context,
+    ) -> Result<Option<(PathBuf, Context)>, String> {
+        let (first, rest) = (&entry.words[0], &entry.words[1..]);
+        let origin = &context.defaults.origin;
+        match (first.text.to_ascii_uppercase().as_str(), rest) {
+            ("$ORIGIN", [name]) => context.defaults.origin = parse_name(name, origin)?,
+            ("$TTL", [ttl]) => {
+                (context.defaults.ttl, context.ttl_is_fixed) = (parse_seconds(ttl)?, true)
+            }
+            ("$INCLUDE", [file, new_origin @ ..]) if new_origin.len() <= 1 => {
+                self.includes += 1;
+                if self.includes > MAX_INCLUDES {
+                    return Err(format!("more than {MAX_INCLUDES} includes: is there a cycle?"));
+                }
+                let mut inner = context.clone();
+                if let [name] = new_origin {
+                    inner.defaults.origin = parse_name(name, origin)?;
+                }
+                return Ok(Some((file.text.as_str().into(), inner)));
+            }
+            (word @ ("$ORIGIN" | "$TTL" | "$INCLUDE"), _) => {
+                return Err(format!("wrong number of arguments for {word}"));
+            }
+            (word, _) if word.starts_with('$') => return Err(format!("{word} is not supported")),
+            _ if entry.indented => self.record(&entry.words, context)?,
+            _ => {
+                context.owner = Some(parse_name(first, origin)?);
+                self.record(rest, context)?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn record(&mut self, words: &[Word], context: &mut Context) -> Result<(), String> {
+        let owner =
+            context.owner.as_ref().ok_or("the first record is indented, so has no owner")?;
+        let type_position = words.iter().take_while(|word| is_ttl_or_class(word)).count();
+        let fields = Fields::split(words, type_position).ok_or("the record has no type")?;
+        let record = fields.record(owner, &context.defaults)?;
+        if !context.ttl_is_fixed {
+            context.defaults.ttl = record.ttl;
+        }
+        self.zone.insert(record)
+    }
+}
