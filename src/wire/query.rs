@@ -97,6 +97,12 @@ impl<'a> Query<'a> {
         header::LEN + usize::from(self.name_len) + 4
     }
 
+    /// A compression pointer to an ancestor of the name asked for, to be used in the reply.
+    pub fn pointer_to(&self, ancestor: NameRef<'_>) -> [u8; 2] {
+        let offset = header::LEN + usize::from(self.name_len) - ancestor.wire().len();
+        (0xc000 | offset as u16).to_be_bytes()
+    }
+
     pub fn id(&self) -> u16 {
         header::id(self.bytes)
     }

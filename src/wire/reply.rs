@@ -13,6 +13,8 @@ pub enum Owner<'a> {
     /// The name asked for, as the client spelled it.
     Question,
     Name(NameRef<'a>),
+    /// Wire bytes in parts, such as a label and then a [`Query::pointer_to`].
+    Encoded(&'a [&'a [u8]]),
 }
 
 /// Writes a reply. Records must be added in section order, and any OPT last.
@@ -55,10 +57,11 @@ impl<'b> Reply<'b> {
             header::set_flag(self.bytes, Flag::Truncated, true);
             return self;
         };
-        self.bytes.extend_from_slice(match owner {
-            Owner::Question => &[0xc0, header::LEN as u8],
-            Owner::Name(name) => name.wire(),
-        });
+        match owner {
+            Owner::Question => self.bytes.extend_from_slice(&[0xc0, header::LEN as u8]),
+            Owner::Name(name) => self.bytes.extend_from_slice(name.wire()),
+            Owner::Encoded(parts) => parts.iter().for_each(|p| self.bytes.extend_from_slice(p)),
+        }
         self.bytes.extend_from_slice(&rtype.0.to_be_bytes());
         self.bytes.extend_from_slice(&self.class.0.to_be_bytes());
         self.bytes.extend_from_slice(&ttl.to_be_bytes());
