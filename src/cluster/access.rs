@@ -16,6 +16,8 @@ pub enum Access {
         path: PathBuf,
         context: Option<String>,
     },
+    /// Several files, merged as kubectl merges those of `KUBECONFIG`: the first to set a value wins.
+    Kubeconfigs(Vec<PathBuf>),
     Endpoint {
         url: String,
         certificates: Option<Certificates>,
@@ -34,7 +36,8 @@ impl Access {
     /// A client for a command, which finds a named host as any program does. It contacts nothing
     /// yet, but must be made inside a tokio runtime.
     pub fn client(&self) -> anyhow::Result<Client> {
-        client_for(self.config()?)
+        let client = Client::try_from(self.config()?);
+        client.map_err(flatten).context("cannot use the cluster's credentials")
     }
 
     /// Reads the files afresh, and contacts nothing.
@@ -45,6 +48,7 @@ impl Access {
                 .context("no service account: this does not look like a Kubernetes pod")?,
             Self::Kubeconfig { path, context } => from_file(path, context.as_deref())
                 .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?,
+            Self::Kubeconfigs(paths) => from_files(paths)?,
             Self::Endpoint { url, certificates } => from_endpoint(url, certificates.as_ref())
                 .with_context(|| format!("cannot use the endpoint {url}"))?,
         };
@@ -54,16 +58,20 @@ impl Access {
     }
 }
 
-pub(super) fn client_for(config: Config) -> anyhow::Result<Client> {
-    Client::try_from(config).map_err(flatten).context("cannot use the cluster's credentials")
-}
-
 fn from_file(path: &Path, context: Option<&str>) -> anyhow::Result<Config> {
     let mut file = Kubeconfig::read_from(path).map_err(flatten)?;
     if let Some(context) = context {
         file.current_context = Some(context.to_owned());
     }
     Config::try_from(file).map_err(flatten)
+}
+
+fn from_files(paths: &[PathBuf]) -> anyhow::Result<Config> {
+    let merged = paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
+        let merged = Kubeconfig::read_from(path).and_then(|file| merged.merge(file));
+        merged.map_err(flatten).with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+    })?;
+    Config::try_from(merged).map_err(flatten).context("cannot use the merged kubeconfigs")
 }
 
 fn from_endpoint(url: &str, certificates: Option<&Certificates>) -> anyhow::Result<Config> {
@@ -98,7 +106,7 @@ fn ignore_ambient_proxy(config: &mut Config) {
 }
 
 /// kubectl accepts a token file that ends in a newline, but the kube crate cannot send one. Such a
-/// token is passed in directly, and read again only when the server rejects it.
+/// token is passed in directly.
 fn trim_token_file(config: &mut Config) -> anyhow::Result<()> {
     let user = &mut config.auth_info;
     let Some(path) = user.token_file.as_ref().filter(|_| user.token.is_none()) else {

@@ -1,16 +1,37 @@
 //! The Kubernetes client and its watches.
+//!
+//! A [`Mirror`] is a live, indexed copy of one kind of object, cut down to what DNS needs. The
+//! `kubernetes` directive answers from up to four, and [`ServiceEndpoints`] follows one.
 
-#[cfg(feature = "kubernetes")]
-mod access;
+use std::path::PathBuf;
 
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+cfg_select! {
+    feature = "kubernetes" => {
+        mod access;
+        mod api_server;
+        mod connection;
+        mod endpoints;
+        mod indexes;
+        mod locate;
+        mod mirror;
+        mod objects;
+        mod saved;
+        mod watch;
 
-use tokio::sync::Notify;
+        pub use access::{Access, Certificates};
+        pub use api_server::{ApiServer, Limits};
+        pub use endpoints::ServiceEndpoints;
+        pub use indexes::{Namespaces, Pods, Services, Slices};
+        pub use locate::resolve_through;
+        pub use mirror::{Index, Mirror, Progress, Selection};
+        pub use objects::{Endpoint, Port, Service, ServiceKind, ServiceName, Slice};
+    }
+    _ => {
+        mod absent;
 
-#[cfg(feature = "kubernetes")]
-pub use access::{Access, Certificates};
+        pub use absent::{NOT_BUILT, ServiceEndpoints, resolve_through};
+    }
+}
 
 /// What a `k8s://` upstream names.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -18,23 +39,4 @@ pub struct ServiceRef {
     pub namespace: String,
     pub name: String,
     pub kubeconfig: Option<PathBuf>,
-}
-
-/// A Service's ready DNS endpoints, followed until this is dropped.
-pub struct ServiceEndpoints {}
-
-impl ServiceEndpoints {
-    /// Starts from the endpoints last saved in `state_dir`, and signals `changed` on each change.
-    pub fn follow(_service: &ServiceRef, _state_dir: &Path, _changed: Arc<Notify>) -> Self {
-        Self {}
-    }
-
-    pub fn addresses(&self) -> Vec<SocketAddr> {
-        Vec::new()
-    }
-
-    /// Why the endpoints may be out of date.
-    pub fn problem(&self) -> Option<String> {
-        None
-    }
 }

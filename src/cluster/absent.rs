@@ -1,0 +1,30 @@
+//! What stands in for the client in a build without the `kubernetes` feature.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::ServiceRef;
+use crate::wire::Name;
+
+pub const NOT_BUILT: &str = "this unloop was built without the `kubernetes` cargo feature";
+
+pub struct ServiceEndpoints;
+
+impl ServiceEndpoints {
+    pub fn follow(_service: &ServiceRef, _state_dir: &Path, _changed: Arc<Notify>) -> Self {
+        Self
+    }
+
+    pub fn addresses(&self) -> Vec<SocketAddr> {
+        Vec::new()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        Some(NOT_BUILT.to_owned())
+    }
+}
+
+pub fn resolve_through(_upstreams: Vec<(Name, SocketAddr)>) {}
