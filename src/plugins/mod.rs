@@ -20,6 +20,7 @@ mod forward;
 mod header;
 mod health;
 mod hosts;
+#[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
 mod loadbalance;
 mod local;

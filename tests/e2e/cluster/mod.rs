@@ -104,6 +104,8 @@ impl Cluster {
                     "--service-account-issuer=https://kubernetes.default.svc",
                     "--endpoint-reconciler-type=none",
                     "--allow-privileged",
+                    "--shutdown-watch-termination-grace-period=1s",
+                    "--shutdown-send-retry-after",
                     // Streaming lists need a newer etcd than conda-forge has.
                     "--feature-gates=WatchList=false",
                 ])
@@ -128,6 +130,11 @@ impl Cluster {
     /// Kills the API server, so that connections to it are cut and refused.
     pub fn stop_api_server(&mut self) {
         self.api_server = None;
+    }
+
+    /// Shuts the API server down in good order, so that it ends each watch first.
+    pub fn drain_api_server(&mut self) {
+        self.api_server.take().expect("a running API server").terminate();
     }
 
     pub fn restart_api_server(&mut self) {

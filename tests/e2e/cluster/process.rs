@@ -25,6 +25,11 @@ impl Process {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
     }
 
+    pub fn terminate(mut self) {
+        self.signal(Signal::TERM);
+        self.child.wait().unwrap();
+    }
+
     pub fn assert_running(&mut self) {
         if let Some(status) = self.child.try_wait().unwrap() {
             panic!("{} ends with {status}:\n{}", self.log.display(), self.log_tail());

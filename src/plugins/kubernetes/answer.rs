@@ -1,0 +1,233 @@
+//! Writing the records of a name into the reply.
+
+use std::net::IpAddr;
+
+use smallvec::SmallVec;
+
+use super::Kubernetes;
+use super::cluster::View;
+use super::names::{Host, Label, Node, Target};
+use crate::cluster::ServiceKind;
+use crate::plugins::common::editing::{decoded, resolve_alias, send};
+use crate::plugins::{Request, Step};
+use crate::wire::{Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section};
+
+const SCHEMA_VERSION: &[u8] = b"\x051.1.0";
+const SCHEMA_VERSION_TTL: u32 = 28_800;
+const NAME_SERVER: &[u8] = b"\x02ns\x03dns";
+const MAILBOX: &[u8] = b"\x0ahostmaster";
+const REFRESH_RETRY_EXPIRE: [u32; 3] = [7200, 1800, 86_400];
+const MAX_SOA_TTL: u32 = 300;
+const TOTAL_WEIGHT: usize = 100;
+const MAX_ALIASES: usize = 11;
+const MAX_NAME: usize = 255;
+
+pub struct Answer<'a> {
+    pub plugin: &'a Kubernetes,
+    pub view: &'a View<'a>,
+    pub request: &'a Request<'a>,
+    pub zone: NameRef<'a>,
+}
+
+impl Answer<'_> {
+    /// Replies for a name that exists.
+    pub fn affirm(&self, node: Node<'_>, buffer: &mut Vec<u8>) -> Step {
+        let query = self.request.query;
+        let reply = &mut begin(buffer, query, Rcode::NOERROR);
+        match (query.qtype, node) {
+            (RecordType::A | RecordType::AAAA, Node::Alias(target)) => {
+                return self.follow_alias(target, buffer);
+            }
+            (RecordType::A | RecordType::AAAA, node) => {
+                self.add_addresses(reply, Owner::Question, &self.addresses(node));
+            }
+            (RecordType::CNAME, Node::Alias(target)) => {
+                self.add_name(reply, target.as_ref().wire());
+            }
+            (RecordType::SRV, Node::Service { name, mut targets }) => {
+                self.add_services(reply, name, &mut targets);
+            }
+            (RecordType::PTR, Node::Reverse(hosts)) => {
+                let domain = self.plugin.domain.as_ref();
+                hosts.iter().for_each(|host| self.add_name(reply, &host.wire(domain)));
+            }
+            (RecordType::TXT, Node::SchemaVersion) => {
+                let (text, ttl) = (RecordType::TXT, SCHEMA_VERSION_TTL);
+                reply.record(Section::Answer, Owner::Question, text, ttl, &[SCHEMA_VERSION]);
+            }
+            (RecordType::SOA, Node::Apex) => self.add_soa(reply, Section::Answer),
+            (RecordType::NS, Node::Apex) => self.add_name_servers(reply),
+            _ => {}
+        }
+        if buffer.len() == query.question_end() {
+            return self.deny(Rcode::NOERROR, buffer);
+        }
+        Step::Reply
+    }
+
+    pub fn deny(&self, rcode: Rcode, buffer: &mut Vec<u8>) -> Step {
+        self.add_soa(&mut begin(buffer, self.request.query, rcode), Section::Authority);
+        Step::Reply
+    }
+
+    /// Those of the family asked for, each once.
+    fn addresses(&self, node: Node<'_>) -> SmallVec<[IpAddr; 8]> {
+        let mut addresses: SmallVec<_> = match node {
+            Node::Pod(address) => [address].into_iter().collect(),
+            Node::Service { targets, .. } => targets.iter().map(|target| target.address).collect(),
+            Node::NameServer => self.name_servers().iter().map(|&(_, address)| address).collect(),
+            _ => SmallVec::new(),
+        };
+        let wants_v4 = self.request.query.qtype == RecordType::A;
+        addresses.retain(|address: &mut IpAddr| address.is_ipv4() == wants_v4);
+        addresses.sort_unstable();
+        addresses.dedup();
+        addresses
+    }
+
+    fn add_addresses(&self, reply: &mut Reply<'_>, owner: Owner<'_>, addresses: &[IpAddr]) {
+        for &address in addresses {
+            reply.address(Section::Answer, owner, self.plugin.ttl, address);
+        }
+    }
+
+    /// Adds an answer of the type asked for, whose data is one name.
+    fn add_name(&self, reply: &mut Reply<'_>, name: &[u8]) {
+        if name.len() <= MAX_NAME {
+            let (rtype, ttl) = (self.request.query.qtype, self.plugin.ttl);
+            reply.record(Section::Answer, Owner::Question, rtype, ttl, &[name]);
+        }
+    }
+
+    fn add_services(
+        &self,
+        reply: &mut Reply<'_>,
+        service: NameRef<'_>,
+        targets: &mut [Target<'_>],
+    ) {
+        let ttl = self.plugin.ttl;
+        let weight = (TOTAL_WEIGHT / targets.len()).max(1) as u16;
+        let usable = |same: &[Target<'_>]| {
+            let (label, port) = (same[0].label.wire(), same.iter().find_map(|target| target.port)?);
+            (label.len() + service.wire().len() <= MAX_NAME).then_some((label, port))
+        };
+
+        targets.sort_unstable_by_key(|target| (target.label, target.port));
+        let by_port = targets.chunk_by(|a, b| (a.label, a.port) == (b.label, b.port));
+        for (label, port) in by_port.filter_map(usable) {
+            // RFC 2782 forbids compressing the target.
+            let numbers = [0, weight, port].map(u16::to_be_bytes);
+            let data = [numbers.as_flattened(), &label, service.wire()];
+            reply.record(Section::Answer, Owner::Question, RecordType::SRV, ttl, &data);
+        }
+
+        let pointer = self.request.query.pointer_to(service);
+        targets.sort_unstable_by_key(|target| (target.label, target.address));
+        for same in targets.chunk_by(|a, b| (a.label, a.address) == (b.label, b.address)) {
+            if let Some((label, _)) = usable(same) {
+                let owner = Owner::Encoded(&[&label, &pointer]);
+                reply.address(Section::Additional, owner, ttl, same[0].address);
+            }
+        }
+    }
+
+    fn add_soa(&self, reply: &mut Reply<'_>, section: Section) {
+        let (zone, ttl) = (self.request.query.pointer_to(self.zone), self.plugin.ttl);
+        let [refresh, retry, expire] = REFRESH_RETRY_EXPIRE;
+        let numbers =
+            [self.view.cluster.serial(), refresh, retry, expire, ttl].map(u32::to_be_bytes);
+        let data = [NAME_SERVER, &zone, MAILBOX, &zone, numbers.as_flattened()];
+        reply.record(
+            section,
+            Owner::Encoded(&[&zone]),
+            RecordType::SOA,
+            ttl.min(MAX_SOA_TTL),
+            &data,
+        );
+    }
+
+    fn add_name_servers(&self, reply: &mut Reply<'_>) {
+        let servers = self.name_servers();
+        servers.chunk_by(|a, b| a.0 == b.0).for_each(|same| self.add_name(reply, &same[0].0));
+        for (name, address) in servers.iter().filter(|(name, _)| name.len() <= MAX_NAME) {
+            reply.address(Section::Additional, Owner::Encoded(&[name]), self.plugin.ttl, *address);
+        }
+    }
+
+    /// The names and addresses of this server: those of the Services that it backs, or its own.
+    fn name_servers(&self) -> Vec<(Vec<u8>, IpAddr)> {
+        let asked_at = [self.request.client.local.ip()];
+        // A query over loopback says nothing about how others reach this host.
+        let is_telling = !asked_at[0].is_loopback() && !asked_at[0].is_unspecified();
+        let interfaces = self.plugin.interfaces.as_slice();
+        let own = if is_telling || interfaces.is_empty() { &asked_at } else { interfaces };
+
+        let mut servers = Vec::new();
+        for &address in own {
+            for endpoint in self.view.endpoints_at(address) {
+                let Some(service) = self.view.services.named(endpoint.service.wire()) else {
+                    continue;
+                };
+                if service.kind == ServiceKind::Headless {
+                    servers.push((endpoint.wire(self.zone), address));
+                }
+                let name = Host { label: Label::None, ..endpoint }.wire(self.zone);
+                servers.extend(service.cluster_addresses().iter().map(|&ip| (name.clone(), ip)));
+            }
+        }
+        if servers.is_empty() {
+            servers.extend(own.iter().map(|&ip| ([NAME_SERVER, self.zone.wire()].concat(), ip)));
+        }
+        servers.sort_unstable();
+        servers.dedup();
+        servers
+    }
+
+    /// Follows an ExternalName through this zone, to addresses or to a name that lies outside it.
+    fn follow_alias(&self, first: &Name, buffer: &mut Vec<u8>) -> Step {
+        let (query, ttl) = (self.request.query, self.plugin.ttl);
+        let reply = &mut begin(buffer, query, Rcode::NOERROR);
+        let (mut owner, mut target) = (Owner::Question, first.as_ref());
+        for _ in 0..MAX_ALIASES {
+            reply.record(Section::Answer, owner, RecordType::CNAME, ttl, &[target.wire()]);
+            if !target.is_within(self.zone) {
+                return look_up(self.request, target, buffer);
+            }
+            owner = Owner::Name(target);
+            let addresses = match self.view.find(target, self.zone) {
+                Some(Node::Alias(next)) => {
+                    target = next.as_ref();
+                    continue;
+                }
+                Some(node) => self.addresses(node),
+                None if self.view.is_complete => break,
+                None => return super::not_ready(),
+            };
+            if addresses.is_empty() {
+                break;
+            }
+            self.add_addresses(reply, owner, &addresses);
+            return Step::Reply;
+        }
+        self.deny(Rcode::NOERROR, buffer)
+    }
+}
+
+fn begin<'b>(buffer: &'b mut Vec<u8>, query: &Query<'_>, rcode: Rcode) -> Reply<'b> {
+    let mut reply = Reply::new(buffer, query, rcode);
+    reply.authoritative();
+    reply
+}
+
+/// Completes a reply that ends in an alias. If the target does not resolve, the alias stands alone.
+fn look_up(request: &Request<'_>, target: NameRef<'_>, aliases: &mut Vec<u8>) -> Step {
+    decoded(aliases, |mut message, _| {
+        resolve_alias(request, target, move |_, found, reply| {
+            if let Some(found) = found {
+                message.metadata.truncation = found.metadata.truncation;
+                message.answers.extend(found.answers);
+            }
+            send(&message, reply)
+        })
+    })
+}

@@ -1,0 +1,137 @@
+//! The mirrors that a directive answers from. Blocks and reloads that want the same one share it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::RwLockReadGuard;
+
+use super::options::{Options, PodNames, Rules};
+use crate::cluster::{
+    ApiServer, Index, Mirror, Namespaces, Pods, Progress, Selection, Services, Slice, Slices,
+};
+use crate::plugins::{Readiness, Setup};
+use crate::task::Task;
+
+struct Followed<I> {
+    mirror: Arc<Mirror<I>>,
+    _watch: Task,
+}
+
+fn follow<I: Index>(
+    options: &Options,
+    labels: Option<&String>,
+    setup: &mut Setup<'_>,
+) -> Arc<Followed<I>> {
+    let Options { access, limits, .. } = options;
+    let server_key = format!("{access:?} {limits:?}");
+    let server =
+        setup.shared(&server_key, |setup| ApiServer::new(access.clone(), *limits, setup.state_dir));
+    setup.shared(&format!("{server_key} {labels:?}"), |setup| {
+        let mirror = Arc::new(Mirror::default());
+        let selection = Selection { namespace: None, labels: labels.cloned() };
+        Followed { _watch: setup.spawn(mirror.clone().follow(server, selection)), mirror }
+    })
+}
+
+pub struct Cluster {
+    namespaces: Arc<Followed<Namespaces>>,
+    services: Arc<Followed<Services>>,
+    slices: Option<Arc<Followed<Slices>>>,
+    pods: Option<Arc<Followed<Pods>>>,
+    rules: Rules,
+    startup_timeout: Duration,
+}
+
+impl Cluster {
+    pub fn follow(options: &Options, setup: &mut Setup<'_>) -> Self {
+        let labels = options.labels.as_ref();
+        let watch_pods = options.rules.pods == PodNames::Verified;
+        Self {
+            namespaces: follow(options, options.namespace_labels.as_ref(), setup),
+            services: follow(options, labels, setup),
+            slices: options.watch_endpoints.then(|| follow(options, labels, setup)),
+            pods: watch_pods.then(|| follow(options, labels, setup)),
+            rules: options.rules.clone(),
+            startup_timeout: options.startup_timeout,
+        }
+    }
+
+    pub fn view(&self) -> View<'_> {
+        View {
+            // Read first: a list that ends after the lookups must not turn a miss into NXDOMAIN.
+            is_complete: self.is_ready(),
+            cluster: self,
+            rules: &self.rules,
+            namespaces: self.namespaces.mirror.read(),
+            services: self.services.mirror.read(),
+            slices: self.slices.as_ref().map(|slices| slices.mirror.read()),
+        }
+    }
+
+    pub fn has_pod(&self, address: IpAddr, namespace: &[u8]) -> bool {
+        self.pods.as_ref().is_some_and(|pods| pods.mirror.read().contains(address, namespace))
+    }
+
+    /// The Unix time of the last change.
+    pub fn serial(&self) -> u32 {
+        self.progress().map(Progress::modified).max().unwrap_or_default()
+    }
+
+    fn progress(&self) -> impl Iterator<Item = &Progress> {
+        [&self.services.mirror.progress, &self.namespaces.mirror.progress]
+            .into_iter()
+            .chain(self.slices.as_ref().map(|slices| &slices.mirror.progress))
+            .chain(self.pods.as_ref().map(|pods| &pods.mirror.progress))
+    }
+}
+
+impl Readiness for Cluster {
+    fn name(&self) -> &'static str {
+        "kubernetes"
+    }
+
+    fn is_ready(&self) -> bool {
+        self.progress().all(Progress::is_complete)
+    }
+
+    fn startup_timeout(&self) -> Duration {
+        self.startup_timeout
+    }
+
+    fn problem(&self) -> Option<String> {
+        let problems: Vec<_> = self.progress().filter_map(Progress::problem).collect();
+        match (problems.is_empty(), self.is_ready()) {
+            (true, true) => None,
+            (true, false) => Some("waiting for the first lists from the API server".to_owned()),
+            (false, true) => Some(format!("answering from the last data: {}", problems.join("; "))),
+            (false, false) => Some(problems.join("; ")),
+        }
+    }
+}
+
+/// The cluster's objects, held still while one reply is written.
+pub struct View<'a> {
+    pub is_complete: bool,
+    pub cluster: &'a Cluster,
+    pub rules: &'a Rules,
+    pub services: RwLockReadGuard<'a, Services>,
+    namespaces: RwLockReadGuard<'a, Namespaces>,
+    slices: Option<RwLockReadGuard<'a, Slices>>,
+}
+
+impl View<'_> {
+    /// Whether the namespace exists and the Corefile lets it be seen.
+    pub fn shows(&self, namespace: &[u8]) -> bool {
+        let only = &self.rules.namespaces;
+        (only.is_empty() || only.contains(namespace)) && self.namespaces.contains(namespace)
+    }
+
+    pub fn slices_of(&self, service: &[u8]) -> impl Iterator<Item = &Slice> + use<'_> {
+        self.slices.as_ref().map(|slices| slices.of(service)).into_iter().flatten()
+    }
+
+    pub fn slices_at(&self, address: IpAddr) -> impl Iterator<Item = &Slice> {
+        self.slices.iter().flat_map(move |slices| slices.at(address))
+    }
+}
