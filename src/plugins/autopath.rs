@@ -149,7 +149,11 @@ impl Walk {
     fn resume(mut self, query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
         if header::rcode(reply) != Rcode::NXDOMAIN {
             self.successes.inc();
-            return if self.first_denial.is_some() { behind_alias(query, reply) } else { Step::Reply };
+            return if self.first_denial.is_some() {
+                behind_alias(query, reply)
+            } else {
+                Step::Reply
+            };
         }
         let first_denial = self.first_denial.get_or_insert_with(|| reply.clone());
         match self.later.next() {
