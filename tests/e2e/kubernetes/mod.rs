@@ -1,13 +1,57 @@
-//! The `kubernetes` directive and `k8s://` upstreams, against a real API server.
+//! The `kubernetes` and `autopath` directives and `k8s://` upstreams, against a real API server.
 
-use crate::cluster::Cluster;
+mod corefile;
+mod objects;
+mod outages;
+mod pod;
+mod shared;
+mod tenant;
 
-#[test]
-#[ignore = "needs etcd, kube-apiserver and kubectl"]
-fn the_test_cluster_keeps_its_data_across_a_restart() {
-    let mut cluster = Cluster::start();
-    cluster.apply("apiVersion: v1\nkind: Namespace\nmetadata: {name: kept}");
-    assert!(cluster.account_kubeconfig("kept", "dns").exists());
-    cluster.restart_api_server();
-    assert!(cluster.kubectl(&["get", "namespaces"]).contains("kept"));
+use crate::support::*;
+
+const ZONES: &str = "cluster.local in-addr.arpa ip6.arpa";
+
+/// The directive, with `options` on lines of their own.
+fn kubernetes(kubeconfig: &std::path::Path, options: &str) -> String {
+    let access = format!("kubeconfig {}\nstartup_timeout 20s", kubeconfig.display());
+    format!("kubernetes {ZONES} {{\n{access}\n{options}\n}}")
+}
+
+/// The sorted data of the answers, or else `NODATA` or the reply code.
+#[track_caller]
+fn outcome(daemon: &Daemon, name: &str, kind: RecordType) -> String {
+    let reply = daemon.tcp().ask(&query(name, kind));
+    let mut data = reply.data();
+    data.sort();
+    match reply.response_code {
+        NoError if data.is_empty() => "NODATA".to_owned(),
+        NoError => data.join(", "),
+        code => format!("{code:?}").to_uppercase(),
+    }
+}
+
+#[track_caller]
+fn wait_for_outcome(daemon: &Daemon, name: &str, expected: &str) {
+    eventually(&format!("{name} to give {expected}"), || outcome(daemon, name, A) == expected);
+}
+
+fn warnings(daemon: &Daemon) -> String {
+    daemon.status()["warnings"].to_string()
+}
+
+/// Gives this namespace a resolv.conf of its own.
+fn mount_resolv_conf(sandbox: &Sandbox, contents: &str) {
+    // This also fails unless the test is in a namespace.
+    mount_tmpfs("/run", "size=1m");
+    let file = sandbox.write("resolv.conf", contents);
+    if let Ok(target) = std::fs::read_link("/etc/resolv.conf")
+        && !std::path::Path::new("/etc/resolv.conf").exists()
+    {
+        // It led into /run, which is ours now.
+        let target = std::path::Path::new("/etc").join(target);
+        std::fs::create_dir_all(target.parent().unwrap()).unwrap();
+        std::fs::write(target, "").unwrap();
+    }
+    run(sandbox.command("mount").args(["-n", "--bind"]).arg(file).arg("/etc/resolv.conf"))
+        .success();
 }
