@@ -12,6 +12,10 @@ pub mod fuzzing;
 mod doctor;
 mod install;
 
+mod addresses;
+
+mod survey;
+
 mod host;
 
 mod server;

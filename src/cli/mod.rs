@@ -5,6 +5,7 @@ mod cidr;
 mod doctor;
 mod generate;
 mod install;
+mod output;
 mod overrides;
 mod reserve;
 mod serve;

@@ -1,12 +1,157 @@
 //! `unloop reserve`.
 
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::StateArgs;
+use anyhow::{Context, ensure};
+use serde_json::json;
+
+use super::{StateArgs, output};
+use crate::addresses::reservation::{Method, Reservation, ServiceName, eviction};
+use crate::host::Root;
+use crate::survey::{Cluster, Site, listed};
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    /// An address to reserve [default: the cluster's DNS addresses]
+    #[arg(long, value_delimiter = ',')]
+    ip: Vec<IpAddr>,
+    /// The Service that may have it [default: the cluster's DNS Service]
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    service: Option<ServiceName>,
+    /// How to reserve it [default: policy, if there is a cluster that supports one]
+    #[arg(long)]
+    method: Option<Method>,
+    /// Apply the manifest instead of printing it
+    #[arg(long)]
+    apply: bool,
+    /// The cluster [default: kubectl's, or else the one that the host's distribution keeps]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Read the host's files under this directory
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Print JSON instead of YAML or text
+    #[arg(long)]
+    json: bool,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let site = Site::survey(Root::new(arguments.root.as_deref())?, arguments.kubeconfig.as_deref());
+    let cluster = match site.cluster() {
+        Err(reason) if arguments.apply || arguments.kubeconfig.is_some() => {
+            return Err(reason.into());
+        }
+        cluster => cluster,
+    };
+    let reservation = reservation(&arguments, &site)?;
+    let method = match (arguments.method, &cluster) {
+        (Some(method), _) => method,
+        (None, Ok(cluster)) => Method::best_for(cluster)?,
+        (None, Err(reason)) => {
+            remark(&format!(
+                "note: this is the placeholder Service, for want of a cluster ({reason})"
+            ));
+            Method::Placeholder
+        }
+    };
+    let complaints = cluster.as_ref().map_or(Ok(Vec::new()), |it| complaints(&reservation, it))?;
+
+    match cluster {
+        Ok(cluster) if arguments.apply => {
+            match method {
+                // It evicts nobody, and keeps the address from being taken again once it is free.
+                Method::Policy => reservation.apply_policy(cluster)?,
+                Method::Placeholder if complaints.is_empty() => {
+                    reservation.apply_placeholder(cluster)?
+                }
+                Method::Placeholder => anyhow::bail!(complaints.join("\n")),
+            }
+            print_applied(&reservation, method, cluster, arguments.json)?;
+        }
+        _ => print_manifest(&reservation, method, arguments.json)?,
+    }
+    ensure!(complaints.is_empty(), complaints.join("\n"));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn reservation(arguments: &Arguments, site: &Site) -> anyhow::Result<Reservation> {
+    let mut addresses = Vec::new();
+    for address in arguments.ip.iter().map(IpAddr::to_canonical) {
+        if !addresses.contains(&address) {
+            addresses.push(address);
+        }
+    }
+    if addresses.is_empty() {
+        addresses = site.dns_addresses().context("cannot tell the DNS address, so give --ip")?;
+    }
+    if let Ok(ranges) = site.cluster().and_then(Cluster::service_ranges) {
+        for address in &addresses {
+            ensure!(
+                ranges.iter().any(|range| range.net.contains(address)),
+                "no Service can have {address}: it is outside the service range {}",
+                listed(ranges)
+            );
+        }
+    }
+    let owner = match &arguments.service {
+        Some(named) => named.clone(),
+        None => ServiceName::of_cluster_dns(site, &addresses)?,
+    };
+    Ok(Reservation { addresses, owner })
+}
+
+/// For each address that is held already: by whom, and what to run.
+fn complaints(reservation: &Reservation, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
+    let complaints = reservation.intruders(cluster)?.into_iter().map(|(address, holder)| {
+        format!(
+            "Service {} holds {address}. Save it and delete it, then create it again without its \
+             clusterIP:\n  {}",
+            holder.metadata,
+            eviction(cluster, holder)
+        )
+    });
+    Ok(complaints.collect())
+}
+
+fn print_manifest(reservation: &Reservation, method: Method, as_json: bool) -> anyhow::Result<()> {
+    let objects = reservation.objects(method)?;
+    if as_json {
+        return output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
+    }
+    let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+    output::print(format_args!(
+        "# Reserves {} for {}.\n\
+         # k3s and RKE2 apply their manifests in order of name: save this as 00-unloop-reserve.yaml.\n\
+         {}",
+        listed(&reservation.addresses),
+        reservation.owner,
+        documents?.join("---\n"),
+    ))
+}
+
+fn print_applied(
+    Reservation { addresses, owner }: &Reservation,
+    method: Method,
+    cluster: &Cluster,
+    as_json: bool,
+) -> anyhow::Result<()> {
+    let server = cluster.api.server();
+    if as_json {
+        let service = owner.to_string();
+        let applied =
+            json!({"server": server, "method": method, "ips": addresses, "service": service});
+        return output::print_json(&applied);
+    }
+    let addresses = listed(addresses);
+    output::print(match method {
+        Method::Policy => format!("{server} now gives {addresses} to no Service but {owner}\n"),
+        Method::Placeholder => format!("Service {owner} holds {addresses} at {server}\n"),
+    })
+}
+
+fn remark(text: &str) {
+    let _ = writeln!(anstream::stderr(), "{text}");
 }

@@ -1,1 +1,28 @@
-//! The checks behind `unloop doctor`.
+//! `unloop doctor`: gathers the facts once, and puts each check to them. It changes nothing.
+
+mod checks;
+mod cluster_corefile;
+mod facts;
+mod fixes;
+mod live;
+mod report;
+mod resolvers;
+
+pub use facts::Options;
+pub use report::Report;
+
+use facts::Facts;
+use report::Notes;
+
+pub fn examine(options: Options) -> Report {
+    let facts = Facts::gather(options);
+    let mut report = Report::new(facts.subject());
+    for (id, check) in checks::ALL {
+        let mut notes = Notes::new(id);
+        if let Err(reason) = check(&facts, &mut notes) {
+            notes.skip(reason);
+        }
+        report.add(notes);
+    }
+    report
+}

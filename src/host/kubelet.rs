@@ -23,6 +23,9 @@ pub(super) fn apply(node: &mut Node, root: &Root, flags: &Flags) -> anyhow::Resu
     if let Some(domain) = flags.last("cluster-domain") {
         node.cluster_domain = domain;
     }
+    if let Some(addresses) = parse_list("node-ip", flags.last("node-ip"))? {
+        node.addresses = Some(addresses);
+    }
     if let Some(name) = flags.last("hostname-override") {
         node.name = Some(name.value);
     }

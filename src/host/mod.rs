@@ -5,6 +5,7 @@ mod inherited;
 mod kubeadm;
 mod kubelet;
 mod microk8s;
+mod network;
 mod node;
 mod rancher;
 mod root;
@@ -15,6 +16,7 @@ mod unit;
 pub mod yaml;
 
 pub use inherited::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF, Rejection};
+pub use network::uplink_networks;
 pub use node::{Distribution, Node, Role, tenth_address};
 pub use root::Root;
 pub use setting::{Origin, Setting};

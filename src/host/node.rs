@@ -48,6 +48,8 @@ pub struct Node {
     /// Never empty.
     pub service_cidrs: Setting<Vec<IpNet>>,
     pub pod_cidrs: Setting<Vec<IpNet>>,
+    /// The node's own addresses, if they are not left for the kubelet to pick.
+    pub addresses: Option<Setting<Vec<IpAddr>>>,
     /// The packaged components that k3s or RKE2 is told not to deploy.
     pub disabled: Vec<String>,
 }
@@ -149,6 +151,7 @@ impl Node {
             cluster_domain: Setting::new("cluster.local".to_owned(), origin.clone()),
             service_cidrs: Setting::new(vec![services], origin.clone()),
             pod_cidrs: Setting::new(Vec::from_iter(pods), origin),
+            addresses: None,
             disabled: Vec::new(),
         }
     }
@@ -160,6 +163,11 @@ impl Node {
             self.cluster_dns.value = implied;
         }
         self.service_cidrs = cidrs;
+    }
+
+    /// False if k3s or RKE2 is told to leave its packaged CoreDNS out.
+    pub fn deploys_coredns(&self) -> bool {
+        !self.disabled.iter().any(|name| name == "coredns" || name == "rke2-coredns")
     }
 
     /// The resolv.conf that the kubelet is told to use, if it is told.

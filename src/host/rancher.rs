@@ -33,6 +33,7 @@ pub(super) fn read(root: &Root, distribution: Distribution) -> anyhow::Result<No
     let mut node = Node::with_defaults(distribution, origin);
     node.unit = unit;
     node.name = options.last("node-name").map(|name| name.value);
+    node.addresses = parse_list("node-ip", options.list("node-ip"))?;
     node.config_file.clone_from(&options.config_file);
     node.data_dir = options.data_dir();
     let resolv_confs = options.all("resolv-conf").into_iter();

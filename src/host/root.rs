@@ -87,6 +87,19 @@ impl Root {
         Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
+    /// A file as each running process of a program sees it, with that process's id. Processes that
+    /// end meanwhile, or that this user may not look into, are left out.
+    pub fn read_in_processes(&self, program: &str, path: &str) -> Vec<(u32, Vec<u8>)> {
+        let read = |dir: PathBuf| {
+            let id = dir.file_name()?.to_str()?.parse().ok()?;
+            self.read_text(dir.join("comm")).ok()?.filter(|name| name.trim_end() == program)?;
+            // Only the kernel can follow the `root` link, whose text is just "/".
+            let file = self.locate(dir).ok()?.join("root").join(path.trim_start_matches('/'));
+            Some((id, read_bounded(&file).ok()?))
+        };
+        self.list("/proc").unwrap_or_default().into_iter().filter_map(read).collect()
+    }
+
     /// The paths in a directory, sorted. A missing directory is an empty one.
     pub fn list(&self, dir: impl AsRef<Path>) -> anyhow::Result<Vec<PathBuf>> {
         let dir = dir.as_ref();

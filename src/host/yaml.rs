@@ -25,7 +25,7 @@ pub(super) fn document(root: &Root, path: &Path) -> anyhow::Result<Value> {
 }
 
 /// A scalar, or the items of a list, as text.
-pub(super) fn strings(value: &Value) -> Vec<String> {
+pub fn strings(value: &Value) -> Vec<String> {
     match value {
         Value::Null => Vec::new(),
         Value::String(text) => vec![text.clone()],

@@ -1,1 +1,9 @@
+//! `doctor`, `cidr` and `reserve`, against host trees, loopback servers and a real API server.
 
+mod cidr;
+mod files;
+mod host;
+mod live;
+mod manifests;
+#[cfg(feature = "kubernetes")]
+mod with_cluster;

@@ -1,0 +1,25 @@
+//! Another Service holds the cluster DNS address.
+
+use crate::addresses::reservation::eviction;
+use crate::doctor::report::Severity;
+use crate::doctor::{Facts, Notes};
+use crate::survey::Known;
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let cluster = facts.site.cluster()?;
+    for address in facts.site.dns_addresses()? {
+        let Some(holder) = cluster.holder(address)? else { continue };
+        if cluster.is_dns_service(holder)? {
+            continue;
+        }
+        let message = format!(
+            "Service {} holds the cluster DNS address {address}, so the DNS Service cannot be \
+             created there. An address cannot be changed: delete that Service, and create it again \
+             without its clusterIP",
+            holder.metadata
+        );
+        let reserve = format!("unloop reserve{} --ip {address} --apply", cluster.kubeconfig.flag());
+        notes.add(Severity::Error, message, format!("{} && {reserve}", eviction(cluster, holder)));
+    }
+    Ok(())
+}

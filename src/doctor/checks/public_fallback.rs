@@ -1,0 +1,21 @@
+//! k3s or RKE2 passes over the host's resolv.conf files, and gives pods a public resolver.
+
+use crate::doctor::report::Severity;
+use crate::doctor::{Facts, Notes};
+use crate::host::Inherited;
+use crate::survey::Known;
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let node = facts.site.node()?;
+    if let Inherited::PublicFallback(rejections) = node.inherited(&facts.site.root)? {
+        let reasons: Vec<_> = rejections.iter().map(ToString::to_string).collect();
+        let message = format!(
+            "{} will silently give pods 8.8.8.8, which knows no private name, because {}",
+            node.distribution,
+            reasons.join(", and ")
+        );
+        let fix = format!("sudo unloop install {}", node.distribution.id());
+        notes.add(Severity::Warning, message, fix);
+    }
+    Ok(())
+}

@@ -1,0 +1,69 @@
+//! The commands that several checks suggest. Whatever comes from a file or a cluster is quoted.
+
+use std::path::Path;
+
+use super::Facts;
+use super::resolvers::Nameserver;
+use crate::host::{Distribution, Node, Origin};
+use crate::survey::quoted;
+
+/// Stands for an address that only the operator knows.
+const PLACEHOLDER: &str = "NAMESERVER";
+
+/// Installs unloop where the kubelet hands it to CoreDNS, on the distributions that have a target.
+pub(super) fn install(facts: &Facts) -> Option<String> {
+    let distribution = facts.site.distribution.filter(|&it| it != Distribution::Kubeadm)?;
+    Some(format!("sudo unloop install {}", distribution.id()))
+}
+
+/// Runs `unloop override` with these words, installing unloop first if need be.
+pub(super) fn with_override(facts: &Facts, words: &str) -> String {
+    let edit = format!("sudo unloop override {words}");
+    if facts.is_unloop_installed() || facts.daemon().is_ok() {
+        return edit;
+    }
+    let install =
+        install(facts).unwrap_or_else(|| "sudo unloop install systemd --take-over".into());
+    format!("{install} && {edit}")
+}
+
+/// Has outside names go to these servers, in this order, instead of those in `file`.
+pub(super) fn use_servers<'a>(
+    facts: &Facts,
+    file: &Path,
+    servers: impl IntoIterator<Item = &'a Nameserver>,
+) -> String {
+    let servers = words(servers.into_iter().map(Nameserver::address));
+    if facts.site.distribution == Some(Distribution::Kubeadm) && !facts.is_unloop_installed() {
+        return edit(file, &format!("keep only: {servers}"));
+    }
+    with_override(facts, &format!("set {servers}"))
+}
+
+/// Servers as the arguments of a command, or a placeholder if there are none.
+pub(super) fn words(servers: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+    let words: Vec<_> = servers.into_iter().map(quoted).collect();
+    if words.is_empty() { PLACEHOLDER.to_owned() } else { words.join(" ") }
+}
+
+/// Opens a file, with what to change in a comment.
+pub(super) fn edit(file: &Path, change: &str) -> String {
+    format!("sudoedit {}{}", quoted(file.display()), comment(change))
+}
+
+/// Opens the file that holds a node's setting, and then restarts the kubelet.
+pub(super) fn change_setting(node: &Node, origin: &Origin, change: &str) -> String {
+    let file = origin.file().filter(|_| !matches!(origin, Origin::Generated(_)));
+    let file = quoted(file.unwrap_or(&node.config_file).display());
+    let reload = "sudo systemctl daemon-reload";
+    format!("sudoedit {file} && {reload} && {}{}", restart(node), comment(change))
+}
+
+pub(super) fn restart(node: &Node) -> String {
+    format!("sudo systemctl restart {}", quoted(&node.unit))
+}
+
+/// A remark to end a command with. No text can break out of it.
+pub(super) fn comment(text: &str) -> String {
+    format!("  # {}", text.replace(char::is_control, " "))
+}

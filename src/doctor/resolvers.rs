@@ -1,0 +1,89 @@
+//! The nameservers in a resolv.conf, each with the line that names it.
+
+use std::fmt;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use crate::host::Root;
+use crate::survey::{Known, Unknown};
+use crate::upstream::address::{Endpoint, Scheme};
+use crate::upstream::resolv_conf::ResolvConf;
+
+/// As many as libc and the kubelet keep.
+const MAX_NAMESERVERS: usize = 3;
+
+pub(super) struct ResolvFile {
+    pub path: PathBuf,
+    pub nameservers: Vec<Nameserver>,
+    pub search: Vec<String>,
+}
+
+/// It displays as the address, followed by its source in brackets.
+#[derive(Clone)]
+pub(super) struct Nameserver {
+    pub endpoint: Endpoint,
+    pub source: String,
+}
+
+impl ResolvFile {
+    pub fn read(root: &Root, path: &Path) -> Known<Self> {
+        let missing = || Unknown::new(format!("{} does not exist", path.display()));
+        Ok(Self::parse(path, &root.read(path)?.ok_or_else(missing)?))
+    }
+
+    pub fn parse(path: &Path, bytes: &[u8]) -> Self {
+        let ResolvConf { nameservers, search, .. } = ResolvConf::parse(bytes);
+        let nameservers = nameservers.into_iter().map(|(endpoint, line)| Nameserver {
+            endpoint,
+            source: format!("{}:{line}", path.display()),
+        });
+        Self { path: path.to_owned(), nameservers: nameservers.collect(), search }
+    }
+
+    /// The nameservers that count.
+    pub fn kept(&self) -> &[Nameserver] {
+        &self.nameservers[..self.nameservers.len().min(MAX_NAMESERVERS)]
+    }
+
+    pub fn dropped(&self) -> &[Nameserver] {
+        &self.nameservers[self.kept().len()..]
+    }
+}
+
+impl Nameserver {
+    pub fn ip(&self) -> IpAddr {
+        self.endpoint.ip.to_canonical()
+    }
+
+    pub fn socket_address(&self) -> io::Result<SocketAddr> {
+        let Endpoint { ip, port, interface, .. } = &self.endpoint;
+        let mut address = SocketAddr::new(*ip, *port);
+        if let (SocketAddr::V6(v6), Some(name)) = (&mut address, interface) {
+            let mut interfaces = if_addrs::get_if_addrs()?.into_iter();
+            let index = interfaces.find(|it| it.name == *name).and_then(|it| it.index);
+            let missing = || io::Error::other(format!("there is no interface {name}"));
+            v6.set_scope_id(index.or(name.parse().ok()).ok_or_else(missing)?);
+        }
+        Ok(address)
+    }
+
+    /// Whether it means "this machine", which in a pod is the pod.
+    pub fn is_local(&self) -> bool {
+        self.ip().is_loopback() || self.ip().is_unspecified()
+    }
+
+    /// As people write it: without the usual port.
+    pub fn address(&self) -> String {
+        match &self.endpoint {
+            Endpoint { scheme: Scheme::Dns, ip, port: 53, interface: None, .. } => ip.to_string(),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Nameserver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.address(), self.source)
+    }
+}

@@ -1,0 +1,127 @@
+//! Requests to an API server, as JSON.
+
+use std::fmt::Write;
+
+use http::Method;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::connection::Connection;
+use super::{Known, Kubeconfig, Unknown};
+
+/// The query that has the server judge a request and store nothing.
+pub const DRY_RUN: &str = "?dryRun=All";
+/// As many objects at a time as kubectl asks for.
+const PAGE_SIZE: usize = 500;
+
+pub struct Api(Connection);
+
+/// The server's reason for not doing as it was asked.
+#[derive(Debug, Default, Deserialize, thiserror::Error)]
+#[error("{message}")]
+#[serde(default)]
+pub struct Refusal {
+    pub code: u16,
+    pub message: String,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    items: Option<Vec<T>>,
+    metadata: PageMetadata,
+}
+
+#[derive(Deserialize)]
+struct PageMetadata {
+    #[serde(default, rename = "continue")]
+    next: String,
+}
+
+impl Api {
+    pub(super) fn open(kubeconfig: &Kubeconfig) -> Known<Self> {
+        Ok(Self(Connection::open(kubeconfig)?))
+    }
+
+    pub fn server(&self) -> &str {
+        self.0.server()
+    }
+
+    /// The Services of the kubeconfig's own namespace, where it is likeliest to have rights.
+    pub fn own_services(&self) -> String {
+        format!("/api/v1/namespaces/{}/services", escaped(self.0.namespace()))
+    }
+
+    /// An object, or `None` if there is none.
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Known<Option<T>> {
+        match self.call(Method::GET, path, None)? {
+            Ok(object) => Ok(Some(object)),
+            Err(Refusal { code: 404, .. }) => Ok(None),
+            Err(refusal) => Err(Unknown::new(format!("{} replied: {refusal}", self.server()))),
+        }
+    }
+
+    /// The objects of a collection that match a label selector, which may be empty.
+    pub fn list<T: DeserializeOwned>(&self, path: &str, labels: &str) -> Known<Vec<T>> {
+        let (mut objects, mut next) = (Vec::new(), String::new());
+        loop {
+            let query =
+                format!("limit={PAGE_SIZE}&labelSelector={}&continue={next}", escaped(labels));
+            let page: Page<T> = self
+                .get(&format!("{path}?{query}"))?
+                .ok_or_else(|| Unknown::new(format!("{} does not serve {path}", self.server())))?;
+            objects.extend(page.items.into_iter().flatten());
+            next = escaped(&page.metadata.next);
+            if next.is_empty() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    pub fn create(&self, collection: &str, object: &Value) -> Known<Result<Value, Refusal>> {
+        self.call(Method::POST, collection, Some(("application/json", object)))
+    }
+
+    /// Creates or updates an object by server-side apply.
+    pub fn apply(&self, path: &str, object: &Value) -> Known<Result<Value, Refusal>> {
+        let path = format!("{path}?fieldManager=unloop&force=true");
+        self.call(Method::PATCH, &path, Some(("application/apply-patch+yaml", object)))
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Known<Result<T, Refusal>> {
+        let request = http::Request::builder().method(method).uri(path);
+        let request = match body {
+            Some((kind, object)) => {
+                request.header("content-type", kind).body(object.to_string().into_bytes())
+            }
+            None => request.body(Vec::new()),
+        };
+        let (code, body) = self.0.exchange(request.map_err(Unknown::new)?).map_err(|error| {
+            Unknown::new(format!("cannot reach {}: {}", self.server(), error.root_cause()))
+        })?;
+        if code >= 300 {
+            let plain = |_| Refusal { code, message: format!("HTTP status {code}") };
+            return Ok(Err(serde_json::from_slice(&body).unwrap_or_else(plain)));
+        }
+        serde_json::from_slice(&body).map(Ok).map_err(|error| {
+            Unknown::new(format!("cannot read the reply of {} to {path}: {error}", self.server()))
+        })
+    }
+}
+
+/// Text as one segment of a path, or one value of a query.
+pub(super) fn escaped(text: &str) -> String {
+    text.bytes().fold(String::new(), |mut escaped, byte| {
+        if byte.is_ascii_alphanumeric() || byte == b'-' {
+            escaped.push(byte.into());
+        } else {
+            let _ = write!(escaped, "%{byte:02X}");
+        }
+        escaped
+    })
+}

@@ -1,0 +1,55 @@
+//! What a host and its cluster say about their DNS and their addresses. `doctor`, `cidr` and
+//! `reserve` all start from this.
+
+mod api;
+mod cluster;
+#[cfg_attr(not(feature = "kubernetes"), path = "no_connection.rs")]
+mod connection;
+mod kubeconfig;
+pub mod objects;
+mod ranges;
+mod site;
+
+use std::fmt;
+
+pub use api::{Api, DRY_RUN};
+pub use cluster::{Cluster, Version};
+pub use kubeconfig::Kubeconfig;
+pub use ranges::{Range, overlap};
+pub use site::Site;
+
+/// Why something could not be found out.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Unknown(String);
+
+pub type Known<T> = Result<T, Unknown>;
+
+impl Unknown {
+    pub fn new(reason: impl fmt::Display) -> Self {
+        Self(reason.to_string())
+    }
+}
+
+impl From<anyhow::Error> for Unknown {
+    fn from(error: anyhow::Error) -> Self {
+        Self(format!("{error:#}"))
+    }
+}
+
+impl From<&Self> for Unknown {
+    fn from(unknown: &Self) -> Self {
+        unknown.clone()
+    }
+}
+
+/// Text as one word of a shell command.
+pub fn quoted(text: impl fmt::Display) -> String {
+    let text = text.to_string().replace('\0', "");
+    shlex::try_quote(&text).map(String::from).unwrap_or_default()
+}
+
+/// The items with commas between them.
+pub fn listed<T: fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}

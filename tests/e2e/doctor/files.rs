@@ -1,0 +1,260 @@
+//! What `doctor` finds in a host's files alone.
+
+use super::host::*;
+use crate::support::*;
+
+#[test]
+fn stock_hosts_have_no_findings() {
+    for host in [Host::k3s(), Host::rke2(), Host::microk8s(), Host::kubeadm()] {
+        let report = host.offline(&[]);
+        report.is_clean();
+        for id in [
+            "dns-ip-outside-service-cidr",
+            "resolver-in-service-cidr",
+            "resolver-loopback",
+            "public-fallback",
+            "too-many-nameservers",
+            "override-not-in-effect",
+        ] {
+            report.passes(id);
+        }
+    }
+}
+
+#[test]
+fn a_check_that_cannot_run_says_why() {
+    let report = Host::k3s().offline(&[]);
+    report.skips("dns-ip-taken", "no kubeconfig");
+    report.skips("upstream-unreachable", "--offline");
+    report.skips("loop", "no unloop daemon");
+    report.skips("name-not-found", "no --name");
+
+    let broken = Host::k3s().with(K3S_CONFIG, "token: hush\nservice-cidr: [\n").offline(&[]);
+    for id in ["public-fallback", "resolver-loopback", "resolver-in-service-cidr"] {
+        broken.skips(id, "config.yaml is not valid YAML");
+    }
+    assert!(!broken.0.to_string().contains("hush"));
+}
+
+#[test]
+fn a_cluster_out_of_reach_is_a_reason_and_not_a_finding() {
+    let kubeconfig = serde_json::json!({
+        "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", free_address())}}],
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "current-context": "c",
+    });
+    let report =
+        Host::k3s().with("/etc/rancher/k3s/k3s.yaml", &kubeconfig.to_string()).offline(&[]);
+    let reason = if cfg!(feature = "kubernetes") { "cannot reach" } else { "`kubernetes` feature" };
+    report.skips("dns-no-endpoints", reason);
+    report.is_clean();
+}
+
+#[test]
+fn every_check_has_a_section_in_the_manual() {
+    let manual = include_str!("../../../docs/troubleshooting.md");
+    let report = Host::k3s().offline(&[]);
+    let skipped = report.list("skipped").iter().map(|skipped| &skipped["id"]);
+    for id in skipped.chain(report.list("passed")) {
+        assert!(manual.contains(&format!("\n### {}\n", id.as_str().unwrap())), "{id}");
+    }
+}
+
+#[test]
+fn a_dns_address_that_can_be_drawn_at_random() {
+    let id = "dns-ip-unprotected";
+    let beyond = Host::k3s().with(K3S_CONFIG, "cluster-dns: 10.43.7.53\n").offline(&[]);
+    let fix = beyond.finds("warning", id, &["10.43.7.53", "static band"]);
+    assert_eq!(fix, "unloop reserve --ip 10.43.7.53");
+
+    let dual = "service-cidr: 10.43.0.0/16,fd00:43::/124\n";
+    let tiny = Host::k3s().with(K3S_CONFIG, dual).offline(&[]);
+    tiny.finds("warning", id, &["fd00:43::a", "no static band"]);
+    assert_eq!(tiny.list("findings").len(), 1);
+}
+
+#[test]
+fn cluster_dns_outside_the_service_range() {
+    let id = "dns-ip-outside-service-cidr";
+    let pod =
+        Host::k3s().with(K3S_CONFIG, "kubelet-arg:\n  - cluster-dns=10.42.0.7\n").offline(&[]);
+    let fix = pod.finds("error", id, &["10.42.0.7", "pod address", "kubelet-arg", "10.43.0.0/16"]);
+    assert!(fix.starts_with(&format!("sudoedit {K3S_CONFIG} ")) && fix.ends_with("10.43.0.10"));
+
+    let moved = Host::k3s()
+        .with(K3S_CONFIG, "cluster-dns: 10.43.0.10\n")
+        .with(&format!("{K3S_CONFIG}.d/net.yaml"), "service-cidr: 10.50.0.0/16\n");
+    moved.offline(&[]).finds("error", id, &["10.43.0.10", "10.50.0.0/16", "net.yaml"]);
+
+    let cache = format!("clusterDNS: [169.254.20.10]\nresolvConf: {RESOLVED}\n");
+    Host::kubeadm().with(KUBELET_CONFIG, &cache).offline(&[]).finds("info", id, &["node-local"]);
+    let as_service = Host::k3s().with(K3S_CONFIG, "cluster-dns: 169.254.20.10\n");
+    as_service.offline(&[]).finds("error", id, &["no DNS Service can have"]);
+}
+
+#[test]
+fn an_agent_is_not_judged_by_guesses() {
+    let unit = "[Service]\nExecStart=/usr/local/bin/k3s agent\n";
+    let agent = Host::plain()
+        .with("/etc/systemd/system/k3s-agent.service", unit)
+        .with(RESOLVED, "nameserver 10.43.0.10\n");
+    let report = agent.offline(&["--parent-cidr", "10.43.0.0/16"]);
+    report.is_clean();
+    report.skips("resolver-in-service-cidr", "no kubeconfig");
+    report.skips("cidr-overlap", "no kubeconfig");
+}
+
+#[test]
+fn overlapping_ranges() {
+    let id = "cidr-overlap";
+    let unit = "[Service]\nExecStart=k3s server --cluster-cidr 10.42.0.0/16,fd00::/48 \\\n\
+        '--service-cidr=10.43.0.0/16,fd00::/112' --node-ip 192.0.2.7\n";
+    let dual = Host::k3s().with(K3S_UNIT, unit).offline(&[]);
+    dual.finds("error", id, &["fd00::/112", "fd00::/48", "k3s.service"]);
+    assert_eq!(dual.list("findings").len(), 1);
+
+    let host = Host::k3s().with(K3S_CONFIG, "node-ip: 10.244.1.7\n");
+    let nested = host.offline(&["--parent-cidr", "10.43.0.0/17"]);
+    let fix = nested.finds("error", id, &["10.43.0.0/16", "10.43.0.0/17"]);
+    assert!(fix.starts_with("unloop cidr suggest --avoid 10.43.0.0/17 "), "{fix}");
+    // A tenant's node is one of its parent's pods.
+    host.offline(&["--parent-cidr", "10.244.0.0/16", "--parent-cidr", "10.96.0.0/12"]).passes(id);
+}
+
+#[test]
+fn the_node_network_is_the_one_with_the_default_route() {
+    let with_uplink = |middle_bytes: [u8; 2]| {
+        let hex = |address| format!("{:08X}", u32::from_ne_bytes(address));
+        let row = |interface, to, via, mask| {
+            format!("{interface}\t{}\t{}\t1\t0\t0\t0\t{}\t0\t0\t0\n", hex(to), hex(via), hex(mask))
+        };
+        let ([b, c], any, mask) = (middle_bytes, [0; 4], [255, 255, 255, 0]);
+        let routes = [
+            "Iface\tDestination\tGateway\tFlags\tRefCnt\tUse\tMetric\tMask\n".to_owned(),
+            row("eth0", any, [10, b, c, 1], any),
+            row("eth0", [10, b, c, 0], any, mask),
+            row("cni0", [10, 42, 0, 0], any, mask),
+            row("eth0", [10, 42, 1, 0], [10, b, c, 2], mask),
+        ];
+        Host::k3s().with("/proc/net/route", &routes.concat())
+    };
+    with_uplink([5, 0]).offline(&[]).passes("cidr-overlap");
+    with_uplink([42, 9]).offline(&[]).finds("error", "cidr-overlap", &["10.42.9.0/24 (on eth0)"]);
+
+    let (any, net) = ("0".repeat(32), format!("fd000043{}", "0".repeat(24)));
+    let routes = format!(
+        "{any} 00 {any} 00 fe80{}1 400 1 0 3 eth0\n{net} 40 {any} 00 {any} 100 1 0 1 eth0\n",
+        "0".repeat(27)
+    );
+    let host = Host::k3s().with(K3S_CONFIG, "service-cidr: fd00:43::/112\n");
+    let report = host.with("/proc/net/ipv6_route", &routes).offline(&[]);
+    report.finds("error", "cidr-overlap", &["fd00:43::/64 (on eth0)"]);
+}
+
+#[test]
+fn a_tenant_inherits_an_address_in_its_own_service_range() {
+    let host = Host::k3s().with(RESOLVED, "nameserver 10.43.0.10\nnameserver 192.0.2.53\n");
+    let evidence = ["10.43.0.10 (/run/systemd/resolve/resolv.conf:1)", "10.43.0.0/16", "loop"];
+    let fix = host.offline(&[]).finds("error", "resolver-in-service-cidr", &evidence);
+    assert_eq!(fix, "sudo unloop install k3s && sudo unloop override set 192.0.2.53");
+
+    host.with(K3S_CONFIG, "service-cidr: 10.50.0.0/16\n").offline(&[]).is_clean();
+}
+
+#[test]
+fn pods_inherit_a_loopback_stub() {
+    let id = "resolver-loopback";
+    let kubeadm = Host::kubeadm().with(KUBELET_CONFIG, "clusterDNS: [10.96.0.10]\n");
+    let fix = kubeadm.offline(&[]).finds("error", id, &["127.0.0.53 (/etc/resolv.conf:1)"]);
+    assert!(fix.contains(KUBELET_CONFIG) && fix.contains(RESOLVED), "{fix}");
+
+    // k3s checks the host's files, but takes a named one as it is.
+    let k3s = Host::k3s().with(K3S_CONFIG, "resolv-conf: /own\n").with("/own", "nameserver ::1\n");
+    k3s.offline(&[]).finds("error", id, &["::1 (/own:1)", K3S_CONFIG]);
+
+    let microk8s = Host::microk8s().with(MICROK8S_KUBELET, "--cluster-dns=10.152.183.10\n");
+    assert_eq!(microk8s.offline(&[]).finds("warning", id, &[]), "sudo unloop install microk8s");
+    Host::plain().offline(&[]).finds("info", id, &["127.0.0.53"]);
+}
+
+#[test]
+fn one_link_local_entry_sends_pods_to_a_public_resolver() {
+    for (host, name) in [(Host::k3s(), "k3s"), (Host::rke2(), "rke2")] {
+        let host = host.with(RESOLVED, "nameserver 192.0.2.53\nnameserver fe80::1%eth0\n");
+        let evidence = ["8.8.8.8", "/etc/resolv.conf:1", "resolv.conf:2 names fe80::1%eth0"];
+        let fix = host.offline(&[]).finds("warning", "public-fallback", &evidence);
+        assert_eq!(fix, format!("sudo unloop install {name}"));
+    }
+    Host::k3s().with(RESOLVED, "").with_unloop().offline(&[]).passes("public-fallback");
+}
+
+#[test]
+fn nameservers_past_the_third() {
+    let lines = |count| String::from_iter((1..=count).map(|n| format!("nameserver 192.0.2.{n}\n")));
+    Host::k3s().with(RESOLVED, &lines(3)).offline(&[]).passes("too-many-nameservers");
+    let report = Host::k3s().with(RESOLVED, &lines(4)).offline(&[]);
+    let fix = report.finds("warning", "too-many-nameservers", &["drops 192.0.2.4 ("]);
+    assert!(fix.ends_with("override set 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4"), "{fix}");
+}
+
+#[test]
+fn unloop_is_installed_but_the_kubelet_does_not_use_it() {
+    let id = "override-not-in-effect";
+    let unwired = Host::k3s().with("/etc/systemd/system/unloop.service", "");
+    assert_eq!(unwired.offline(&[]).finds("warning", id, &[RESOLVED]), "sudo unloop install k3s");
+
+    let flag = format!("[Service]\nExecStart=k3s server --resolv-conf {RESOLVED}\n");
+    let outranked = Host::k3s().with_unloop().with(K3S_UNIT, &flag);
+    outranked.offline(&[]).finds("error", id, &["outranks", K3S_UNIT]);
+
+    let generated = "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/00-k3s-defaults.conf";
+    let host = Host::k3s().with_unloop().with(generated, &format!("resolvConf: {RESOLVED}\n"));
+    let fix = host.offline(&[]).finds("warning", id, &["has not restarted"]);
+    assert!(fix.starts_with("sudo systemctl restart k3s && kubectl"), "{fix}");
+
+    host.write(generated, &format!("resolvConf: {UNLOOP_RESOLV_CONF}\n"));
+    host.write("/proc/77/comm", "coredns\n");
+    host.write("/proc/77/root/etc/resolv.conf", "nameserver 192.0.2.53\n");
+    let fix = host.offline(&[]).finds("warning", id, &["process 77", "192.0.2.53"]);
+    assert_eq!(fix, "kubectl -n kube-system delete pods -l k8s-app=kube-dns");
+
+    host.write("/proc/77/root/etc/resolv.conf", "nameserver 169.254.53.53\n");
+    host.offline(&[]).is_clean();
+}
+
+#[test]
+fn a_host_that_does_not_ask_cluster_dns_for_cluster_names() {
+    let name = ["--name", "web.shop.svc.cluster.local"];
+    let host = Host::k3s().with(RESOLV_CONF, "nameserver 192.0.2.53\n");
+    let fix =
+        host.offline(&name).finds("warning", "name-not-found", &["does not send cluster.local"]);
+    assert_eq!(fix, "sudo unloop install k3s --take-over");
+
+    let host = host.with_unloop().with(RESOLV_CONF, "nameserver 169.254.53.53\n");
+    let fix = host.offline(&name).finds("warning", "name-not-found", &["does not send"]);
+    assert_eq!(fix, "sudo unloop override set --zone cluster.local 10.43.0.10");
+    host.write("/etc/unloop/Corefile", "cluster.local:53 {\n forward . 10.43.0.10\n}\n");
+    host.offline(&name).lacks("name-not-found");
+
+    Host::k3s().with(RESOLV_CONF, "nameserver 10.43.0.10\n").offline(&name).lacks("name-not-found");
+}
+
+#[test]
+fn text_from_files_stays_text() {
+    let file = format!("{K3S_CONFIG}.d/a b'$(touch x)\u{1b}[2J.yaml");
+    let host = Host::k3s().with(&file, "cluster-dns: 10.42.0.7\n");
+    let fix = host.offline(&[]).finds("error", "dns-ip-outside-service-cidr", &[]);
+    assert_eq!(shlex::split(&fix).unwrap()[..3], ["sudoedit", &file, "&&"]);
+
+    let text = host.run("doctor", &["--offline"]).expect_code(1);
+    assert!(!text.stdout.contains('\u{1b}'));
+    text.says("error[dns-ip-outside-service-cidr]: ").says("\n  fix: sudoedit ").says("1 error, ");
+}
+
+#[test]
+fn wrong_calls_are_refused() {
+    let host = Host::k3s();
+    host.run("doctor", &["--offline", "--parent-cidr", "10.0.0.0/33"]).expect_code(2).says("range");
+    host.run("doctor", &["--offline", "--name", "a..b"]).expect_code(2);
+    host.sandbox.run(&["doctor", "--offline", "--root", "absent"]).expect_code(1).says("absent");
+}
