@@ -1,1 +1,80 @@
+//! The directives that answer or alter queries, and unloop as a stand-in for CoreDNS.
 
+mod acl;
+mod differential;
+mod file;
+mod hosts;
+mod loadbalance;
+mod manual;
+mod rewrite;
+mod small;
+mod stock_corefiles;
+mod template;
+
+use hickory_proto::rr::DNSClass;
+
+use crate::support::*;
+
+/// Records as a zone file shows them.
+fn lines(records: &[Record]) -> Vec<String> {
+    records.iter().map(Record::to_string).collect()
+}
+
+fn in_class(class: DNSClass, mut query: Message) -> Message {
+    query.queries[0].query_class = class;
+    query
+}
+
+/// A query for a name whose first label holds any bytes.
+fn odd_query(label: &[u8], parent: &str, kind: RecordType) -> Message {
+    let mut message = query(parent, kind);
+    message.queries[0].name = name(parent).prepend_label(label).unwrap();
+    message
+}
+
+fn alias(owner: &str, target: &str) -> Record {
+    record(owner, 300, RData::CNAME(hickory_proto::rr::rdata::CNAME(name(target))))
+}
+
+/// Runs `unloop check` on one block of directives, the first of which is on line 2.
+#[track_caller]
+fn check_block(sandbox: &Sandbox, directives: &str) -> Finished {
+    sandbox.write("Corefile", format!(". {{\n{directives}\n}}\n"));
+    sandbox.run(&["check", "Corefile"])
+}
+
+/// Checks that each text is refused with its message.
+#[track_caller]
+fn assert_refused(cases: &[(&str, &str)]) {
+    let sandbox = Sandbox::new();
+    for (directives, message) in cases {
+        check_block(&sandbox, directives).says(message).expect_code(1);
+    }
+}
+
+/// A daemon that also serves its metrics.
+struct Metered {
+    daemon: Daemon,
+    endpoint: std::net::SocketAddr,
+}
+
+impl Metered {
+    fn start(directives: &str, files: &[(&str, &str)]) -> Self {
+        let endpoint = free_address();
+        let launch = Daemon::block(&format!("{directives}\nprometheus {endpoint}"));
+        let launch = files.iter().fold(launch, |launch, (path, text)| launch.file(path, text));
+        Self { daemon: launch.start(), endpoint }
+    }
+
+    fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
+        http_get(self.endpoint, "/metrics").unwrap().metric(name, labels)
+    }
+}
+
+impl std::ops::Deref for Metered {
+    type Target = Daemon;
+
+    fn deref(&self) -> &Daemon {
+        &self.daemon
+    }
+}

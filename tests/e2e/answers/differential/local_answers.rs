@@ -1,0 +1,134 @@
+//! The directives that make their own replies.
+
+use hickory_proto::rr::DNSClass;
+
+use super::differences::*;
+use super::*;
+
+#[test]
+#[ignore = "needs coredns"]
+fn hosts() {
+    let file = "192.0.2.1 one.test Alias.test # note\n2001:db8::1 one.test\n192.0.2.2 two.test\n\
+        bad line.test\nfe80::1%lo scoped.test\n192.0.2.4 outside.example";
+    let corefile =
+        ".:@port {\nbind 127.0.0.1\nhosts hosts test {\n192.0.2.9 two.test\nttl 60\n}\n}";
+    let pair = Pair::start(corefile, &[("hosts", file)]);
+    let names =
+        ["One.test", "alias.test", "two.test", "line.test", "scoped.test", "outside.example"];
+    pair.agree_on_all(&[], &names, &[A, AAAA, TXT, PTR]);
+    let reverse = ["1.2.0.192.in-addr.arpa", "9.2.0.192.in-addr.arpa", "4.2.0.192.in-addr.arpa"];
+    pair.agree_on_all(&[], &reverse, &[PTR, A]);
+}
+
+#[test]
+#[ignore = "needs coredns"]
+fn template() {
+    let pair = Pair::block(
+        r#"template IN A ip.test {
+            match ^ip-(?P<c>[0-9]+)-([0-9]+)\.
+            answer "{{ .Name }} 60 {{ .Class }} {{ .Type }} 10.0.{{ .Group.c }}.{{ index .Match 2 }}"
+            authority "{{ .Zone }} IN NS ns.{{ .Zone }}"
+            additional "ns.{{ .Zone }} 1h A 192.0.2.53"
+            fallthrough
+        }
+        template IN TXT ip.test {
+            answer "{{ .Name }} TXT \"{{ .Name }} here\" {{ .Question.Qtype }}" "relative MX 5 mail"
+        }
+        template IN ANY strict.test {
+            match ^yes
+        }
+        template ANY ANY test {
+            rcode NXDOMAIN
+            authority "{{ .Zone }} 60 IN SOA ns.test. admin.test. (1 1h 60 60 60)"
+        }"#,
+    );
+    let names = [
+        "IP-1-2.ip.test",
+        "ip-1-999.ip.test",
+        "other.ip.test",
+        "yes.strict.test",
+        "a.test",
+        "example",
+    ];
+    pair.agree_on_all(&[], &names, &[A, AAAA, TXT, RecordType::ANY]);
+    pair.agree(&odd_query(b"a\"; (\\\n", "ip.test", TXT));
+    pair.agree_but_for(&[TEMPLATE_MISMATCH_FAILS], &query("no.strict.test", A));
+}
+
+#[test]
+#[ignore = "needs coredns"]
+fn file() {
+    let corefile = ".:@port {\nbind 127.0.0.1\nfile db zone.test\n}";
+    let pair = Pair::start(corefile, &[("db", file::ZONE)]);
+    let hosts = [
+        "",
+        "MAIL.",
+        "my_key.",
+        "_s._tcp.",
+        "_tcp.",
+        "missing.",
+        "a.wild.",
+        "a.b.wild.",
+        "own.wild.",
+        "sub.",
+        "a.sub.",
+        "dangling.",
+    ];
+    for host in hosts {
+        let kinds = [A, AAAA, MX, NS, SOA, SRV, TXT, CNAME, RecordType::ANY];
+        pair.agree_on_all(&[], &[&format!("{host}zone.test")], &kinds);
+    }
+    pair.agree_on_all(&[], &["www.zone.test"], &[A, AAAA, CNAME]);
+    pair.agree(&query("sub.zone.test", RecordType::DS));
+    pair.agree_but_for(&[ALIAS_WITHOUT_DATA_HAS_AN_SOA], &query("www.zone.test", TXT));
+    pair.agree_but_for(&[FILE_REFUSES_OTHER_ZONES], &query("other.test", A));
+}
+
+#[test]
+#[ignore = "needs coredns"]
+fn local() {
+    let pair = Pair::block("local");
+    let names = [
+        "localhost",
+        "LocalHost.corp.test",
+        "0.in-addr.arpa",
+        "127.in-addr.arpa",
+        "255.in-addr.arpa",
+        "1.0.0.127.in-addr.arpa",
+        "2.0.0.127.in-addr.arpa",
+        "localhost.0.in-addr.arpa",
+        "other.test",
+    ];
+    pair.agree_on_all(&[], &names, &[A, AAAA, PTR, SOA, NS, TXT]);
+    pair.agree_but_for(&[NAMES_UNDER_LOCALHOST_RESOLVE], &query("app.localhost", A));
+}
+
+#[test]
+#[ignore = "needs coredns"]
+fn acl_any_chaos_and_whoami() {
+    let mut pair = Pair::block(
+        "acl closed.test {\nallow type TXT\nfilter type AAAA\nblock net 127.0.0.0/8\n}
+        any\nchaos v1 someone\nwhoami",
+    );
+    // Each query comes from another port.
+    pair.steady = |reply| {
+        for record in &mut reply.additionals {
+            if let RData::SRV(service) = &mut record.data {
+                service.port = 0;
+            }
+        }
+    };
+    pair.agree_on_all(&[], &["A.test", "."], &[A, RecordType::ANY]);
+    for name in ["version.bind", "version.server", "hostname.bind", "id.server", "authors.bind"] {
+        pair.agree(&in_class(DNSClass::CH, query(name, TXT)));
+    }
+    for kind in [A, AAAA, TXT] {
+        pair.agree(&query("closed.test", kind));
+    }
+    for kind in [A, AAAA] {
+        pair.agree_but_for(
+            &[ACL_GIVES_AN_EXTENDED_ERROR],
+            &query("closed.test", kind).with_edns(1232),
+        );
+    }
+}

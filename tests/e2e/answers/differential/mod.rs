@@ -1,0 +1,109 @@
+//! The same Corefiles and queries through CoreDNS 1.8.4 and unloop.
+//!
+//! The replies must have the same code, flags and records, but for the named [`Difference`]s.
+
+mod differences;
+mod forwarding;
+mod local_answers;
+
+use std::collections::BTreeSet;
+
+use self::differences::Difference;
+use super::*;
+
+/// What is compared of a reply.
+#[derive(Clone, Debug, PartialEq)]
+struct View {
+    code: ResponseCode,
+    flags: BTreeSet<&'static str>,
+    question: Vec<String>,
+    answers: Vec<String>,
+    authorities: Vec<String>,
+    additionals: Vec<String>,
+    /// `None` without an OPT.
+    options: Option<BTreeSet<u16>>,
+}
+
+impl View {
+    fn of(reply: &Message) -> Self {
+        let flags = [
+            ("aa", reply.authoritative),
+            ("tc", reply.truncation),
+            ("rd", reply.recursion_desired),
+            ("ra", reply.recursion_available),
+            ("ad", reply.authentic_data),
+            ("cd", reply.checking_disabled),
+            ("do", reply.edns.as_ref().is_some_and(|edns| edns.flags().dnssec_ok)),
+        ];
+        let codes = |edns: &Edns| {
+            edns.options().as_ref().iter().map(|(code, _)| u16::from(*code)).collect()
+        };
+        Self {
+            code: reply.response_code,
+            flags: flags.into_iter().filter(|(_, set)| *set).map(|(flag, _)| flag).collect(),
+            question: reply.queries.iter().map(ToString::to_string).collect(),
+            answers: lines(&reply.answers),
+            authorities: lines(&reply.authorities),
+            additionals: lines(&reply.additionals),
+            options: reply.edns.as_ref().map(codes),
+        }
+    }
+}
+
+/// Both servers, running the same Corefile.
+struct Pair {
+    coredns: CoreDns,
+    unloop: Daemon,
+    protocol: Protocol,
+    /// Removes from both replies whatever depends on chance or the clock.
+    steady: fn(&mut Message),
+}
+
+impl Pair {
+    fn block(directives: &str) -> Self {
+        Self::start(&format!(".:@port {{\nbind 127.0.0.1\n{directives}\n}}"), &[])
+    }
+
+    fn start(corefile: &str, files: &[(&str, &str)]) -> Self {
+        let (sandbox, mut launch) = (Sandbox::new(), Daemon::corefile(corefile));
+        for (path, text) in files {
+            sandbox.write(path, text);
+            launch = launch.file(path, text);
+        }
+        let coredns = CoreDns::start_in(sandbox, free_port(), corefile);
+        coredns.wait_for_log("CoreDNS-1.8.4");
+        Self { coredns, unloop: launch.start(), protocol: Protocol::Udp, steady: |_| {} }
+    }
+
+    #[track_caller]
+    fn agree(&self, query: &Message) {
+        self.agree_but_for(&[], query);
+    }
+
+    /// Asks for each name and type, with and without EDNS.
+    #[track_caller]
+    fn agree_on_all(&self, differences: &[Difference], names: &[&str], kinds: &[RecordType]) {
+        for name in names {
+            for &kind in kinds {
+                self.agree_but_for(differences, &query(name, kind));
+                self.agree_but_for(differences, &query(name, kind).with_edns(1232));
+            }
+        }
+    }
+
+    /// Each difference must show, so that none outlives its cause.
+    #[track_caller]
+    fn agree_but_for(&self, differences: &[Difference], query: &Message) {
+        let [mut expected, actual] = [self.coredns.address, self.unloop.address].map(|server| {
+            let mut reply = Client::new(server, self.protocol).ask(query);
+            (self.steady)(&mut reply);
+            View::of(&reply)
+        });
+        for difference in differences {
+            let before = expected.clone();
+            (difference.apply)(&mut expected);
+            assert_ne!(before, expected, "no sign that {}", difference.reason);
+        }
+        assert_eq!(actual, expected, "unloop (left) and CoreDNS (right) on {}", query.queries[0]);
+    }
+}
