@@ -25,8 +25,7 @@ impl FileFormat for ZoneFile {
     fn load(&self, path: &Path, files: &mut Files) -> Result<Vec<Zone>, LoadError> {
         let read_zone = |origin: &Name| {
             let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
-            let defaults = Defaults::under(origin.clone());
-            reader.read(path, Context { defaults, ttl_is_fixed: false, owner: None })?;
+            reader.read(path, Context::under(origin))?;
             if !reader.zone.has(origin.as_ref(), RecordType::SOA) {
                 return Err(LoadError::Invalid(format!(
                     "{} has no SOA for {origin}",
@@ -46,6 +45,12 @@ struct Context {
     /// Without `$TTL`, each record's TTL is the default for the next.
     ttl_is_fixed: bool,
     owner: Option<Name>,
+}
+
+impl Context {
+    fn under(origin: &Name) -> Self {
+        Self { defaults: Defaults::under(origin.clone()), ttl_is_fixed: false, owner: None }
+    }
 }
 
 struct Reader<'a> {
@@ -116,5 +121,44 @@ impl Reader<'_> {
             context.defaults.ttl = record.ttl;
         }
         self.zone.insert(record)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn line() -> impl Strategy<Value = Vec<&'static str>> {
+        let one_of = |words: &'static str| prop::sample::select(Vec::from_iter(words.split(' ')));
+        let owner = one_of("@ a b.a * $ORIGIN $TTL");
+        let rtype = one_of("A NS CNAME SOA TXT MX HTTPS CAA TYPE65305 IN 5");
+        let data = prop::collection::vec(one_of(r#"@ a b.a 0 1 00 1.1.1.1 \# ( ) " \ é"#), 0..4);
+        (owner, rtype, data).prop_map(|(owner, rtype, data)| [vec![owner, rtype], data].concat())
+    }
+
+    proptest! {
+        #[test]
+        fn no_text_or_question_causes_a_panic(
+            lines in prop::collection::vec(line(), 0..30),
+        ) {
+            let origin: Name = "test".parse().unwrap();
+            let files = &mut Files::default();
+            let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
+            let mut context = Context::under(&origin);
+            for line in lines {
+                if let Ok(Some(entry)) = Lexer::new(&line.join(" ")).next_entry() {
+                    let _ = reader.entry(&entry, &mut context);
+                }
+            }
+            for name in ["test", "a.test", "b.a.test", "*.test"].map(|name| name.parse::<Name>().unwrap()) {
+                for rtype in [RecordType::A, RecordType::NS, RecordType::CNAME, RecordType::MX] {
+                    reader.zone.find(name.as_ref(), rtype);
+                    reader.zone.records(name.as_ref(), rtype);
+                    reader.zone.additionals(name.as_ref(), rtype);
+                }
+            }
+        }
     }
 }

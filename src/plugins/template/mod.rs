@@ -166,7 +166,7 @@ impl Template {
 
     fn answer(&self, facts: &Facts<'_>, reply: &mut Vec<u8>) -> Step {
         count(&MATCHES, facts, &[]);
-        if self.rcode == Rcode::SERVFAIL && self.extended_error.is_none() {
+        if self.rcode == Rcode::SERVFAIL {
             return intended_servfail();
         }
         let mut empty = Reply::new(reply, facts.request.query, self.rcode);
