@@ -1,12 +1,122 @@
-//! `unloop install`.
+//! `unloop install`, and the report that it shares with `uninstall`.
 
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::StateArgs;
+use anyhow::Context;
+use serde_json::json;
+
+use super::{StateArgs, check};
+use crate::install::{self, Options, Plan, Site, Target, paths};
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    #[command(flatten)]
+    common: Common,
+    /// The address to listen on [default: 169.254.53.53 where pods will ask, otherwise 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    listen: Option<IpAddr>,
+    /// Where to forward, in order [default: the host's present nameservers]
+    #[arg(long = "upstream", value_name = "UPSTREAM", value_parser = install::parse_upstream)]
+    upstreams: Vec<String>,
+    /// Also make unloop the host's own resolver, once it answers
+    #[arg(long)]
+    take_over: bool,
+    /// The address of the cluster's DNS Service [default: from the cluster's configuration]
+    #[arg(long, value_name = "IP")]
+    cluster_dns: Option<IpAddr>,
+    /// The cluster's domain [default: from the cluster's configuration]
+    #[arg(long, value_name = "NAME", value_parser = install::parse_domain)]
+    cluster_domain: Option<String>,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+#[derive(clap::Args)]
+pub(super) struct Common {
+    /// The kind of host
+    pub target: Target,
+    /// Only write files, under this directory; start and stop nothing
+    #[arg(long, value_name = "DIR")]
+    root: Option<PathBuf>,
+    /// Show what would change, as a diff, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let Arguments { common, listen, upstreams, take_over, cluster_dns, cluster_domain } = arguments;
+    let options = Options { listen, upstreams, take_over, cluster_dns, cluster_domain };
+    common.carry_out(|site| {
+        let plan = install::plan(site, common.target, options)?;
+        if let Some(text) = &plan.corefile {
+            // Its warnings are about the running machine, which has yet to get the address.
+            check::corefile_text(Path::new(paths::COREFILE), text)
+                .context("the Corefile for these options would not load, so nothing was written")?;
+        }
+        Ok(plan)
+    })
+}
+
+impl Common {
+    pub fn carry_out(
+        &self,
+        make_plan: impl FnOnce(&Site) -> anyhow::Result<Plan>,
+    ) -> anyhow::Result<ExitCode> {
+        let site = Site::new(self.root.as_deref())?;
+        let _claim = if self.dry_run { None } else { Some(site.claim()?) };
+        let mut plan = make_plan(&site)?;
+        if !self.dry_run {
+            plan.apply(&site)?;
+        }
+        // The work is done whether or not anyone reads about it.
+        let out = &mut io::stdout().lock();
+        let _ = if self.json { self.write_json(out, &plan) } else { self.write_text(out, &plan) };
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn write_json(&self, out: &mut impl Write, plan: &Plan) -> io::Result<()> {
+        let changes = plan.changes().map(|change| {
+            let path = change.path.to_string_lossy();
+            json!({"path": path, "action": change.action(), "diff": change.diff()})
+        });
+        let report = json!({
+            "target": self.target,
+            "dry_run": self.dry_run,
+            "changes": changes.collect::<Vec<_>>(),
+            "commands": plan.commands().collect::<Vec<_>>(),
+            "notes": plan.notes,
+            "warnings": plan.warnings,
+            "left_to_do": plan.left_to_do,
+        });
+        writeln!(out, "{report:#}")
+    }
+
+    fn write_text(&self, out: &mut impl Write, plan: &Plan) -> io::Result<()> {
+        for change in plan.changes() {
+            if self.dry_run {
+                write!(out, "{}", change.diff())?;
+            } else {
+                writeln!(out, "{}d {}", change.action(), change.path.display())?;
+            }
+        }
+        if plan.changes().next().is_none() {
+            writeln!(out, "No file needs to change.")?;
+        }
+        for command in plan.commands() {
+            writeln!(out, "{} {command}", if self.dry_run { "would run" } else { "ran" })?;
+        }
+        let heading = if self.dry_run { "Dry run: nothing was changed. Afterwards:\n" } else { "" };
+        writeln!(out, "\n{heading}{}", plan.notes.join("\n"))?;
+        for warning in &plan.warnings {
+            writeln!(out, "warning: {warning}")?;
+        }
+        if !plan.left_to_do.is_empty() {
+            writeln!(out, "\nLeft to do:")?;
+        }
+        (1..).zip(&plan.left_to_do).try_for_each(|(n, step)| writeln!(out, "  {n}. {step}"))
+    }
 }

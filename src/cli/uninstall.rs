@@ -3,10 +3,19 @@
 use std::process::ExitCode;
 
 use super::StateArgs;
+use super::install::Common;
+use crate::install::plan_removal;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    #[command(flatten)]
+    common: Common,
+    /// On a cluster's node, also remove the service, which running pods may still point at
+    #[arg(long)]
+    now: bool,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let Arguments { common, now } = arguments;
+    common.carry_out(|site| plan_removal(site, common.target, now))
 }

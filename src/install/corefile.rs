@@ -1,0 +1,139 @@
+//! The service's Corefile.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::path::Path;
+
+use anyhow::ensure;
+use ipnet::IpNet;
+
+use super::draft::Draft;
+use super::entry::Entry;
+use super::record::{Part, backup_path};
+use super::{HEADER, paths};
+
+/// Loopback, RFC 1918, shared (RFC 6598), link-local, and their IPv6 counterparts.
+const PRIVATE_RANGES: &str = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 \
+    169.254.0.0/16 ::1/128 fc00::/7 fe80::/10";
+
+pub(super) struct Corefile {
+    pub listen: IpAddr,
+    pub upstreams: Vec<String>,
+    pub cluster: Option<ClusterZone>,
+    /// Clients to admit even if their addresses are public.
+    pub clients: Vec<IpNet>,
+}
+
+pub(super) struct ClusterZone {
+    pub domain: String,
+    pub servers: Vec<IpAddr>,
+}
+
+impl Corefile {
+    /// Asks for it to be written, unless that would undo someone's edits.
+    pub fn put(&self, draft: &mut Draft<'_>) -> anyhow::Result<()> {
+        let path = Path::new(paths::COREFILE);
+        let text = self.render();
+        let wanted = Entry::text(&text);
+        let found = draft.survey(path)?;
+        match draft.earlier.and_then(|record| Some((record, record.find(path)?))) {
+            Some((earlier, file)) if found.has_edit => {
+                let now = &draft.record;
+                let asks_the_same = (earlier.target, &earlier.options, earlier.listener.ip)
+                    == (now.target, &now.options, now.listener.ip);
+                ensure!(
+                    asks_the_same || file.written.last() == Some(&wanted.fingerprint()),
+                    "{} has been edited, and this would replace it: move it aside, run this \
+                     again, and repeat your edits",
+                    path.display()
+                );
+                draft.note(format!("{} has been edited, and stays as it is.", path.display()));
+                return Ok(());
+            }
+            None if found.current != Entry::Absent && !found.current.satisfies(&wanted) => {
+                let backup = backup_path(path);
+                draft.note(format!("The Corefile that was there is kept as {}.", backup.display()));
+            }
+            _ => {}
+        }
+        draft.note(format!("Upstreams, unless overridden: {}.", self.upstreams.join(" ")));
+        draft.plan.corefile = Some(text);
+        draft.put(Part::Corefile, path, wanted)
+    }
+
+    fn render(&self) -> String {
+        let start = self.start_of_block();
+        let upstreams = join(self.upstreams.iter().map(|upstream| quote(upstream)));
+        let mut text = format!(
+            "{HEADER}\
+# `unloop override set` outranks the upstreams here. After an edit: `systemctl reload unloop`.
+.:53 {{
+{start}    cache {{
+        serve_stale 1h verify 1800ms 30 30s
+    }}
+    forward . {upstreams} {{
+        policy sequential
+        failover SERVFAIL REFUSED
+    }}
+}}
+"
+        );
+        if let Some(ClusterZone { domain, servers }) = &self.cluster {
+            text += &format!(
+                "
+{domain}:53 {{
+{start}    cache 30
+    forward . {} {{
+        policy sequential
+    }}
+}}
+",
+                join(servers)
+            );
+        }
+        text
+    }
+
+    fn start_of_block(&self) -> String {
+        let mut text = format!(
+            "    bind {}
+    errors {{
+        consolidate 10s \".*\" error show_first
+    }}
+",
+            self.listen
+        );
+        if !self.listen.is_loopback() {
+            // The host's own queries come from the address that they go to.
+            let clients = self.clients.iter().copied().chain([self.listen.into()]);
+            let public = clients.filter(|range| !is_private(range)).map(|range| range.to_string());
+            text += &format!(
+                "    acl {{
+        allow net {}
+        block
+    }}
+",
+                join([PRIVATE_RANGES.to_owned()].into_iter().chain(public))
+            );
+        }
+        text
+    }
+}
+
+/// Whether `text` can be written as one argument that means just that.
+pub(super) fn can_hold(text: &str) -> bool {
+    !text.contains(|c: char| c.is_control() || "\"\\{}".contains(c))
+}
+
+fn quote(argument: &str) -> String {
+    let is_word = !argument.contains(|c: char| c.is_whitespace() || c == '#');
+    if is_word { argument.to_owned() } else { format!("\"{argument}\"") }
+}
+
+fn is_private(range: &IpNet) -> bool {
+    PRIVATE_RANGES.split(' ').flat_map(str::parse).any(|private: IpNet| private.contains(range))
+}
+
+pub(super) fn join(words: impl IntoIterator<Item = impl Display>) -> String {
+    words.into_iter().map(|word| word.to_string()).collect::<Vec<_>>().join(" ")
+}
