@@ -114,7 +114,7 @@ pub(super) fn switch(plan: &mut Plan, site: &Site, changes: Vec<Change>) {
         (RESOLVED_DROP_IN, "try-restart systemd-resolved"),
         (NETWORK_MANAGER_DROP_IN, "try-reload-or-restart NetworkManager"),
     ];
-    let is_changed = |path| changes.iter().any(|change| change.path == Path::new(path));
+    let is_changed = |path: &str| changes.iter().any(|change| change.path == Path::new(path));
     let stale = readers.into_iter().filter(|(path, _)| site.is_live && is_changed(path));
     let reloads: Vec<_> = stale.map(|(_, words)| systemctl(words)).collect();
     plan.steps.extend(reloads.iter().cloned().map(Step::OnUndo));
