@@ -11,7 +11,7 @@ use super::former::{Former, Keeper};
 use super::plan::{Change, Plan, Step};
 use super::record::{Part, Stage};
 use super::systemd::systemctl;
-use super::{HEADER, Site};
+use super::{HEADER, Site, paths};
 use crate::host::{ETC_RESOLV_CONF, Node};
 use crate::wire::Name;
 
@@ -99,7 +99,9 @@ pub(super) fn put(draft: &mut Draft<'_>, host: &Former) -> anyhow::Result<Option
 /// Plans the switch, which on a live host waits for an answer from an upstream.
 pub(super) fn start(draft: &mut Draft<'_>, host: &Former) {
     let changes = draft.take_changes(Stage::Host);
-    if draft.site.is_live && !changes.is_empty() {
+    // A host that is taken over already must not be moved to upstreams that fail, either.
+    let is_new = draft.plan.writes(Path::new(paths::COREFILE));
+    if draft.site.is_live && draft.record.options.take_over && (is_new || !changes.is_empty()) {
         // A server with no way out to the Internet still knows its own domain.
         let local = host.search().iter().filter_map(|domain| domain.parse().ok());
         let zones = [Name::root()].into_iter().chain(local).collect();

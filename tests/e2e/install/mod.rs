@@ -1,1 +1,36 @@
+//! `install`, `uninstall`, `generate`, and the configuration that is shipped.
 
+mod clusters;
+mod files;
+mod generate;
+mod live;
+#[cfg(feature = "kubernetes")]
+mod manifests;
+mod running_host;
+mod shipped;
+mod take_over;
+mod tree;
+
+use std::path::{Path, PathBuf};
+
+const COREFILE: &str = "/etc/unloop/Corefile";
+const UNIT: &str = "/etc/systemd/system/unloop.service";
+const HOST_RESOLV_CONF: &str = "/etc/resolv.conf";
+const POD_RESOLV_CONF: &str = "/etc/unloop/resolv.conf";
+const K3S_DROP_IN: &str = "/etc/rancher/k3s/config.yaml.d/zz-unloop.yaml";
+
+/// A file under `config/`.
+fn shipped_path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(name)
+}
+
+fn shipped_text(name: &str) -> String {
+    std::fs::read_to_string(shipped_path(name)).unwrap()
+}
+
+/// A Corefile without its `kubernetes` block, which would need a cluster.
+fn without_kubernetes(corefile: &str) -> String {
+    let start = corefile.find("kubernetes ").unwrap();
+    let end = start + corefile[start..].find('}').unwrap();
+    [&corefile[..start], &corefile[end + 1..]].concat()
+}

@@ -1,0 +1,106 @@
+//! The k3s, RKE2 and MicroK8s targets.
+
+use super::tree::Tree;
+use super::*;
+
+const CONFIG: &str = "/etc/rancher/k3s/config.yaml";
+const K3S_UNIT: &str = "/etc/systemd/system/k3s.service";
+const KUBELET_ARGUMENTS: &str = "/var/snap/microk8s/current/args/kubelet";
+const CUSTOM: &str = "nameserver 10.7.0.1\nsearch corp.example\n";
+
+#[test]
+fn k3s_is_handed_a_resolv_conf_that_names_only_unloop() {
+    let host = Tree::plain().with(CONFIG, "service-cidr: 10.50.0.0/16\ncluster-domain: k.test\n");
+    let report = host.run("install k3s").success();
+    assert!(!report.stdout.contains("warning"), "{}", report.stdout);
+    report.says("every node").says("systemctl restart k3s\n").says("k8s-app=kube-dns");
+
+    assert_eq!(host.lines(K3S_DROP_IN), ["resolv-conf: /etc/unloop/resolv.conf"]);
+    let expected = ["nameserver 169.254.53.53", "search lan", "options ndots:2"];
+    assert_eq!(host.lines(POD_RESOLV_CONF), expected);
+    assert_eq!(host.forwards(), [HOST_RESOLV_CONF, "10.50.0.10"]);
+    assert!(host.read(COREFILE).contains("\nk.test:53 {\n"));
+    let unit = host.read(UNIT);
+    assert!(unit.contains("\nBefore=k3s.service\n") && unit.contains(" 169.254.53.53/32 dev lo"));
+}
+
+#[test]
+fn an_agent_says_what_it_assumed() {
+    let unit = "/usr/lib/systemd/system/rke2-agent.service";
+    let host = Tree::plain().with(unit, "[Service]\nExecStart=/usr/bin/rke2 agent\n");
+    host.run("install rke2")
+        .success()
+        .says("assumed --cluster-dns 10.43.0.10")
+        .says("assumed --cluster-domain cluster.local")
+        .says("systemctl restart rke2-agent");
+    assert!(host.has("/etc/rancher/rke2/config.yaml.d/zz-unloop.yaml"));
+
+    let told = host.run("install rke2 --cluster-dns 10.9.0.10 --cluster-domain K.test.").success();
+    assert!(!told.says("k.test go to the cluster's DNS at 10.9.0.10").stdout.contains("assumed"));
+}
+
+#[test]
+fn a_resolv_conf_already_set_supplies_the_upstreams() {
+    let host = Tree::plain().with(CONFIG, "resolv-conf: /etc/custom\n").with("/etc/custom", CUSTOM);
+    for _ in 0..2 {
+        assert!(!host.run("install k3s").success().stdout.contains("outranks"));
+        assert_eq!(host.forwards()[0], "/etc/custom");
+        assert_eq!(host.lines(POD_RESOLV_CONF)[1], "search corp.example");
+    }
+    let host = host.with_mode("/etc/custom", 0o600);
+    host.run("install k3s").success();
+    assert_eq!(host.forwards()[0], "10.7.0.1", "the service could not read the file");
+}
+
+#[test]
+fn a_setting_that_outranks_the_drop_in_is_reported() {
+    for (file, text) in [
+        (K3S_UNIT, "[Service]\nExecStart=/usr/local/bin/k3s server --resolv-conf /etc/custom\n"),
+        (CONFIG, "kubelet-arg: [resolv-conf=/etc/custom]\n"),
+        ("/etc/rancher/k3s/config.yaml.d/zzz.yaml", "resolv-conf: /etc/custom\n"),
+    ] {
+        let host = Tree::plain().with(file, text).with("/etc/custom", CUSTOM);
+        host.run("install k3s").success().says("outranks").says(file).says("1. Remove");
+        assert_eq!(host.forwards()[0], "/etc/custom");
+    }
+}
+
+#[test]
+fn stubs_and_servers_that_lead_back_are_left_out() {
+    let servers = ["127.0.1.1", "169.254.53.53", "10.43.0.10", "192.168.1.1", "fd00::1"];
+    let listed = servers.map(|server| format!("nameserver {server}\n")).concat();
+    let host = Tree::empty().with(HOST_RESOLV_CONF, listed);
+    host.run("install k3s").success();
+    assert_eq!(host.forwards()[0], "192.168.1.1 fd00::1");
+
+    host.write(HOST_RESOLV_CONF, "nameserver 127.0.0.1\n");
+    host.refuses("install k3s", "--upstream");
+}
+
+#[test]
+fn another_address_is_remembered_and_admitted_with_public_pods() {
+    let host = Tree::plain().with(CONFIG, "cluster-cidr: 198.18.0.0/16\n");
+    host.run("install k3s").success();
+    host.run("install k3s --listen 203.0.113.53").success().says("still ask 169.254.53.53");
+    host.run("install k3s").success().says("No file needs to change");
+    assert_eq!(host.lines(POD_RESOLV_CONF)[0], "nameserver 203.0.113.53");
+    assert!(host.read(COREFILE).contains(" 198.18.0.0/16 203.0.113.53/32\n"));
+}
+
+#[test]
+fn microk8s_keeps_its_own_later_changes_to_the_arguments() {
+    let host = Tree::plain()
+        .with(KUBELET_ARGUMENTS, "--resolv-conf=/etc/custom\n--v=2\n")
+        .with("/etc/custom", CUSTOM);
+    host.run("install microk8s").success().says("snap.microk8s.daemon-kubelite");
+    assert_eq!(host.read(KUBELET_ARGUMENTS), "--v=2\n--resolv-conf=/etc/unloop/resolv.conf\n");
+
+    host.write(KUBELET_ARGUMENTS, host.read(KUBELET_ARGUMENTS) + "--cluster-dns=10.152.183.9\n");
+    host.run("install microk8s").success();
+    assert_eq!(host.forwards(), ["/etc/custom", "10.152.183.9"]);
+
+    host.write(KUBELET_ARGUMENTS, host.read(KUBELET_ARGUMENTS) + "--max-pods=9\n");
+    host.run("uninstall microk8s").success();
+    let kept = ["--v=2", "--cluster-dns=10.152.183.9", "--max-pods=9", "--resolv-conf=/etc/custom"];
+    assert_eq!(host.lines(KUBELET_ARGUMENTS), kept);
+}

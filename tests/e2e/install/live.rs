@@ -1,0 +1,143 @@
+//! `install` without `--root`: the real daemon, under a stand-in for systemd.
+
+use std::fs;
+
+use super::running_host::{RunningHost, client, eventually_gives, nameserver, write};
+use super::*;
+use crate::support::*;
+
+const NODE: &str = "169.254.53.53";
+const POD: &str = "10.42.0.2";
+
+/// Starts CoreDNS in the pod's network, with the resolv.conf that k3s would hand it.
+fn start_coredns(sandbox: &Sandbox, corefile: &str) -> Process {
+    let drop_in = fs::read_to_string(K3S_DROP_IN).unwrap();
+    let inherited = drop_in.lines().find_map(|line| line.strip_prefix("resolv-conf: ")).unwrap();
+    write("/etc/netns/pod/resolv.conf", &fs::read_to_string(inherited).unwrap());
+    sandbox.write("Corefile", corefile);
+    let mut command = sandbox.command("ip");
+    command.args(["netns", "exec", "pod", "coredns"]);
+    let coredns = Process::spawn(command);
+    coredns.wait_for_log("CoreDNS-");
+    coredns
+}
+
+fn add_pod_network() {
+    for words in [
+        "netns add pod",
+        "link add cni0 type veth peer name eth0 netns pod",
+        "address add 10.42.0.1/24 dev cni0",
+        "link set cni0 up",
+        "-n pod address add 10.42.0.2/24 dev eth0",
+        "-n pod link set eth0 up",
+        "-n pod link set lo up",
+        "-n pod route add default via 10.42.0.1",
+    ] {
+        ip(words);
+    }
+}
+
+#[test]
+#[ignore = "needs root and coredns"]
+fn on_k3s_the_override_outlasts_a_reset_corefile_and_restarts() {
+    let stock = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corefiles/k3s.Corefile");
+    let Ok(stock) = fs::read_to_string(stock) else {
+        return eprintln!("skipped: k3s's Corefile is not here");
+    };
+    let stock = without_kubernetes(&stock);
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        let _private = nameserver("10.1.0.2", "10.1.0.80");
+        add_pod_network();
+        write("/etc/coredns/NodeHosts", "");
+        host.run("install k3s").success();
+
+        let sandbox = Sandbox::new();
+        let coredns = start_coredns(&sandbox, &stock.replace("errors", "errors\nlog"));
+        assert_eq!(client(POD).lookup("public.example").ips(), ["192.0.2.1"]);
+        host.run("override set 10.1.0.2").success();
+        eventually_gives(client(POD), "10.1.0.80");
+
+        drop(coredns);
+        host.systemctl("restart unloop");
+        let coredns = start_coredns(&sandbox, &stock);
+        assert_eq!(client(POD).lookup("git.corp.example").ips(), ["10.1.0.80"]);
+        host.run("status").success().says("10.1.0.2");
+
+        host.run("override unset").success();
+        eventually_gives(client(POD), "192.0.2.1");
+        let _renewed = nameserver("192.168.1.2", "192.0.2.2");
+        write(HOST_RESOLV_CONF, "nameserver 192.168.1.2\n");
+        eventually_gives(client(POD), "192.0.2.2");
+        assert!(coredns.is_running());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_node_is_unwired_first_and_loses_the_service_only_when_told() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        let _cluster_dns = nameserver("10.43.0.10", "10.43.0.1");
+        let (before, resolv_conf) = (host.snapshot(), fs::read(HOST_RESOLV_CONF).unwrap());
+
+        host.run("install k3s --take-over").success();
+        assert_eq!(host.take_calls(), ["daemon-reload", "restart unloop"]);
+        assert_eq!(client(NODE).lookup("web.default.svc.cluster.local").ips(), ["10.43.0.1"]);
+        ip("address add 203.0.113.9/32 dev lo");
+        assert_eq!(client(NODE).source("203.0.113.9").lookup("a.test").response_code, Refused);
+        host.run("install k3s").success();
+        assert_eq!(host.take_calls(), ["start unloop"]);
+
+        host.run("override set 192.168.1.1").success();
+        host.run("uninstall k3s").success().says("unloop uninstall k3s --now");
+        assert_eq!(fs::read(HOST_RESOLV_CONF).unwrap(), resolv_conf);
+        assert!(!Path::new(K3S_DROP_IN).exists());
+        assert!(Path::new(POD_RESOLV_CONF).exists(), "a running kubelet still reads it");
+        assert_eq!(client(NODE).lookup("a.test").ips(), ["192.0.2.1"]);
+
+        host.run("uninstall k3s --now").success();
+        assert_eq!(host.take_calls(), ["stop unloop", "daemon-reload"]);
+        assert_eq!(host.snapshot(), before);
+        assert!(!ip("address show").contains(NODE));
+        assert!(Path::new("/var/lib/unloop/upstreams.conf").exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_host_is_not_handed_to_a_service_that_does_not_work() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        let before = host.snapshot();
+
+        host.run("install k3s --take-over --upstream 127.0.0.1:9")
+            .expect_code(1)
+            .says("no upstream answers");
+        assert_eq!(host.snapshot(), before);
+        assert!(!ip("address show").contains(NODE) && !Path::new("/run/unloop.pid").exists());
+
+        let _squatter = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
+        host.run("install systemd --take-over").expect_code(1).says("restart unloop` failed");
+        assert_eq!(host.snapshot(), before);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_failed_change_brings_the_working_service_back() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        host.run("install systemd --take-over").success();
+        let installed = host.snapshot();
+
+        host.run("install systemd --upstream 127.0.0.1:9").expect_code(1).says("no upstream");
+        assert_eq!(host.snapshot(), installed);
+        assert_eq!(client("127.0.0.1").lookup("a.test").ips(), ["192.0.2.1"]);
+
+        write(COREFILE, "broken {\nnonsense\n}\n");
+        host.systemctl("restart unloop");
+        assert_eq!(client("127.0.0.1").lookup("b.test").ips(), ["192.0.2.1"]);
+        assert!(host.router.count("b.test") > 0);
+    });
+}

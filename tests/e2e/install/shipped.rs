@@ -1,0 +1,121 @@
+//! The Corefiles and examples under `config/`, run as their users would run them.
+
+use serde_json::Value;
+
+use super::running_host::{client, eventually_gives, nameserver, write};
+use super::tree::Tree;
+use super::*;
+use crate::support::*;
+
+fn documents(name: &str) -> Vec<Value> {
+    serde_saphyr::from_multiple(&shipped_text(name)).unwrap()
+}
+
+fn words(list: &Value) -> Vec<&str> {
+    list.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect()
+}
+
+/// Gives the namespace a private /etc, whose nameserver gives 192.0.2.1 for every name.
+fn enter_pod() -> Upstream {
+    mount_tmpfs("/etc", "mode=755");
+    mount_tmpfs("/var/lib", "mode=755");
+    write(HOST_RESOLV_CONF, "nameserver 192.168.1.1\n");
+    nameserver("192.168.1.1", "192.0.2.1")
+}
+
+/// Runs a manifest's `unloop` container, and checks that its probes succeed.
+fn start_container(manifest: &str, corefile: &str) -> Daemon {
+    let workload = &documents(manifest)[0];
+    let containers = workload["spec"]["template"]["spec"]["containers"].as_array().unwrap();
+    let container = containers.iter().find(|c| c["name"] == "unloop").unwrap();
+    write(COREFILE, &shipped_text(corefile));
+    let mut launch = Daemon::arguments(&words(&container["args"]));
+    for variable in container["env"].as_array().unwrap() {
+        // The only value that the kubelet supplies is the node's address.
+        let value = variable["value"].as_str().unwrap_or("192.168.1.20");
+        launch = launch.env(variable["name"].as_str().unwrap(), value);
+    }
+    let daemon = launch.start();
+    for probe in ["livenessProbe", "readinessProbe"].map(|name| &container[name]["httpGet"]) {
+        let server = format!("127.0.0.1:{}", probe["port"]).parse().unwrap();
+        let path = probe["path"].as_str().unwrap();
+        eventually(path, || http_get(server, path).is_ok_and(|reply| reply.status == 200));
+    }
+    daemon
+}
+
+#[test]
+#[ignore = "needs root and coredns"]
+fn the_sidecar_takes_the_override_and_saves_coredns_from_a_loop() {
+    in_namespace(|| {
+        let _router = enter_pod();
+        let _private = Upstream::at("127.0.0.1:5301".parse().unwrap(), |r| r.answer("10.1.0.80", 9));
+        let sidecar =
+            start_container("kubernetes/sidecar/patch.yaml", "kubernetes/sidecar/unloop.Corefile");
+        // The router has port 53 on one address, so CoreDNS cannot have it on all.
+        let corefile = without_kubernetes(&shipped_text("kubernetes/sidecar/coredns.Corefile"));
+        let corefile = corefile.replace("errors", "errors\nbind 127.0.0.1");
+        let coredns = CoreDns::start_in(Sandbox::new(), 53, &corefile);
+        assert_eq!(coredns.udp().lookup("public.example").ips(), ["192.0.2.1"]);
+
+        let config_map = "/etc/unloop-override/upstreams.conf";
+        write(config_map, "nameserver 127.0.0.1:5301\n");
+        eventually_gives(coredns.udp(), "10.1.0.80");
+
+        write(config_map, "nameserver 127.0.0.1\nnameserver 192.168.1.1\n");
+        sidecar.wait_for_state(".", "127.0.0.1:53", "looping");
+        eventually_gives(coredns.udp(), "192.0.2.1");
+        assert!(coredns.is_running());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_daemon_set_serves_pods_on_the_nodes_address() {
+    in_namespace(|| {
+        let _router = enter_pod();
+        for address in ["192.168.1.20", "10.244.0.5", "203.0.113.9"] {
+            ip(&format!("address add {address}/32 dev lo"));
+        }
+        let _daemon =
+            start_container("kubernetes/daemonset/daemonset.yaml", "kubernetes/daemonset/Corefile");
+        let ask_from = |source| client("192.168.1.20").source(source).lookup("a.test");
+        assert_eq!(ask_from("10.244.0.5").ips(), ["192.0.2.1"]);
+        assert_eq!(ask_from("203.0.113.9").response_code, Refused);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_talos_service_runs_with_the_files_in_the_machine_patch() {
+    in_namespace(|| {
+        let _router = enter_pod();
+        let _parent = nameserver("192.0.2.53", "10.1.0.80");
+        let patch = documents("talos/machine-patch.yaml");
+        let network = &patch[0]["machine"]["network"];
+        ip(&format!("address add {} dev lo", words(&network["interfaces"][0]["addresses"])[0]));
+        for file in patch[1]["configFiles"].as_array().unwrap() {
+            write(file["mountPath"].as_str().unwrap(), file["content"].as_str().unwrap());
+        }
+        let container = &documents("talos/unloop.yaml")[0]["container"];
+        let variables = words(&container["environment"]).into_iter().flat_map(|v| v.split_once('='));
+        let launch = Daemon::arguments(&words(&container["args"]));
+        let _daemon = variables.fold(launch, |launch, (name, value)| launch.env(name, value)).start();
+
+        let resolver = words(&network["nameservers"])[0];
+        assert_eq!(client(resolver).lookup("registry.example").ips(), ["10.1.0.80"]);
+    });
+}
+
+#[test]
+fn the_cloud_init_example_installs_and_its_override_loads() {
+    let example = &documents("tenant-vm/cloud-init.yaml")[0];
+    let host = Tree::resolved();
+    let command = words(example["runcmd"].as_array().unwrap().last().unwrap());
+    host.run_args(&command[1..]).success();
+    assert_eq!(host.lines(HOST_RESOLV_CONF)[0], "nameserver 169.254.53.53");
+
+    let text = example["write_files"][0]["content"].as_str().unwrap();
+    host.sandbox.write("state/upstreams.conf", text);
+    host.sandbox.run(&["override", "show"]).success().says("192.0.2.53");
+}
