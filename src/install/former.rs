@@ -105,8 +105,7 @@ impl Former {
                 && !leads_back.contains(&server.ip)
         };
         let is_replaced = draft.record.options.take_over
-            && (self.is_the_hosts()
-                || self.keeper == Keeper::Elsewhere(ETC_RESOLV_CONF.into()));
+            && (self.is_the_hosts() || self.keeper == Keeper::Elsewhere(ETC_RESOLV_CONF.into()));
         let mut files = Vec::from_iter((!is_replaced).then(|| self.path.clone()));
         match &self.keeper {
             Keeper::NetworkManager => files.extend(NETWORK_MANAGER_FILES.map(PathBuf::from)),

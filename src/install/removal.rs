@@ -27,7 +27,8 @@ pub fn plan_removal(site: &Site, target: Target, now: bool) -> anyhow::Result<Pl
     let cluster = restore(&mut plan, site, &record, Stage::Cluster)?;
     plan.write_all(cluster);
     if keeps_service {
-        let restored: Vec<_> = record.files.extract_if(.., |f| f.part.stage() >= Stage::Cluster).collect();
+        let restored: Vec<_> =
+            record.files.extract_if(.., |f| f.part.stage() >= Stage::Cluster).collect();
         record.options.take_over = false;
         forget(&mut plan, site, record.to_entry()?, &restored)?;
     } else {

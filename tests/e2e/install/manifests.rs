@@ -61,7 +61,10 @@ fn the_api_server_accepts_every_base_and_the_parents_role_is_enough() {
 fn check_workloads(cluster: &Cluster) {
     apply(cluster, "daemonset");
     let pod = check_workload(cluster, DAEMON_SET, "unloop");
-    assert_eq!(config_map_behind(cluster, &pod, "config"), shipped_text("kubernetes/daemonset/Corefile"));
+    assert_eq!(
+        config_map_behind(cluster, &pod, "config"),
+        shipped_text("kubernetes/daemonset/Corefile")
+    );
 
     apply(cluster, "coredns");
     let patch = shipped_path("kubernetes/daemonset/coredns-patch.yaml");

@@ -49,7 +49,8 @@ fn start_container(manifest: &str, corefile: &str) -> Daemon {
 fn the_sidecar_takes_the_override_and_saves_coredns_from_a_loop() {
     in_namespace(|| {
         let _router = enter_pod();
-        let _private = Upstream::at("127.0.0.1:5301".parse().unwrap(), |r| r.answer("10.1.0.80", 9));
+        let _private =
+            Upstream::at("127.0.0.1:5301".parse().unwrap(), |r| r.answer("10.1.0.80", 9));
         let sidecar =
             start_container("kubernetes/sidecar/patch.yaml", "kubernetes/sidecar/unloop.Corefile");
         // The router has port 53 on one address, so CoreDNS cannot have it on all.
@@ -98,9 +99,11 @@ fn the_talos_service_runs_with_the_files_in_the_machine_patch() {
             write(file["mountPath"].as_str().unwrap(), file["content"].as_str().unwrap());
         }
         let container = &documents("talos/unloop.yaml")[0]["container"];
-        let variables = words(&container["environment"]).into_iter().flat_map(|v| v.split_once('='));
+        let variables =
+            words(&container["environment"]).into_iter().flat_map(|v| v.split_once('='));
         let launch = Daemon::arguments(&words(&container["args"]));
-        let _daemon = variables.fold(launch, |launch, (name, value)| launch.env(name, value)).start();
+        let _daemon =
+            variables.fold(launch, |launch, (name, value)| launch.env(name, value)).start();
 
         let resolver = words(&network["nameservers"])[0];
         assert_eq!(client(resolver).lookup("registry.example").ips(), ["10.1.0.80"]);

@@ -58,7 +58,8 @@ fn dhclient_lists_a_new_leases_servers_for_unloop() {
     let hook = host.read("/etc/dhcp/dhclient-enter-hooks.d/zz-unloop");
     let script = hook.replace(lease, &format!("host{lease}")) + "make_resolv_conf";
     let mut renewal = host.sandbox.command("sh");
-    run(renewal.args(["-c", &script]).env("new_domain_name_servers", "10.0.0.1 10.0.0.2")).success();
+    run(renewal.args(["-c", &script]).env("new_domain_name_servers", "10.0.0.1 10.0.0.2"))
+        .success();
     host.run("install systemd").success().says("No file needs to change");
     assert_eq!(host.lines(lease), ["nameserver 10.0.0.1", "nameserver 10.0.0.2"]);
 
