@@ -1,0 +1,243 @@
+//! A make-believe DNS in which every answer follows from its question, so that any reply can be
+//! checked at next to no cost. It shares no code with the product.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use super::names::{Name, mix};
+
+/// No query or reply here is longer.
+pub const MAX_MESSAGE: usize = 512;
+
+const HEADER: usize = 12;
+const TTL: u32 = 3600;
+const OPT: [u8; 11] = [0, 0, 41, 0x04, 0xd0, 0, 0, 0, 0, 0, 0];
+const POINTER_TO_QUESTION: [u8; 2] = [0xc0, HEADER as u8];
+const ROOT_SOA: &[u8] = b"\0\0\x06\0\x01\0\0\x0e\x10\0\x16\0\0\
+    \0\0\0\x01\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10";
+
+const NOERROR: u8 = 0;
+const SERVFAIL: u8 = 2;
+const NXDOMAIN: u8 = 3;
+const REFUSED: u8 = 5;
+
+#[derive(Clone, Copy)]
+pub enum Type {
+    A = 1,
+    Aaaa = 28,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Truth {
+    Address(IpAddr),
+    NoData,
+    NoSuchName,
+}
+
+/// Every name has one address of each family, but for the misses of a pod's search list: under
+/// `cluster.local`, only `svc-*.NAMESPACE.svc.cluster.local` exists.
+fn truth(name: &[u8], record_type: u16) -> Truth {
+    let ends_with = |suffix: &[u8]| {
+        let start = name.len().checked_sub(suffix.len());
+        start.is_some_and(|start| name[start..].eq_ignore_ascii_case(suffix))
+    };
+    if ends_with(b"\x07cluster\x05local\0") {
+        let after_label = |at: usize| at + 1 + name.get(at).map_or(0, |&len| usize::from(len));
+        let rest = name.get(after_label(after_label(0))..).unwrap_or_default();
+        if !(name[1..].starts_with(b"svc-") && rest == b"\x03svc\x07cluster\x05local\0") {
+            return Truth::NoSuchName;
+        }
+    }
+    let (words, tail) = name.as_chunks::<8>();
+    let last = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let ignoring_case = |word: u64| word | 0x2020_2020_2020_2020;
+    let words = words.iter().map(|word| u64::from_le_bytes(*word)).chain([last]);
+    let hash = words.fold(0, |hash, word| mix(hash ^ ignoring_case(word)));
+    match record_type {
+        1 => Truth::Address(Ipv4Addr::from_bits(10 << 24 | hash as u32 >> 8).into()),
+        28 => Truth::Address(Ipv6Addr::from_bits(0xfd << 120 | u128::from(hash)).into()),
+        _ => Truth::NoData,
+    }
+}
+
+/// Replaces `reply` with the reply to `query`, unless that is malformed.
+pub fn answer(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
+    let name_end = skip_name(query, HEADER)?;
+    let [type_high, type_low, _, _] = *query.get(name_end..)?.first_chunk()?;
+    let truth = truth(&query[HEADER..name_end], u16::from_be_bytes([type_high, type_low]));
+    let edns = query[11] != 0;
+    let (code, answers) = match truth {
+        Truth::Address(_) => (NOERROR, 1),
+        Truth::NoData => (NOERROR, 0),
+        Truth::NoSuchName => (NXDOMAIN, 0),
+    };
+    reply.clear();
+    reply.extend_from_slice(&query[..name_end + 4]);
+    let flags = 0x80 | query[2] & 1;
+    let header = [flags, 0x80 | code, 0, 1, 0, answers, 0, 1 - answers, 0, u8::from(edns)];
+    reply[2..HEADER].copy_from_slice(&header);
+
+    let mut put_record = |data: &[u8]| {
+        reply.extend(POINTER_TO_QUESTION);
+        reply.extend([type_high, type_low, 0, 1]);
+        reply.extend(TTL.to_be_bytes());
+        reply.extend([0, data.len() as u8]);
+        reply.extend(data);
+    };
+    match truth {
+        Truth::Address(IpAddr::V4(address)) => put_record(&address.octets()),
+        Truth::Address(IpAddr::V6(address)) => put_record(&address.octets()),
+        Truth::NoData | Truth::NoSuchName => reply.extend(ROOT_SOA),
+    }
+    if edns {
+        reply.extend(OPT);
+    }
+    Some(())
+}
+
+fn skip_name(message: &[u8], mut at: usize) -> Option<usize> {
+    loop {
+        match *message.get(at)? {
+            0 => return Some(at + 1),
+            len => at += 1 + usize::from(len),
+        }
+    }
+}
+
+/// Appends a message to a TCP stream.
+pub fn frame(message: &[u8], stream: &mut Vec<u8>) {
+    stream.extend_from_slice(&(message.len() as u16).to_be_bytes());
+    stream.extend_from_slice(message);
+}
+
+/// Takes every complete message off the front of a TCP stream.
+pub fn unframe(stream: &mut Vec<u8>, mut each: impl FnMut(&[u8])) {
+    let mut rest = &stream[..];
+    while let Some((len, body)) = rest.split_first_chunk()
+        && let Some((message, after)) = body.split_at_checked(u16::from_be_bytes(*len).into())
+    {
+        each(message);
+        rest = after;
+    }
+    stream.drain(..stream.len() - rest.len());
+}
+
+pub fn id(message: &[u8]) -> Option<u16> {
+    message.first_chunk().copied().map(u16::from_be_bytes)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Right,
+    /// SERVFAIL or REFUSED: no answer, but no lie either.
+    Failed,
+    Wrong,
+}
+
+/// A query, and the answer that it must get.
+#[derive(Clone, Copy)]
+pub struct Query {
+    buffer: [u8; Self::MAX_LEN],
+    len: usize,
+    name_end: usize,
+    expected: Truth,
+}
+
+impl Query {
+    pub const MAX_LEN: usize = HEADER + Name::MAX_LEN + 4 + OPT.len();
+
+    pub fn new(name: &Name, record_type: Type) -> Self {
+        let name = name.wire();
+        let name_end = HEADER + name.len();
+        let mut buffer = [0; Self::MAX_LEN];
+        buffer[2..6].copy_from_slice(&[1, 0, 0, 1]);
+        buffer[HEADER..name_end].copy_from_slice(name);
+        buffer[name_end..][..4].copy_from_slice(&[0, record_type as u8, 0, 1]);
+        Self { buffer, len: name_end + 4, name_end, expected: truth(name, record_type as u16) }
+    }
+
+    pub fn a(name: &Name) -> Self {
+        Self::new(name, Type::A)
+    }
+
+    /// For a name that the server answers itself.
+    pub fn local(name: &str, address: Ipv4Addr) -> Self {
+        Self { expected: Truth::Address(address.into()), ..Self::a(&Name::new(name)) }
+    }
+
+    pub fn with_edns(mut self) -> Self {
+        self.buffer[11] = 1;
+        self.buffer[self.len..][..OPT.len()].copy_from_slice(&OPT);
+        self.len += OPT.len();
+        self
+    }
+
+    pub fn with_id(mut self, id: u16) -> Self {
+        self.buffer[..2].copy_from_slice(&id.to_be_bytes());
+        self
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.len]
+    }
+
+    pub fn judge(&self, reply: &[u8]) -> Verdict {
+        match reply.first_chunk::<HEADER>() {
+            // The ID is ours, QR is set, and TC and the opcode are clear.
+            Some(header) if id(header) == id(self.bytes()) && header[2] & 0xfa == 0x80 => {
+                match header[3] & 0x0f {
+                    SERVFAIL | REFUSED => Verdict::Failed,
+                    code if self.is_answered_by(code, reply) == Some(true) => Verdict::Right,
+                    _ => Verdict::Wrong,
+                }
+            }
+            _ => Verdict::Wrong,
+        }
+    }
+
+    fn is_answered_by(&self, code: u8, reply: &[u8]) -> Option<bool> {
+        let question = &self.buffer[HEADER..self.name_end + 4];
+        let (name, type_and_class) = question.split_last_chunk::<4>()?;
+        let record = reply[HEADER..].strip_prefix(question)?;
+        let has_opt_if_asked = reply[10..HEADER] == self.buffer[10..HEADER];
+        if !has_opt_if_asked {
+            return Some(false);
+        }
+        let counts = &reply[4..8];
+        let address = match self.expected {
+            Truth::Address(address) => address,
+            Truth::NoData => return Some(code == NOERROR && counts == [0, 1, 0, 0]),
+            Truth::NoSuchName => return Some(code == NXDOMAIN && counts == [0, 1, 0, 0]),
+        };
+        let record = record.strip_prefix(&POINTER_TO_QUESTION).or(record.strip_prefix(name))?;
+        let (ttl, data) = record.strip_prefix(type_and_class)?.split_first_chunk()?;
+        let holds = |octets: &[u8]| {
+            data.strip_prefix(&[0, octets.len() as u8]).is_some_and(|it| it.starts_with(octets))
+        };
+        let right_address = match address {
+            IpAddr::V4(address) => holds(&address.octets()),
+            IpAddr::V6(address) => holds(&address.octets()),
+        };
+        let right_ttl = u32::from_be_bytes(*ttl) <= TTL;
+        Some(code == NOERROR && counts == [0, 1, 0, 1] && right_ttl && right_address)
+    }
+
+    /// Describes a wrong reply well enough to debug it.
+    pub fn complaint(&self, reply: &[u8]) -> String {
+        let reply = data_encoding::HEXLOWER.encode(reply);
+        format!("`{self}` should give {:?}, but the reply was {reply}", self.expected)
+    }
+}
+
+/// As a line of a dnsperf data file.
+impl fmt::Display for Query {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut rest = &self.buffer[HEADER..self.name_end];
+        while let [len @ 1..=255, tail @ ..] = rest {
+            let (label, after) = tail.split_at(usize::from(*len));
+            write!(out, "{}.", label.escape_ascii())?;
+            rest = after;
+        }
+        out.write_str(if self.buffer[self.name_end + 1] == Type::A as u8 { " A" } else { " AAAA" })
+    }
+}

@@ -1,0 +1,111 @@
+//! A DNS server under test, with an address and a directory of its own.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+
+use super::client::Client;
+use super::corefile::{HOSTS, HOSTS_FILE};
+use super::dns::{Query, Verdict};
+use super::interrupt::wait_until;
+use super::loopback::listen_address;
+use super::process::Process;
+
+pub const OVERRIDE_FILE: &str = "upstreams.conf";
+
+/// Where a server runs.
+pub struct Site {
+    pub address: SocketAddr,
+    dir: TempDir,
+}
+
+impl Site {
+    pub fn new() -> Result<Self> {
+        let site = Self { address: listen_address()?, dir: tempfile::tempdir()? };
+        site.write(HOSTS_FILE, HOSTS)?;
+        Ok(site)
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.dir.path()
+    }
+
+    /// Replaces a file in one step, as the server may be reading it.
+    pub fn write(&self, file: &str, contents: &str) -> Result<()> {
+        let draft = self.dir().join("draft");
+        fs::write(&draft, contents)?;
+        Ok(fs::rename(draft, self.dir().join(file))?)
+    }
+
+    /// A command for an unloop whose state is here, whatever our own environment says.
+    pub fn unloop(&self, binary: &Path) -> Command {
+        let mut command = Command::new(binary);
+        command.env("UNLOOP_STATE_DIR", self.dir());
+        command.env("UNLOOP_OVERRIDE", self.dir().join(OVERRIDE_FILE));
+        command
+    }
+
+    /// The command that serves the `Corefile` here.
+    pub fn unloop_serve(&self, binary: &Path, workers: usize) -> Command {
+        let mut command = self.unloop(binary);
+        command.args(["serve", "--conf", "Corefile", "--workers", &workers.to_string()]);
+        command
+    }
+
+    /// Runs an unloop command that must succeed.
+    pub fn run_unloop(&self, binary: &Path, arguments: &[&str]) -> Result<()> {
+        let output = self.unloop(binary).args(arguments).output()?;
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "unloop {}: {complaint}", arguments.join(" "));
+        Ok(())
+    }
+
+    pub fn reports_loop(&self, binary: &Path) -> Result<bool> {
+        // Its exit code may tell of a finding, so only the output counts.
+        let output = self.unloop(binary).args(["status", "--json"]).output()?;
+        let status: serde_json::Value =
+            serde_json::from_slice(&output.stdout).with_context(|| {
+                format!("unloop status: {}", String::from_utf8_lossy(&output.stderr))
+            })?;
+        let upstreams = status["upstreams"].as_array().context("unloop status has no upstreams")?;
+        Ok(upstreams.iter().any(|upstream| upstream["state"] == "looping"))
+    }
+}
+
+pub struct Server {
+    pub name: String,
+    pub process: Process,
+    pub site: Site,
+}
+
+impl Server {
+    pub fn spawn(name: &str, command: &Command, site: Site, cores: &[usize]) -> Result<Self> {
+        let process = Process::spawn(command, site.dir(), cores)?;
+        Ok(Self { name: name.to_owned(), process, site })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.site.address
+    }
+
+    /// Asks until the answer is right, and says how long that took.
+    pub fn await_answer(&self, query: &Query) -> Result<Duration> {
+        let mut client = Client::udp(0, self.address(), Duration::from_millis(500))?;
+        let waited = wait_until(&format!("`{query}` is answered"), || {
+            self.process.ensure_running()?;
+            Ok(matches!(client.ask(query), Ok(Verdict::Right)))
+        });
+        waited.map_err(|error| self.blame(error))
+    }
+
+    /// Adds who it was, and what it last logged, to an error.
+    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        let (name, output) = (&self.name, self.process.last_output());
+        anyhow::anyhow!("{name}: {error:#}\nIts last output:\n{output}")
+    }
+}

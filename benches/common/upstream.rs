@@ -1,0 +1,241 @@
+//! The mock upstream: UDP and TCP on one event loop, answering as [`dns::answer`] does.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use mio::net::{TcpListener, TcpStream, UdpSocket};
+use mio::{Events, Interest, Poll, Token};
+use parking_lot::{FairMutex, FairMutexGuard};
+
+use super::dns;
+use super::loopback::{self, read_available, unless_blocked};
+use super::sys::{BATCH, Inbox, Outbox};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Behaviour {
+    Answer,
+    Silent,
+    /// Asks this server, under a new ID, and relays its reply: a loop, if it is the one that asked.
+    HandBack(SocketAddr),
+}
+
+/// Serves on a thread of its own until dropped, which closes its ports.
+pub struct Upstream {
+    pub address: SocketAddr,
+    event_loop: Arc<FairMutex<EventLoop>>,
+    stop: Arc<AtomicBool>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Upstream {
+    pub fn start() -> anyhow::Result<Self> {
+        Ok(Self::start_at(loopback::listen_address()?)?)
+    }
+
+    pub fn start_at(address: SocketAddr) -> io::Result<Self> {
+        let event_loop = Arc::new(FairMutex::new(EventLoop::bind(address)?));
+        let stop = Arc::new(AtomicBool::new(false));
+        let thread = thread::spawn({
+            let (event_loop, stop) = (event_loop.clone(), stop.clone());
+            move || {
+                while !stop.load(Ordering::Relaxed) {
+                    event_loop.lock().turn(Duration::from_millis(10));
+                }
+            }
+        });
+        Ok(Self { address, event_loop, stop, thread: Some(thread) })
+    }
+
+    pub fn behave(&self, behaviour: Behaviour) {
+        self.take_over().mock.behaviour = behaviour;
+    }
+
+    pub fn queries(&self) -> u64 {
+        self.take_over().queries()
+    }
+
+    /// Parks the upstream's thread, leaving it to the caller to turn the event loop.
+    pub fn take_over(&self) -> FairMutexGuard<'_, EventLoop> {
+        self.event_loop.lock()
+    }
+}
+
+impl Drop for Upstream {
+    fn drop(&mut self) {
+        self.stop.store(true, Ordering::Relaxed);
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+const UDP: Token = Token(0);
+const LISTENER: Token = Token(1);
+const RELAY: Token = Token(2);
+
+pub struct EventLoop {
+    poll: Poll,
+    events: Events,
+    inbox: Inbox,
+    outbox: Outbox,
+    scratch: Box<[u8]>,
+    udp: UdpSocket,
+    listener: TcpListener,
+    connections: HashMap<Token, Connection>,
+    last_token: Token,
+    mock: Mock,
+}
+
+struct Connection {
+    stream: TcpStream,
+    input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+struct Mock {
+    behaviour: Behaviour,
+    queries: u64,
+    reply: Vec<u8>,
+    relay: UdpSocket,
+    /// By the ID that they were handed back under: who asked, and under what ID.
+    handed_back: HashMap<u16, (Asker, u16)>,
+}
+
+#[derive(Clone, Copy)]
+enum Asker {
+    Udp(SocketAddr),
+    Tcp(Token),
+}
+
+impl EventLoop {
+    fn bind(address: SocketAddr) -> io::Result<Self> {
+        let poll = Poll::new()?;
+        let udp = loopback::udp_server(address)?;
+        udp.set_nonblocking(true)?;
+        let mut udp = UdpSocket::from_std(udp);
+        let mut listener = TcpListener::bind(address)?;
+        socket2::SockRef::from(&listener).listen(4096)?;
+        let mut relay = UdpSocket::bind((address.ip(), 0).into())?;
+        poll.registry().register(&mut udp, UDP, Interest::READABLE)?;
+        poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
+        poll.registry().register(&mut relay, RELAY, Interest::READABLE)?;
+        let (reply, handed_back) = (Vec::new(), HashMap::new());
+        Ok(Self {
+            poll,
+            events: Events::with_capacity(1024),
+            inbox: Inbox::new(dns::MAX_MESSAGE),
+            outbox: Outbox::default(),
+            scratch: vec![0; 1 << 16].into(),
+            udp,
+            listener,
+            connections: HashMap::new(),
+            last_token: RELAY,
+            mock: Mock { behaviour: Behaviour::Answer, queries: 0, reply, relay, handed_back },
+        })
+    }
+
+    pub fn queries(&self) -> u64 {
+        self.mock.queries
+    }
+
+    /// Serves whatever is ready within `timeout`.
+    pub fn turn(&mut self, timeout: Duration) {
+        let mut events = std::mem::replace(&mut self.events, Events::with_capacity(0));
+        // The only possible error is an interruption, after which the next turn tries again.
+        let _ = self.poll.poll(&mut events, Some(timeout));
+        for event in &events {
+            match event.token() {
+                UDP => self.serve_datagrams(),
+                LISTENER => self.accept(),
+                RELAY => self.relay_replies(),
+                token => {
+                    if self.serve_connection(token).is_err() || event.is_read_closed() {
+                        self.connections.remove(&token);
+                    }
+                }
+            }
+        }
+        self.events = events;
+    }
+
+    fn serve_datagrams(&mut self) {
+        while let Ok(count) = self.inbox.receive(&self.udp) {
+            for query in self.inbox.iter() {
+                if let Some(reply) = self.mock.take(query.bytes, Asker::Udp(query.way_back.peer)) {
+                    self.outbox.push(reply, Some(query.way_back));
+                }
+            }
+            // A reply that cannot be sent shows as an unanswered query.
+            let _ = self.outbox.flush(&self.udp);
+            if count < BATCH {
+                break;
+            }
+        }
+    }
+
+    fn accept(&mut self) {
+        while let Ok((mut stream, _)) = self.listener.accept() {
+            self.last_token.0 += 1;
+            let interest = Interest::READABLE | Interest::WRITABLE;
+            let registered = self.poll.registry().register(&mut stream, self.last_token, interest);
+            if registered.and(stream.set_nodelay(true)).is_ok() {
+                let connection = Connection { stream, input: Vec::new(), output: Vec::new() };
+                self.connections.insert(self.last_token, connection);
+            }
+        }
+    }
+
+    fn serve_connection(&mut self, token: Token) -> io::Result<()> {
+        let Connection { stream, input, output } =
+            self.connections.get_mut(&token).ok_or(ErrorKind::NotConnected)?;
+        read_available(stream, &mut self.scratch, input)?;
+        dns::unframe(input, |query| {
+            if let Some(reply) = self.mock.take(query, Asker::Tcp(token)) {
+                dns::frame(reply, output);
+            }
+        });
+        if !output.is_empty() {
+            output.drain(..unless_blocked(stream.write(output))?);
+        }
+        Ok(())
+    }
+
+    fn relay_replies(&mut self) {
+        while let Ok(len) = self.mock.relay.recv(&mut self.scratch) {
+            let reply = &mut self.scratch[..len];
+            let waiting = dns::id(reply).and_then(|id| self.mock.handed_back.remove(&id));
+            let Some((asker, id)) = waiting else { continue };
+            reply[..2].copy_from_slice(&id.to_be_bytes());
+            match asker {
+                Asker::Udp(address) => drop(self.udp.send_to(reply, address)),
+                Asker::Tcp(token) => {
+                    if let Some(connection) = self.connections.get_mut(&token) {
+                        dns::frame(reply, &mut connection.output);
+                        // An error raises an event, which then closes the connection.
+                        let _ = self.serve_connection(token);
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Mock {
+    /// Returns the reply, if there is one to send now.
+    fn take(&mut self, query: &[u8], asker: Asker) -> Option<&[u8]> {
+        self.queries += 1;
+        match self.behaviour {
+            Behaviour::Answer => dns::answer(query, &mut self.reply).map(|()| &self.reply[..]),
+            Behaviour::Silent => None,
+            Behaviour::HandBack(server) => {
+                let new_id = self.queries as u16;
+                self.handed_back.insert(new_id, (asker, dns::id(query)?));
+                let _ = self.relay.send_to(&[&new_id.to_be_bytes(), &query[2..]].concat(), server);
+                None
+            }
+        }
+    }
+}

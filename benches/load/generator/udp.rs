@@ -1,0 +1,195 @@
+//! A fixed number of UDP queries in flight, from many addresses, as cheaply as the kernel allows.
+//!
+//! On loopback the sender pays for a datagram's whole journey, so a client that sent datagrams one
+//! by one would be no faster than the server. Instead a burst goes down the stack as one packet
+//! and is split at the server's socket (UDP GSO), where it cannot be told from single datagrams.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use quinn::udp::{Transmit, UdpSocketState};
+use socket2::{Domain, Socket, Type};
+
+use super::{PATIENCE, Pause, TIMEOUT, Tally, WINDOW};
+use crate::common::dns::{self, Query};
+use crate::common::interrupt;
+use crate::common::loopback::{SOCKET_BUFFER, client_ip, unless_blocked};
+use crate::common::server::Server;
+use crate::common::sys::{self, BATCH, Datagram, Inbox};
+use crate::common::upstream::Upstream;
+
+const BURST: usize = 8;
+const CLIENTS: usize = 250;
+
+/// Sends queries for `length`, or until they run out, and waits for the last replies.
+///
+/// It plays the upstream too, so that no two threads compete for the load's core.
+pub fn drive(
+    server: &Server,
+    upstream: &Upstream,
+    queries: impl Iterator<Item = Query>,
+    length: Duration,
+    pause: Pause,
+) -> Result<Tally> {
+    let mut upstream = upstream.take_over();
+    let mut bursts = Bursts { queries, by_length: vec![Vec::new(); Query::MAX_LEN + 1] };
+    let mut clients = Clients::new(server.address())?;
+    let mut inbox = Inbox::new(dns::MAX_MESSAGE);
+    let start = Instant::now();
+    let mut now = start;
+    loop {
+        interrupt::check()?;
+        while now - start < length
+            && clients.free.len() >= BURST
+            && let Some(burst) = bursts.next()
+        {
+            clients.send(burst)?;
+        }
+        if clients.free.len() == WINDOW {
+            return Ok(clients.tally);
+        }
+        upstream.turn(Duration::ZERO);
+        let count = unless_blocked(inbox.receive(&clients.socket))?;
+        now = Instant::now();
+        for reply in inbox.iter() {
+            clients.settle(&reply, now)?;
+            clients.tally.elapsed = now - start;
+        }
+        clients.give_up_on_overdue(now);
+        if count < BATCH / 4 {
+            pause.take();
+        }
+    }
+}
+
+/// Fills a cache, and fails unless nearly all of it was answered.
+pub fn ask_all(
+    server: &Server,
+    upstream: &Upstream,
+    queries: impl Iterator<Item = Query>,
+) -> Result<()> {
+    let tally = drive(server, upstream, queries, PATIENCE, Pause::Sleep);
+    let Tally { right, unanswered, elapsed, .. } = tally.map_err(|error| server.blame(error))?;
+    let is_done = unanswered <= right / 100 && elapsed < PATIENCE;
+    ensure!(is_done, "{} answered {right} in {elapsed:.0?}, and not {unanswered}", server.name);
+    Ok(())
+}
+
+/// Sorts queries by length, since the datagrams of a burst must all be as long.
+struct Bursts<Queries> {
+    queries: Queries,
+    by_length: Vec<Vec<Query>>,
+}
+
+impl<Queries: Iterator<Item = Query>> Bursts<Queries> {
+    fn next(&mut self) -> Option<std::vec::Drain<'_, Query>> {
+        for query in &mut self.queries {
+            let length = query.bytes().len();
+            self.by_length[length].push(query);
+            if self.by_length[length].len() == BURST {
+                return Some(self.by_length[length].drain(..));
+            }
+        }
+        self.by_length.iter_mut().find(|rest| !rest.is_empty()).map(|rest| rest.drain(..))
+    }
+}
+
+/// Every client at once: one socket sends from, and receives for, all their addresses.
+struct Clients {
+    socket: Socket,
+    segmenter: UdpSocketState,
+    server: SocketAddr,
+    /// An ID's low byte is its slot here. The high byte tells it from the slot's earlier queries.
+    slots: Vec<Option<InFlight>>,
+    free: Vec<u8>,
+    bursts_sent: usize,
+    packet: Vec<u8>,
+    last_sweep: Instant,
+    has_given_up: bool,
+    tally: Tally,
+}
+
+struct InFlight {
+    query: Query,
+    client: IpAddr,
+    sent: Instant,
+}
+
+impl Clients {
+    fn new(server: SocketAddr) -> io::Result<Self> {
+        let socket = Socket::new(Domain::IPV4, Type::DGRAM.nonblocking(), None)?;
+        socket.set_recv_buffer_size(SOCKET_BUFFER)?;
+        socket.bind_device(Some(b"lo"))?;
+        sys::report_destinations(&socket, Ipv4Addr::UNSPECIFIED.into())?;
+        socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into())?;
+        // It turns on options that we do not want, so it is shown a socket that we throw away.
+        let segmenter = UdpSocketState::new((&UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?).into())?;
+        Ok(Self {
+            socket,
+            segmenter,
+            server,
+            slots: (0..WINDOW).map(|_| None).collect(),
+            free: (0..WINDOW as u8).collect(),
+            bursts_sent: 0,
+            packet: Vec::new(),
+            last_sweep: Instant::now(),
+            has_given_up: false,
+            tally: Tally::default(),
+        })
+    }
+
+    fn send(&mut self, burst: impl Iterator<Item = Query>) -> io::Result<()> {
+        self.bursts_sent += 1;
+        let (client, sent) = (client_ip(self.bursts_sent % CLIENTS).into(), Instant::now());
+        let mut segment_size = None;
+        self.packet.clear();
+        for query in burst {
+            let slot = self.free.pop().expect("the caller leaves room for a burst");
+            let query = query.with_id(u16::from_be_bytes([self.bursts_sent as u8, slot]));
+            segment_size = Some(query.bytes().len());
+            self.packet.extend_from_slice(query.bytes());
+            self.slots[usize::from(slot)] = Some(InFlight { query, client, sent });
+        }
+        let transmit = Transmit {
+            destination: self.server,
+            ecn: None,
+            contents: &self.packet,
+            segment_size,
+            src_ip: Some(client),
+        };
+        self.segmenter.try_send((&self.socket).into(), &transmit)
+    }
+
+    fn settle(&mut self, reply: &Datagram<'_>, now: Instant) -> Result<()> {
+        let id = dns::id(reply.bytes);
+        let slot = id.unwrap_or_default() as u8;
+        let is_for = |asked: &mut InFlight| {
+            dns::id(asked.query.bytes()) == id
+                && reply.way_back.local == Some(asked.client)
+                && reply.way_back.peer == self.server
+        };
+        let Some(asked) = self.slots.get_mut(usize::from(slot)).and_then(|it| it.take_if(is_for))
+        else {
+            ensure!(self.has_given_up, "a reply came that nobody waits for: {:02x?}", reply.bytes);
+            return Ok(());
+        };
+        self.free.push(slot);
+        self.tally.judge(&asked.query, reply.bytes, now - asked.sent)
+    }
+
+    fn give_up_on_overdue(&mut self, now: Instant) {
+        if now - self.last_sweep < TIMEOUT / 10 {
+            return;
+        }
+        self.last_sweep = now;
+        for (slot, asked) in (0..).zip(&mut self.slots) {
+            if asked.take_if(|asked| now - asked.sent > TIMEOUT).is_some() {
+                self.free.push(slot);
+                self.tally.unanswered += 1;
+                self.has_given_up = true;
+            }
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Parser, ValueEnum, value_parser};
+
+use crate::common::launch::{self, Shared};
+use crate::servers::Program;
+use crate::workloads::Workload;
+
+/// Measures unloop beside a bare responder and whichever of its peers are installed.
+#[derive(Parser)]
+#[command(bin_name = "cargo bench --")]
+pub struct Options {
+    /// What to measure [default: all]
+    #[arg(value_name = "WORKLOAD", value_delimiter = ',')]
+    workloads: Vec<Workload>,
+
+    /// Whom to measure [default: all that are installed]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    pub servers: Vec<Program>,
+
+    /// How many turns each server gets
+    #[arg(long, value_name = "N", default_value_t = 9, value_parser = value_parser!(u16).range(1..))]
+    pub rounds: u16,
+
+    /// The length of a turn
+    #[arg(long, value_name = "S", default_value = "0.5", value_parser = launch::seconds)]
+    pub seconds: Duration,
+
+    /// Shrink the large data sets: names in memory, hosts lines, zones and Services
+    #[arg(long, value_name = "PERCENT", default_value_t = 100)]
+    #[arg(value_parser = value_parser!(u64).range(2..=100))]
+    scale: u64,
+
+    /// Also draw the replies per second as an SVG
+    #[arg(long, value_name = "FILE")]
+    pub chart: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub shared: Shared,
+}
+
+impl Options {
+    pub fn workloads(&self) -> Vec<Workload> {
+        if self.workloads.is_empty() { Workload::value_variants() } else { &self.workloads }.into()
+    }
+
+    pub fn scaled(&self, full_size: u64) -> u64 {
+        full_size * self.scale / 100
+    }
+
+    /// As long as all of one server's turns, for what is measured in one go.
+    pub fn all_rounds(&self) -> Duration {
+        self.seconds * u32::from(self.rounds)
+    }
+}

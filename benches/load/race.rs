@@ -1,0 +1,156 @@
+//! Interleaved rounds: each server takes a short turn, again and again, so that all meet the same
+//! noise.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::common::server::Server;
+use crate::common::table::{Table, grouped, mebibytes, percent};
+use crate::common::upstream::Upstream;
+use crate::common::{median, quantile};
+use crate::generator::Tally;
+use crate::options::Options;
+use crate::servers::Program;
+
+/// Load before each turn, which wakes the server and refills the processor's caches.
+const WARM_UP: Duration = Duration::from_millis(50);
+
+/// What one server achieved, in one turn or as the median of all.
+#[derive(Clone, Copy)]
+pub struct Figures {
+    pub per_second: f64,
+    pub per_cpu_second: f64,
+    /// In cores. Well under one means that the load, not the server, set the pace.
+    busy: f64,
+    pub p50: Duration,
+    p99: Duration,
+}
+
+struct Standing {
+    name: String,
+    turns: Vec<Figures>,
+    right: u64,
+    unanswered: u64,
+    forwarded: u64,
+    resident: f64,
+}
+
+pub struct Standings(Vec<Standing>);
+
+/// Runs the rounds and prints their table. `drive` loads one server for a given time.
+pub fn race(
+    options: &Options,
+    servers: &[Server],
+    upstream: &Upstream,
+    mut drive: impl FnMut(&Server, Duration) -> Result<Tally>,
+) -> Result<Standings> {
+    let mut standings: Vec<_> = servers.iter().map(Standing::new).collect();
+    for round in 0..usize::from(options.rounds) {
+        for place in 0..servers.len() {
+            // A different server goes first each round.
+            let index = (round + place) % servers.len();
+            let (server, standing) = (&servers[index], &mut standings[index]);
+            let turn = drive(server, WARM_UP).and_then(|_| {
+                standing.take_turn(server, upstream, || drive(server, options.seconds))
+            });
+            turn.map_err(|error| server.blame(error))?;
+        }
+    }
+    let standings = Standings(standings);
+    standings.print();
+    Ok(standings)
+}
+
+impl Standing {
+    fn new(server: &Server) -> Self {
+        let name = server.name.clone();
+        Self { name, turns: Vec::new(), right: 0, unanswered: 0, forwarded: 0, resident: 0.0 }
+    }
+
+    fn take_turn(
+        &mut self,
+        server: &Server,
+        upstream: &Upstream,
+        drive: impl FnOnce() -> Result<Tally>,
+    ) -> Result<()> {
+        let forwarded_before = upstream.queries();
+        let cpu_before = server.process.cpu_time()?;
+        let mut tally = drive()?;
+        let cpu = server.process.cpu_time_since(cpu_before)?.as_secs_f64();
+        ensure!(tally.right > 0, "none of {} queries was answered", tally.unanswered);
+        let (right, elapsed) = (tally.right as f64, tally.elapsed.as_secs_f64());
+        self.turns.push(Figures {
+            per_second: right / elapsed,
+            per_cpu_second: right / cpu,
+            busy: cpu / elapsed,
+            p50: quantile(&mut tally.latencies, 0.5),
+            p99: quantile(&mut tally.latencies, 0.99),
+        });
+        self.right += tally.right;
+        self.unanswered += tally.unanswered;
+        self.forwarded += upstream.queries() - forwarded_before;
+        self.resident = server.process.resident()?;
+        Ok(())
+    }
+
+    fn medians(&self) -> Figures {
+        let turns = || self.turns.iter();
+        Figures {
+            per_second: median(turns().map(|turn| turn.per_second)),
+            per_cpu_second: median(turns().map(|turn| turn.per_cpu_second)),
+            busy: median(turns().map(|turn| turn.busy)),
+            p50: median(turns().map(|turn| turn.p50)),
+            p99: median(turns().map(|turn| turn.p99)),
+        }
+    }
+
+    /// How far the typical turn was from the median.
+    fn spread(&self) -> f64 {
+        let middle = self.medians().per_second;
+        median(self.turns.iter().map(|turn| (turn.per_second / middle - 1.0).abs()))
+    }
+}
+
+impl Standings {
+    pub fn named(&self, name: &str) -> Option<Figures> {
+        self.0.iter().find(|standing| standing.name == name).map(Standing::medians)
+    }
+
+    pub fn of(&self, program: Program) -> Option<Figures> {
+        self.named(program.name())
+    }
+
+    pub fn fastest_peer(&self) -> Option<Figures> {
+        let peers = Program::PEERS.into_iter().filter_map(|peer| self.of(peer));
+        peers.max_by(|a, b| a.per_second.total_cmp(&b.per_second))
+    }
+
+    fn print(&self) {
+        #[rustfmt::skip]
+        let mut table = Table::new([
+            "Server", "Replies/s", "Spread", "Per CPU-second", "CPU", "p50 µs", "p99 µs", "MiB",
+            "Forwarded", "Unanswered",
+        ]);
+        let microseconds = |latency: Duration| match latency {
+            Duration::ZERO => "-".to_owned(),
+            _ => grouped(latency.as_secs_f64() * 1e6),
+        };
+        for standing in &self.0 {
+            let figures = standing.medians();
+            table.row([
+                standing.name.clone(),
+                grouped(figures.per_second),
+                format!("±{}", percent(standing.spread())),
+                grouped(figures.per_cpu_second),
+                format!("{:.0}%", figures.busy * 100.0),
+                microseconds(figures.p50),
+                microseconds(figures.p99),
+                mebibytes(standing.resident),
+                percent(standing.forwarded as f64 / standing.right as f64),
+                grouped(standing.unanswered as f64),
+            ]);
+        }
+        table.print();
+    }
+}

@@ -1,0 +1,110 @@
+//! One job, in each program's own language. The peers get their fastest settings and no extras.
+
+use std::net::SocketAddr;
+
+use anyhow::Result;
+
+use super::Program;
+use super::bare::Responder;
+use crate::common::corefile::{self, Http};
+use crate::common::loopback::SOCKET_BUFFER;
+use crate::common::sys::BATCH;
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub upstream: SocketAddr,
+    pub force_tcp: bool,
+    /// In cache entries.
+    pub capacity: u64,
+    /// Only unloop and the bare responder are ever given more than one.
+    pub workers: usize,
+    /// Whether unloop runs the stock directives, metrics included.
+    pub stock: bool,
+    /// Whether the bare responder batches, which slows it down when queries come singly.
+    pub batched: bool,
+}
+
+impl Setup {
+    pub fn new(upstream: SocketAddr) -> Self {
+        Self {
+            upstream,
+            force_tcp: false,
+            capacity: 50_000,
+            workers: 1,
+            stock: true,
+            batched: true,
+        }
+    }
+
+    pub fn config(&self, program: Program, listen: SocketAddr) -> Result<String> {
+        let Self { workers, batched, .. } = *self;
+        Ok(match program {
+            Program::Bare => serde_json::to_string(&Responder { listen, workers, batched })?,
+            Program::Unloop if self.stock => {
+                self.corefile(listen, &corefile::stock(&Http::on_free_ports()?))
+            }
+            Program::Unloop | Program::Coredns => self.corefile(listen, ""),
+            Program::Dnsdist => self.dnsdist(listen),
+            Program::Unbound => self.unbound(listen),
+        })
+    }
+
+    fn corefile(&self, listen: SocketAddr, extras: &str) -> String {
+        let cache = corefile::cache(self.capacity);
+        let options = if self.force_tcp { "force_tcp\n" } else { "" };
+        let directives = format!("{extras}{cache}forward . {} {{\n{options}}}", self.upstream);
+        corefile::block(".", listen, &directives)
+    }
+
+    fn dnsdist(&self, listen: SocketAddr) -> String {
+        let Self { upstream, force_tcp, capacity, .. } = self;
+        // An empty suffix stops the security poll, and `setUp` the health checks.
+        format!(
+            r#"setSecurityPollSuffix("")
+setUDPMultipleMessagesVectorSize({BATCH})
+setUDPSocketBufferSizes({SOCKET_BUFFER}, {SOCKET_BUFFER})
+setRingBuffersSize(100, 1)
+setMaxTCPClientThreads(1)
+setLocal("{listen}", {{maxInFlight = 64}})
+newServer({{address = "{upstream}", tcpOnly = {force_tcp}, maxInFlight = 256}}):setUp()
+getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
+"#
+        )
+    }
+
+    fn unbound(&self, listen: SocketAddr) -> String {
+        let place = |address: SocketAddr| format!("{}@{}", address.ip(), address.port());
+        let (listen, upstream) = (place(listen), place(self.upstream));
+        let force_tcp = if self.force_tcp { "yes" } else { "no" };
+        // Its caches are sized in bytes. An entry takes about this much in each.
+        let cache_size = self.capacity * 400;
+        // With the root forwarded it primes nothing, and with no validator it fetches no keys.
+        format!(
+            r#"server:
+    interface: {listen}
+    username: ""
+    chroot: ""
+    directory: ""
+    pidfile: ""
+    use-syslog: no
+    do-ip6: no
+    do-not-query-localhost: no
+    module-config: "iterator"
+    qname-minimisation: no
+    rrset-roundrobin: no
+    num-threads: 1
+    so-rcvbuf: {SOCKET_BUFFER}
+    msg-cache-size: {cache_size}
+    rrset-cache-size: {cache_size}
+    outgoing-range: 4096
+    num-queries-per-thread: 2048
+    incoming-num-tcp: 128
+    outgoing-num-tcp: 32
+    tcp-upstream: {force_tcp}
+forward-zone:
+    name: "."
+    forward-addr: {upstream}
+"#
+        )
+    }
+}

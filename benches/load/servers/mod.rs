@@ -1,0 +1,151 @@
+//! The programs that are measured, and how each is started.
+
+pub mod bare;
+mod configs;
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+
+pub use configs::Setup;
+
+use crate::common::server::{Server, Site};
+use crate::common::table::progress;
+use crate::options::Options;
+use crate::{Bench, queries};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Program {
+    Bare,
+    Unloop,
+    Dnsdist,
+    Unbound,
+    Coredns,
+}
+
+impl Program {
+    pub const ALL: [Self; 5] =
+        [Self::Bare, Self::Unloop, Self::Dnsdist, Self::Unbound, Self::Coredns];
+    pub const FORWARDERS: [Self; 4] = [Self::Unloop, Self::Dnsdist, Self::Unbound, Self::Coredns];
+    pub const PEERS: [Self; 3] = [Self::Dnsdist, Self::Unbound, Self::Coredns];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Bare => "bare responder",
+            Self::Unloop => "unloop",
+            Self::Dnsdist => "dnsdist",
+            Self::Unbound => "Unbound",
+            Self::Coredns => "CoreDNS",
+        }
+    }
+
+    fn version(self, path: &Path) -> Option<String> {
+        let flag = match self {
+            Self::Bare => return None,
+            Self::Unloop | Self::Dnsdist | Self::Coredns => "--version",
+            Self::Unbound => "-V",
+        };
+        let output = Command::new(path).arg(flag).output().ok()?.stdout;
+        let output = String::from_utf8_lossy(&output);
+        let mut words = output.split([' ', '-', '\n']);
+        words.find(|word| word.starts_with(|first: char| first.is_ascii_digit())).map(Into::into)
+    }
+}
+
+/// The programs that were chosen and are installed.
+pub struct Programs(Vec<(Program, PathBuf)>);
+
+impl Programs {
+    pub fn find(options: &Options) -> Result<Self> {
+        let mut found = Vec::new();
+        for program in Program::ALL {
+            let path = match program {
+                Program::Bare => Some(env::current_exe()?),
+                Program::Unloop => Some(options.shared.unloop.clone()),
+                peer => on_path(&peer.name().to_lowercase()),
+            };
+            if options.servers.is_empty() {
+                found.extend(path.map(|path| (program, path)));
+            } else if options.servers.contains(&program) {
+                let missing = || format!("{} is not on the PATH", program.name());
+                found.push((program, path.with_context(missing)?));
+            }
+        }
+        Ok(Self(found))
+    }
+
+    pub fn has(&self, program: Program) -> bool {
+        self.path(program).is_ok()
+    }
+
+    pub fn versions(&self) -> Vec<String> {
+        let describe = |(program, path): &(Program, PathBuf)| match program.version(path) {
+            Some(version) => format!("{} {version}", program.name()),
+            None => program.name().to_owned(),
+        };
+        self.0.iter().map(describe).collect()
+    }
+
+    fn path(&self, wanted: Program) -> Result<&Path> {
+        let found = self.0.iter().find(|(program, _)| *program == wanted);
+        Ok(&found.with_context(|| format!("{} is not among the servers", wanted.name()))?.1)
+    }
+}
+
+/// Daemons are often in `sbin`, which only root has on the PATH.
+pub fn on_path(program: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let directories = env::split_paths(&path).chain(["/usr/sbin".into()]);
+    let found = directories.map(|directory| directory.join(program)).find(|file| file.is_file());
+    std::path::absolute(found?).ok()
+}
+
+impl Bench {
+    /// Starts those of `programs` that we have.
+    pub fn start_each(&self, programs: &[Program], setup: &Setup) -> Result<Vec<Server>> {
+        let present = programs.iter().filter(|&&program| self.programs.has(program));
+        present.map(|&program| self.start(program, setup)).collect()
+    }
+
+    /// Starts a forwarder, or the bare responder, and waits until it answers.
+    pub fn start(&self, program: Program, setup: &Setup) -> Result<Server> {
+        let site = Site::new()?;
+        let config = setup.config(program, site.address)?;
+        let server = self.launch(program, site, &config, setup.workers)?;
+        server.await_answer(&queries::numbered(0))?;
+        progress(format_args!("{} is process {}", server.name, server.process.id()));
+        Ok(server)
+    }
+
+    /// Starts a program on a configuration in its own language, and returns at once.
+    pub fn launch(
+        &self,
+        program: Program,
+        site: Site,
+        config: &str,
+        workers: usize,
+    ) -> Result<Server> {
+        let path = self.programs.path(program)?;
+        let with = |arguments: &[&str]| {
+            let mut command = Command::new(path);
+            command.args(arguments);
+            command
+        };
+        let file = match program {
+            Program::Unloop | Program::Coredns => "Corefile",
+            Program::Bare | Program::Dnsdist | Program::Unbound => "server.conf",
+        };
+        let command = match program {
+            Program::Bare => with(&[bare::FLAG, file]),
+            Program::Unloop => site.unloop_serve(path, workers),
+            Program::Dnsdist => with(&["--supervised", "--disable-syslog", "--config", file]),
+            Program::Unbound => with(&["-d", "-c", file]),
+            Program::Coredns => with(&["-conf", file]),
+        };
+        site.write(file, config)?;
+        Server::spawn(program.name(), &command, site, self.cores.for_server(workers))
+    }
+}

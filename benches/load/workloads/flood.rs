@@ -1,0 +1,70 @@
+//! One client floods a silent upstream with new names, while another asks for cached ones.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::common::client::Client;
+use crate::common::dns::Query;
+use crate::common::flood::Flood;
+use crate::common::names::Name;
+use crate::common::table::{Table, grouped, mebibytes, milliseconds, paragraph};
+use crate::common::upstream::{Behaviour, Upstream};
+use crate::common::{MIB, interrupt, quantile};
+use crate::generator::{Tally, udp};
+use crate::servers::{Program, Setup};
+use crate::targets::Goal;
+use crate::{Bench, queries};
+
+const PER_SECOND: f64 = 50_000.0;
+/// The flood is reported in stages, which show whether memory levels off.
+const STAGES: u32 = 3;
+/// A lost hit holds up the flood for this long.
+const HIT_TIMEOUT: Duration = Duration::from_millis(250);
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let upstream = Upstream::start()?;
+    let server = bench.start(Program::Unloop, &Setup::new(upstream.address))?;
+    udp::ask_all(&server, &upstream, queries::each_popular_name())?;
+    upstream.behave(Behaviour::Silent);
+
+    #[rustfmt::skip]
+    let mut table = Table::new([
+        "Until", "Flood/s", "MiB", "Descriptors", "Hits answered", "Unanswered", "p99 ms",
+    ]);
+    let mut client = Client::udp(0, server.address(), HIT_TIMEOUT)?;
+    let mut names = queries::popular_names();
+    let mut flood = Flood::new(server.address(), "flood.test", PER_SECOND)?;
+    let (length, mut unanswered) = (bench.options.all_rounds(), 0);
+    for stage in 1..=STAGES {
+        let (start, sent_before, mut hits) = (Instant::now(), flood.sent, Tally::default());
+        for query in names.by_ref().take_while(|_| start.elapsed() < length) {
+            flood.pour();
+            hits.ask(&mut client, &query).map_err(|error| server.blame(error))?;
+            interrupt::sleep(Duration::from_micros(500))?;
+        }
+        unanswered += hits.unanswered;
+        table.row([
+            format!("{:?}", length * stage),
+            grouped((flood.sent - sent_before) as f64 / start.elapsed().as_secs_f64()),
+            mebibytes(server.process.resident()?),
+            grouped(server.process.descriptors()? as f64),
+            grouped(hits.right as f64),
+            grouped(hits.unanswered as f64),
+            milliseconds(quantile(&mut hits.latencies, 0.99)),
+        ]);
+    }
+    table.print();
+
+    upstream.behave(Behaviour::Answer);
+    let recovery = server.await_answer(&Query::a(&Name::fresh()))?;
+    paragraph(format_args!(
+        "A new name was answered {} ms after the upstream came back.",
+        milliseconds(recovery)
+    ));
+    let (peak, targets) = (server.process.peak_resident()?, &mut bench.targets);
+    targets.figure("Flood, peak MiB", peak / MIB, Goal::AtMost(64.0));
+    targets.figure("Flood, hits unanswered", unanswered as f64, Goal::AtMost(0.0));
+    targets.figure("Flood, seconds to recover", recovery.as_secs_f64(), Goal::AtMost(1.0));
+    Ok(())
+}

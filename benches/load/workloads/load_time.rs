@@ -1,0 +1,107 @@
+//! The time from starting unloop on a large file until it answers for that file's last entry.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::Result;
+
+use crate::Bench;
+use crate::common::dns::Query;
+use crate::common::names::Name;
+use crate::common::server::{OVERRIDE_FILE, Site};
+use crate::common::table::{Table, grouped, mebibytes, milliseconds};
+use crate::common::upstream::{Behaviour, Upstream};
+use crate::common::{corefile, median};
+use crate::servers::Program;
+use crate::targets::Goal;
+
+/// The smaller size is this many times smaller, so quadratic growth would show as this factor.
+const STEP: u64 = 4;
+const MOST_ROUNDS: u16 = 3;
+
+struct Input {
+    name: &'static str,
+    full_size: u64,
+    /// Writes any other file, and returns the Corefile and a query for the last entry.
+    prepare: fn(&Site, &Upstreams, u64) -> Result<(String, Query)>,
+}
+
+struct Upstreams {
+    answering: SocketAddr,
+    /// For names that miss their zone, so that only the right zone gives an answer.
+    silent: SocketAddr,
+}
+
+const INPUTS: [Input; 3] = [
+    Input { name: "hosts lines", full_size: 1_000_000, prepare: hosts_file },
+    Input { name: "Corefile zones", full_size: 10_000, prepare: corefile_zones },
+    Input { name: "override zones", full_size: 10_000, prepare: override_zones },
+];
+
+pub fn run(bench: &mut Bench) -> Result<()> {
+    let (answering, silent) = (Upstream::start()?, Upstream::start()?);
+    silent.behave(Behaviour::Silent);
+    let upstreams = Upstreams { answering: answering.address, silent: silent.address };
+    let mut table = Table::new(["Input", "ms", "µs each", "MiB"]);
+    for input in &INPUTS {
+        let large = bench.options.scaled(input.full_size);
+        let mut microseconds_each = [0.0; 2];
+        for (size, each) in [large / STEP, large].into_iter().zip(&mut microseconds_each) {
+            let (time, resident) = input.time(bench, &upstreams, size)?;
+            *each = time.as_secs_f64() * 1e6 / size as f64;
+            let what = format!("{} {}", grouped(size as f64), input.name);
+            table.row([what, milliseconds(time), format!("{each:.2}"), mebibytes(resident)]);
+        }
+        let what = format!("Load time per entry, with {STEP} times the {}", input.name);
+        bench.targets.figure(&what, microseconds_each[1] / microseconds_each[0], Goal::AtMost(1.5));
+    }
+    table.print();
+    Ok(())
+}
+
+impl Input {
+    fn time(&self, bench: &Bench, upstreams: &Upstreams, size: u64) -> Result<(Duration, f64)> {
+        let (mut times, mut resident) = (Vec::new(), 0.0);
+        for _ in 0..bench.options.rounds.min(MOST_ROUNDS) {
+            let site = Site::new()?;
+            let (config, last) = (self.prepare)(&site, upstreams, size)?;
+            let server = bench.launch(Program::Unloop, site, &config, 1)?;
+            times.push(server.await_answer(&last)?);
+            resident = server.process.resident()?;
+        }
+        Ok((median(times), resident))
+    }
+}
+
+fn hosts_file(site: &Site, _: &Upstreams, size: u64) -> Result<(String, Query)> {
+    let address = |line: u64| Ipv4Addr::from_bits(10 << 24 | line as u32);
+    let name = |line: u64| format!("host-{line}.example.com");
+    site.write("hosts", &lines(size, |line| format!("{} {}\n", address(line), name(line))))?;
+    let config = corefile::block(".", site.address, &corefile::hosts("hosts"));
+    Ok((config, Query::local(&name(size), address(size))))
+}
+
+fn corefile_zones(site: &Site, upstreams: &Upstreams, size: u64) -> Result<(String, Query)> {
+    let directives = format!("errors\ncache 30\n{}", corefile::forward(upstreams.answering));
+    let config = lines(size, |number| corefile::block(&zone(number), site.address, &directives));
+    Ok((config, query_in_zone(size)))
+}
+
+fn override_zones(site: &Site, upstreams: &Upstreams, size: u64) -> Result<(String, Query)> {
+    let line = |number| format!("forward {} {}\n", zone(number), upstreams.answering);
+    site.write(OVERRIDE_FILE, &lines(size, line))?;
+    let config = corefile::block(".", site.address, &corefile::forward(upstreams.silent));
+    Ok((config, query_in_zone(size)))
+}
+
+fn lines(count: u64, line: impl Fn(u64) -> String) -> String {
+    (1..=count).map(line).collect()
+}
+
+fn zone(number: u64) -> String {
+    format!("tenant-{number}.example.com")
+}
+
+fn query_in_zone(number: u64) -> Query {
+    Query::a(&Name::new("www").under(&zone(number)))
+}

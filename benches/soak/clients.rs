@@ -1,0 +1,88 @@
+//! Well-behaved clients. They ask once, with no retry, and every reply is checked.
+
+use std::io::{Read, Write};
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use crate::common::client::Client;
+use crate::common::dns::{Query, Type};
+use crate::common::names::{Name, mix};
+use crate::common::{interrupt, loopback};
+use crate::report::Count;
+use crate::world::World;
+
+/// A stub resolver's.
+const TIMEOUT: Duration = Duration::from_secs(5);
+const CLIENTS: usize = 200;
+const POPULAR_NAMES: u64 = 500;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Needs neither an upstream nor a new descriptor, so it has no excuse.
+    LocalNames,
+    PopularNames,
+    NewNames,
+    Tcp,
+    Scrapes,
+}
+
+impl Kind {
+    pub const ALL: [Self; 5] =
+        [Self::LocalNames, Self::PopularNames, Self::NewNames, Self::Tcp, Self::Scrapes];
+
+    pub fn keep_asking(self, world: &World) -> Result<Vec<Count>> {
+        let (name, pause) = match self {
+            Self::LocalNames => ("Names from `hosts`", Duration::from_millis(2)),
+            Self::PopularNames => ("Popular names", Duration::from_micros(200)),
+            Self::NewNames => ("New names", Duration::from_micros(200)),
+            Self::Tcp => ("Queries over TCP", Duration::from_millis(2)),
+            Self::Scrapes => ("Scrapes of `/metrics`", Duration::from_millis(500)),
+        };
+        let mut count = Count::new(name);
+        let mut client = None;
+        for number in (0..).take_while(|_| world.goes_on()) {
+            let start = Instant::now();
+            let (is_answered, was_starved) =
+                world.noting_starvation(|| self.ask(world, &mut client, number));
+            let excused = was_starved && self != Self::LocalNames;
+            count.record(world, is_answered?, excused, start.elapsed());
+            interrupt::sleep(pause)?;
+        }
+        Ok(vec![count])
+    }
+
+    fn ask(self, world: &World, client: &mut Option<Client>, number: u64) -> Result<bool> {
+        const QUERIES_PER_SOCKET: u64 = 20;
+        let dice = mix(number);
+        let name = match self {
+            Self::Scrapes => return Ok(scrape(world).unwrap_or(false)),
+            Self::LocalNames => None,
+            Self::NewNames => Some(Name::fresh()),
+            Self::Tcp if number.is_multiple_of(2) => Some(Name::fresh()),
+            Self::Tcp | Self::PopularNames => Some(Name::numbered(dice % POPULAR_NAMES)),
+        };
+        let query = match name {
+            None => Query::local("node-1", Ipv4Addr::new(192, 0, 2, 1)),
+            Some(name) if dice >> 63 == 0 => Query::a(&name),
+            Some(name) => Query::new(&name, Type::Aaaa).with_edns(),
+        };
+        if client.is_none() || number.is_multiple_of(QUERIES_PER_SOCKET) {
+            let connect = if self == Self::Tcp { Client::tcp } else { Client::udp };
+            *client = connect(dice as usize % CLIENTS, world.server.address(), TIMEOUT).ok();
+        }
+        let is_answered = client.as_mut().map_or(Ok(false), |it| it.is_answered(&query))?;
+        client.take_if(|_| !is_answered);
+        Ok(is_answered)
+    }
+}
+
+fn scrape(world: &World) -> std::io::Result<bool> {
+    let mut stream = loopback::tcp_client(0, world.http.metrics)?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: unloop\r\nConnection: close\r\n\r\n")?;
+    let mut page = String::new();
+    stream.read_to_string(&mut page)?;
+    Ok(page.starts_with("HTTP/1.1 200") && page.contains("coredns_dns_requests_total"))
+}

@@ -1,0 +1,59 @@
+//! Reloads and override edits, each of which must take effect.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::Result;
+use rustix::process::Signal;
+
+use crate::common::dns::Query;
+use crate::common::interrupt;
+use crate::report::Count;
+use crate::world::{EDITED_ZONE, World};
+
+const PAUSE: Duration = Duration::from_millis(200);
+const OVERRIDDEN_NAME: &str = "registry.test";
+/// A third of the clients' names are in it.
+const OVERRIDDEN_ZONE: &str = "example.org";
+
+pub fn repeat(world: &World) -> Result<Vec<Count>> {
+    let mut reloads = Count::new("Reloads");
+    let mut overrides = Count::new("Override edits");
+    for generation in (1..).take_while(|_| world.goes_on()) {
+        let address = Ipv4Addr::from_bits(10 << 24 | generation);
+        let reload = || {
+            world.write_corefile(address)?;
+            world.server.process.signal(Signal::USR1)
+        };
+        edit(world, &mut reloads, &Query::local(EDITED_ZONE, address), reload)?;
+        let set = || edit_override(world, address, generation);
+        edit(world, &mut overrides, &Query::local(OVERRIDDEN_NAME, address), set)?;
+        interrupt::sleep(PAUSE)?;
+    }
+    Ok(vec![reloads, overrides])
+}
+
+/// An edit that never shows ends the soak.
+fn edit(
+    world: &World,
+    count: &mut Count,
+    shows: &Query,
+    make: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    // A server without descriptors cannot read its files.
+    let _turn = world.descriptors.lock();
+    make()?;
+    count.record(world, true, false, world.server.await_answer(shows)?);
+    Ok(())
+}
+
+fn edit_override(world: &World, address: Ipv4Addr, generation: u32) -> Result<()> {
+    let run = |arguments: &[&str]| world.server.site.run_unloop(&world.unloop, arguments);
+    let second = world.second.address.to_string();
+    match generation % 8 {
+        1 => run(&["override", "set", "--zone", OVERRIDDEN_ZONE, &second])?,
+        5 => run(&["override", "unset", "--zone", OVERRIDDEN_ZONE])?,
+        _ => {}
+    }
+    run(&["override", "set", "--host", OVERRIDDEN_NAME, &address.to_string()])
+}
