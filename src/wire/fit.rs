@@ -17,11 +17,15 @@ const ECHOED: [OptionCode; 5] = [
 /// Makes `reply` fit the client that sent `query`, in at most `limit` bytes.
 ///
 /// It has an OPT exactly if the query had one. If it is too large it keeps as many whole records
-/// as fit, and has TC set.
+/// as fit, and has TC set. It must end with its last record ([`Message::end`]), which spares a
+/// cache hit the walk through them.
 #[inline]
 pub fn fit_to_client(query: &Query<'_>, limit: usize, reply: &mut Vec<u8>) {
     if fit(query, limit, reply).is_err() {
         Reply::new(reply, query, Rcode::SERVFAIL);
+        if let Some(edns) = query.edns {
+            push_opt(reply, advertised(edns), edns.dnssec_ok, []);
+        }
     }
 }
 
