@@ -155,6 +155,14 @@ impl Connection {
         }
     }
 
+    /// Waits until the server closes a TCP connection, which must have nothing left to read.
+    #[track_caller]
+    pub fn expect_end(&self) {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        let outcome = self.receive_bytes().map_err(|error| error.kind());
+        assert!(matches!(outcome, Err(UnexpectedEof | ConnectionReset)), "still open: {outcome:?}");
+    }
+
     /// The TCP stream, for writing parts of messages or closing one half.
     pub fn stream(&self) -> &TcpStream {
         match self {

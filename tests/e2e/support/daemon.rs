@@ -130,6 +130,11 @@ impl Daemon {
         Self::corefile(&root_block(directives))
     }
 
+    /// A block that does nothing but forward to `upstream`, on line 3.
+    pub fn forwarding_to(upstream: &impl fmt::Display) -> Launch {
+        Self::block(&format!("forward . {upstream}"))
+    }
+
     /// A whole Corefile, in which `@port` stands for the daemon's port.
     pub fn corefile(text: &str) -> Launch {
         Self::arguments(&["serve", "--conf", "Corefile"]).file("Corefile", text)
@@ -165,6 +170,14 @@ impl Daemon {
     #[track_caller]
     pub fn ask(&self, query: &Message) -> Message {
         self.udp().ask(query)
+    }
+
+    /// Waits until a new name under `zone` gets this address. Which upstream answers any one query
+    /// is not certain on a busy machine, where a late reply makes the daemon ask the next.
+    #[track_caller]
+    pub fn wait_for_answer(&self, zone: &str, address: &str) {
+        let what = format!("names under {zone} to resolve to {address}");
+        eventually(&what, || self.lookup(&fresh_name(zone)).ips() == [address]);
     }
 
     pub fn sandbox(&self) -> &Sandbox {

@@ -1,6 +1,7 @@
 //! Short ways to build and read DNS messages.
 
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use hickory_proto::op::{Edns, Message, Query};
 use hickory_proto::rr::rdata::SOA;
@@ -14,6 +15,12 @@ pub fn name(text: &str) -> Name {
     let mut name = Name::from_ascii(text).unwrap();
     name.set_fqdn(true);
     name
+}
+
+/// A name under `zone` that has not been used before, and so is in no cache.
+pub fn fresh_name(zone: &str) -> String {
+    static USED: AtomicU32 = AtomicU32::new(0);
+    format!("n{}.{zone}", USED.fetch_add(1, Ordering::Relaxed))
 }
 
 /// A query with a random ID, RD set and no EDNS.

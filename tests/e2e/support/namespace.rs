@@ -1,5 +1,6 @@
 //! Tests that have a network and a mount table of their own. They need root.
 
+use std::path::Path;
 use std::process::Command;
 
 use super::run;
@@ -47,6 +48,12 @@ pub fn nft(script: &str) -> String {
 #[track_caller]
 pub fn mount_tmpfs(directory: &str, options: &str) {
     administer("mount", ["-n", "-t", "tmpfs", "-o", options, "tmpfs", directory]);
+}
+
+/// Covers the file at `target` with another.
+#[track_caller]
+pub fn mount_file(file: &Path, target: &str) {
+    administer("mount", ["-n", "--bind", file.to_str().unwrap(), target]);
 }
 
 #[track_caller]

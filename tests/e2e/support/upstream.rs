@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use hickory_proto::op::OpCode;
+use hickory_proto::rr::rdata::NULL;
 use parking_lot::Mutex;
 use socket2::SockRef;
 
@@ -48,6 +49,11 @@ impl Request {
         self.name() == "." && self.kind() == NS
     }
 
+    /// Whether a client asked this, rather than the daemon on its own account.
+    pub fn is_query(&self) -> bool {
+        !self.is_probe() && !self.is_health_check()
+    }
+
     /// A reply with no records.
     pub fn reply(&self, code: ResponseCode) -> Message {
         let mut reply = Message::error_msg(self.message.id, OpCode::Query, code);
@@ -71,6 +77,18 @@ impl Request {
     /// One A or AAAA record for the name, whichever type was asked for.
     pub fn answer(&self, address: &str, ttl: u32) -> Message {
         self.reply_with([address_record(&self.message.queries[0].name, ttl, address)])
+    }
+
+    /// This many A records, of 16 bytes each.
+    pub fn answer_many(&self, count: u8) -> Message {
+        let owner = &self.message.queries[0].name;
+        self.reply_with((0..count).map(|n| address_record(owner, 300, &format!("192.0.2.{n}"))))
+    }
+
+    /// One record with this many bytes of data.
+    pub fn answer_of_size(&self, size: usize) -> Message {
+        let data = RData::NULL(NULL::with(vec![0; size]));
+        self.reply_with([Record::from_rdata(self.message.queries[0].name.clone(), 300, data)])
     }
 
     /// NXDOMAIN, or no data for `NoError`, with an SOA that lets it be cached.
@@ -116,6 +134,7 @@ struct Shared {
     script: Mutex<Script>,
     requests: Mutex<Vec<Request>>,
     connections: Mutex<Vec<Weak<Connection>>>,
+    ignored: Mutex<Option<&'static str>>,
     stopped: AtomicBool,
 }
 
@@ -128,6 +147,19 @@ impl Upstream {
     pub fn answering(address: &str) -> Self {
         let address = address.to_owned();
         Self::new(move |request| request.answer(&address, 300))
+    }
+
+    /// As `answering`, but names under `held.test` get no answer until the gate opens.
+    pub fn gated(address: &str) -> (Self, Gate) {
+        let (address, gate) = (address.to_owned(), Gate::default());
+        let held = gate.clone();
+        let upstream = Self::new(move |request| {
+            if request.is_query() && request.is_under("held.test") {
+                held.wait();
+            }
+            request.answer(&address, 300)
+        });
+        (upstream, gate)
     }
 
     pub fn replying(code: ResponseCode) -> Self {
@@ -146,6 +178,7 @@ impl Upstream {
             script: Mutex::new(Arc::new(move |request| script(request).into())),
             requests: Mutex::default(),
             connections: Mutex::default(),
+            ignored: Mutex::default(),
             stopped: AtomicBool::new(false),
         });
         let mut upstream = Self { address, shared, listeners: Vec::new() };
@@ -158,6 +191,19 @@ impl Upstream {
         *self.shared.script.lock() = Arc::new(move |request| script(request).into());
     }
 
+    /// Drops, unread and unrecorded, every packet that holds this text. It keeps a flood cheap.
+    pub fn ignore(&self, text: Option<&'static str>) {
+        *self.shared.ignored.lock() = text;
+    }
+
+    /// The first request for this name, once there is one.
+    #[track_caller]
+    pub fn wait_for_query(&self, name: &str) -> Request {
+        wait_for(&format!("{self} to be asked for {name}"), || {
+            self.queries_for(name).into_iter().next()
+        })
+    }
+
     /// Every request so far, in order of arrival.
     pub fn traffic(&self) -> Vec<Request> {
         self.shared.requests.lock().clone()
@@ -165,7 +211,7 @@ impl Upstream {
 
     /// The requests so far, without probes and health checks.
     pub fn queries(&self) -> Vec<Request> {
-        self.matching(|request| !request.is_probe() && !request.is_health_check())
+        self.matching(Request::is_query)
     }
 
     pub fn queries_for(&self, name: &str) -> Vec<Request> {
@@ -258,6 +304,10 @@ impl Shared {
         protocol: Protocol,
         send: impl FnOnce(Reply) + Send + 'static,
     ) {
+        let holds = |text: &str| bytes.windows(text.len()).any(|part| part == text.as_bytes());
+        if self.ignored.lock().is_some_and(holds) {
+            return;
+        }
         let Some(message) = Message::from_vec(bytes).ok().filter(|m| m.queries.len() == 1) else {
             return eprintln!("a mock upstream got a malformed query: {bytes:02x?}");
         };
