@@ -1,1 +1,22 @@
+//! The daemon as its clients and its operator meet it.
 
+mod blocks;
+mod check;
+mod defaults;
+mod malformed;
+mod process;
+mod replies;
+mod sockets;
+mod status;
+mod tcp;
+
+use crate::support::*;
+
+const ANSWER: &str = "192.0.2.1";
+const OTHER_ANSWER: &str = "192.0.2.2";
+
+/// A daemon with a cache, and its upstream.
+fn caching_daemon() -> (Daemon, Upstream) {
+    let upstream = Upstream::answering(ANSWER);
+    (Daemon::block(&format!("cache\nforward . {upstream}")).start(), upstream)
+}
