@@ -1,0 +1,188 @@
+//! What the cache keeps, under which key, and how a hit looks.
+
+use hickory_proto::op::OpCode;
+use hickory_proto::rr::DNSClass;
+use hickory_proto::rr::rdata::NULL;
+
+use super::*;
+
+#[test]
+fn answers_denials_and_upstream_failures_are_kept() {
+    let cache = Cached::start("", "servfail 1m; success 100 3600 60", as_named);
+    for kind in ["answer", "alias", "empty", "nxdomain", "nodata", "servfail", "notimp"] {
+        let question = query(&format!("{kind}.test"), A);
+        let (miss, hit) = (cache.ask(&question), cache.peek(&question).expect(kind));
+        assert_eq!(hit.response_code, miss.response_code, "{kind}");
+        assert_eq!((hit.answers, hit.authorities), (miss.answers, miss.authorities), "{kind}");
+    }
+}
+
+#[test]
+fn incomplete_replies_and_refusals_are_not_kept() {
+    let cache = Cached::start("", "", as_named);
+    for kind in ["refused", "bare-nxdomain", "dangling", "alias-to-nxdomain"] {
+        assert!(!cache.keeps(&format!("{kind}.test")), "{kind}");
+    }
+}
+
+#[test]
+fn transfers_and_notifications_are_not_kept() {
+    let cache = Cached::start("", "", |request| {
+        let mut reply = request.reply_with([soa_record("zone.test", 300, 300)]);
+        reply.metadata.op_code = request.message.op_code;
+        reply
+    });
+    let mut notify = query("zone.test", SOA);
+    notify.metadata.op_code = OpCode::Notify;
+    for question in [query("zone.test", RecordType::IXFR), notify.clone()] {
+        assert_eq!(cache.ask(&question).response_code, NoError);
+        assert!(cache.peek(&question).is_none(), "{question}");
+    }
+    cache.ask(&query("zone.test", SOA));
+    assert!(cache.peek(&notify).is_none(), "a notification was answered from the cache");
+}
+
+#[test]
+fn an_answer_with_an_expired_signature_is_not_kept() {
+    let cache = Cached::start("", "", |request| {
+        let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as u32;
+        let expiry = if request.name() == "valid.test" { now + 9000 } else { now - 9000 };
+        let fixed = [0, 1, 13, 2, 0, 0, 1, 44];
+        let data = [&fixed[..], &expiry.to_be_bytes(), &(now - 90_000).to_be_bytes(), &[0; 8]];
+        let rrsig = RData::Unknown { code: RecordType::RRSIG, rdata: NULL::with(data.concat()) };
+        request.answer(FIRST, 300).add_answer(record(&request.name(), 300, rrsig)).clone()
+    });
+    assert!(cache.keeps("valid.test"));
+    assert!(!cache.keeps("expired.test"));
+}
+
+#[test]
+fn the_daemons_own_servfail_is_not_kept() {
+    let mut cache = Cached::start("", "servfail 1m", as_named);
+    cache.upstream.stop();
+    assert_eq!(cache.lookup("a.test").response_code, ServFail);
+    cache.upstream.resume();
+    assert_eq!(cache.lookup("a.test").ips(), [FIRST]);
+}
+
+#[test]
+fn the_key_is_the_name_type_class_and_dnssec_flags() {
+    let cache = Cached::start("", "", as_named);
+    cache.tcp().source("127.0.0.2").lookup("Key.Test");
+    let changed = |edit: fn(&mut Message)| {
+        let mut question = query("key.test", A);
+        edit(&mut question);
+        cache.peek(&question)
+    };
+    assert!(changed(|_| ()).is_some());
+    assert!(changed(|question| question.metadata.recursion_desired = false).is_some());
+    assert!(changed(|question| question.queries[0].query_type = AAAA).is_none());
+    assert!(changed(|question| question.queries[0].query_class = DNSClass::CH).is_none());
+    assert!(changed(|question| question.metadata.checking_disabled = true).is_none());
+    assert!(cache.peek(&query("key.test", A).with_dnssec_ok()).is_none());
+}
+
+#[test]
+fn only_the_zones_that_are_named_are_cached() {
+    let cache = Cached::start("60 corp.test 10.0.0.0/8", "", as_named);
+    assert!(cache.keeps("a.corp.test") && cache.keeps("1.0.0.10.in-addr.arpa"));
+    assert!(!cache.keeps("other.test"));
+    assert_eq!(cache.lookup("other.test").ttl(), 300);
+}
+
+#[test]
+fn a_ttl_with_a_unit_is_a_zone_and_gets_a_warning() {
+    let cache = Cached::start("30s", "", as_named);
+    assert!(!cache.keeps("a.test"));
+    assert!(cache.wait_for_log("[WARNING]").contains("Corefile:3"));
+}
+
+#[test]
+fn disable_stops_storing_but_still_caps_ttls() {
+    let cache = Cached::start("60", "disable success corp.test; disable denial", as_named);
+    assert!(cache.keeps("a.other.test"));
+    for name in ["a.corp.test", "nxdomain.test", "nodata.test", "servfail.test"] {
+        assert!(!cache.keeps(name), "{name}");
+    }
+    assert_eq!(cache.lookup("a.corp.test").ttl(), 60);
+}
+
+#[test]
+fn a_hit_is_not_authoritative_and_keeps_the_upstreams_ra() {
+    let cache = Cached::start("", "", |request| {
+        let mut reply = as_named(request);
+        reply.metadata.authoritative = true;
+        reply
+    });
+    assert!(cache.lookup("a.test").authoritative);
+    let hit = cache.lookup("a.test");
+    assert!(!hit.authoritative && hit.recursion_available);
+}
+
+#[test]
+fn ad_is_shown_only_to_clients_that_ask_for_it() {
+    let cache = Cached::start("", "", |request| {
+        let mut reply = as_named(request);
+        reply.metadata.authentic_data = request.message.authentic_data;
+        reply
+    });
+    let plain = query("signed.test", A);
+    let mut asking = plain.clone();
+    asking.metadata.authentic_data = true;
+    for _misses_then_hits in 0..2 {
+        assert!(!cache.ask(&plain).authentic_data);
+        assert!(cache.ask(&asking).authentic_data);
+        assert!(cache.ask(&plain.clone().with_dnssec_ok()).authentic_data);
+    }
+}
+
+#[test]
+fn edns_options_are_never_stored() {
+    let cache = Cached::start("", "", |request| {
+        as_named(request).with_option(COOKIE, b"cookie-1 and more").with_option(15, b"\0\x03")
+    });
+    let with_cookie = |cookie| query("a.test", A).with_option(COOKIE, cookie);
+    assert_eq!(cache.ask(&with_cookie(b"cookie-1")).extended_error(), None);
+
+    let hit = cache.peek(&with_cookie(b"cookie-2")).unwrap();
+    assert_eq!(hit.option(COOKIE).unwrap(), b"cookie-2");
+    assert!(cache.lookup("a.test").edns.unwrap().options().options.is_empty());
+}
+
+#[test]
+fn a_reply_scoped_to_a_subnet_is_not_kept() {
+    let cache = Cached::start("", "", by_subnet);
+    assert_eq!(cache.ask(&from_subnet("a.test", 1)).ips(), [FIRST]);
+    assert_eq!(cache.ask(&from_subnet("a.test", 2)).ips(), [SECOND]);
+    assert!(!cache.holds("a.test"));
+}
+
+#[test]
+fn signed_messages_bypass_the_cache() {
+    let upstream = Upstream::new(|request| match request.message.additionals.is_empty() {
+        true => request.answer(FIRST, 300).into(),
+        false => Reply::Packets(vec![signed(&request.answer(SECOND, 300), 1)]),
+    });
+    let daemon = Daemon::block(&format!("cache 60\nforward . {upstream}")).start();
+    for _before_and_after_it_is_cached in 0..2 {
+        let reply = daemon.udp().ask_bytes(&signed(&query("a.test", A), 1)).unwrap();
+        let reply = Message::from_vec(&reply).unwrap();
+        assert_eq!((reply.ttl(), reply.additionals.len()), (300, 1));
+        assert_eq!(reply.ips(), [SECOND]);
+        assert_eq!(daemon.lookup("a.test").ips(), [FIRST]);
+    }
+}
+
+#[test]
+fn denials_are_bounded_and_do_not_evict_answers() {
+    let cache = Cached::start("", "success 1024; denial 1024", as_named);
+    cache.lookup("kept.test");
+    let client = cache.udp().connect();
+    for _ in 0..50 {
+        (0..50).for_each(|_| client.send(&query(&format!("nxdomain.{}", fresh_name("test")), A)));
+        (0..50).for_each(|_| assert_eq!(client.receive().response_code, NXDomain));
+    }
+    let figures = &cache.status()["cache"];
+    assert!((900..=1025).contains(&figures["entries"].as_u64().unwrap()), "{figures}");
+    assert!(cache.holds("kept.test") && cache.keeps("nxdomain.newest.test"));
+}

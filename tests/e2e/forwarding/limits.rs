@@ -1,0 +1,92 @@
+//! Bounds on waiting, on attempts, on concurrency and on the packet rate.
+
+use std::time::{Duration, Instant};
+
+use super::*;
+
+#[test]
+fn a_silent_upstream_ends_in_servfail_after_a_bounded_number_of_attempts() {
+    let upstream = Upstream::silent();
+    let daemon = forwarding(&[&upstream], "read_timeout 100ms");
+    for client in [daemon.udp(), daemon.tcp()] {
+        let name = fresh_name("test");
+        assert_eq!(client.lookup(&name).response_code, ServFail);
+        let line = daemon.wait_for_log(&format!("[ERROR] plugin/errors: 2 {name}. A: "));
+        assert!(line.contains("timeout") && line.contains(&upstream.to_string()), "{line}");
+        assert!(upstream.count(&name) <= 2, "{} attempts", upstream.count(&name));
+    }
+}
+
+#[test]
+fn max_connect_attempts_caps_the_upstreams_that_are_tried() {
+    let working = Upstream::answering(SECOND);
+    for (attempts, expected) in [(2, ServFail), (3, NoError), (0, NoError)] {
+        let options = format!("policy sequential; max_fails 0; max_connect_attempts {attempts}");
+        let daemon = forwarding(&[&free_address(), &free_address(), &working], &options);
+        assert_eq!(daemon.lookup("a.test").response_code, expected, "with {attempts}");
+    }
+}
+
+#[test]
+fn max_concurrent_refuses_the_excess_while_hits_go_on() {
+    let (upstream, gate) = Upstream::gated(FIRST);
+    let forward = stanza(&[&upstream], "max_concurrent 3");
+    let daemon = Daemon::block(&format!("errors\ncache\n{forward}")).start();
+    daemon.lookup("cached.test");
+    let pending = [(); 3].map(|()| {
+        let name = fresh_name("held.test");
+        let client = daemon.udp().send(&query(&name, A));
+        upstream.wait_for_query(&name);
+        client
+    });
+
+    assert_eq!(daemon.lookup("excess.test").response_code, Refused);
+    assert_eq!(daemon.lookup("cached.test").ips(), [FIRST]);
+    gate.open();
+    daemon.wait_for_log("concurrent queries exceeded maximum 3");
+    for client in pending {
+        assert_eq!(client.receive().ips(), [FIRST]);
+    }
+    assert_eq!(daemon.lookup("excess.test").ips(), [FIRST]);
+}
+
+#[test]
+fn failed_queries_give_their_place_back() {
+    let daemon = forwarding(&[&free_address()], "max_concurrent 2");
+    for _ in 0..10 {
+        assert_eq!(daemon.lookup(&fresh_name("test")).response_code, ServFail);
+    }
+}
+
+#[test]
+fn max_qps_counts_queries_retries_and_probes() {
+    let upstream = Upstream::silent();
+    let start = Instant::now();
+    let daemon = forwarding(&[&upstream], "max_qps 20; read_timeout 100ms");
+    let client = daemon.udp().connect();
+    throughout(Duration::from_secs(1), || {
+        for _ in 0..10 {
+            // The duplicate asks for probes.
+            let question = query(&fresh_name("test"), A);
+            client.send(&question);
+            client.send(&question);
+        }
+    });
+    let sent = upstream.traffic().len() as f64;
+    let allowed = 20.0 * (start.elapsed().as_secs_f64() + 1.0);
+    assert!(sent > 0.0 && sent <= allowed, "{sent} packets, {allowed} allowed");
+
+    upstream.script(|request| request.answer(FIRST, 300));
+    daemon.wait_for_answer("test", FIRST);
+}
+
+#[test]
+fn every_query_over_max_qps_still_gets_a_reply() {
+    let upstream = Upstream::answering(FIRST);
+    let daemon = forwarding(&[&upstream], "max_qps 50");
+    let client = daemon.udp().connect();
+    (0..100).for_each(|_| client.send(&query(&fresh_name("test"), A)));
+    let answered = (0..100).filter(|_| client.receive().ips() == [FIRST]).count();
+    assert!(answered > 0);
+    assert_eq!(daemon.upstream_row(".", &upstream)["state"], "healthy");
+}
