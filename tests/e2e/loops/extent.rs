@@ -1,0 +1,124 @@
+//! A verdict lasts as long as the loop, and is no wider.
+
+use super::*;
+
+#[test]
+fn a_loop_that_forms_later_is_found_and_its_end_is_noticed() {
+    let circuit = Circuit::start(|_| false);
+    let Circuit { daemon, stub, .. } = &circuit;
+    eventually("the first probe", || !stub.probes().is_empty());
+    daemon.wait_for_answer("test", DIRECT);
+    assert_no_loop(daemon);
+
+    circuit.rewire(|_| true);
+    assert_answered(daemon.address, "test");
+    circuit.verdict(".");
+
+    circuit.rewire(|_| false);
+    let probes_before = stub.probes().len();
+    let line = daemon.wait_for_log(LOOP_ENDED);
+    // There is one a second, so this stands in for the clock.
+    assert!(stub.probes().len() - probes_before <= 5, "it took too many probes to heal");
+    assert!(line.contains(&stub.to_string()), "{line}");
+    assert_eq!(daemon.upstream_row(".", stub)["state"], "healthy");
+    daemon.wait_for_answer("test", DIRECT);
+    assert_eq!(daemon.log_lines("plugin/loop").len(), 2, "{}", daemon.log());
+}
+
+#[test]
+fn silence_and_servfail_do_not_end_a_loop() {
+    let circuits = [(); 2].map(|()| Circuit::start(|_| true));
+    circuits.iter().for_each(|circuit| drop(circuit.verdict(".")));
+    circuits[0].stub.script(|_| Reply::Silence);
+    circuits[1].stub.script(|request| request.reply(ServFail));
+    assert_steady(&circuits.each_ref().map(|circuit| (&circuit.daemon, circuit.daemon.address)));
+}
+
+#[test]
+fn every_query_that_is_caught_in_a_new_loop_is_answered() {
+    let circuit = Circuit::start(|_| false);
+    circuit.rewire(|_| true);
+    let send = |_| circuit.daemon.udp().send(&query(&fresh_name("test"), A));
+    for client in (0..20).map(send).collect::<Vec<_>>() {
+        assert_eq!(client.receive().ips(), [DETOUR]);
+    }
+    circuit.verdict(".");
+}
+
+#[test]
+fn if_one_zone_comes_back_the_upstream_keeps_the_rest() {
+    let circuit = Circuit::start(|request| request.is_under("corp.test"));
+    assert_answered(circuit.daemon.address, "office.corp.test");
+    circuit.verdict("corp.test.");
+
+    assert_eq!(circuit.daemon.upstream_row(".", &circuit.stub)["state"], "healthy");
+    circuit.daemon.wait_for_answer("other.test", DIRECT);
+    assert_eq!(circuit.daemon.lookup("later.corp.test").ips(), [DETOUR]);
+    assert_eq!(circuit.stub.count("later.corp.test"), 0);
+}
+
+#[test]
+fn if_one_reverse_zone_comes_back_the_upstream_keeps_the_rest() {
+    let circuit = Circuit::start(|request| request.is_under("10.in-addr.arpa"));
+    let lookup = |name: &str| circuit.daemon.ask(&query(name, PTR)).ips();
+    assert_eq!(lookup("4.3.2.10.in-addr.arpa"), [DETOUR]);
+    circuit.verdict("10.in-addr.arpa.");
+
+    assert_eq!(lookup("9.9.9.10.in-addr.arpa"), [DETOUR]);
+    eventually("the rest", || lookup(&fresh_name("2.0.192.in-addr.arpa")) == [DIRECT]);
+}
+
+#[test]
+fn if_one_type_comes_back_the_upstream_keeps_the_rest() {
+    let circuit = Circuit::start(|request| request.kind() == MX);
+    for name in ["first.test", "second.test"] {
+        assert_eq!(circuit.daemon.ask(&query(name, MX)).ips(), [DETOUR]);
+    }
+    let rows =
+        wait_for("a verdict", || Some(looping_rows(&circuit.daemon)).filter(|r| !r.is_empty()));
+    assert!(rows.iter().all(|row| row["loop"]["type"] == "MX"), "{rows:?}");
+    assert!(circuit.stub.traffic().len() < LOOPED_PACKETS);
+    circuit.daemon.wait_for_answer("test", DIRECT);
+}
+
+#[test]
+fn a_stanza_for_one_zone_is_probed_within_that_zone() {
+    let address = free_address();
+    let (stub, working) = (stub(address, |_| true), Upstream::answering(DETOUR));
+    let directives = format!("forward corp.test {stub} {working}\nforward . {working}");
+    let daemon = Daemon::block(&directives).port(address.port()).start();
+
+    daemon.wait_for_state("corp.test.", &stub, "looping");
+    assert_answered(address, "corp.test");
+    assert!(stub.probes().iter().all(|probe| probe.is_under("corp.test")));
+}
+
+#[test]
+fn many_small_loops_never_add_up_to_a_wide_verdict() {
+    // Each `N.test` belongs to someone who sends what it receives back to us.
+    let circuit = Circuit::start(|request| {
+        request.name().rsplit('.').nth(1).is_some_and(|label| label.parse::<u32>().is_ok())
+    });
+    let Circuit { daemon, stub, .. } = &circuit;
+    for batch in 0..6 {
+        let send = |zone| daemon.udp().send(&query(&format!("www.{batch}{zone}.test"), A));
+        for client in (0..25).map(send).collect::<Vec<_>>() {
+            assert_eq!(client.receive().ips(), [DETOUR]);
+        }
+    }
+    let rows = looping_rows(daemon);
+    assert!((1..150).contains(&rows.len()), "{} verdicts", rows.len());
+    assert!(rows.iter().all(|row| row["zone"].as_str().unwrap().ends_with(".test.")), "{rows:?}");
+    assert!(stub.queries().len() <= 2 * 150);
+    daemon.wait_for_answer("other.test", DIRECT);
+}
+
+#[test]
+fn a_verdict_outlives_a_reload() {
+    let circuit = Circuit::start(|_| true);
+    circuit.verdict(".");
+    circuit.daemon.signal(Signal::HUP);
+    circuit.daemon.wait_for_log("Reloading complete");
+    assert_answered(circuit.daemon.address, "test");
+    assert_explained(&circuit.daemon, &circuit.stub, "local-stub");
+}

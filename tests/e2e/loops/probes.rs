@@ -1,0 +1,101 @@
+//! When probes are sent, and how many.
+
+use std::collections::HashSet;
+use std::time::Instant;
+
+use super::*;
+
+#[test]
+fn each_upstream_is_probed_at_load_and_when_it_is_added() {
+    let [first, second, added] = [(); 3].map(|()| Upstream::answering(DIRECT));
+    let daemon = Daemon::block(&in_order(&[&first, &second])).start();
+    eventually("probes", || !first.probes().is_empty() && !second.probes().is_empty());
+
+    let looping = stub(daemon.address, |_| true);
+    daemon.edit_override(&format!("set --zone corp.test {added} {looping}"));
+    let row = daemon.wait_for_state("corp.test.", &looping, "looping");
+    assert!(row["source"].as_str().unwrap().starts_with("upstreams.conf:"), "{row}");
+    eventually("a probe in the new zone", || {
+        added.probes().iter().any(|p| p.is_under("corp.test"))
+    });
+}
+
+#[test]
+fn a_healthy_upstream_gets_under_one_packet_in_ten_seconds() {
+    let upstream = Upstream::answering(DIRECT);
+    let _daemon = Daemon::forwarding_to(&upstream).start();
+    eventually("the first probe", || !upstream.probes().is_empty());
+    let start = Instant::now();
+    throughout(Duration::from_secs(3), || {
+        let packets = upstream.traffic().len() as u64;
+        assert!(packets <= 2 + start.elapsed().as_secs() / 10, "{packets} packets");
+    });
+}
+
+#[test]
+fn a_flood_of_duplicates_is_not_a_flood_of_probes() {
+    let (upstream, gate) = Upstream::gated(DIRECT);
+    let daemon = Daemon::forwarding_to(&upstream).start();
+    let start = Instant::now();
+    for host in 1..=100 {
+        let client = daemon.udp().source(&format!("127.0.1.{host}")).connect();
+        let question = query(&fresh_name("held.test"), A);
+        (0..30).for_each(|_| client.send(&question));
+        client.ask(&query("next.test", A));
+    }
+    let probes = upstream.probes();
+    let allowed = 100.0 * (1.0 + start.elapsed().as_secs_f64());
+    gate.open();
+
+    assert!((probes.len() as f64) < allowed, "{} probes, {allowed} allowed", probes.len());
+    let names: HashSet<_> = probes.iter().map(Request::name).collect();
+    assert_eq!(names.len(), probes.len(), "a probe was used twice");
+}
+
+#[test]
+fn suspicion_cannot_spend_the_probes_that_heal() {
+    let circuit = Circuit::start(|request| request.is_under("corp.test"));
+    assert_answered(circuit.daemon.address, "corp.test");
+    circuit.verdict("corp.test.");
+
+    circuit.rewire(|_| false);
+    eventually("the loop's end", || {
+        let noisy = circuit.daemon.udp().connect();
+        for question in (0..5).map(|_| query(&fresh_name("test"), A)) {
+            (0..5).for_each(|_| noisy.send(&question));
+        }
+        !circuit.daemon.log_lines(LOOP_ENDED).is_empty()
+    });
+}
+
+#[test]
+fn a_name_is_not_shown_to_an_upstream_that_was_not_asked_for_it() {
+    let ((asked, gate), spare) = (Upstream::gated(DIRECT), Upstream::answering(DETOUR));
+    let daemon = Daemon::forwarding_to(&asked).override_file(&format!("fallback {spare}")).start();
+    let clients = [(); 5].map(|()| daemon.udp().send(&query("secret.held.test", A)));
+    eventually("probes", || asked.probes().iter().any(|probe| probe.is_under("held.test")));
+    gate.open();
+    clients.iter().for_each(|client| assert_eq!(client.receive().ips(), [DIRECT]));
+    assert!(spare.matching(|request| request.is_under("held.test")).is_empty());
+}
+
+#[test]
+fn a_loop_that_swallows_probes_is_still_bounded() {
+    let address = free_address();
+    let stub = stub(address, |_| true);
+    stub.ignore(Some("unloop-"));
+    let directives = format!("forward . {stub} {{\nread_timeout 200ms\n}}");
+    let daemon = Daemon::block(&directives).port(address.port()).start();
+
+    assert_eq!(daemon.lookup("a.test").response_code, ServFail);
+    throughout(Duration::from_millis(500), || assert!(stub.count("a.test") < 10));
+    assert_no_loop(&daemon);
+}
+
+#[test]
+fn a_name_too_long_to_probe_is_answered_all_the_same() {
+    let circuit = Circuit::start(|request| request.is_under("corp.test"));
+    let longest = format!("{0}.{0}.{0}.{1}.corp.test", "x".repeat(63), "y".repeat(51));
+    assert_eq!(circuit.daemon.lookup(&longest).ips(), [DETOUR]);
+    circuit.verdict("corp.test.");
+}
