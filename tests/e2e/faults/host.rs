@@ -1,0 +1,140 @@
+//! Faults of the machine: descriptors, the output, the disk and the clock.
+
+use std::path::PathBuf;
+
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+use super::*;
+
+#[test]
+fn running_out_of_descriptors_is_ridden_out() {
+    let chosen = Upstream::answering(ANSWER);
+    let (daemon, stock) = start("", |launch| launch.override_file(&chosen.to_string()));
+    let limit = |current| {
+        let limits = Rlimit { current, maximum: getrlimit(Resource::Nofile).maximum };
+        prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limits).unwrap().current
+    };
+    let usual = limit(Some(3));
+    let waiting = daemon.tcp().send(&query(CACHED, A));
+
+    // Long enough for it to fail to read the override file again.
+    throughout(Duration::from_millis(700), || {
+        assert_eq!(daemon.lookup(CACHED).ips(), [ANSWER]);
+        assert!(matches!(daemon.lookup(&fresh_name("test")).response_code, NoError | ServFail));
+    });
+    assert_rests(&daemon);
+
+    limit(usual);
+    assert_eq!(waiting.receive().ips(), [ANSWER]);
+    assert_serves(&daemon);
+    assert!(stock.queries().is_empty(), "the override was dropped");
+}
+
+#[test]
+fn a_closed_output_does_not_stop_service() {
+    let (_, writer) = std::io::pipe().unwrap();
+    let upstream = Upstream::answering(ANSWER);
+    let daemon = Daemon::block(&format!("log\ncache\nforward . {upstream}"))
+        .spawn_with(|command| Process::spawn_with_stdout(command, Some(writer.into())));
+    eventually("service", || daemon.tcp().try_connect().is_ok());
+
+    assert_serves(&daemon);
+    assert_rests(&daemon);
+    assert_serves(&daemon);
+    daemon.signal(Signal::TERM);
+    assert_eq!(daemon.wait_for_exit().code(), Some(0));
+}
+
+#[test]
+fn commands_survive_a_closed_output() {
+    let (daemon, _upstream) = start("", |launch| launch);
+    for arguments in [&["status"][..], &["status", "--json"], &["check", "Corefile"]] {
+        let (_, writer) = std::io::pipe().unwrap();
+        let mut command = daemon.sandbox().command(UNLOOP);
+        command.args(arguments);
+        let process = Process::spawn_with_stdout(command, Some(writer.into()));
+        assert!(matches!(process.wait_for_exit().code(), Some(0 | 1)), "{arguments:?}");
+    }
+}
+
+#[test]
+fn a_state_directory_that_cannot_be_made_is_a_warning() {
+    let (daemon, _upstream) = start("", |launch| {
+        launch
+            .file("a-file", "")
+            .env("UNLOOP_STATE_DIR", "a-file/state")
+            .args(&["--keep-last-good"])
+    });
+    daemon.wait_for_line("a warning", |l| l.starts_with("[WARNING]") && l.contains("a-file/state"));
+    assert_serves(&daemon);
+}
+
+#[test]
+#[ignore = "needs root, for a mount namespace"]
+fn on_a_full_or_read_only_disk_the_override_still_applies() {
+    in_namespace(|| {
+        for options in ["size=4k", "ro"] {
+            let (sandbox, chosen) = (Sandbox::new(), Upstream::answering(OTHER_ANSWER));
+            mount_tmpfs(sandbox.state_dir().to_str().unwrap(), options);
+            let _ = fs::write(sandbox.path("state/ballast"), [0; 8192]);
+            let (daemon, _upstream) = start("", |launch| {
+                launch.sandbox(sandbox).args(&["--keep-last-good", "--override", "mounted.conf"])
+            });
+            daemon.wait_for_log("[WARNING]");
+
+            daemon.write("mounted.conf", &format!("nameserver {chosen}"));
+            daemon.wait_for_answer("test", OTHER_ANSWER);
+            assert_rests(&daemon);
+        }
+    });
+}
+
+fn libfaketime() -> PathBuf {
+    let architecture = std::env::consts::ARCH;
+    format!("/usr/lib/{architecture}-linux-gnu/faketime/libfaketimeMT.so.1").into()
+}
+
+#[test]
+#[ignore = "needs libfaketime"]
+fn the_wall_clock_may_jump_either_way() {
+    assert!(libfaketime().exists(), "install libfaketime");
+    let (daemon, upstream) = start("", |launch| {
+        launch
+            .file("offset", "+0")
+            .env("LD_PRELOAD", libfaketime().display())
+            .env("FAKETIME_TIMESTAMP_FILE", "offset")
+            .env("FAKETIME_NO_CACHE", 1)
+            .env("FAKETIME_DONT_FAKE_MONOTONIC", 1)
+    });
+    let maps = fs::read_to_string(format!("/proc/{}/maps", daemon.pid())).unwrap();
+    assert!(maps.contains("libfaketime"), "the daemon's clock is not under the test's control");
+
+    let asked = upstream.count(CACHED);
+    for offset in ["+400d", "-400d"] {
+        daemon.write("offset", offset);
+        assert_serves(&daemon);
+        assert!((200..=300).contains(&daemon.lookup(CACHED).ttl()));
+        assert!(daemon.status()["uptime_seconds"].as_u64().unwrap() < 100);
+        assert_rests(&daemon);
+    }
+    assert!(upstream.count(CACHED) <= asked + 1, "the entry was lost");
+}
+
+#[test]
+fn a_pause_longer_than_every_timeout_is_ridden_out() {
+    let (upstream, gate) = Upstream::gated(ANSWER);
+    let directives = format!("cache\nforward . {upstream} {{\nread_timeout 500ms\n}}");
+    let daemon = Daemon::block(&directives).start();
+    let pending = daemon.udp().send(&query("held.test", A));
+    upstream.wait_for_query("held.test");
+
+    daemon.signal(Signal::STOP);
+    gate.open();
+    let queued = daemon.udp().send(&query("queued.test", A));
+    sleep(Duration::from_millis(1200));
+    daemon.signal(Signal::CONT);
+
+    assert_eq!(pending.receive().ips(), [ANSWER]);
+    assert_eq!(queued.receive().ips(), [ANSWER]);
+    assert_eq!(daemon.upstream_row(".", &upstream)["state"], "healthy");
+}
