@@ -1,12 +1,199 @@
-//! `unloop override`.
+//! `unloop override`. It only edits the file; a running daemon follows that by itself.
 
+use std::io::Write;
+use std::net::IpAddr;
 use std::process::ExitCode;
 
+use clap::{Args, Subcommand};
+use serde::Serialize;
+
 use super::StateArgs;
+use crate::corefile::{Diagnostic, Severity};
+use crate::log::OneLine;
+use crate::state_dir::StateDir;
+use crate::upstream::address::Target;
+use crate::upstream::override_file::{Change, Override, Subject};
 
-#[derive(clap::Args)]
-pub(super) struct Arguments {}
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// Print the override, as it then stands, as JSON
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+#[derive(Subcommand)]
+enum Action {
+    /// Replace the upstreams for all names, for one zone or of last resort, or fix a name's addresses
+    Set {
+        #[command(flatten)]
+        subject: SubjectArgs,
+        /// IP, IP:port, [IPv6]:port, a dns://, tls://, https://, quic:// or k8s:// address, or the
+        /// path of a resolv.conf, in the order to try them. With --host, IP addresses
+        #[arg(required = true, value_name = "UPSTREAM")]
+        values: Vec<String>,
+    },
+    /// Remove what `set` with the same option would replace
+    Unset {
+        #[command(flatten)]
+        subject: SubjectArgs,
+    },
+    /// Print the override that is in force
+    Show,
+}
+
+#[derive(Args)]
+#[group(multiple = false)]
+struct SubjectArgs {
+    /// Only this zone, or the reverse zones of this CIDR
+    #[arg(long)]
+    zone: Option<String>,
+    /// The upstreams used when every other one loops or is down
+    #[arg(long)]
+    fallback: bool,
+    /// A name to answer with fixed addresses
+    #[arg(long, value_name = "NAME")]
+    host: Option<String>,
+}
+
+impl SubjectArgs {
+    fn parse(&self) -> Result<Subject, Diagnostic> {
+        match &self.host {
+            Some(name) => Subject::host(name),
+            None if self.fallback => Ok(Subject::Fallback),
+            None => Subject::zone(self.zone.as_deref().unwrap_or(".")),
+        }
+    }
+}
+
+impl Action {
+    fn change(&self) -> Result<Option<Change>, Diagnostic> {
+        match self {
+            Self::Set { subject, values } => {
+                let values = values.iter().flat_map(|list| list.trim_end_matches(',').split(','));
+                Change::set(subject.parse()?, &values.map(str::trim).collect::<Vec<_>>()).map(Some)
+            }
+            Self::Unset { subject } => Ok(Some(Change::unset(subject.parse()?))),
+            Self::Show => Ok(None),
+        }
+    }
+}
+
+pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let change = match arguments.action.change() {
+        Ok(change) => change,
+        Err(mistake) => {
+            complain(&mistake, Severity::Error);
+            return Ok(ExitCode::from(2));
+        }
+    };
+    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let file = state.override_file().display();
+    let mut heading = file.to_string();
+    if let Some(change) = change {
+        heading = match change.apply(&state) {
+            Ok(true) => format!("Updated {file}"),
+            Ok(false) => format!("Nothing to change in {file}"),
+            Err(error) => {
+                complain(&error.downcast()?, Severity::Error);
+                anyhow::bail!("{file} was left as it is, because it would not load");
+            }
+        };
+    }
+    let (in_force, error) = match Override::read(&state) {
+        Ok(parsed) => (parsed, None),
+        Err(error) => (Override::last_good(&state), Some(error)),
+    };
+    if let Some(error) = &error {
+        complain(error, Severity::Error);
+        heading = format!("{file} is broken, so its last good copy is in force");
+    }
+    warn_of_missing_files(&in_force);
+    let report = Report::new(&state, &in_force, error.as_ref());
+    let text =
+        if arguments.json { serde_json::to_string_pretty(&report)? } else { report.text(&heading) };
+    let _ = writeln!(anstream::stdout(), "{text}");
+    Ok(if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn complain(diagnostic: &Diagnostic, severity: Severity) {
+    let _ = writeln!(anstream::stderr(), "{}", diagnostic.render(severity));
+}
+
+fn warn_of_missing_files(parsed: &Override) {
+    for (target, _) in parsed.zones.values().flatten().chain(&parsed.fallback) {
+        if matches!(target, Target::ResolvConf(path) if !path.exists()) {
+            let message = format!("{target} does not exist, and gives no upstream until it does");
+            complain(&Diagnostic::unplaced(message), Severity::Warning);
+        }
+    }
+}
+
+/// The fields of `--json`.
+#[derive(Serialize)]
+struct Report {
+    file: String,
+    upstreams: Vec<UpstreamRow>,
+    hosts: Vec<HostRow>,
+    /// Why the file was refused, in which case the rows are those of its last good copy.
+    error: Option<String>,
+}
+
+#[derive(Serialize)]
+struct UpstreamRow {
+    zone: String,
+    address: String,
+    line: u32,
+    fallback: bool,
+}
+
+#[derive(Serialize)]
+struct HostRow {
+    name: String,
+    addresses: Vec<IpAddr>,
+}
+
+impl Report {
+    fn new(state: &StateDir, parsed: &Override, error: Option<&Diagnostic>) -> Self {
+        let zones = parsed.zones.iter().map(|(zone, list)| (zone.to_string(), list, false));
+        let lists = zones.chain([(".".to_owned(), &parsed.fallback, true)]);
+        let upstreams = lists.flat_map(|(zone, list, fallback)| {
+            list.iter().map(move |(target, line)| UpstreamRow {
+                zone: zone.clone(),
+                address: target.to_string(),
+                line: *line,
+                fallback,
+            })
+        });
+        let hosts = parsed.hosts.iter();
+        Self {
+            file: state.override_file().display().to_string(),
+            upstreams: upstreams.collect(),
+            hosts: hosts
+                .map(|(name, addresses)| HostRow {
+                    name: name.to_string(),
+                    addresses: addresses.clone(),
+                })
+                .collect(),
+            error: error.map(Diagnostic::to_string),
+        }
+    }
+
+    /// In the file's own syntax, so that it can be saved as another host's override.
+    fn text(&self, heading: &str) -> String {
+        let mut lines = vec![format!("# {heading}")];
+        lines.extend(self.upstreams.iter().map(|row| match row.zone.as_str() {
+            _ if row.fallback => format!("fallback {}", row.address),
+            "." => format!("nameserver {}", row.address),
+            zone => format!("forward {zone} {}", row.address),
+        }));
+        for host in &self.hosts {
+            lines.extend(host.addresses.iter().map(|ip| format!("host {ip} {}", host.name)));
+        }
+        if lines.len() == 1 {
+            lines.push("# No override is set.".into());
+        }
+        lines.iter().map(|line| OneLine(line).to_string()).collect::<Vec<_>>().join("\n")
+    }
 }

@@ -5,10 +5,7 @@ use std::ops::{RangeBounds, RangeInclusive};
 use std::str::FromStr;
 use std::time::Duration;
 
-use ipnet::IpNet;
-
 use super::{Diagnostic, Directive, Token};
-use crate::wire::Name;
 
 impl Token {
     pub fn as_str(&self) -> &str {
@@ -60,14 +57,6 @@ impl Token {
                 .help("write a number that is not negative and a unit, as in 500ms, 5s or 1h30m")
         })
     }
-
-    /// The zone that this names: a domain, or the reverse zones of a CIDR. Never empty.
-    pub fn zones(&self) -> Result<Vec<Name>, Diagnostic> {
-        match self.text.parse::<IpNet>() {
-            Ok(network) => Ok(Name::reverse_zones(network)),
-            Err(_) => Ok(vec![self.parse("a zone")?]),
-        }
-    }
 }
 
 impl Directive {
@@ -78,10 +67,7 @@ impl Directive {
     /// The error for a wrong number of arguments. `usage` is what follows the directive's name.
     pub fn usage(&self, usage: &str) -> Diagnostic {
         let name = &self.name.text;
-        let help = match self.args.last().map(Token::as_str) {
-            Some("}") => "put `}` on a line of its own".to_owned(),
-            _ => format!("usage: {name} {usage}").trim_end().to_owned(),
-        };
+        let help = format!("usage: {name} {usage}").trim_end().to_owned();
         self.error(format!("wrong number of arguments for `{name}`")).help(help)
     }
 

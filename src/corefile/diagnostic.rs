@@ -2,7 +2,15 @@
 
 use std::fmt;
 
+use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snippet};
+
 use super::Location;
+use crate::log::OneLine;
+
+/// Longer messages, which quote some huge word, lose their middle.
+const MAX_MESSAGE: usize = 1000;
+/// The bytes of a line that are shown before, within and after its fault.
+const MAX_EXCERPT: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Severity {
@@ -21,27 +29,34 @@ pub struct Diagnostic {
 
 impl Diagnostic {
     pub fn new(at: &Location, message: impl Into<String>) -> Self {
-        Self { at: Some(at.clone()), message: message.into(), help: None }
+        Self { at: Some(at.clone()), ..Self::unplaced(message) }
     }
 
     pub fn unplaced(message: impl Into<String>) -> Self {
-        Self { at: None, message: message.into(), help: None }
+        Self { at: None, message: shorten(message.into(), MAX_MESSAGE), help: None }
     }
 
     /// The form for a terminal: the message, the line with its fault underlined, and the help.
     /// It holds colour codes, so print it through `anstream`.
-    pub fn render(&self, _severity: Severity) -> String {
-        self.to_string()
+    pub fn render(&self, severity: Severity) -> String {
+        let level = match severity {
+            Severity::Error => Level::ERROR,
+            Severity::Warning => Level::WARNING,
+        };
+        let report = Group::with_title(level.primary_title(OneLine(&self.message).to_string()))
+            .elements(self.at.as_ref().map(excerpt))
+            .elements(self.help.iter().map(|help| Level::HELP.message(OneLine(help).to_string())));
+        Renderer::styled().render(&[report])
     }
 
     /// Adds what to do about it.
     pub fn help(self, help: impl Into<String>) -> Self {
-        Self { help: Some(help.into()), ..self }
+        Self { help: Some(shorten(help.into(), MAX_MESSAGE)), ..self }
     }
 
     /// Suggests the known word nearest to a mistyped one, or else lists them all.
     pub fn suggest(self, typed: &str, known: &[&str]) -> Self {
-        let typed = typed.to_lowercase();
+        let typed = shorten(typed.to_lowercase(), MAX_EXCERPT);
         let scored = known
             .iter()
             .map(|word| (strsim::damerau_levenshtein(&typed, &word.to_lowercase()), word));
@@ -58,11 +73,34 @@ impl Diagnostic {
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(at) = &self.at {
-            write!(f, "{at}: ")?;
+            write!(f, "{}: ", OneLine(at))?;
         }
-        f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, " ({help})"))
+        write!(f, "{}", OneLine(&self.message))?;
+        self.help.iter().try_for_each(|help| write!(f, " ({})", OneLine(help)))
     }
 }
 
 impl std::error::Error for Diagnostic {}
+
+/// The line where a fault starts, made safe for a terminal.
+fn excerpt(at: &Location) -> Snippet<'static, Annotation<'static>> {
+    let (before, rest) = at.source.text.split_at_checked(at.span.start).unwrap_or_default();
+    let before = before.rsplit('\n').next().unwrap_or_default();
+    let rest = rest.lines().next().unwrap_or_default().trim_end_matches('\r');
+    let (fault, after) = rest.split_at(rest.floor_char_boundary(at.span.len()));
+    let [before, fault, after] = [before, fault, after]
+        .map(|part| OneLine(shorten(part.replace('\t', " "), MAX_EXCERPT)).to_string());
+    Snippet::source(format!("{before}{fault}{after}"))
+        .path(OneLine(&at.source.name).to_string())
+        .line_start(at.line as usize)
+        .annotation(AnnotationKind::Primary.span(before.len()..before.len() + fault.len()))
+}
+
+fn shorten(mut text: String, limit: usize) -> String {
+    if text.len() > limit {
+        let kept = limit / 2;
+        let middle = text.floor_char_boundary(kept)..text.ceil_char_boundary(text.len() - kept);
+        text.replace_range(middle, "...");
+    }
+    text
+}

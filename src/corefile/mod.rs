@@ -2,8 +2,15 @@
 
 mod arguments;
 mod diagnostic;
+mod flatten;
+mod glob;
+mod key;
+mod lexer;
+mod limits;
 mod parser;
+mod stream;
 mod syntax;
 
 pub use diagnostic::{Diagnostic, Severity};
+pub use limits::MAX_SIZE;
 pub use syntax::{Block, Corefile, Directive, Key, Location, Scheme, Source, Token};

@@ -65,6 +65,19 @@ pub struct Corefile {
     pub warnings: Vec<Diagnostic>,
 }
 
+impl Source {
+    /// Some Windows tools save text as UTF-16, which would otherwise read as baffling words.
+    pub fn refuse_utf16(name: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
+        match bytes {
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..] => {
+                Err(Diagnostic::unplaced(format!("{name} is UTF-16 or binary"))
+                    .help("save it as UTF-8"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.source.name, self.line)

@@ -1,12 +1,23 @@
 //! The override file: its meaning, its last good copy, and edits to it.
 
+mod edit;
+mod line;
+mod parse;
+
 use std::collections::BTreeMap;
+use std::io;
 use std::net::IpAddr;
+use std::path::Path;
 
 use super::address::Target;
 use crate::corefile::Diagnostic;
-use crate::state_dir::StateDir;
+use crate::state_dir::{self, StateDir};
 use crate::wire::Name;
+use crate::{log, watch};
+
+pub use edit::{Change, Subject};
+
+pub const MAX_SIZE: u64 = 8 << 20;
 
 /// What an override file says. Each upstream comes with the number of its line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,8 +29,13 @@ pub struct Override {
 
 impl Override {
     /// Reads the override file, and changes nothing. A missing file is an empty override.
-    pub fn read(_state: &StateDir) -> Result<Self, Diagnostic> {
-        Ok(Self::default())
+    pub fn read(state: &StateDir) -> Result<Self, Diagnostic> {
+        load(state.override_file()).map(|(parsed, _)| parsed)
+    }
+
+    /// The copy that stands in for a broken file; an empty override if there is none.
+    pub fn last_good(state: &StateDir) -> Self {
+        load(&state.last_good_override()).map(|(parsed, _)| parsed).unwrap_or_default()
     }
 }
 
@@ -29,10 +45,58 @@ pub struct InForce {
     pub current: Override,
     /// Why the file was refused, in which case `current` is the last good one.
     pub error: Option<Diagnostic>,
+    started: bool,
+    /// Whether the last attempt to copy the file failed, which is logged only once.
+    unsaved: bool,
 }
 
 impl InForce {
     /// Reads the file again. A good one is copied into the state directory. A broken one leaves the
     /// last good one in force: the one in memory or, on the first call, that copy.
-    pub fn refresh(&mut self, _state: &StateDir) {}
+    pub fn refresh(&mut self, state: &StateDir) {
+        match load(state.override_file()) {
+            Ok((parsed, bytes)) => {
+                (self.current, self.error) = (parsed, None);
+                self.save(state, &bytes);
+            }
+            Err(error) => {
+                if !self.started {
+                    self.current = Override::last_good(state);
+                }
+                self.error = Some(error);
+            }
+        }
+        self.started = true;
+    }
+
+    fn save(&mut self, state: &StateDir, bytes: &[u8]) {
+        let copy = state.last_good_override();
+        let saved = match read_or_empty(&copy) {
+            Ok(known) if known == bytes => Ok(()),
+            _ => state.create().and_then(|()| state_dir::write_atomically(&copy, bytes)),
+        };
+        if let Err(error) = &saved
+            && !self.unsaved
+        {
+            log::warning!(
+                "cannot write {}: {error}; if the override file breaks, a restart will lose it",
+                copy.display()
+            );
+        }
+        self.unsaved = saved.is_err();
+    }
+}
+
+fn load(path: &Path) -> Result<(Override, Vec<u8>), Diagnostic> {
+    let bytes = read_or_empty(path).map_err(|error| {
+        Diagnostic::unplaced(format!("cannot read {}: {error}", path.display()))
+    })?;
+    Ok((Override::parse(path, &bytes)?, bytes))
+}
+
+fn read_or_empty(path: &Path) -> io::Result<Vec<u8>> {
+    watch::read(path, MAX_SIZE).or_else(|error| match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(Vec::new()),
+        _ => Err(error),
+    })
 }
