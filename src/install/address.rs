@@ -5,8 +5,9 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::former::{self, Former};
 use super::plan::Command;
-use super::{Site, former, paths};
+use super::{Site, paths};
 use crate::host::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,6 +51,17 @@ impl Listener {
         Ok(Self { ip, provider })
     }
 
+    /// Adding a nameserver's address to this host would cut the host off from that server.
+    pub fn check_hides_none_of(self, files: [&Former; 2]) -> anyhow::Result<()> {
+        let is_foreign = self.may_be_added() && self.ip != paths::NODE_ADDRESS;
+        ensure!(
+            !(is_foreign && files.iter().any(|file| file.names(self.ip))),
+            "--listen {} is one of this host's nameservers; did you mean --upstream?",
+            self.ip
+        );
+        Ok(())
+    }
+
     /// Host scope keeps the kernel from using it as the source of other programs' packets.
     pub fn add_command(self) -> Command {
         Command::new(&format!("ip address replace {} dev lo scope host", self.network()))
@@ -58,8 +70,12 @@ impl Listener {
     /// `None` if the unit never adds the address.
     pub fn remove_command(self) -> Option<Command> {
         // Unlike `delete`, `flush` succeeds if it is gone already.
-        matches!(self.provider, Provider::Unit | Provider::NetworkOrUnit)
+        self.may_be_added()
             .then(|| Command::new(&format!("ip address flush dev lo to {}", self.network())))
+    }
+
+    fn may_be_added(self) -> bool {
+        matches!(self.provider, Provider::Unit | Provider::NetworkOrUnit)
     }
 
     fn network(self) -> ipnet::IpNet {

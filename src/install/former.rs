@@ -48,7 +48,7 @@ impl Former {
             }
             entry => (None, entry.bytes().to_vec()),
         };
-        let conf = ResolvConf::parse(&bytes);
+        let mut conf = ResolvConf::parse(&bytes);
         let file = link.as_deref().unwrap_or(path);
         let keeper = if file.starts_with("/run/systemd/resolve")
             || conf.nameservers.iter().any(|(server, _)| is_resolved_stub(server.ip))
@@ -61,13 +61,20 @@ impl Former {
         } else {
             link.map_or(Keeper::Unknown, Keeper::Elsewhere)
         };
-        let mut former = Self { path: path.to_owned(), conf, keeper };
-        former.conf.search.retain(|domain| domain != ".");
-        if former.keeper == Keeper::Resolved && former.conf.search.is_empty() {
-            former.conf.search = parse(root, RESOLVED_RESOLV_CONF)?.search;
-            former.conf.search.retain(|domain| domain != ".");
+        if keeper == Keeper::Resolved {
+            let behind_stub = parse(root, RESOLVED_RESOLV_CONF)?;
+            conf.nameservers = behind_stub.nameservers;
+            if conf.search.is_empty() {
+                conf.search = behind_stub.search;
+            }
         }
-        Ok(former)
+        // systemd-resolved's way to say "none".
+        conf.search.retain(|domain| domain != ".");
+        Ok(Self { path: path.to_owned(), conf, keeper })
+    }
+
+    pub fn names(&self, ip: IpAddr) -> bool {
+        self.conf.nameservers.iter().any(|(server, _)| server.ip == ip)
     }
 
     pub fn is_the_hosts(&self) -> bool {

@@ -27,6 +27,10 @@ pub fn plan(site: &Site, target: Target, options: Options) -> anyhow::Result<Pla
     let kubelet = draft.record.former_resolv_conf.as_ref().map(|path| Former::read(&draft, path));
     let kubelet = kubelet.transpose()?;
     let inherited = kubelet.as_ref().unwrap_or(&host);
+    let listener = draft.record.listener;
+    if earlier.as_ref().is_none_or(|earlier| earlier.listener.ip != listener.ip) {
+        listener.check_hides_none_of([&host, inherited])?;
+    }
 
     let zone = match &node {
         Some(node) if target != Target::Systemd => {

@@ -95,6 +95,8 @@ fn bad_options_write_nothing() {
     host.refuses("install k3s --listen 0.0.0.0", "one unicast address");
     host.refuses("install k3s --listen 127.0.0.1", "the pod itself");
     host.refuses("install k3s --listen 10.43.0.53", "Service range");
+    host.refuses("install k3s --listen 192.168.1.1", "did you mean --upstream");
+    Tree::resolved().refuses("install k3s --listen 192.168.1.1", "did you mean --upstream");
     host.refuses("install k3s --upstream 169.254.53.53", "where unloop will listen");
     host.refuses("install systemd --listen 127.0.0.53", "systemd-resolved");
     host.refuses("install systemd --cluster-domain a.test", "needs --cluster-dns");
