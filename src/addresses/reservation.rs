@@ -11,8 +11,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::host::Distribution;
-use crate::survey::objects::{DNS_LABEL, Metadata, SYSTEM_NAMESPACE, Service};
-use crate::survey::{Cluster, DRY_RUN, Known, Site, listed, quoted};
+use crate::survey::objects::{DNS_LABEL, Metadata, SYSTEM_NAMESPACE, Service, family};
+use crate::survey::{Cluster, Known, Site, listed, quoted};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const POLICIES: &str = "validatingadmissionpolicies";
@@ -152,13 +152,9 @@ impl Reservation {
     }
 
     fn await_enforcement(&self, cluster: &Cluster, address: IpAddr) -> anyhow::Result<()> {
-        let trial = json!({
-            "metadata": {"generateName": "unloop-"},
-            "spec": {"clusterIP": address, "ipFamilies": [family(address)], "ports": [{"port": 53}]},
-        });
         let deadline = Instant::now() + ENFORCEMENT_PATIENCE;
         // Any refusal ends the wait: one for lack of rights means that there is no way to tell.
-        while cluster.api.create(&(cluster.api.own_services() + DRY_RUN), &trial)?.is_ok() {
+        while cluster.api.objection_to(address)?.is_none() {
             if Instant::now() > deadline {
                 bail!(
                     "the policy {} is stored, but the API server does not enforce it: is its \
@@ -282,8 +278,4 @@ pub fn eviction(cluster: &Cluster, holder: &Service) -> String {
     let kubectl = cluster.kubectl(namespace);
     let (copy, name) = (quoted(format!("{namespace}.{name}.yaml")), quoted(name));
     format!("{kubectl} get service {name} -o yaml > {copy} && {kubectl} delete service {name}")
-}
-
-fn family(address: IpAddr) -> &'static str {
-    if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }

@@ -87,12 +87,15 @@ fn reservation(arguments: &Arguments, site: &Site) -> anyhow::Result<Reservation
     if addresses.is_empty() {
         addresses = site.dns_addresses().context("cannot tell the DNS address, so give --ip")?;
     }
-    if let Ok(ranges) = site.cluster().and_then(Cluster::service_ranges) {
+    if let Ok(cluster) = site.cluster()
+        && let Ok(ranges) = cluster.service_ranges()
+    {
         for address in &addresses {
             ensure!(
                 ranges.iter().any(|range| range.net.contains(address)),
-                "no Service can have {address}: it is outside the service range {}",
-                listed(ranges)
+                "no Service can have {address}: it is outside the service range {} of {}",
+                listed(ranges),
+                cluster.api.server()
             );
         }
     }
@@ -122,10 +125,16 @@ fn print_manifest(reservation: &Reservation, method: Method, as_json: bool) -> a
         return output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
     }
     let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
+    let afterwards = match method {
+        Method::Policy => "",
+        Method::Placeholder => {
+            "# k3s cannot adopt a Service, so once it runs, write that file again.\n"
+        }
+    };
     output::print(format_args!(
         "# Reserves {} for {}.\n\
-         # k3s and RKE2 apply their manifests in order of name: save this as 00-unloop-reserve.yaml.\n\
-         {}",
+         # k3s applies its manifests in order of name: save this as 00-unloop-reserve.yaml.\n\
+         {afterwards}{}",
         listed(&reservation.addresses),
         reservation.owner,
         documents?.join("---\n"),

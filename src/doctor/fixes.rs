@@ -1,11 +1,14 @@
 //! The commands that several checks suggest. Whatever comes from a file or a cluster is quoted.
 
+use std::fmt::Display;
+use std::net::IpAddr;
 use std::path::Path;
 
 use super::Facts;
 use super::resolvers::Nameserver;
 use crate::host::{Distribution, Node, Origin};
-use crate::survey::quoted;
+use crate::survey::objects::SYSTEM_NAMESPACE;
+use crate::survey::{Known, listed, quoted};
 
 /// Stands for an address that only the operator knows.
 const PLACEHOLDER: &str = "NAMESERVER";
@@ -41,7 +44,7 @@ pub(super) fn use_servers<'a>(
 }
 
 /// Servers as the arguments of a command, or a placeholder if there are none.
-pub(super) fn words(servers: impl IntoIterator<Item = impl std::fmt::Display>) -> String {
+pub(super) fn words(servers: impl IntoIterator<Item = impl Display>) -> String {
     let words: Vec<_> = servers.into_iter().map(quoted).collect();
     if words.is_empty() { PLACEHOLDER.to_owned() } else { words.join(" ") }
 }
@@ -53,10 +56,28 @@ pub(super) fn edit(file: &Path, change: &str) -> String {
 
 /// Opens the file that holds a node's setting, and then restarts the kubelet.
 pub(super) fn change_setting(node: &Node, origin: &Origin, change: &str) -> String {
-    let file = origin.file().filter(|_| !matches!(origin, Origin::Generated(_)));
-    let file = quoted(file.unwrap_or(&node.config_file).display());
+    let file = quoted(origin.file().unwrap_or(&node.config_file).display());
     let reload = "sudo systemctl daemon-reload";
     format!("sudoedit {file} && {reload} && {}{}", restart(node), comment(change))
+}
+
+/// Has the kubelet give pods these addresses: by this node's files, or else by kubeadm's ConfigMap.
+pub(super) fn set_cluster_dns(facts: &Facts, addresses: &[IpAddr]) -> Known<String> {
+    let change = format!("set the cluster DNS address to {}", listed(addresses));
+    Ok(match facts.site.node() {
+        Ok(node) if matches!(node.cluster_dns.origin, Origin::Generated(_)) => {
+            restart(node) + &comment(&format!("first, on every server, {change}"))
+        }
+        Ok(node)
+            if node.cluster_dns.known().is_some() || node.distribution != Distribution::Kubeadm =>
+        {
+            change_setting(node, &node.cluster_dns.origin, &change)
+        }
+        _ => {
+            let kubectl = facts.site.cluster()?.kubectl(SYSTEM_NAMESPACE);
+            format!("{kubectl} edit configmap kubelet-config{}", comment(&change))
+        }
+    })
 }
 
 pub(super) fn restart(node: &Node) -> String {

@@ -17,6 +17,7 @@ pub(super) struct ResolvFile {
     pub path: PathBuf,
     pub nameservers: Vec<Nameserver>,
     pub search: Vec<String>,
+    kept: usize,
 }
 
 /// It displays as the address, followed by its source in brackets.
@@ -34,20 +35,26 @@ impl ResolvFile {
 
     pub fn parse(path: &Path, bytes: &[u8]) -> Self {
         let ResolvConf { nameservers, search, .. } = ResolvConf::parse(bytes);
+        // A repeated server is listed once, but each of its lines uses up a place.
+        let text = String::from_utf8_lossy(bytes);
+        let is_entry = |line: &str| line.split_whitespace().next() == Some("nameserver");
+        let mut entries = text.lines().zip(1..).filter(|(line, _)| is_entry(line));
+        let first_dropped = entries.nth(MAX_NAMESERVERS).map_or(u32::MAX, |(_, number)| number);
+        let kept = nameservers.partition_point(|&(_, line)| line < first_dropped);
         let nameservers = nameservers.into_iter().map(|(endpoint, line)| Nameserver {
             endpoint,
             source: format!("{}:{line}", path.display()),
         });
-        Self { path: path.to_owned(), nameservers: nameservers.collect(), search }
+        Self { path: path.to_owned(), nameservers: nameservers.collect(), search, kept }
     }
 
     /// The nameservers that count.
     pub fn kept(&self) -> &[Nameserver] {
-        &self.nameservers[..self.nameservers.len().min(MAX_NAMESERVERS)]
+        &self.nameservers[..self.kept]
     }
 
     pub fn dropped(&self) -> &[Nameserver] {
-        &self.nameservers[self.kept().len()..]
+        &self.nameservers[self.kept..]
     }
 }
 

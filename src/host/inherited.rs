@@ -9,6 +9,8 @@ use super::{Node, Origin, Root, Setting};
 pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
 /// The servers that systemd-resolved itself asks.
 pub const RESOLVED_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
+/// Link-local, but accepted by newer releases of k3s. The files do not say which one is installed.
+const GOOGLE_CLOUD_RESOLVER: &str = "169.254.169.254";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Inherited {
@@ -75,6 +77,9 @@ impl fmt::Display for Rejection {
         match self {
             Self::Missing(file) => write!(f, "{file} does not exist"),
             Self::NoNameserver(file) => write!(f, "{file} names no nameserver"),
+            Self::Nameserver { file, line, address } if address == GOOGLE_CLOUD_RESOLVER => {
+                write!(f, "{file}:{line} names {address}, which releases before August 2025 reject")
+            }
             Self::Nameserver { file, line, address } => {
                 write!(f, "{file}:{line} names {address}, which is not a global unicast address")
             }

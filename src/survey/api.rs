@@ -1,17 +1,17 @@
 //! Requests to an API server, as JSON.
 
 use std::fmt::Write;
+use std::net::IpAddr;
 
 use http::Method;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::connection::Connection;
+use super::objects::family;
 use super::{Known, Kubeconfig, Unknown};
 
-/// The query that has the server judge a request and store nothing.
-pub const DRY_RUN: &str = "?dryRun=All";
 /// As many objects at a time as kubectl asks for.
 const PAGE_SIZE: usize = 500;
 
@@ -47,9 +47,15 @@ impl Api {
         self.0.server()
     }
 
-    /// The Services of the kubeconfig's own namespace, where it is likeliest to have rights.
-    pub fn own_services(&self) -> String {
-        format!("/api/v1/namespaces/{}/services", escaped(self.0.namespace()))
+    /// Why the server would refuse a Service at an address, if it would. It is a dry run, in the
+    /// kubeconfig's own namespace, and does not notice that an address is taken.
+    pub fn objection_to(&self, address: IpAddr) -> Known<Option<Refusal>> {
+        let path =
+            format!("/api/v1/namespaces/{}/services?dryRun=All", escaped(self.0.namespace()));
+        let spec =
+            json!({"clusterIP": address, "ipFamilies": [family(address)], "ports": [{"port": 53}]});
+        let service = json!({"metadata": {"generateName": "unloop-"}, "spec": spec});
+        Ok(self.create(&path, &service)?.err())
     }
 
     /// An object, or `None` if there is none.

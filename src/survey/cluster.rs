@@ -59,8 +59,17 @@ impl Cluster {
 
     /// Whether a Service on the DNS address belongs there: by its name, or because it does the job.
     pub fn is_dns_service(&self, service: &Service) -> Known<bool> {
-        Ok(service.is_named_as_cluster_dns()
-            || (service.serves_dns() && self.endpoints(service)?.iter().any(Endpoint::is_ready)))
+        if service.is_named_as_cluster_dns() {
+            return Ok(true);
+        }
+        if !service.serves_dns() || !self.endpoints(service)?.iter().any(Endpoint::is_ready) {
+            return Ok(false);
+        }
+        // Some other DNS server is in the way if it leaves the cluster's own without a Service.
+        let pods = self.dns_pods()?;
+        Ok(pods.is_empty()
+            || pods.iter().any(|pod| service.selects(pod))
+            || self.named_dns_service()?.is_some())
     }
 
     /// The Service that is named as cluster DNS, whatever its address.
@@ -69,9 +78,7 @@ impl Cluster {
             .services()?
             .iter()
             .filter(|service| service.is_named_as_cluster_dns() && !service.addresses().is_empty());
-        Ok(candidates.min_by_key(|Service { metadata, .. }| {
-            (metadata.namespace != SYSTEM_NAMESPACE, metadata.name != "kube-dns")
-        }))
+        Ok(candidates.min_by_key(|service| service.metadata.name != "kube-dns"))
     }
 
     pub fn endpoints(&self, Service { metadata, .. }: &Service) -> Known<Vec<Endpoint>> {

@@ -12,7 +12,7 @@ mod site;
 
 use std::fmt;
 
-pub use api::{Api, DRY_RUN};
+pub use api::Api;
 pub use cluster::{Cluster, Version};
 pub use kubeconfig::Kubeconfig;
 pub use ranges::{Range, overlap};

@@ -147,8 +147,13 @@ impl Service {
     pub fn is_named_as_cluster_dns(&self) -> bool {
         let Metadata { name, namespace, labels } = &self.metadata;
         let labelled = labels.get(DNS_LABEL.0).is_some_and(|value| value == DNS_LABEL.1);
-        (namespace == SYSTEM_NAMESPACE && name == "kube-dns")
-            || (self.serves_dns() && (labelled || name.ends_with("coredns")))
+        let is_coredns = self.serves_dns() && (labelled || name.ends_with("coredns"));
+        namespace == SYSTEM_NAMESPACE && (name == "kube-dns" || is_coredns)
+    }
+
+    pub fn selects(&self, Pod { metadata, .. }: &Pod) -> bool {
+        metadata.namespace == self.metadata.namespace
+            && self.spec.selector.iter().all(|(key, value)| metadata.labels.get(key) == Some(value))
     }
 
     /// Its selector, as kubectl takes it.
@@ -177,4 +182,9 @@ impl Pod {
         let waiting = containers.find_map(|status| status["state"]["waiting"]["reason"].as_str());
         waiting.unwrap_or(&self.status.phase)
     }
+}
+
+/// An address's family, as `ipFamilies` spells it.
+pub fn family(address: IpAddr) -> &'static str {
+    if address.is_ipv4() { "IPv4" } else { "IPv6" }
 }

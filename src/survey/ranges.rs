@@ -1,16 +1,19 @@
 //! A cluster's address ranges, which no single API reports.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Cluster, DRY_RUN, Known, Unknown};
+use super::{Cluster, Known, Unknown};
 use crate::host::{Setting, yaml};
 
 /// For each family, a documentation address that no cluster uses for Services.
-const OUTSIDERS: [(&str, &str); 2] = [("IPv4", "192.0.2.1"), ("IPv6", "2001:db8:ffff::1")];
+const OUTSIDERS: [IpAddr; 2] = [
+    IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1)),
+    IpAddr::V6(Ipv6Addr::new(0x2001, 0xdb8, 0xffff, 0, 0, 0, 0, 1)),
+];
 
 /// It displays as the range, followed by its source in brackets.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -111,13 +114,8 @@ impl Cluster {
     /// Any API server names the range when it turns down a Service outside it, even in a dry run.
     fn ranges_in_refusals(&self) -> Known<Vec<Range>> {
         let mut refusals = Vec::new();
-        for (family, address) in OUTSIDERS {
-            let service = json!({
-                "metadata": {"generateName": "unloop-"},
-                "spec": {"clusterIP": address, "ipFamilies": [family], "ports": [{"port": 53}]},
-            });
-            let outcome = self.api.create(&(self.api.own_services() + DRY_RUN), &service)?;
-            refusals.extend(outcome.err().map(|refusal| refusal.message));
+        for address in OUTSIDERS {
+            refusals.extend(self.api.objection_to(address)?.map(|refusal| refusal.message));
         }
         let named = refusals.iter().filter_map(|text| text.split_once("range of valid IPs is "));
         let nets = named.map(|(_, rest)| rest.trim_end_matches(']').to_owned());

@@ -5,14 +5,13 @@ use std::net::IpAddr;
 use crate::doctor::report::Severity;
 use crate::doctor::{Facts, Notes, fixes};
 use crate::host::{Node, Origin};
-use crate::survey::objects::SYSTEM_NAMESPACE;
 use crate::survey::{Known, Range, listed};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let site = &facts.site;
     let (kubelet_dns, ranges) = (site.kubelet_dns()?, site.service_ranges()?);
     let node = site.node().ok();
-    let origin = node.map(|node| &node.cluster_dns.origin).filter(|&it| *it != Origin::Assumed);
+    let is_default = node.is_some_and(|node| node.cluster_dns.origin == Origin::Default);
     let pod_ranges = site.pod_ranges().unwrap_or_default();
     let contains = |range: &&Range, dns: &Range| range.net.contains(&dns.net);
 
@@ -23,7 +22,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             continue;
         }
         let (severity, consequence) = match pod_ranges.iter().find(|it| contains(it, dns)) {
-            _ if origin == Some(&Origin::Default) => (
+            _ if is_default => (
                 Severity::Warning,
                 "either the range was changed, or the kubeconfig is for another cluster".into(),
             ),
@@ -41,15 +40,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             "the kubelet's cluster-dns {dns} is outside the service range {}: {consequence}",
             listed(&ranges)
         );
-        let change = format!("set the cluster DNS address to {}", listed(site.dns_addresses()?));
-        let fix = match node.zip(origin) {
-            Some((node, origin)) => fixes::change_setting(node, origin, &change),
-            None => {
-                let kubectl = site.cluster()?.kubectl(SYSTEM_NAMESPACE);
-                format!("{kubectl} edit configmap kubelet-config{}", fixes::comment(&change))
-            }
-        };
-        notes.add(severity, message, fix);
+        notes.add(severity, message, fixes::set_cluster_dns(facts, &site.dns_addresses()?)?);
     }
     Ok(())
 }

@@ -28,19 +28,12 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let absent = format!("no Service has the cluster DNS address {}", listed(addresses));
     if let Some(service) = cluster.named_dns_service()? {
         let actual = listed(service.addresses());
-        let change = format!("set the cluster DNS address to {actual}");
-        let fix = match facts.site.node() {
-            Ok(node) => fixes::change_setting(node, &node.cluster_dns.origin, &change),
-            Err(_) => {
-                let kubectl = cluster.kubectl(SYSTEM_NAMESPACE);
-                format!("{kubectl} edit configmap kubelet-config{}", fixes::comment(&change))
-            }
-        };
+        let fix = fixes::set_cluster_dns(facts, &service.addresses())?;
         notes.add(Severity::Error, format!("{absent}: {} is at {actual}", service.metadata), fix);
     } else {
         notes.add(
             Severity::Error,
-            format!("{absent}: it has no endpoints"),
+            format!("{absent}, so pods resolve nothing"),
             deploy(facts, cluster),
         );
     }

@@ -195,6 +195,9 @@ fn nameservers_past_the_third() {
     let report = Host::k3s().with(RESOLVED, &lines(4)).offline(&[]);
     let fix = report.finds("warning", "too-many-nameservers", &["drops 192.0.2.4 ("]);
     assert!(fix.ends_with("override set 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4"), "{fix}");
+
+    let repeated = Host::k3s().with(RESOLVED, &(lines(1) + &lines(3))).offline(&[]);
+    repeated.finds("warning", "too-many-nameservers", &["drops 192.0.2.3 ("]);
 }
 
 #[test]

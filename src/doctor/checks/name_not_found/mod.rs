@@ -21,9 +21,6 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     };
     let meant = match Reading::of(name, &domain, is_namespace) {
         Reading::Outside => return outside_name(facts, name, notes),
-        Reading::Short(_) if facts.site.cluster().is_err() => {
-            return facts.site.cluster().map(drop);
-        }
         Reading::Short(meant) => meant,
         Reading::Misspelt(meant) => {
             let full = meant.in_domain(&domain);

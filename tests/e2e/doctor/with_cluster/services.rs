@@ -45,6 +45,13 @@ pub fn a_dns_service_by_another_name(cluster: &Cluster) {
         host.run("reserve", &[]).success().says(&format!("for {name}"));
         delete(cluster, "services", name);
     }
+
+    // It answers DNS, but keeps the cluster's own pods from getting their Service.
+    dns_service(cluster, "default/resolver", "10.43.0.10");
+    pod(cluster, "kube-system/coredns-1", "node-1", json!({}));
+    host.offline(&[]).finds("error", "dns-ip-taken", &["default/resolver"]);
+    delete(cluster, "services", "default/resolver");
+    delete(cluster, "pods", "kube-system/coredns-1");
 }
 
 pub fn the_dns_service_loses_its_endpoints(cluster: &Cluster) {
