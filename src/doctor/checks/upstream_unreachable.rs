@@ -19,6 +19,12 @@ struct Upstream {
 }
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    if let (Ok(_), Ok(Some(file))) = (facts.site.node(), facts.inherited())
+        && file.kept().is_empty()
+    {
+        let message = format!("pods inherit {}, which names no nameserver", file.path.display());
+        notes.add(Severity::Error, message, fixes::use_servers(facts, &file.path, []));
+    }
     let inherited = notes.if_known(inherited(facts)).unwrap_or_default();
     let own = notes.if_known(unloops_own(facts)).unwrap_or_default();
     let mut reported = Vec::new();

@@ -178,6 +178,12 @@ fn pods_inherit_a_loopback_stub() {
 }
 
 #[test]
+fn pods_inherit_no_nameserver_at_all() {
+    let report = Host::kubeadm().with(RESOLVED, "search corp.test\n").offline(&[]);
+    report.finds("error", "upstream-unreachable", &[RESOLVED, "no nameserver"]);
+}
+
+#[test]
 fn one_link_local_entry_sends_pods_to_a_public_resolver() {
     for (host, name) in [(Host::k3s(), "k3s"), (Host::rke2(), "rke2")] {
         let host = host.with(RESOLVED, "nameserver 192.0.2.53\nnameserver fe80::1%eth0\n");
