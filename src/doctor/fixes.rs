@@ -30,13 +30,16 @@ pub(super) fn with_override(facts: &Facts, words: &str) -> String {
     format!("{install} && {edit}")
 }
 
-/// Has outside names go to these servers, in this order, instead of those in `file`.
+/// Has outside names go to these servers, in this order, instead of those in `file`. Any that
+/// the cluster's service range shadows are left out.
 pub(super) fn use_servers<'a>(
     facts: &Facts,
     file: &Path,
     servers: impl IntoIterator<Item = &'a Nameserver>,
 ) -> String {
-    let servers = words(servers.into_iter().map(Nameserver::address));
+    let shadowed = facts.site.service_ranges().unwrap_or_default();
+    let in_reach = |server: &&Nameserver| !shadowed.iter().any(|it| it.net.contains(&server.ip()));
+    let servers = words(servers.into_iter().filter(in_reach).map(Nameserver::address));
     if facts.site.distribution == Some(Distribution::Kubeadm) && !facts.is_unloop_installed() {
         return edit(file, &format!("keep only: {servers}"));
     }

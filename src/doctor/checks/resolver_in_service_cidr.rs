@@ -31,7 +31,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             "{subject} the nameserver {server}, which lies in this cluster's own service range \
              {range}: {consequence}"
         );
-        let others = file.nameservers.iter().filter(|it| range_of(it).is_none() && !it.is_local());
+        let others = file.nameservers.iter().filter(|it| !it.is_local());
         notes.add(severity, message, fixes::use_servers(facts, &file.path, others));
     }
     Ok(())

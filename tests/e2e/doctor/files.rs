@@ -202,6 +202,10 @@ fn nameservers_past_the_third() {
     let fix = report.finds("warning", "too-many-nameservers", &["drops 192.0.2.4 ("]);
     assert!(fix.ends_with("override set 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4"), "{fix}");
 
+    let shadowed = Host::k3s().with(RESOLVED, &(lines(3) + "nameserver 10.43.0.10")).offline(&[]);
+    let fix = shadowed.finds("warning", "too-many-nameservers", &[]);
+    assert!(fix.ends_with("192.0.2.3"), "{fix}");
+
     let repeated = Host::k3s().with(RESOLVED, &(lines(1) + &lines(3))).offline(&[]);
     repeated.finds("warning", "too-many-nameservers", &["drops 192.0.2.3 ("]);
 }
@@ -266,4 +270,16 @@ fn wrong_calls_are_refused() {
     host.run("doctor", &["--offline", "--parent-cidr", "10.0.0.0/33"]).expect_code(2).says("range");
     host.run("doctor", &["--offline", "--name", "a..b"]).expect_code(2);
     host.sandbox.run(&["doctor", "--offline", "--root", "absent"]).expect_code(1).says("absent");
+}
+
+#[test]
+fn installing_cures_what_it_is_suggested_for() {
+    for host in [Host::k3s(), Host::rke2(), Host::microk8s().with(MICROK8S_KUBELET, "")] {
+        let host = host.with(RESOLVED, "nameserver 192.0.2.53\nnameserver fe80::1%eth0\n");
+        let before = host.offline(&[]);
+        let fix = before.list("findings")[0]["fix"].as_str().unwrap();
+        let target = fix.strip_prefix("sudo unloop install ").unwrap();
+        host.run("install", &[target, "--take-over"]).success();
+        host.offline(&["--name", "web.shop.svc.cluster.local"]).is_clean();
+    }
 }

@@ -37,7 +37,7 @@ pub fn names_that_do_not_resolve(cluster: &Cluster) {
     }
     finds("checkout.shop.cluster.local", &format!("try {right}"));
     finds("x.shpo.svc.cluster.local", "there is no namespace shpo (nearest: shop)");
-    finds("a/../b?.shop.svc", "namespace shop has no Service");
+    finds("a/b?c.shop.svc", "namespace shop has no Service");
     assert!(
         finds("basket.shop", "A Deployment has that name").contains("expose deployment basket")
     );
