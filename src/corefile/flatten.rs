@@ -30,6 +30,25 @@ impl Corefile {
         }
         data_encoding::HEXLOWER.encode(hash.finish().as_ref())
     }
+
+    /// What the blocks mean, without where they were written: for comparing two Corefiles.
+    #[cfg(any(test, fuzzing))]
+    pub fn outline(&self) -> String {
+        fn braces(directives: &[Directive]) -> String {
+            let lines = directives.iter().map(|directive| {
+                let words = std::iter::once(&directive.name).chain(&directive.args);
+                let words: String = words.map(|word| format!("{:?} ", word.text)).collect();
+                words + &braces(&directive.options)
+            });
+            format!("{{{}}}", lines.collect::<String>())
+        }
+        let blocks = self.blocks.iter().map(|block| {
+            let keys =
+                block.keys.iter().map(|key| format!("{}://{}:{} ", key.scheme, key.zone, key.port));
+            keys.collect::<String>() + &braces(&block.directives)
+        });
+        blocks.collect()
+    }
 }
 
 /// The keys as they were written: a CIDR once, however many zones it gave.

@@ -45,6 +45,7 @@ impl Hints {
     pub fn aim(&mut self, paths: &[PathBuf]) {
         let old = self.directories();
         self.aliases.clear();
+        self.open.retain(|path| paths.contains(path));
         for path in paths {
             let dir = path.parent().and_then(|dir| Path::new(".").join(dir).canonicalize().ok());
             let entry = dir.zip(path.file_name()).map(|(dir, name)| dir.join(name));
@@ -93,12 +94,10 @@ impl Hints {
             for followed in self.aliases.get(path).into_iter().flatten() {
                 concerns_us = true;
                 match event.kind {
-                    EventKind::Modify(ModifyKind::Data(_)) => {
-                        drop(self.open.insert(followed.clone()))
-                    }
-                    EventKind::Modify(ModifyKind::Metadata(_)) => {}
-                    _ => drop(self.open.remove(followed)),
-                }
+                    EventKind::Modify(ModifyKind::Data(_)) => self.open.insert(followed.clone()),
+                    EventKind::Modify(ModifyKind::Metadata(_)) => continue,
+                    _ => self.open.remove(followed),
+                };
             }
         }
         concerns_us

@@ -35,3 +35,60 @@ impl Watcher {
         self.signal.notified().await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::time::Duration;
+
+    use super::*;
+
+    async fn expect_change(watcher: &mut Watcher) {
+        tokio::time::timeout(Duration::from_secs(20), watcher.changed()).await.unwrap();
+    }
+
+    #[tokio::test]
+    async fn a_file_outlives_one_of_its_watchers() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = [dir.path().join("not/yet/there")];
+        let (mut leaving, mut staying) = (Watcher::default(), Watcher::default());
+        leaving.follow(&paths);
+        staying.follow(&paths);
+
+        fs::create_dir_all(paths[0].parent().unwrap()).unwrap();
+        fs::write(&paths[0], "one\n").unwrap();
+        expect_change(&mut leaving).await;
+        expect_change(&mut staying).await;
+
+        drop(leaving);
+        fs::write(&paths[0], "two\n").unwrap();
+        expect_change(&mut staying).await;
+    }
+
+    #[tokio::test]
+    async fn a_file_too_large_to_compare_is_still_followed() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = [dir.path().join("large")];
+        fs::write(&paths[0], vec![b'a'; 1 << 20]).unwrap();
+        let mut watcher = Watcher::default();
+        watcher.follow(&paths);
+        fs::write(&paths[0], vec![b'b'; 2 << 20]).unwrap();
+        expect_change(&mut watcher).await;
+    }
+
+    #[test]
+    fn only_regular_files_within_the_limit_are_read() {
+        let dir = tempfile::tempdir().unwrap();
+        let (file, pipe) = (dir.path().join("file"), dir.path().join("pipe"));
+        fs::write(&file, "1234").unwrap();
+        assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+        let refusal = |path: &std::path::Path| read(path, 3).unwrap_err().to_string();
+
+        assert_eq!(read(&file, 4).unwrap(), b"1234");
+        assert_eq!(read("/dev/null".as_ref(), 4).unwrap(), b"");
+        assert_eq!(refusal(&file), "it is over the limit of 3 bytes");
+        assert_eq!(refusal(dir.path()), "it is a directory");
+        assert_eq!(refusal(&pipe), "it is not a regular file");
+        assert_eq!(refusal("/dev/zero".as_ref()), "it is not a regular file");
+    }
+}

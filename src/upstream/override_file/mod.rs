@@ -3,6 +3,8 @@
 mod edit;
 mod line;
 mod parse;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::io;

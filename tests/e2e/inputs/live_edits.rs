@@ -1,0 +1,88 @@
+//! Every way to change a file takes effect without a signal.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use super::*;
+
+#[test]
+fn the_override_may_be_created_rewritten_renamed_emptied_and_removed() {
+    let [stock, first, second] = upstreams();
+    let daemon = Daemon::forwarding_to(&stock).start();
+    let file = daemon.sandbox().override_file();
+
+    fs::write(&file, nameserver(&first)).unwrap();
+    daemon.wait_for_answer("test", FIRST);
+    fs::write(&file, nameserver(&second)).unwrap();
+    daemon.wait_for_answer("test", SECOND);
+    fs::write(&file, "").unwrap();
+    daemon.wait_for_answer("test", STOCK);
+    daemon.write(OVERRIDE, &first.to_string());
+    daemon.wait_for_answer("test", FIRST);
+    fs::remove_file(&file).unwrap();
+    daemon.wait_for_answer("test", STOCK);
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_the_time_is_noticed() {
+    let daemon =
+        Daemon::forwarding_to(&Upstream::silent()).override_file("host 192.0.2.7 a\n").start();
+    let file = daemon.sandbox().override_file();
+    let modified = file.metadata().unwrap().modified().unwrap();
+
+    fs::write(&file, "host 192.0.2.8 a\n").unwrap();
+    fs::File::open(&file).unwrap().set_modified(modified).unwrap();
+    eventually("the new address", || daemon.lookup("a").ips() == ["192.0.2.8"]);
+}
+
+#[test]
+fn a_config_map_in_a_directory_that_comes_later_is_followed() {
+    let [stock, first, second] = upstreams();
+    let daemon = Daemon::forwarding_to(&stock).env("UNLOOP_OVERRIDE", "map/upstreams.conf").start();
+    let path = |relative: &str| daemon.sandbox().path(&format!("map/{relative}"));
+    // As the kubelet does it: a new directory, then one rename of the link to it.
+    let publish = |version: &str, upstream| {
+        daemon.write(&format!("map/{version}/upstreams.conf"), &nameserver(upstream));
+        symlink(version, path("..data_tmp")).unwrap();
+        fs::rename(path("..data_tmp"), path("..data")).unwrap();
+    };
+
+    publish("..1", &first);
+    symlink("..data/upstreams.conf", path("upstreams.conf")).unwrap();
+    daemon.wait_for_answer("test", FIRST);
+    publish("..2", &second);
+    daemon.wait_for_answer("test", SECOND);
+}
+
+#[test]
+#[ignore = "needs root, to mount a file"]
+fn a_file_mounted_on_its_own_is_followed_though_it_raises_no_event() {
+    in_namespace(|| {
+        let [stock, first, second] = upstreams();
+        let sandbox = Sandbox::new();
+        let outside = sandbox.write("host/upstreams.conf", nameserver(&first));
+        mount_file(&outside, sandbox.write(OVERRIDE, "").to_str().unwrap());
+        let daemon = Daemon::forwarding_to(&stock).sandbox(sandbox).start();
+        daemon.wait_for_answer("test", FIRST);
+
+        fs::write(&outside, nameserver(&second)).unwrap();
+        daemon.wait_for_answer("test", SECOND);
+        edit(daemon.sandbox(), "set ::1").expect_code(1).says("mount its directory");
+    });
+}
+
+#[test]
+fn an_edit_drops_cached_answers_for_the_zones_that_changed_only() {
+    let [stock, first, _] = upstreams();
+    let daemon = Daemon::block(&format!("cache\nforward . {stock}")).start();
+    assert_eq!(daemon.lookup("a.corp.test").ips(), [STOCK]);
+    assert_eq!(daemon.lookup("a.other.test").ips(), [STOCK]);
+    stock.script(|request| request.answer(SECOND, 300));
+
+    daemon.edit_override(&format!("set --zone corp.test {first}"));
+    eventually("the new answer", || daemon.lookup("a.corp.test").ips() == [FIRST]);
+    assert_eq!(daemon.lookup("a.other.test").ips(), [STOCK]);
+
+    daemon.edit_override("unset --zone corp.test");
+    eventually("a fresh answer", || daemon.lookup("a.corp.test").ips() == [SECOND]);
+}
