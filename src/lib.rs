@@ -28,6 +28,7 @@ mod cluster;
 
 mod corefile;
 
+mod framed;
 mod log;
 mod lookup;
 mod metrics;

@@ -1,20 +1,99 @@
 //! `unloop check`.
 
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use serde::Serialize;
+
 use super::StateArgs;
+use super::coredns::USUAL_COREFILE;
+use super::output::{print, print_json};
+use super::serve::{self, DNS_PORT};
+use crate::corefile::{Corefile, Diagnostic, Severity};
+use crate::log::OneLine;
+use crate::server::{self, Origin};
+use crate::state_dir::SYSTEM_DIR;
+use crate::upstream::override_file::Override;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    /// The Corefile, or `stdin` [default: ./Corefile, else the built-in configuration]
+    file: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+#[derive(Serialize)]
+struct Report<'a> {
+    ok: bool,
+    corefile: &'a str,
+    errors: Vec<Finding<'a>>,
+    warnings: Vec<Finding<'a>>,
+}
+
+#[derive(Serialize)]
+struct Finding<'a> {
+    file: Option<&'a str>,
+    line: Option<u32>,
+    message: &'a str,
+    help: Option<&'a str>,
+}
+
+pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let state = state.for_daemon();
+    let usual = || Path::new(USUAL_COREFILE).exists().then(|| USUAL_COREFILE.into());
+    let origin = match arguments.file.or_else(usual) {
+        Some(path) => serve::origin(path, DNS_PORT)?,
+        None => server::builtin(&[], &[])?,
+    };
+    let (warnings, mut errors) = match server::check(&origin, state.path()) {
+        Ok(warnings) => (warnings, Vec::new()),
+        Err(error) => (Vec::new(), vec![error]),
+    };
+    errors.extend(Override::read(&state).err());
+
+    let (name, ok) = (origin.name(), errors.is_empty());
+    if arguments.json {
+        print_json(&Report {
+            ok,
+            corefile: &name,
+            errors: findings(&errors),
+            warnings: findings(&warnings),
+        })?;
+    } else {
+        let warned = warnings.iter().map(|warning| warning.render(Severity::Warning));
+        for text in warned.chain(errors.iter().map(|error| error.render(Severity::Error))) {
+            let _ = writeln!(anstream::stderr(), "{text}");
+        }
+        if ok {
+            let with = match warnings.len() {
+                0 => String::new(),
+                1 => ", with 1 warning".to_owned(),
+                count => format!(", with {count} warnings"),
+            };
+            print(format_args!("{}: ok{with}\n", OneLine(&name)))?;
+        }
+    }
+    Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn findings(diagnostics: &[Diagnostic]) -> Vec<Finding<'_>> {
+    let all = diagnostics.iter().map(|Diagnostic { at, message, help }| Finding {
+        file: at.as_ref().map(|at| at.source.name.as_str()),
+        line: at.as_ref().map(|at| at.line),
+        message,
+        help: help.as_deref(),
+    });
+    all.collect()
 }
 
 /// Loads `text` as `check` would load a Corefile at `path`, and returns its warnings.
-pub(super) fn corefile_text(
-    _path: &std::path::Path,
-    _text: &str,
-) -> Result<Vec<crate::corefile::Diagnostic>, crate::corefile::Diagnostic> {
-    Ok(Vec::new())
+pub(super) fn corefile_text(path: &Path, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let corefile = Corefile::parse(path, text.as_bytes(), DNS_PORT)?;
+    server::check(
+        &Origin::Fixed { name: path.display().to_string(), corefile },
+        Path::new(SYSTEM_DIR),
+    )
 }

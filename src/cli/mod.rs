@@ -2,6 +2,7 @@
 
 mod check;
 mod cidr;
+mod coredns;
 mod doctor;
 mod generate;
 mod install;
@@ -19,9 +20,16 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
+use crate::corefile::{Diagnostic, Severity};
+use crate::state_dir::StateDir;
+
 /// A DNS forwarder that runs CoreDNS Corefiles and routes around forwarding loops
 #[derive(Parser)]
-#[command(name = "unloop", version)]
+#[command(
+    name = "unloop",
+    version,
+    after_help = "With no command, unloop runs as CoreDNS does: unloop [-conf FILE] [-dns.port N] ..."
+)]
 struct Cli {
     #[command(flatten)]
     state: StateArgs,
@@ -39,6 +47,12 @@ struct StateArgs {
     /// The override file [default: upstreams.conf in the state directory]
     #[arg(long = "override", global = true, env = "UNLOOP_OVERRIDE", value_name = "FILE")]
     override_file: Option<PathBuf>,
+}
+
+impl StateArgs {
+    fn for_daemon(&self) -> StateDir {
+        StateDir::for_daemon(self.state_dir.as_deref(), self.override_file.as_deref())
+    }
 }
 
 #[derive(Subcommand)]
@@ -69,8 +83,17 @@ enum Command {
 ///
 /// The result is 0 for success, 1 for a failure or a finding, and 2 for a wrong call.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
-    dispatch(Cli::parse_from(arguments)).unwrap_or_else(|error| {
-        let _ = writeln!(anstream::stderr(), "error: {error:#}");
+    let arguments = Vec::from_iter(arguments);
+    let outcome = match coredns::is_call(arguments.get(1..).unwrap_or_default()) {
+        true => coredns::run(arguments),
+        false => dispatch(Cli::parse_from(arguments)),
+    };
+    outcome.unwrap_or_else(|error| {
+        let text = match error.downcast_ref::<Diagnostic>() {
+            Some(diagnostic) => diagnostic.render(Severity::Error),
+            None => format!("error: {error:#}"),
+        };
+        let _ = writeln!(anstream::stderr(), "{text}");
         ExitCode::FAILURE
     })
 }

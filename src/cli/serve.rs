@@ -1,12 +1,95 @@
 //! `unloop serve`.
 
+use std::io::Read;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use anyhow::Context;
+
 use super::StateArgs;
+use crate::corefile::{self, Corefile};
+use crate::server::{self, Launch, Origin, PortSharing};
+use crate::upstream::address::{Target, TargetError};
+
+pub(super) const DNS_PORT: u16 = 53;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    /// The Corefile to run, or `stdin` [default: cache, and forward to /etc/resolv.conf]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["listen", "upstream"])]
+    conf: Option<PathBuf>,
+    /// Where to listen: IP, IP:PORT, or :PORT for every address [default: 127.0.0.1:53]
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    listen: Vec<SocketAddr>,
+    /// Where to forward, in order, unless the override says otherwise [default: /etc/resolv.conf]
+    #[arg(long, value_name = "UPSTREAM", value_parser = upstream)]
+    upstream: Vec<String>,
+    /// Keep a copy of each Corefile that loads, and start from it if the present one does not
+    #[arg(long, requires = "conf")]
+    keep_last_good: bool,
+    #[command(flatten)]
+    workers: Workers,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+#[derive(clap::Args)]
+pub(super) struct Workers {
+    /// How many threads answer queries [default: one for each core that the process may use]
+    #[arg(long = "workers", env = "UNLOOP_WORKERS", value_name = "N", value_parser = worker_count)]
+    pub count: Option<NonZeroUsize>,
+}
+
+pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let origin = match arguments.conf {
+        Some(path) => origin(path, DNS_PORT)?,
+        None => server::builtin(&arguments.listen, &arguments.upstream)?,
+    };
+    server::run(Launch {
+        origin,
+        state: state.for_daemon(),
+        workers: arguments.workers.count,
+        keep_last_good: arguments.keep_last_good,
+        sharing: PortSharing::Refuse,
+        pid_file: None,
+        quiet: false,
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// As in CoreDNS, the word `stdin` stands for standard input.
+pub(super) fn origin(path: PathBuf, default_port: u16) -> anyhow::Result<Origin> {
+    if path != Path::new("stdin") {
+        return Ok(Origin::File { path, default_port });
+    }
+    let mut text = Vec::new();
+    let mut input = std::io::stdin().take(corefile::MAX_SIZE + 1);
+    input.read_to_end(&mut text).context("cannot read the Corefile from standard input")?;
+    Ok(Origin::Fixed {
+        name: "stdin".to_owned(),
+        corefile: Corefile::parse(&path, &text, default_port)?,
+    })
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_all = || Some((Ipv6Addr::UNSPECIFIED, text.strip_prefix(':')?.parse().ok()?).into());
+    let bare = text.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, DNS_PORT));
+    let address = bare.or_else(|_| text.parse()).ok().or_else(on_all);
+    address
+        .filter(|address| address.port() != 0)
+        .ok_or("write IP, IP:PORT, [IPv6]:PORT or :PORT, with a port from 1 to 65535")
+}
+
+fn upstream(text: &str) -> Result<String, String> {
+    let explain = |TargetError { message, help }| {
+        [Some(message), help].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    };
+    text.parse::<Target>().map(|_| text.to_owned()).map_err(explain)
+}
+
+fn worker_count(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|count: &NonZeroUsize| count.get() <= 1024)
+        .ok_or("write a number from 1 to 1024")
 }

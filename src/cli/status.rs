@@ -1,12 +1,156 @@
 //! `unloop status`.
 
+use std::fmt::{self, Display};
 use std::process::ExitCode;
 
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+
 use super::StateArgs;
+use super::output::{print, print_json};
+use crate::log::OneLine;
+use crate::server::control::ask_status;
+use crate::server::status::{CacheFigures, LoopEvidence, State, Status, UpstreamRow};
+use crate::state_dir::StateDir;
+
+const HEADING: Style = Style::new().bold();
+const GOOD: Style = AnsiColor::Green.on_default();
+const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+const BAD: Style = AnsiColor::Red.on_default().bold();
+const COLUMNS: [&str; 5] = ["ZONE", "UPSTREAM", "STATE", "RTT", "SOURCE"];
+const STATE_COLUMN: usize = 2;
 
 #[derive(clap::Args)]
-pub(super) struct Arguments {}
+pub(super) struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
 
-pub(super) fn run(_arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("not supported yet")
+pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let status = ask_status(&state)?.with_context(|| {
+        format!(
+            "no daemon is running with the state directory {}: start one with `unloop serve`, or \
+             name its directory with --state-dir",
+            state.path().display()
+        )
+    })?;
+    if arguments.json { print_json(&status) } else { print(Page(&status)) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+struct Page<'a>(&'a Status);
+
+impl Display for Page<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let status = self.0;
+        let (version, up) = (OneLine(&status.version), Age(status.uptime_seconds));
+        let listeners = OneLine(status.listeners.join(" "));
+        writeln!(f, "unloop {version}, pid {}, up {up}, on {listeners}", status.pid)?;
+        writeln!(f, "corefile  {}", OneLine(&status.corefile))?;
+        writeln!(f, "override  {}", OneLine(&status.override_file))?;
+        cache(f, status.cache)?;
+        table(f, &status.upstreams)?;
+        for row in &status.upstreams {
+            row.evidence.iter().try_for_each(|evidence| explain(f, row, evidence))?;
+        }
+        let errors = [("Corefile", &status.load_error), ("override", &status.override_error)];
+        for (what, error) in errors.iter().filter_map(|(what, error)| Some((what, error.as_ref()?)))
+        {
+            writeln!(
+                f,
+                "\n{BAD}error{BAD:#}: the last good {what} is in force: {}",
+                OneLine(error)
+            )?;
+        }
+        status
+            .warnings
+            .iter()
+            .try_for_each(|text| writeln!(f, "\n{WARNING}warning{WARNING:#}: {}", OneLine(text)))
+    }
+}
+
+fn cache(f: &mut fmt::Formatter<'_>, figures: CacheFigures) -> fmt::Result {
+    let CacheFigures { entries, capacity, hits, misses, served_stale } = figures;
+    if capacity == 0 {
+        return writeln!(f, "cache     none");
+    }
+    writeln!(
+        f,
+        "cache     {entries} of {capacity} entries, {hits} hits, {misses} misses, {served_stale} served stale"
+    )
+}
+
+fn table(f: &mut fmt::Formatter<'_>, upstreams: &[UpstreamRow]) -> fmt::Result {
+    if upstreams.is_empty() {
+        return writeln!(f, "\nThere are no upstreams.");
+    }
+    let rows: Vec<_> = upstreams.iter().map(cells).collect();
+    let width = |column: usize| {
+        rows.iter()
+            .map(|(cells, _)| cells[column].chars().count())
+            .fold(COLUMNS[column].len(), usize::max)
+    };
+    let widths = [width(0), width(1), width(2), width(3), 0];
+    let mut line = |cells: [&str; 5], style: &dyn Fn(usize) -> Style| {
+        for (column, (cell, width)) in cells.into_iter().zip(widths).enumerate() {
+            let (style, gap) = (style(column), if column == 0 { "\n" } else { "  " });
+            write!(f, "{gap}{style}{cell:width$}{style:#}")?;
+        }
+        Ok(())
+    };
+    line(COLUMNS, &|_| HEADING)?;
+    for (cells, colour) in &rows {
+        let style = |column| if column == STATE_COLUMN { *colour } else { Style::new() };
+        line(cells.each_ref().map(String::as_str), &style)?;
+    }
+    writeln!(f)
+}
+
+fn cells(row: &UpstreamRow) -> ([String; 5], Style) {
+    let (state, colour) = match row.state {
+        State::Healthy => ("healthy", GOOD),
+        State::Down => ("down", WARNING),
+        State::Looping => ("looping", BAD),
+    };
+    let only_type = row.evidence.as_ref().and_then(|evidence| evidence.only_type.as_ref());
+    let round_trip = row.round_trip_ms.filter(|_| row.state == State::Healthy);
+    let cells = [
+        only_type.map_or_else(|| row.zone.clone(), |only| format!("{} ({only} only)", row.zone)),
+        format!("{}{}", row.address, if row.fallback { " (fallback)" } else { "" }),
+        state.to_owned(),
+        round_trip.map_or_else(|| "-".to_owned(), |milliseconds| format!("{milliseconds:.1} ms")),
+        row.source.clone(),
+    ];
+    (cells.map(|cell| OneLine(cell).to_string()), colour)
+}
+
+fn explain(f: &mut fmt::Formatter<'_>, row: &UpstreamRow, evidence: &LoopEvidence) -> fmt::Result {
+    let LoopEvidence { returned_from, protocol, explanation, fix, .. } = evidence;
+    let (address, zone, age) =
+        (OneLine(&row.address), OneLine(&row.zone), Age(evidence.age_seconds));
+    writeln!(f, "\n{BAD}loop{BAD:#}: {address} sends zone \"{zone}\" back")?;
+    writeln!(
+        f,
+        "  proof  a {} probe returned from {}, {age} ago",
+        OneLine(protocol),
+        OneLine(returned_from)
+    )?;
+    writeln!(f, "  cause  {}", OneLine(explanation))?;
+    writeln!(f, "  fix    {}", OneLine(fix))
+}
+
+/// A number of seconds, in its two largest units.
+struct Age(u64);
+
+impl Display for Age {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0 / 86_400, self.0 / 3600 % 24, self.0 / 60 % 60, self.0 % 60) {
+            (0, 0, 0, seconds) => write!(f, "{seconds}s"),
+            (0, 0, minutes, seconds) => write!(f, "{minutes}m{seconds}s"),
+            (0, hours, minutes, _) => write!(f, "{hours}h{minutes}m"),
+            (days, hours, ..) => write!(f, "{days}d{hours}h"),
+        }
+    }
 }

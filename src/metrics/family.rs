@@ -36,6 +36,11 @@ impl Family<Counter> {
     ) -> Self {
         Self::new(name, help, labels, ())
     }
+
+    /// The sum of all its series.
+    pub fn total(&self) -> u64 {
+        self.series.lock().values().map(|counter| counter.get()).sum()
+    }
 }
 
 impl Family<Gauge> {

@@ -13,9 +13,11 @@ pub(super) enum Loader {
     Each(fn(&Directive, &mut Setup<'_>) -> Loaded),
     /// All uses are loaded together, in file order.
     All(fn(&[&Directive], &mut Setup<'_>) -> Loaded),
+    /// It says where the block listens, and so is read before the rest.
+    Placement,
 }
 
-use Loader::{All, Each, Once};
+use Loader::{All, Each, Once, Placement};
 
 pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("root", Each(super::root::load)),
@@ -25,6 +27,7 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("reload", All(super::reload::load)),
     ("nsid", Once(super::nsid::load)),
     ("bufsize", All(super::bufsize::load)),
+    ("bind", Placement),
     ("debug", Each(super::debug::load)),
     ("ready", Once(super::ready::load)),
     ("health", Each(super::health::load)),
@@ -51,3 +54,39 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("forward", All(super::forward::load)),
     ("whoami", All(super::whoami::load)),
 ];
+
+/// CoreDNS's other plugins, which are named as missing rather than as misspelt.
+pub(super) const UNSUPPORTED: &[&str] = &[
+    "auto",
+    "azure",
+    "clouddns",
+    "dns64",
+    "dnssec",
+    "dnstap",
+    "erratic",
+    "etcd",
+    "geoip",
+    "grpc",
+    "grpc_server",
+    "https",
+    "https3",
+    "k8s_external",
+    "metadata",
+    "nomad",
+    "on",
+    "proxyproto",
+    "quic",
+    "route53",
+    "secondary",
+    "shed",
+    "sign",
+    "trace",
+    "transfer",
+    "tsig",
+    "view",
+];
+
+/// The names of the directives that unloop has, in the order in which they run.
+pub fn directive_names() -> impl Iterator<Item = &'static str> {
+    DIRECTIVES.iter().map(|(name, _)| *name)
+}

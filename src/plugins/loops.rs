@@ -1,8 +1,9 @@
-//! `loop`.
+//! `loop`: accepted for CoreDNS's sake. Loops are detected in every block that forwards.
 
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
 pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directive.error("`loop` is not supported yet"))
+    directive.exactly::<0>("")?;
+    directive.no_options()
 }

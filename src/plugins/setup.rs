@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use super::cache::Store;
+use super::forward::Stanza;
 use super::{BlockSettings, Place, Plugin};
 use crate::corefile::{Diagnostic, Token};
 use crate::task::Task;
@@ -38,6 +40,8 @@ pub struct Setup<'a> {
     /// The same for two blocks that have the same text, wherever they stand.
     pub(super) identity: &'a str,
     pub(super) chain: Vec<Box<dyn Plugin>>,
+    pub(super) cache: Option<Arc<Store>>,
+    pub(super) stanzas: Arc<[Stanza]>,
     pub(super) warnings: &'a mut Vec<Diagnostic>,
     pub(super) carried: &'a mut Carried,
 }

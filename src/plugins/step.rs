@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use crate::upstream::Route;
 use crate::wire::{ExtendedError, Name, Protocol, Query, Rcode};
 
 /// Who asked, where and when.
@@ -70,8 +72,23 @@ pub enum Step {
     Next,
     /// The reply buffer holds the reply.
     Reply,
+    /// The reply buffer holds a stored reply, whose flags are to stay as they are. With `refresh`,
+    /// the rest of the chain is run as well, for this plugin's eyes alone.
+    Recalled {
+        refresh: bool,
+    },
+    /// As `Next`, but upstreams get only so long. `refresh` lets them finish in the background.
+    Verify {
+        patience: Duration,
+        refresh: bool,
+    },
     Drop,
     Fail(Box<Failure>),
+    /// Ask upstreams. Without `then`, their reply is this plugin's.
+    Forward {
+        route: Arc<Route>,
+        then: Option<Resume>,
+    },
     /// Run the plugins after this one on another query.
     Descend {
         query: Vec<u8>,

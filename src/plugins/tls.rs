@@ -60,11 +60,11 @@ pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), D
 
 /// Blames a failure on `token`. `None` means that a Corefile being checked names a file which this
 /// host lacks.
-pub(super) fn on_this_host(
-    loaded: anyhow::Result<ServerConfig>,
+pub(super) fn on_this_host<T>(
+    loaded: anyhow::Result<T>,
     token: &Token,
     setup: &mut Setup<'_>,
-) -> Result<Option<ServerConfig>, Diagnostic> {
+) -> Result<Option<T>, Diagnostic> {
     loaded.map(Some).or_else(|error| {
         let fault = token.error(format!("{error:#}"));
         if error.is::<io::Error>() {

@@ -1,5 +1,59 @@
 //! The daemon: process life, listeners and workers.
+//!
+//! The thread that calls [`run`] becomes the control thread. It loads configurations, follows files
+//! and serves HTTP and the control socket. Queries never pass through it.
 
 pub mod control;
+mod daemon;
 mod http;
+mod listeners;
+mod loader;
+mod process;
+mod signals;
+mod sockets;
 pub mod status;
+mod status_report;
+mod worker;
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+pub use loader::{Origin, builtin, check};
+pub use sockets::PortSharing;
+
+use crate::log;
+use crate::state_dir::StateDir;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// How to run.
+pub struct Launch {
+    pub origin: Origin,
+    pub state: StateDir,
+    /// `None` for one on each core that the process may use.
+    pub workers: Option<NonZeroUsize>,
+    pub keep_last_good: bool,
+    pub sharing: PortSharing,
+    pub pid_file: Option<PathBuf>,
+    /// Whether to leave out the start-up banner.
+    pub quiet: bool,
+}
+
+/// Serves until a signal says to stop.
+pub fn run(launch: Launch) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(daemon::live(launch));
+    // A load that is under way must not hold up the exit.
+    runtime.shutdown_background();
+    log::flush();
+    outcome
+}
+
+/// The two lines that `-version` prints, in CoreDNS's form.
+pub fn version_lines() -> [String; 2] {
+    use std::env::consts::{ARCH, OS};
+    [
+        format!("unloop-{VERSION}"),
+        format!("{OS}/{ARCH}, rust, runs Corefiles as CoreDNS-1.14.7 does"),
+    ]
+}

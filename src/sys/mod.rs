@@ -1,4 +1,4 @@
-//! UDP in batches. This is the only module with `unsafe` code.
+//! System calls, above all UDP in batches. This is the only module with `unsafe` code.
 //!
 //! Linux moves a whole batch per system call. Elsewhere the same API takes one call per datagram.
 
@@ -8,6 +8,9 @@ mod batch;
 mod linux;
 #[cfg(any(not(target_os = "linux"), test))]
 mod portable;
+#[allow(unsafe_code)]
+mod readable;
+mod sockets;
 
 pub use batch::{Datagram, Inbox, Outbox, Return};
 #[cfg(target_os = "linux")]
@@ -15,6 +18,8 @@ use linux as platform;
 pub use platform::report_destinations;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
+pub use readable::watch_readable;
+pub use sockets::{interface_index, is_out_of_descriptors, udp_socket};
 
 /// The most datagrams that one system call moves.
 pub const BATCH: usize = 64;

@@ -1,6 +1,53 @@
 //! Where queries go: sources of upstreams, their health, loop verdicts and transports.
+//!
+//! [`Routing`], on the control thread, turns stanzas, files and Services into [`Route`]s. Each
+//! worker's [`Forwarder`] gets questions answered along them, over its [`Transports`].
 
 pub mod address;
+mod forwarder;
+mod health;
+mod meters;
+mod monitor;
+mod options;
 pub mod override_file;
+mod peer;
+mod private;
+mod rate;
 pub mod resolv_conf;
-pub mod transport;
+mod route;
+mod routing;
+#[cfg(test)]
+mod simulation;
+mod transport;
+mod verdict;
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+pub use forwarder::{
+    Answer, Asker, Claims, ForwardError, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Question,
+};
+pub use health::Standing;
+pub use monitor::Explanation;
+pub use options::{Options, Policy, Trust};
+pub use route::{Member, Role, Route};
+pub use routing::{
+    Change, FixedHosts, Routing, Stanza, StanzaSpec, Surroundings, problem_with_file,
+};
+pub use transport::{Arrivals, DohMethod, Transports};
+pub use verdict::Verdict;
+
+use crate::wire::NameRef;
+
+/// Whether a name is that of a loop probe, from this process or another.
+pub fn is_probe(name: NameRef<'_>) -> bool {
+    monitor::nonce_of(name).is_some()
+}
+
+/// Tells apart routes, upstreams and the like. None is ever used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Id(u64);
+
+fn next_id() -> Id {
+    static LAST: AtomicU64 = AtomicU64::new(0);
+    Id(LAST.fetch_add(1, Relaxed))
+}

@@ -101,14 +101,30 @@ pub fn push_opt<'o>(
 
 /// Adds an option to a message, replacing any with the same code and creating the OPT if needed.
 pub fn add_option(message: &mut Vec<u8>, code: OptionCode, data: &[u8]) -> Result<(), Malformed> {
+    rewrite_options(message, |found| found != code, Some((code, data)))
+}
+
+/// Removes the options that `keep` turns down. A signed or malformed message stays as it is.
+pub fn retain_options(message: &mut Vec<u8>, keep: impl Fn(OptionCode) -> bool) {
+    let edns = Message::parse(message).ok().filter(|it| !it.is_signed()).and_then(|it| it.edns());
+    if edns.is_some_and(|edns| !edns.options().all(|(code, _)| keep(code))) {
+        let _ = rewrite_options(message, keep, None);
+    }
+}
+
+fn rewrite_options(
+    message: &mut Vec<u8>,
+    keep: impl Fn(OptionCode) -> bool,
+    added: Option<(OptionCode, &[u8])>,
+) -> Result<(), Malformed> {
     let original = message.clone();
     let parsed = Message::parse(&original)?;
     let edns = parsed.edns();
     super::strip_opt(message)?;
     let opt_start = message.len();
-    let kept = edns.iter().flat_map(Edns::options).filter(|(found, _)| *found != code);
+    let kept = edns.iter().flat_map(Edns::options).filter(|(code, _)| keep(*code));
     let udp_size = edns.map_or(SAFE_UDP_SIZE, |edns| edns.udp_size);
-    push_opt(message, udp_size, false, kept.chain([(code, data)]));
+    push_opt(message, udp_size, false, kept.chain(added));
     if let Some(opt) = parsed.opt() {
         // The TTL field holds the upper reply code, the version and the flags.
         message[opt_start + 5..opt_start + 9].copy_from_slice(&opt.ttl.to_be_bytes());

@@ -15,7 +15,7 @@ mod query;
 mod reply;
 
 pub use codes::{Class, Rcode, RecordType};
-pub use edns::{Edns, ExtendedError, OptionCode, add_option, push_opt};
+pub use edns::{Edns, ExtendedError, OptionCode, add_option, push_opt, retain_options};
 pub use fit::fit_to_client;
 pub use header::Flag;
 pub use message::{Malformed, Message, Record, ReplyKind, Section, strip_opt};

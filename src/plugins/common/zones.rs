@@ -12,6 +12,11 @@ impl Zones {
         self.0.iter().find(|zone| name.is_within(zone.as_ref()))
     }
 
+    /// Whether any of them is `zone` or lies under it.
+    pub fn any_within(&self, zone: NameRef<'_>) -> bool {
+        self.0.iter().any(|found| found.as_ref().is_within(zone))
+    }
+
     pub fn covers(&self, name: NameRef<'_>) -> bool {
         self.longest_match(name).is_some()
     }

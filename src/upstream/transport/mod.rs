@@ -1,6 +1,257 @@
-//! The ways to carry a query to one upstream.
+//! The ways to carry a query to one upstream. Each worker has its own sockets and connections.
 
-pub mod dial;
-pub mod doh;
-pub mod doq;
+mod connection;
+mod dial;
+mod doh;
+mod doq;
 mod multiplex;
+mod pool;
+mod udp;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use ahash::AHashMap;
+use rustls::pki_types::ServerName;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+
+pub use doh::DohMethod;
+
+use self::connection::Connection;
+use self::dial::Dial;
+use self::doh::Https;
+use self::doq::Quic;
+use self::pool::Pool;
+use self::udp::{Udp, UdpFlight};
+use super::Id;
+use super::address::Scheme;
+use super::forwarder::{Dispatch, Fault, Forwarder, Imprint, Network, Ticket};
+use super::peer::Upstream;
+use crate::sys::{self, Inbox};
+use crate::task::Task;
+use crate::wire::{Protocol, header};
+
+/// A larger reply is fetched over TCP.
+const MAX_DATAGRAM: usize = 4096;
+
+pub struct Transports {
+    udp: Udp,
+    /// `None` while it is being read from.
+    inbox: Option<Inbox>,
+    links: AHashMap<Id, (Weak<Upstream>, Link)>,
+    events: Rc<Events>,
+}
+
+/// A worker's connections to one upstream.
+enum Link {
+    Stream(Pool),
+    Https(Rc<Https>),
+    Quic(Rc<Quic>),
+}
+
+pub struct Flight(Carrier);
+
+enum Carrier {
+    Udp(UdpFlight),
+    Stream(Rc<Connection>, u16),
+    /// Dropping it cancels the request.
+    Request {
+        _task: Task,
+    },
+    Grounded,
+}
+
+type Event = Result<Vec<u8>, Fault>;
+
+/// What tasks, and failed sends, have to tell the forwarder.
+#[derive(Default)]
+struct Events {
+    queue: RefCell<VecDeque<(Ticket, Event)>>,
+    bell: Notify,
+}
+
+impl Events {
+    fn push(&self, ticket: Ticket, event: Event) {
+        self.queue.borrow_mut().push_back((ticket, event));
+        self.bell.notify_one();
+    }
+
+    fn pop(&self) -> Option<(Ticket, Event)> {
+        self.queue.borrow_mut().pop_front()
+    }
+}
+
+/// Tells a worker when to call [`Forwarder::collect_datagrams`] and [`Forwarder::collect_events`].
+pub struct Arrivals {
+    pub datagrams: AsyncFd<OwnedFd>,
+    events: Rc<Events>,
+}
+
+impl Arrivals {
+    pub async fn event(&self) {
+        self.events.bell.notified().await;
+    }
+}
+
+impl Transports {
+    /// Must be called on a worker's runtime.
+    pub fn new() -> io::Result<(Self, Arrivals)> {
+        let events = Rc::<Events>::default();
+        let udp = Udp::new(events.clone())?;
+        let datagrams = sys::watch_readable(udp.readiness()?)?;
+        let (inbox, links) = (Some(Inbox::new(MAX_DATAGRAM)), AHashMap::new());
+        Ok((Self { udp, inbox, links, events: events.clone() }, Arrivals { datagrams, events }))
+    }
+
+    fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<Carrier> {
+        let &Dispatch { ticket, upstream, protocol, lane, query } = dispatch;
+        if protocol == Protocol::Udp {
+            return self.udp.send(now, ticket, upstream, query).map(Carrier::Udp);
+        }
+        let link = match self.links.entry(upstream.id) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(new) => {
+                new.insert((Arc::downgrade(upstream), Link::new(upstream)?))
+            }
+        };
+        let events = &self.events;
+        Ok(match &mut link.1 {
+            Link::Stream(pool) => {
+                let connection = pool.pick(now, upstream, lane, events)?;
+                let id = connection.send(now, ticket, query);
+                Carrier::Stream(connection, id)
+            }
+            Link::Https(https) => {
+                let (https, query) = (https.clone(), query.to_vec());
+                request(events, ticket, async move { https.exchange(&query).await })
+            }
+            Link::Quic(quic) => {
+                let (quic, query) = (quic.clone(), query.to_vec());
+                request(events, ticket, async move { quic.exchange(&query).await })
+            }
+        })
+    }
+}
+
+fn request(
+    events: &Rc<Events>,
+    ticket: Ticket,
+    exchange: impl Future<Output = io::Result<Vec<u8>>> + 'static,
+) -> Carrier {
+    let events = events.clone();
+    let report = async move { events.push(ticket, exchange.await.map_err(|error| fault(&error))) };
+    Carrier::Request { _task: Task::spawn_local(report) }
+}
+
+impl Link {
+    fn new(upstream: &Upstream) -> io::Result<Self> {
+        Ok(match upstream.endpoint.scheme {
+            Scheme::Dns | Scheme::Tls => Self::Stream(Pool::default()),
+            Scheme::Https => {
+                Self::Https(Https::new(dial(upstream)?, upstream.link.doh_method).into())
+            }
+            Scheme::Quic => Self::Quic(Quic::new(dial(upstream)?).into()),
+        })
+    }
+}
+
+fn dial(upstream: &Upstream) -> io::Result<Dial> {
+    let Upstream { endpoint, link, .. } = upstream;
+    let tls = || {
+        let trust = match &link.trust {
+            Some(trust) => trust.0.clone(),
+            None => Arc::new(crate::tls::client_config(None, None).map_err(io::Error::other)?),
+        };
+        let name = match endpoint.server_name.as_ref().or(link.server_name.as_ref()) {
+            Some(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,
+            None => endpoint.ip.into(),
+        };
+        io::Result::Ok((trust, name))
+    };
+    Ok(Dial {
+        address: upstream.socket_address()?,
+        source: link.source,
+        tls: (endpoint.scheme != Scheme::Dns).then(tls).transpose()?,
+        expire: link.expire,
+    })
+}
+
+/// Words an error as Go does, which is what log filters expect.
+fn fault(error: &io::Error) -> Fault {
+    let text = error.to_string();
+    Fault::Failed(match text.split_once(" (os error") {
+        Some((text, _)) if error.raw_os_error().is_some() => text.to_lowercase().into(),
+        _ => text.into(),
+    })
+}
+
+impl Network for Transports {
+    type Flight = Flight;
+
+    fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> Flight {
+        Flight(self.try_send(now, &dispatch).unwrap_or_else(|error| {
+            self.events.push(dispatch.ticket, Err(fault(&error)));
+            Carrier::Grounded
+        }))
+    }
+
+    fn forget(&mut self, flight: Flight) {
+        match flight.0 {
+            Carrier::Udp(flight) => self.udp.forget(flight),
+            Carrier::Stream(connection, id) => connection.forget(id),
+            Carrier::Request { .. } | Carrier::Grounded => {}
+        }
+    }
+
+    fn imprint(&self, flight: &Flight) -> Option<Imprint> {
+        match &flight.0 {
+            Carrier::Udp(flight) => self.udp.imprint(flight),
+            Carrier::Stream(connection, id) => Some(Imprint { id: *id, port: connection.port()? }),
+            Carrier::Request { .. } | Carrier::Grounded => None,
+        }
+    }
+}
+
+impl<W> Forwarder<W, Transports> {
+    /// Sends the datagrams that have been queued, in one batch for each upstream.
+    pub fn flush(&mut self) {
+        self.network.udp.flush();
+    }
+
+    /// Reads from the sockets that have replies. Says whether there may be more.
+    pub fn collect_datagrams(&mut self, now: Instant) -> bool {
+        let mut inbox = self.network.inbox.take().unwrap_or_else(|| Inbox::new(MAX_DATAGRAM));
+        let (ready, mut has_more) = self.network.udp.ready_sockets();
+        for socket in ready {
+            has_more |= self.network.udp.receive(socket, &mut inbox);
+            for datagram in inbox.iter() {
+                if let Some(ticket) = self.network.udp.ticket(socket, header::id(datagram.bytes)) {
+                    self.on_reply(now, ticket, datagram.bytes, datagram.cut_off);
+                }
+            }
+        }
+        self.network.inbox = Some(inbox);
+        has_more
+    }
+
+    pub fn collect_events(&mut self, now: Instant) {
+        while let Some((ticket, event)) = self.network.events.pop() {
+            match event {
+                Ok(reply) => self.on_reply(now, ticket, &reply, false),
+                Err(fault) => self.on_fault(now, ticket, fault),
+            }
+        }
+    }
+
+    /// Lets go of the sockets and connections of upstreams that are no longer configured.
+    pub fn tidy(&mut self) {
+        self.network.links.retain(|_, (upstream, _)| upstream.strong_count() > 0);
+        self.network.udp.tidy();
+    }
+}

@@ -1,0 +1,118 @@
+//! The daemon called as CoreDNS is, so that swapping the image is enough.
+
+use std::ffi::OsString;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use super::StateArgs;
+use super::output::print;
+use super::serve::{self, DNS_PORT, Workers};
+use crate::plugins::directive_names;
+use crate::server::{self, Launch, PortSharing};
+
+/// The file that is run when none is named.
+pub(super) const USUAL_COREFILE: &str = "Corefile";
+const FLAGS: [&str; 6] = ["conf", "dns.port", "p", "pidfile", "plugins", "quiet"];
+
+/// Run a Corefile, with CoreDNS's flags. Each may have one dash or two.
+#[derive(Parser)]
+#[command(name = "unloop", args_override_self = true)]
+struct Call {
+    /// The Corefile, or `stdin` [default: ./Corefile, else the built-in configuration]
+    #[arg(long, value_name = "FILE")]
+    conf: Option<OsString>,
+    /// The port of blocks that name none
+    #[arg(long = "dns.port", alias = "p", default_value_t = DNS_PORT, value_parser = clap::value_parser!(u16).range(1..))]
+    port: u16,
+    /// Write the process ID to this file
+    #[arg(long, value_name = "FILE")]
+    pidfile: Option<PathBuf>,
+    /// Leave out the start-up banner
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    quiet: Option<bool>,
+    /// Print the version
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    version: Option<bool>,
+    /// List the directives
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    plugins: Option<bool>,
+    #[arg(hide = true)]
+    extra: Vec<OsString>,
+    #[command(flatten)]
+    workers: Workers,
+    #[command(flatten)]
+    state: StateArgs,
+}
+
+/// Whether these arguments, after the program's name, have CoreDNS's form instead of a command.
+pub(super) fn is_call(arguments: &[OsString]) -> bool {
+    let Some((first, rest)) = arguments.split_first() else { return true };
+    let word = first.to_string_lossy();
+    let (flag, has_value) = word.split_once('=').map_or((&*word, false), |(flag, _)| (flag, true));
+    match flag.strip_prefix("--") {
+        Some("state-dir" | "override") => rest.get(usize::from(!has_value)..).is_some_and(is_call),
+        Some(name) => FLAGS.contains(&name),
+        None => is_go_flag(flag),
+    }
+}
+
+/// One dash and a long name, or `-p`.
+fn is_go_flag(word: &str) -> bool {
+    let name =
+        word.strip_prefix('-').filter(|name| name.starts_with(|c: char| c.is_ascii_lowercase()));
+    name.is_some_and(|name| name.len() > 1 || name == "p")
+}
+
+pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
+    let call = Call::parse_from(arguments.into_iter().map(|argument| {
+        let dash = if is_go_flag(&argument.to_string_lossy()) { "-" } else { "" };
+        OsString::from_iter([dash.into(), argument])
+    }));
+    anyhow::ensure!(call.extra.is_empty(), "extra command line arguments: {:?}", call.extra);
+    if call.version == Some(true) {
+        print(server::version_lines().join("\n") + "\n")?;
+    } else if call.plugins == Some(true) {
+        let mut names: Vec<_> = directive_names().collect();
+        names.sort_unstable();
+        print(names.join("\n") + "\n")?;
+    } else {
+        let usual = || Path::new(USUAL_COREFILE).exists().then(|| USUAL_COREFILE.into());
+        let origin = match call.conf.filter(|path| !path.is_empty()).or_else(usual) {
+            Some(path) => serve::origin(path.into(), call.port)?,
+            None => server::builtin(&[(Ipv4Addr::LOCALHOST, call.port).into()], &[])?,
+        };
+        server::run(Launch {
+            origin,
+            state: call.state.for_daemon(),
+            workers: call.workers.count,
+            keep_last_good: false,
+            sharing: PortSharing::Allow,
+            pid_file: call.pidfile,
+            quiet: call.quiet == Some(true),
+        })?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flags_make_a_coredns_call_and_commands_do_not() {
+        let is = |line: &str| is_call(&line.split_whitespace().map(Into::into).collect::<Vec<_>>());
+        for line in
+            ["", "-conf x", "--conf=x", "-p 53", "-version", "--state-dir d -quiet", "-localip x"]
+        {
+            assert!(is(line), "{line}");
+        }
+        for line in
+            ["serve --conf x", "--state-dir=d status", "--help", "-h", "--version", "--state-dir"]
+        {
+            assert!(!is(line), "{line}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! A loaded server block, and the walk down and up its chain.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::cache::Store;
+use super::forward::Stanza;
+use super::{BlockSettings, Failure, Outcome, Place, Plugin, Request, Step};
+use crate::wire::{Flag, Message, Query, Reply, header};
+
+pub struct Block {
+    pub settings: BlockSettings,
+    pub(super) places: Vec<Place>,
+    pub(super) directives: Vec<&'static str>,
+    pub(super) chain: Vec<Box<dyn Plugin>>,
+    pub(super) cache: Option<Arc<Store>>,
+    pub(super) stanzas: Arc<[Stanza]>,
+}
+
+impl Block {
+    /// Runs the plugins from `first` on, until one does more than pass the query along.
+    #[inline]
+    pub(super) fn descend(
+        &self,
+        first: usize,
+        request: &Request<'_>,
+        reply: &mut Vec<u8>,
+    ) -> (usize, Step) {
+        for (position, plugin) in self.chain.iter().enumerate().skip(first) {
+            match plugin.step(request, reply) {
+                Step::Next => {}
+                Step::Reply => {
+                    self.offer_recursion(reply);
+                    return (position, Step::Reply);
+                }
+                step => return (position, step),
+            }
+        }
+        (self.chain.len(), Step::servfail("no next plugin found"))
+    }
+
+    /// Shows a reply to the plugins that its query passed, last first.
+    #[inline]
+    pub(super) fn ascend(
+        &self,
+        passed: Range<usize>,
+        request: &Request<'_>,
+        outcome: &mut Outcome,
+        reply: &mut Vec<u8>,
+    ) {
+        for plugin in self.chain[passed].iter().rev() {
+            plugin.on_reply(request, outcome, reply);
+        }
+    }
+
+    /// Writes the reply for a failure.
+    pub(super) fn fail(
+        &self,
+        query: &Query<'_>,
+        failure: Box<Failure>,
+        reply: &mut Vec<u8>,
+    ) -> Outcome {
+        let mut writer = Reply::new(reply, query, failure.rcode);
+        if failure.extended.is_some() {
+            writer.opt(failure.extended);
+        }
+        self.offer_recursion(reply);
+        Outcome::Failed(failure)
+    }
+
+    /// Sets RA on a reply of our own, if the block forwards.
+    pub(super) fn offer_recursion(&self, reply: &mut [u8]) {
+        if !self.stanzas.is_empty() {
+            header::set_flag(reply, Flag::RecursionAvailable, true);
+        }
+    }
+
+    /// Applies `bufsize` to a query as parsed.
+    pub(super) fn limit_size(&self, query: &mut Query<'_>) {
+        if let Some((edns, most)) = query.edns.as_mut().zip(self.settings.udp_size) {
+            edns.udp_size = edns.udp_size.min(most);
+        }
+    }
+
+    /// A copy of a query, with the size that `bufsize` allows written into it.
+    pub(super) fn own_copy(&self, query: &Query<'_>) -> Vec<u8> {
+        let mut bytes = query.bytes().to_vec();
+        if let Some((edns, most)) =
+            query.edns.zip(self.settings.udp_size).filter(|_| !query.is_signed())
+            && let Some(opt) = Message::parse(&bytes).ok().and_then(|message| message.opt())
+        {
+            let size = edns.udp_size.min(most).to_be_bytes();
+            bytes[opt.class_offset()..][..2].copy_from_slice(&size);
+        }
+        bytes
+    }
+}

@@ -1,8 +1,0 @@
-//! `cache`.
-
-use super::Setup;
-use crate::corefile::{Diagnostic, Directive};
-
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directive.error("`cache` is not supported yet"))
-}

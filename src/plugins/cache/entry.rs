@@ -1,0 +1,200 @@
+//! One cached reply: its bytes without an OPT, and where its TTLs are.
+
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use crate::wire::{Flag, Message, Name, Query, Rcode, Section, header};
+
+/// Milliseconds since a cache was made, on the monotonic clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tick(pub u64);
+
+impl Tick {
+    /// In tenths of a second, which last 13 years in 32 bits.
+    fn coarse(self) -> u32 {
+        (self.0 / 100) as u32
+    }
+
+    fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_millis() as u64))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Success,
+    Denial,
+    /// SERVFAIL or NOTIMP from an upstream. It is counted among the denials.
+    Error,
+}
+
+/// The flags of a query that its answer depends on: DO and CD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Variant(u8);
+
+impl Variant {
+    pub fn of(query: &Query<'_>) -> Self {
+        Self(u8::from(query.dnssec_ok()) << 1 | u8::from(query.flag(Flag::CheckingDisabled)))
+    }
+}
+
+pub enum Age {
+    Fresh { seconds_left: u32 },
+    Expired { since: Duration },
+}
+
+const REFRESHING: u8 = 1;
+/// Handed to a client since the last refresh began.
+const SERVED: u8 = 2;
+
+/// Hits change only the atomic fields, and only when their values differ, so that a popular entry's
+/// cache line stays shared among the cores.
+pub struct Entry {
+    /// The reply, with its question in lower case, and then the offset of each TTL.
+    bytes: Box<[u8]>,
+    stored: Tick,
+    pub ttl: u32,
+    pub hash: u32,
+    last_used: AtomicU32,
+    no_refresh_before: AtomicU32,
+    /// Hits in a row without a long gap, counted only as far as `prefetch` cares.
+    streak: AtomicU16,
+    reply_len: u16,
+    refresh: AtomicU8,
+    variant: Variant,
+    pub kind: Kind,
+}
+
+impl Entry {
+    /// `reply` answers `query`, and has no OPT.
+    pub fn new(
+        query: &Query<'_>,
+        reply: &Message<'_>,
+        kind: Kind,
+        ttl: u32,
+        now: Tick,
+    ) -> Option<Self> {
+        let reply_len = u16::try_from(reply.end()).ok()?;
+        let records: usize =
+            Section::ALL.iter().map(|&it| usize::from(header::count(reply.bytes(), it))).sum();
+        let mut bytes = Vec::with_capacity(reply.end() + 2 * records);
+        bytes.extend_from_slice(&reply.bytes()[..reply.end()]);
+        bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
+        let name = query.name().wire();
+        bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
+        header::set_flag(&mut bytes, Flag::Authoritative, false);
+        Some(Self {
+            bytes: bytes.into(),
+            stored: now,
+            ttl,
+            hash: 0,
+            last_used: AtomicU32::new(now.coarse()),
+            no_refresh_before: AtomicU32::new(0),
+            streak: AtomicU16::new(0),
+            reply_len,
+            refresh: AtomicU8::new(0),
+            variant: Variant::of(query),
+            kind,
+        })
+    }
+
+    fn reply(&self) -> &[u8] {
+        &self.bytes[..self.reply_len.into()]
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn name(&self) -> Option<Name> {
+        Message::parse(self.reply()).and_then(|reply| reply.name_at(header::LEN)).ok()
+    }
+
+    #[inline]
+    pub fn answers(&self, query: &Query<'_>) -> bool {
+        let (name, question) = (query.name().wire(), query.question());
+        self.variant == Variant::of(query)
+            && (self.bytes.get(header::LEN..query.question_end())).is_some_and(|own| {
+                own.starts_with(name) && own[name.len()..] == question[name.len()..]
+            })
+    }
+
+    #[inline]
+    pub fn age(&self, now: Tick) -> Age {
+        let elapsed = now.0.saturating_sub(self.stored.0);
+        match elapsed.checked_sub(u64::from(self.ttl) * 1000) {
+            None => Age::Fresh { seconds_left: self.ttl - (elapsed / 1000) as u32 },
+            Some(over) => Age::Expired { since: Duration::from_millis(over) },
+        }
+    }
+
+    /// Writes the reply for one client, with this TTL on every record.
+    #[inline]
+    pub fn write(&self, query: &Query<'_>, ttl: u32, now: Tick, reply: &mut Vec<u8>) {
+        let (bytes, offsets) = self.bytes.split_at(self.reply_len.into());
+        reply.clear();
+        reply.extend_from_slice(bytes);
+        for offset in offsets.as_chunks().0 {
+            reply[u16::from_ne_bytes(*offset).into()..][..4].copy_from_slice(&ttl.to_be_bytes());
+        }
+        query.adopt(reply);
+        if self.last_used.load(Relaxed) != now.coarse() {
+            self.last_used.store(now.coarse(), Relaxed);
+        }
+        if self.refresh.load(Relaxed) == REFRESHING {
+            self.refresh.fetch_or(SERVED, Relaxed);
+        }
+    }
+
+    /// The lower, the better a choice for eviction.
+    pub fn worth(&self, now: Tick) -> (bool, u32) {
+        (matches!(self.age(now), Age::Fresh { .. }), self.last_used.load(Relaxed))
+    }
+
+    /// Counts a hit that is about to be written. Says whether it makes `hits` with no gap over `gap`.
+    pub fn is_popular(&self, now: Tick, hits: u16, gap: Duration) -> bool {
+        let last_used = Tick(u64::from(self.last_used.load(Relaxed)) * 100);
+        let before = self.streak.load(Relaxed);
+        let is_unbroken = now.coarse() <= last_used.after(gap).coarse();
+        let streak = if is_unbroken { before.saturating_add(1).min(hits) } else { 1 };
+        if streak != before {
+            self.streak.store(streak, Relaxed);
+        }
+        streak >= hits
+    }
+
+    pub fn inherit(&mut self, old: &Self) {
+        *self.streak.get_mut() = old.streak.load(Relaxed);
+    }
+
+    /// Whether a refresh has failed so lately that the next must wait.
+    pub fn is_resting(&self, now: Tick) -> bool {
+        now.coarse() < self.no_refresh_before.load(Relaxed)
+    }
+
+    /// Says whether the caller is to refresh it. Only one does at a time.
+    pub fn begin_refresh(&self, now: Tick) -> bool {
+        let begin = |state| (state & REFRESHING == 0).then_some(REFRESHING);
+        !self.is_resting(now) && self.refresh.try_update(Relaxed, Relaxed, begin).is_ok()
+    }
+
+    /// Ends a refresh that has brought nothing new.
+    pub fn rest(&self, now: Tick, pause: Duration) {
+        self.no_refresh_before.store(now.after(pause).coarse(), Relaxed);
+        self.refresh.fetch_and(!REFRESHING, Relaxed);
+    }
+
+    /// Whether `reply` may be this very entry, come back to its own refresh through a loop.
+    pub fn may_be_echoed_by(&self, reply: &Message<'_>) -> bool {
+        self.refresh.load(Relaxed) & SERVED != 0
+            && Message::parse(self.reply()).is_ok_and(|own| data(&own) == data(reply))
+    }
+}
+
+/// The data of a reply's answers, whatever their order.
+fn data<'a>(reply: &Message<'a>) -> (Rcode, Vec<&'a [u8]>) {
+    let answers = reply.records().take_while(|record| record.section == Section::Answer);
+    let mut data: Vec<_> = answers.map(|record| &reply.bytes()[record.rdata()]).collect();
+    data.sort_unstable();
+    (reply.rcode(), data)
+}

@@ -1,0 +1,189 @@
+//! The table of cached replies, shared by all workers. Hits take only a read lock, on one shard.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use hashbrown::HashTable;
+use parking_lot::RwLock;
+
+use super::entry::{Entry, Kind, Tick, Variant};
+use crate::wire::{NameRef, Query};
+
+const SHARDS: usize = 64;
+/// How many entries are compared to pick one to evict.
+const SAMPLE: usize = 4;
+/// An entry takes one more place for each so many bytes, so that capacity bounds memory.
+const BYTES_PER_PLACE: usize = 2048;
+
+/// The two halves of a cache, each with its own capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    Success,
+    Denial,
+}
+
+impl From<Kind> for Half {
+    fn from(kind: Kind) -> Self {
+        if kind == Kind::Success { Self::Success } else { Self::Denial }
+    }
+}
+
+pub struct Store {
+    epoch: Instant,
+    hasher: ahash::RandomState,
+    capacities: [usize; 2],
+    /// Made by the first reply, so that thousands of quiet zones cost next to nothing.
+    shards: OnceLock<Box<[Shard]>>,
+    books: Books,
+}
+
+/// What misses write, kept off the cache lines that hits read.
+#[derive(Default)]
+#[repr(align(128))]
+struct Books {
+    places_taken: [AtomicUsize; 2],
+    /// Replies to queries that came before this tick may be from upstreams since replaced.
+    trusted_from: AtomicU64,
+}
+
+/// A question is in at most one of the two tables.
+#[derive(Default)]
+#[repr(align(128))]
+struct Shard(RwLock<[HashTable<Entry>; 2]>);
+
+/// Where a question's entry is or would be.
+#[derive(Clone, Copy)]
+pub struct Slot<'a> {
+    query: &'a Query<'a>,
+    shard: usize,
+    hash: u32,
+}
+
+/// Hash tables go by the highest bits as well as the lowest.
+fn widen(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn places(entry: &Entry) -> usize {
+    1 + entry.size() / BYTES_PER_PLACE
+}
+
+impl Store {
+    pub(super) fn new(capacities: [usize; 2]) -> Self {
+        let (hasher, shards, books) = Default::default();
+        Self { epoch: Instant::now(), hasher, capacities, shards, books }
+    }
+
+    #[inline]
+    pub(super) fn tick(&self, time: Instant) -> Tick {
+        let elapsed = time.saturating_duration_since(self.epoch);
+        Tick(elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
+    }
+
+    #[inline]
+    pub(super) fn slot<'a>(&self, query: &'a Query<'a>) -> Slot<'a> {
+        let key = (query.name().wire(), query.qtype, query.qclass, Variant::of(query));
+        let hash = self.hasher.hash_one(key);
+        Slot { query, shard: (hash >> 32) as usize % SHARDS, hash: hash as u32 }
+    }
+
+    #[inline]
+    pub(super) fn visit<T>(
+        &self,
+        slot: Slot<'_>,
+        visit: impl FnOnce(&Entry) -> Option<T>,
+    ) -> Option<T> {
+        let tables = self.shards.get()?[slot.shard].0.read();
+        let is_it = |entry: &Entry| entry.hash == slot.hash && entry.answers(slot.query);
+        tables.iter().find_map(|table| table.find(widen(slot.hash), is_it)).and_then(visit)
+    }
+
+    /// Puts `new` in place of a question's entry, unless `stays` says that that one does. `asked` is
+    /// when its query came. Returns how many others were evicted.
+    pub(super) fn replace(
+        &self,
+        slot: Slot<'_>,
+        asked: Tick,
+        mut new: Option<Entry>,
+        stays: impl FnOnce(&Entry) -> bool,
+    ) -> usize {
+        if new.is_none() && self.shards.get().is_none() {
+            return 0;
+        }
+        let shards = self.shards.get_or_init(|| (0..SHARDS).map(|_| Shard::default()).collect());
+        let mut tables = shards[slot.shard].0.write();
+        if asked.0 < self.books.trusted_from.load(Relaxed) {
+            // The entry, if there is one, may have been waiting for this refresh.
+            new = None;
+        }
+        let is_it = |entry: &Entry| entry.hash == slot.hash && entry.answers(slot.query);
+        if let Some(old) =
+            tables.iter_mut().find_map(|it| it.find_entry(widen(slot.hash), is_it).ok())
+        {
+            if stays(old.get()) {
+                return 0;
+            }
+            new.iter_mut().for_each(|new| new.inherit(old.get()));
+            self.release(&old.remove().0);
+        }
+        let Some(mut new) = new else { return 0 };
+        new.hash = slot.hash;
+        let half = Half::from(new.kind) as usize;
+        let taken = &self.books.places_taken[half];
+        taken.fetch_add(places(&new), Relaxed);
+        let mut evicted = 0;
+        while taken.load(Relaxed) > self.capacities[half] {
+            if !self.evict(&mut tables[half], slot.hash, asked) {
+                // Too large for what this shard has to give.
+                self.release(&new);
+                return evicted;
+            }
+            evicted += 1;
+        }
+        tables[half].insert_unique(widen(slot.hash), new, |entry| widen(entry.hash));
+        evicted
+    }
+
+    /// Removes the least useful of a few entries, from a place that `random` picks.
+    fn evict(&self, table: &mut HashTable<Entry>, random: u32, now: Tick) -> bool {
+        let buckets = table.num_buckets();
+        let indexes = (0..buckets).map(|step| (random as usize + step) % buckets);
+        let sample = indexes.filter_map(|index| Some((table.get_bucket(index)?.worth(now), index)));
+        let victim =
+            sample.take(SAMPLE).min().and_then(|(_, index)| table.get_bucket_entry(index).ok());
+        victim.map(|victim| self.release(&victim.remove().0)).is_some()
+    }
+
+    fn release(&self, entry: &Entry) {
+        self.books.places_taken[Half::from(entry.kind) as usize].fetch_sub(places(entry), Relaxed);
+    }
+
+    fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.shards.get().into_iter().flatten()
+    }
+
+    /// Drops the entries whose names `is_stale` picks, and the replies that are on their way.
+    pub fn purge(&self, is_stale: impl Fn(NameRef<'_>) -> bool) {
+        self.books.trusted_from.store(self.tick(Instant::now()).0 + 1, Relaxed);
+        for shard in self.shards() {
+            for table in shard.0.write().iter_mut() {
+                let goes =
+                    |entry: &mut Entry| entry.name().is_none_or(|name| is_stale(name.as_ref()));
+                table.extract_if(goes).for_each(|entry| self.release(&entry));
+            }
+        }
+    }
+
+    pub(super) fn len_of(&self, half: Half) -> usize {
+        self.shards().map(|shard| shard.0.read()[half as usize].len()).sum()
+    }
+
+    pub fn len(&self) -> usize {
+        self.len_of(Half::Success) + self.len_of(Half::Denial)
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacities.iter().sum()
+    }
+}

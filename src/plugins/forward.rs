@@ -1,8 +1,0 @@
-//! `forward`.
-
-use super::Setup;
-use crate::corefile::{Diagnostic, Directive};
-
-pub(super) fn load(directives: &[&Directive], _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    Err(directives[0].error("`forward` is not supported yet"))
-}

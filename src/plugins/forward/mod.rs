@@ -1,0 +1,204 @@
+//! `forward`: picks the stanza and the route for a query. The forwarder does the rest.
+
+mod options;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::common::Zones;
+use super::{Failure, Mode, Outcome, Plugin, Request, Resume, Setup, Step};
+use crate::corefile::{Diagnostic, Directive, Token};
+use crate::upstream::address::Target;
+use crate::upstream::{self, ForwardError, StanzaSpec};
+use crate::wire::{
+    ExtendedError, Message, Name, NameRef, Query, Rcode, RecordType, Reply, Section, header,
+};
+
+const USAGE: &str = "FROM TO...";
+/// CoreDNS's limit.
+const MAX_TARGETS: usize = 15;
+
+/// RFC 8914 has no code for a loop, so it is "Other", and the text says it.
+const LOOP: ExtendedError = ExtendedError {
+    code: 0,
+    text: "forwarding loop: the upstream sends this query back; see `unloop status`",
+};
+
+pub struct Stanza {
+    pub spec: Arc<StanzaSpec>,
+    from: Name,
+    except: Zones,
+    hand_on: HandOn,
+    /// For each of the block's places, its position among the spec's zones.
+    zone_of_place: Box<[usize]>,
+}
+
+/// The replies that send a query on to the following stanza.
+#[derive(Default)]
+struct HandOn {
+    rcodes: Vec<Rcode>,
+    on_nodata: bool,
+}
+
+pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    let mut stanzas = Vec::<Stanza>::new();
+    // The stanzas that hand nothing on, by FROM.
+    let mut keepers = HashMap::<Name, Vec<usize>>::new();
+    for (number, directive) in directives.iter().enumerate() {
+        let stanza = load_stanza(number, directive, setup)?;
+        let from = stanza.from.as_ref();
+        let above = from.ancestors().filter_map(|zone| keepers.get(zone.wire())).flatten();
+        let exceptions = |earlier: usize| &stanzas[earlier].except;
+        let is_spared =
+            |earlier| exceptions(earlier).covers(from) || exceptions(earlier).any_within(from);
+        let shadow = above.copied().find(|&earlier| !is_spared(earlier));
+        if let Some(earlier) = shadow {
+            let at = &directives[earlier].name.at;
+            let warning = directive.error(format!("this `forward` is shadowed by the one at {at}"));
+            setup.warn(warning.help("the first stanza that matches wins: move this one above it"));
+        } else if stanza.hand_on.is_never() {
+            keepers.entry(stanza.from.clone()).or_default().push(number);
+        }
+        stanzas.push(stanza);
+    }
+    setup.stanzas = stanzas.into();
+    setup.settings.all_classes = true;
+    setup.add(Forward(setup.stanzas.clone()));
+    Ok(())
+}
+
+fn load_stanza(
+    number: usize,
+    directive: &Directive,
+    setup: &mut Setup<'_>,
+) -> Result<Stanza, Diagnostic> {
+    let [from, to @ ..] = directive.arguments(2.., USAGE)? else {
+        return Err(directive.usage(USAGE));
+    };
+    if let Some(extra) = to.get(MAX_TARGETS) {
+        return Err(extra.error(format!("`forward` takes at most {MAX_TARGETS} upstreams")));
+    }
+    let from_zones = from.zones()?;
+    if from_zones.len() > 1 {
+        let message = format!("only {} is forwarded, of the zones that this covers", from_zones[0]);
+        setup
+            .warn(from.error(message).help("end the prefix on a whole octet, or add more stanzas"));
+    }
+    let from = from_zones[0].clone();
+    let targets = to.iter().map(|token| Ok((target(token, setup)?, token.at.clone())));
+    let targets = targets.collect::<Result<Vec<_>, Diagnostic>>()?;
+    let parsed = options::parse(directive, &targets, setup)?;
+
+    let (mut zones, mut positions) = (Vec::new(), HashMap::new());
+    let mut position_of = |block_zone: &Name| {
+        let zone = if block_zone.as_ref().is_within(from.as_ref()) { block_zone } else { &from };
+        *positions.entry(zone.clone()).or_insert_with(|| {
+            zones.push(zone.clone());
+            zones.len() - 1
+        })
+    };
+    let zone_of_place = setup.places.iter().map(|place| position_of(&place.zone)).collect();
+    let options = Arc::new(parsed.options);
+    let stanza = setup.carried(&format!("forward {number}"), |_| upstream::Stanza::new(&options));
+    let spec = Arc::new(StanzaSpec { stanza, zones, targets, options });
+    Ok(Stanza { spec, from, except: parsed.except.into(), hand_on: parsed.hand_on, zone_of_place })
+}
+
+fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
+    let target = Target::parse_in_corefile(token.as_str())
+        .map_err(|error| Diagnostic { help: error.help, ..token.error(error.message) })?;
+    // The daemon says this itself, whenever it becomes true.
+    if let (Target::ResolvConf(path), Mode::Check) = (&target, setup.mode)
+        && let Some(problem) = upstream::problem_with_file(path)
+    {
+        setup.warn(token.error(problem).help("queries get SERVFAIL until there is an upstream"));
+    }
+    Ok(target)
+}
+
+/// The stanzas that a query for `name` may come to.
+pub(super) fn reached_by<'a>(
+    stanzas: &'a [Stanza],
+    name: NameRef<'a>,
+) -> impl Iterator<Item = &'a Stanza> {
+    let mut goes_on = true;
+    let matching = stanzas.iter().filter(move |stanza| stanza.matches(name));
+    matching.take_while(move |stanza| std::mem::replace(&mut goes_on, !stanza.hand_on.is_never()))
+}
+
+impl Stanza {
+    fn matches(&self, name: NameRef<'_>) -> bool {
+        name.is_within(self.from.as_ref()) && !self.except.covers(name)
+    }
+}
+
+impl HandOn {
+    fn is_never(&self) -> bool {
+        self.rcodes.is_empty() && !self.on_nodata
+    }
+
+    fn applies_to(&self, reply: &[u8]) -> bool {
+        let Ok(rcode) = Message::parse(reply).map(|reply| reply.rcode()) else { return false };
+        let is_nodata = rcode == Rcode::NOERROR && header::count(reply, Section::Answer) == 0;
+        self.rcodes.contains(&rcode) || self.on_nodata && is_nodata
+    }
+}
+
+struct Forward(Arc<[Stanza]>);
+
+impl Plugin for Forward {
+    fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
+        match forward_from(&self.0, 0, request) {
+            Some(_) if is_coredns_probe(request.query) => {
+                Reply::new(reply, request.query, Rcode::NXDOMAIN);
+                Step::Reply
+            }
+            step => step.unwrap_or(Step::Next),
+        }
+    }
+}
+
+/// The step for the first matching stanza from position `first` on.
+fn forward_from(stanzas: &Arc<[Stanza]>, first: usize, request: &Request<'_>) -> Option<Step> {
+    let name = request.query.name();
+    let position = (first..stanzas.len()).find(|&position| stanzas[position].matches(name))?;
+    let stanza = &stanzas[position];
+    let Some(route) = stanza.spec.stanza.route(stanza.zone_of_place[request.place.index], name)
+    else {
+        return Some(Step::Fail(failure(&ForwardError::NoUpstream)));
+    };
+    // A probe stays with the stanza that it is testing.
+    let then = (!stanza.hand_on.is_never() && !upstream::is_probe(name)).then(|| {
+        let stanzas = stanzas.clone();
+        Box::new(move |request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
+            let goes_on =
+                matches!(outcome, Outcome::Answered) && stanzas[position].hand_on.applies_to(reply);
+            let next = goes_on.then(|| forward_from(&stanzas, position + 1, request));
+            next.flatten().unwrap_or_else(|| outcome.into())
+        }) as Resume
+    });
+    Some(Step::Forward { route, then })
+}
+
+/// CoreDNS's `loop` plugin exits if it sees `HINFO DIGITS.DIGITS.ZONE` a third time.
+fn is_coredns_probe(query: &Query<'_>) -> bool {
+    let is_number = |label: &[u8]| label.iter().all(u8::is_ascii_digit);
+    query.qtype == RecordType::HINFO
+        && query.name().labels().take(2).filter(|it| is_number(it)).count() == 2
+}
+
+/// What a client and the log are told when forwarding fails.
+pub(super) fn failure(error: &ForwardError) -> Box<Failure> {
+    // Unlike SERVFAIL, caches downstream do not hold on to REFUSED.
+    let (rcode, extended) = match error {
+        ForwardError::TooConcurrent(_) | ForwardError::TooFrequent(_) | ForwardError::Shed => {
+            (Rcode::REFUSED, None)
+        }
+        ForwardError::Loop(_) | ForwardError::RepeatedProbe => (Rcode::SERVFAIL, Some(LOOP)),
+        _ => (Rcode::SERVFAIL, None),
+    };
+    // That is an everyday event while a loop lasts, and the loop has its own entry.
+    let text =
+        if *error == ForwardError::RepeatedProbe { String::new() } else { error.to_string() };
+    Box::new(Failure { rcode, text: text.into(), extended })
+}

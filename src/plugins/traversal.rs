@@ -1,0 +1,240 @@
+//! A query that needs more than one pass down and up its chain.
+//!
+//! Its state is plain data, a stack with a frame for each subquery, so it can wait in the
+//! forwarder's table and carry on on any worker, without a task.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::listener::{Listener, conclude};
+use super::{Client, Failure, Outcome, Resume, Step, forward};
+use crate::upstream::{Answer, Asker, Question};
+use crate::wire::{Query, Rcode, Reply, header};
+
+/// Rewrites and aliases can lead in a circle, or fan out.
+const MAX_DEPTH: usize = 16;
+const MAX_SUBQUERIES: u8 = 128;
+
+pub enum Served {
+    /// The reply buffer holds the reply, ready to send.
+    Reply,
+    Silence,
+    Waiting(Waiting),
+}
+
+/// A question for the forwarder, and what to resume with its answer.
+pub struct Waiting {
+    pub question: Question,
+    pub asker: Asker,
+    pub traversal: Traversal,
+}
+
+pub struct Traversal(Box<State>);
+
+struct State {
+    listener: Arc<Listener>,
+    client: Client,
+    /// Never empty. The first is the client's own query.
+    frames: SmallVec<[Frame; 1]>,
+    subqueries: u8,
+    /// A cache refresh, whose reply goes to no client.
+    background: bool,
+}
+
+struct Frame {
+    site: usize,
+    /// Known to parse.
+    query: Vec<u8>,
+    /// The plugins that have passed it on. The one at the end has it now.
+    passed: Range<usize>,
+    /// What that one does when what it is waiting for ends.
+    then: Option<Resume>,
+    gives_up: Option<Instant>,
+}
+
+enum Move {
+    Down,
+    Act(Step),
+    Receive(Answer),
+    /// What the plugin at work was waiting for has ended.
+    Resume(Outcome),
+    Up(Outcome),
+}
+
+impl Frame {
+    fn new(site: usize, query: Vec<u8>, passed: Range<usize>) -> Self {
+        Self { site, query, passed, then: None, gives_up: None }
+    }
+}
+
+impl Traversal {
+    pub(super) fn new(
+        listener: Arc<Listener>,
+        client: Client,
+        site: usize,
+        query: Vec<u8>,
+        passed: Range<usize>,
+    ) -> Self {
+        let cancel = listener.sites[site].block.settings.cancel;
+        let gives_up = cancel.map(|patience| client.received + patience);
+        let frames = smallvec![Frame { gives_up, ..Frame::new(site, query, passed) }];
+        Self(Box::new(State { listener, client, frames, subqueries: 0, background: false }))
+    }
+
+    /// Starts a cache refresh.
+    pub fn start(self, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        self.run(Move::Down, reply, refreshes)
+    }
+
+    /// Carries on with the forwarder's answer.
+    pub fn resume(self, answer: Answer, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        self.run(Move::Receive(answer), reply, refreshes)
+    }
+
+    pub(super) fn act(self, step: Step, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        self.run(Move::Act(step), reply, refreshes)
+    }
+
+    fn run(mut self, mut next: Move, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        loop {
+            let State { listener, client, frames, subqueries, background } = &mut *self.0;
+            let depth = frames.len();
+            let Some(frame) = frames.last_mut() else { return Served::Silence };
+            let Ok(query) = Query::parse(&frame.query) else { return Served::Silence };
+            let site = &listener.sites[frame.site];
+            let (block, request) = (&site.block, site.request(&query, client));
+            let position = frame.passed.end;
+            let refresh = || {
+                let frame = Frame::new(frame.site, frame.query.clone(), position..position + 1);
+                let (listener, frames) = (listener.clone(), smallvec![frame]);
+                Self(Box::new(State {
+                    listener,
+                    client: *client,
+                    frames,
+                    subqueries: 0,
+                    background: true,
+                }))
+            };
+
+            // Moves that stay within this frame follow one another without parsing it again.
+            if let Move::Receive(answer) = next {
+                let outcome = match answer {
+                    Ok(bytes) => {
+                        reply.clone_from(&bytes);
+                        if query.is_signed() {
+                            header::set_id(reply, query.id())
+                        } else {
+                            query.adopt(reply)
+                        }
+                        Outcome::Answered
+                    }
+                    Err(error) => block.fail(&query, forward::failure(&error), reply),
+                };
+                next = Move::Resume(outcome);
+            }
+            if let Move::Resume(outcome) = next {
+                next = match frame.then.take() {
+                    Some(then) => Move::Act(then(&request, outcome, reply)),
+                    None => Move::Up(outcome),
+                };
+            }
+
+            next = match next {
+                Move::Down => {
+                    let (position, step) = block.descend(position, &request, reply);
+                    frame.passed.end = position;
+                    Move::Act(step)
+                }
+                Move::Up(mut outcome) => {
+                    block.ascend(frame.passed.clone(), &request, &mut outcome, reply);
+                    match depth {
+                        1 if *background => return Served::Silence,
+                        1 => return conclude(&request, &outcome, reply),
+                        _ => frames.pop(),
+                    };
+                    Move::Resume(outcome)
+                }
+                Move::Act(Step::Next) => {
+                    frame.passed.end += 1;
+                    Move::Down
+                }
+                Move::Act(Step::Verify { patience, refresh: wanted }) => {
+                    refreshes.extend(wanted.then(refresh));
+                    let limit = client.received + patience;
+                    frame.gives_up = Some(frame.gives_up.map_or(limit, |sooner| sooner.min(limit)));
+                    Move::Act(Step::Next)
+                }
+                Move::Act(Step::Recalled { refresh: wanted }) => {
+                    refreshes.extend(wanted.then(refresh));
+                    Move::Up(Outcome::Answered)
+                }
+                Move::Act(Step::Reply) => Move::Up(Outcome::Answered),
+                Move::Act(Step::Drop) => Move::Up(Outcome::Dropped),
+                Move::Act(Step::Fail(failure)) => Move::Up(block.fail(&query, failure, reply)),
+                Move::Act(Step::Forward { route, then }) => {
+                    frame.then = then;
+                    let question = Question::new(route, &query, block.cache.is_some());
+                    let asker = Asker {
+                        peer: client.peer,
+                        local: client.local,
+                        protocol: client.protocol,
+                        gives_up: frames.iter().filter_map(|frame| frame.gives_up).min(),
+                        background: *background,
+                    };
+                    return Served::Waiting(Waiting { question, asker, traversal: self });
+                }
+                Move::Act(Step::Descend { .. } | Step::Lookup { .. })
+                    if depth >= MAX_DEPTH || *subqueries >= MAX_SUBQUERIES =>
+                {
+                    Move::Act(Step::servfail("too many nested lookups: do aliases form a circle?"))
+                }
+                Move::Act(Step::Descend { query, then }) => {
+                    let below = position + 1;
+                    let subquery = Frame::new(frame.site, query, below..below);
+                    self.enter(subquery, then)
+                }
+                Move::Act(Step::Lookup { query, then }) => {
+                    let then = with_recursion(then, block.clone());
+                    match Query::parse(&query).map(|parsed| (listener.select(&parsed), parsed)) {
+                        Ok((None, parsed)) => {
+                            frame.then = Some(then);
+                            Reply::new(reply, &parsed, Rcode::REFUSED);
+                            Move::Resume(Outcome::Answered)
+                        }
+                        found => {
+                            let site = found.ok().and_then(|(site, _)| site).unwrap_or(frame.site);
+                            self.enter(Frame::new(site, query, 0..0), then)
+                        }
+                    }
+                }
+                done @ (Move::Receive(_) | Move::Resume(_)) => done,
+            };
+        }
+    }
+
+    fn enter(&mut self, subquery: Frame, then: Resume) -> Move {
+        if Query::parse(&subquery.query).is_err() {
+            return Move::Act(Step::Fail(Box::new(Failure::servfail("a subquery is malformed"))));
+        }
+        if let Some(frame) = self.0.frames.last_mut() {
+            frame.then = Some(then);
+        }
+        self.0.frames.push(subquery);
+        self.0.subqueries += 1;
+        Move::Down
+    }
+}
+
+/// A plugin that looks a name up goes on to write a reply of its own, which gets RA like any other.
+fn with_recursion(then: Resume, block: Arc<super::block::Block>) -> Resume {
+    Box::new(move |request, outcome, reply| {
+        let step = then(request, outcome, reply);
+        if matches!(step, Step::Reply) {
+            block.offer_recursion(reply);
+        }
+        step
+    })
+}

@@ -1,0 +1,305 @@
+//! The life of the daemon, as its control thread leads it: start, reload, stop.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use super::control::Control;
+use super::listeners::{self, Listeners};
+use super::loader::{Loaded, Loader};
+use super::process::{self, Phase, PidFile};
+use super::signals::{Signals, Stop};
+use super::status::Status;
+use super::worker::Crew;
+use super::{Launch, PortSharing, VERSION, http, status_report, version_lines};
+use crate::corefile::Scheme;
+use crate::log;
+use crate::metrics::{Counter, Family, Info};
+use crate::plugins::{Config, Readiness};
+use crate::state_dir::StateDir;
+use crate::upstream::Routing;
+
+/// As in CoreDNS.
+const DRAIN_LIMIT: Duration = Duration::from_secs(5);
+/// How long start-up waits for upstreams that are given by host name or as a Service.
+const FIRST_LOOKUP_LIMIT: Duration = Duration::from_secs(2);
+const POLL: Duration = Duration::from_millis(10);
+
+static FAILED_RELOADS: Family<Counter> =
+    Family::counter("coredns_reload_failed_total", "Reloads that were refused.", &[]);
+static RELOADED_VERSION: Info = Info::new(
+    "coredns_reload_version_info",
+    "The digest of the Corefile that was last reloaded.",
+    &["hash", "value"],
+);
+
+struct Daemon {
+    started: Instant,
+    state: StateDir,
+    sharing: PortSharing,
+    loader: Arc<Loader>,
+    loaded: Loaded,
+    /// The Corefile on disk as it was last tried, whether or not it loaded.
+    tried: String,
+    load_error: Option<String>,
+    routing: Routing,
+    crew: Crew,
+    listeners: Listeners,
+    endpoints: http::Endpoints,
+    control: Control,
+}
+
+pub async fn live(launch: Launch) -> Result<()> {
+    let Launch { origin, state, workers, keep_last_good, sharing, pid_file, quiet } = launch;
+    let pid_file = Arc::new(PidFile::new(pid_file));
+    let signals = Signals::listen(pid_file.clone())?;
+    process::report_panics();
+    FAILED_RELOADS.with(&[]).add(0);
+    let crew = Crew::start(workers, process::raise_descriptor_limit())?;
+    let _watchdog = process::feed_watchdog(&crew);
+
+    let routing = Routing::new(state.clone());
+    let loader = Arc::new(Loader::new(origin, state.clone(), routing.hosts(), keep_last_good));
+    let (mut daemon, sockets) = Daemon::bind(loader, state, sharing, routing, crew)?;
+    let running = async {
+        daemon.start(sockets).await;
+        pid_file.write()?;
+        if !quiet {
+            print_banner(&daemon.loaded.config);
+        }
+        Phase::Ready.announce();
+        daemon.follow_reloads(&signals).await
+    };
+    let stop = tokio::select! {
+        failed = running => return failed,
+        stop = signals.stopped() => stop,
+    };
+    daemon.stop(stop).await;
+    pid_file.remove();
+    Ok(())
+}
+
+impl Daemon {
+    /// Loads the Corefile and binds its sockets, or else does so with the last good one.
+    fn bind(
+        loader: Arc<Loader>,
+        state: StateDir,
+        sharing: PortSharing,
+        routing: Routing,
+        crew: Crew,
+    ) -> Result<(Self, listeners::Prepared)> {
+        let (listeners, mut endpoints) = (Listeners::default(), http::Endpoints::default());
+        let bind = |loaded: Loaded| {
+            let prepared = prepare(&loaded.config, &listeners, &endpoints, &crew, sharing)?;
+            anyhow::Ok((loaded, prepared))
+        };
+        let mut load_error = None;
+        let (loaded, (sockets, sites)) =
+            loader.first().map_err(Into::into).and_then(bind).or_else(|error| {
+                let Some(Ok(last_good)) = loader.fall_back().map(bind) else {
+                    return Err(error);
+                };
+                log::error!("{error:#}; starting from the last good Corefile instead");
+                load_error = Some(format!("{error:#}"));
+                Ok(last_good)
+            })?;
+        endpoints.commit(sites);
+        let mut control = Control::new();
+        control.open(&state);
+        let daemon = Self {
+            started: Instant::now(),
+            tried: if load_error.is_some() { loader.fingerprint() } else { loaded.digest.clone() },
+            state,
+            sharing,
+            loader,
+            loaded,
+            load_error,
+            routing,
+            crew,
+            listeners,
+            endpoints,
+            control,
+        };
+        Ok((daemon, sockets))
+    }
+
+    /// Waits, briefly, for what the configuration depends on, and then serves.
+    async fn start(&mut self, sockets: listeners::Prepared) {
+        self.adopt();
+        self.attend(until_ready(readiness(&self.loaded.config))).await;
+        while self.routing.is_starting() && self.started.elapsed() < FIRST_LOOKUP_LIMIT {
+            self.attend(sleep(POLL)).await;
+        }
+        self.routing.refresh();
+        self.listeners.commit(sockets, &self.crew);
+        self.crew.watch(self.routing.routes());
+        self.crew.roll_call().await;
+    }
+
+    async fn follow_reloads(&mut self, signals: &Signals) -> Result<()> {
+        loop {
+            let period = self.loaded.config.settings().find_map(|settings| settings.reload);
+            let is_asked = self.attend(async {
+                tokio::select! {
+                    () = signals.reload_asked() => true,
+                    () = sleep(period.unwrap_or_default()), if period.is_some() => false,
+                }
+            });
+            let is_asked = is_asked.await;
+            let on_disk = self.in_background(Loader::fingerprint).await?;
+            if is_asked || on_disk != self.tried {
+                self.tried = on_disk;
+                self.reload().await;
+            }
+        }
+    }
+
+    async fn reload(&mut self) {
+        log::info!("Reloading");
+        Phase::Reloading.announce();
+        self.load_error = self.try_reload().await.err().map(|error| format!("{error:#}"));
+        match &self.load_error {
+            None => log::info!("Reloading complete"),
+            Some(error) => {
+                FAILED_RELOADS.with(&[]).inc();
+                log::error!(
+                    "plugin/reload: Corefile changed but reload failed, so the old one stays in force: {error}"
+                );
+            }
+        }
+        Phase::Ready.announce();
+    }
+
+    /// Everything that can fail comes before anything changes.
+    async fn try_reload(&mut self) -> Result<()> {
+        let loaded = self.in_background(Loader::again).await??;
+        self.attend(until_ready(readiness(&loaded.config))).await;
+        let (sockets, sites) =
+            prepare(&loaded.config, &self.listeners, &self.endpoints, &self.crew, self.sharing)?;
+
+        self.tried.clone_from(&loaded.digest);
+        self.loaded = loaded;
+        self.adopt();
+        self.listeners.commit(sockets, &self.crew);
+        self.endpoints.commit(sites);
+        self.crew.watch(self.routing.routes());
+        let digest = self.loaded.digest.clone();
+        RELOADED_VERSION.follow(move |row| row(&["sha512", &digest]));
+        Ok(())
+    }
+
+    /// Readies the loaded configuration for its first query.
+    fn adopt(&mut self) {
+        let Loaded { config, digest, .. } = &self.loaded;
+        log::enable_debug(config.settings().any(|settings| settings.debug));
+        config.warnings.iter().for_each(|warning| log::warning!("{warning}"));
+        if config.settings().any(|settings| settings.reload.is_some()) {
+            log::info!("plugin/reload: Running configuration SHA512 = {digest}");
+        }
+        config.announce();
+        self.routing.configure(config.surroundings());
+        config.forget_answers(&self.routing.refresh());
+        self.loader.keep(&mut self.loaded);
+    }
+
+    async fn stop(mut self, stop: Stop) {
+        Phase::Stopping.announce();
+        self.endpoints.begin_shutdown();
+        let lameduck: Duration =
+            self.loaded.config.settings().map(|settings| settings.lameduck).sum();
+        if !lameduck.is_zero() {
+            log::info!("plugin/health: Going into lameduck mode for {lameduck:?}");
+            self.attend(sleep(lameduck)).await;
+        }
+        self.listeners.close();
+        let limit = if stop == Stop::Drain { DRAIN_LIMIT } else { Duration::ZERO };
+        let _ = tokio::time::timeout(limit, self.crew.until_idle(POLL)).await;
+        // Plugins say their last words as they are dropped, and the workers hold on to them too.
+        let _ = tokio::time::timeout(DRAIN_LIMIT, self.crew.roll_call()).await;
+    }
+
+    /// Keeps routes current and answers `status`, until `until` ends.
+    async fn attend<T>(&mut self, until: impl Future<Output = T>) -> T {
+        let mut until = pin!(until);
+        loop {
+            tokio::select! {
+                outcome = &mut until => return outcome,
+                () = self.routing.changed() => {
+                    self.loaded.config.forget_answers(&self.routing.refresh());
+                    if !self.listeners.is_empty() {
+                        self.crew.watch(self.routing.routes());
+                    }
+                }
+                Some(asker) = self.control.requests.recv() => drop(asker.send(self.status())),
+            }
+        }
+    }
+
+    /// A large Corefile takes a while, during which `/health` must still answer.
+    async fn in_background<T: Send + 'static>(&mut self, work: fn(&Loader) -> T) -> Result<T> {
+        let loader = self.loader.clone();
+        Ok(self.attend(tokio::task::spawn_blocking(move || work(&loader))).await?)
+    }
+
+    fn status(&self) -> Status {
+        let config = &self.loaded.config;
+        let mut warnings = self.routing.warnings();
+        for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
+            if !warnings.contains(&problem) {
+                warnings.push(problem);
+            }
+        }
+        Status {
+            version: VERSION.to_owned(),
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            workers: self.crew.len(),
+            corefile: self.loader.origin.name(),
+            override_file: self.state.override_file().display().to_string(),
+            listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
+            upstreams: status_report::upstream_rows(self.routing.routes(), Instant::now()),
+            cache: status_report::cache_figures(config),
+            load_error: self.load_error.clone(),
+            override_error: self.routing.override_error().map(ToString::to_string),
+            warnings,
+        }
+    }
+}
+
+fn prepare(
+    config: &Config,
+    listeners: &Listeners,
+    endpoints: &http::Endpoints,
+    crew: &Crew,
+    sharing: PortSharing,
+) -> Result<(listeners::Prepared, http::Prepared)> {
+    let sockets = listeners.prepare(&config.listeners, crew.len(), sharing)?;
+    Ok((sockets, endpoints.prepare(&Vec::from_iter(config.settings()))?))
+}
+
+fn readiness(config: &Config) -> Vec<Arc<dyn Readiness>> {
+    config.settings().flat_map(|settings| settings.readiness.clone()).collect()
+}
+
+async fn until_ready(plugins: Vec<Arc<dyn Readiness>>) {
+    let began = Instant::now();
+    while plugins
+        .iter()
+        .any(|plugin| !plugin.is_ready() && began.elapsed() < plugin.startup_timeout())
+    {
+        sleep(POLL).await;
+    }
+}
+
+fn print_banner(config: &Config) {
+    for listener in &config.listeners {
+        let scheme = if listener.scheme == Scheme::Tls { "tls://" } else { "" };
+        let (ip, port) = (listener.address.ip(), listener.address.port());
+        let on = if listener.is_bound { format!(" on {ip}") } else { String::new() };
+        listener.zones().for_each(|zone| log::plain(format_args!("{scheme}{zone}:{port}{on}")));
+    }
+    version_lines().iter().for_each(|line| log::plain(format_args!("{line}")));
+}

@@ -1,0 +1,195 @@
+//! Where the Corefile comes from, and loading it.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
+use crate::log;
+use crate::plugins::{Carried, Config, Loading, Mode};
+use crate::state_dir::{StateDir, write_atomically};
+use crate::upstream::FixedHosts;
+
+const BUILTIN: &str = include_str!("../../config/Corefile");
+const BUILTIN_NAME: &str = "built-in Corefile";
+/// What CoreDNS runs when a Corefile has no block, but on loopback alone.
+const FOR_EMPTY: &str = ". {\nbind 127.0.0.1\nwhoami\nlog\n}\n";
+const LAST_GOOD: &str = "Corefile.last-good";
+
+pub enum Origin {
+    /// Read again at each reload.
+    File {
+        path: PathBuf,
+        default_port: u16,
+    },
+    Fixed {
+        name: String,
+        corefile: Corefile,
+    },
+}
+
+impl Origin {
+    pub fn name(&self) -> String {
+        match self {
+            Self::File { path, .. } => path.display().to_string(),
+            Self::Fixed { name, .. } => name.clone(),
+        }
+    }
+
+    fn read(&self) -> Result<Corefile, Diagnostic> {
+        match self {
+            Self::File { path, default_port } => Corefile::read(path, *default_port),
+            Self::Fixed { corefile, .. } => Ok(corefile.clone()),
+        }
+    }
+
+    /// The same for a start, at which an empty Corefile is no error.
+    fn read_first(&self) -> Result<Corefile, Diagnostic> {
+        let corefile = self.read()?;
+        if !corefile.blocks.is_empty() {
+            return Ok(corefile);
+        }
+        let port = if let Self::File { default_port, .. } = self { *default_port } else { 53 };
+        let mut stand_in = Corefile::parse(Path::new(BUILTIN_NAME), FOR_EMPTY.as_bytes(), port)?;
+        let warning = self.is_empty().help("as in CoreDNS, only `whoami` answers");
+        stand_in.warnings = [corefile.warnings, vec![warning]].concat();
+        Ok(stand_in)
+    }
+
+    fn is_empty(&self) -> Diagnostic {
+        Diagnostic::unplaced(format!("{} has no server block", self.name()))
+    }
+}
+
+/// The default configuration, with other addresses or upstreams if any are given.
+///
+/// They replace tokens rather than text, so nothing in them can be taken for Corefile syntax.
+pub fn builtin(listen: &[SocketAddr], upstreams: &[String]) -> Result<Origin, Diagnostic> {
+    let mut corefile = Corefile::parse(Path::new(BUILTIN_NAME), BUILTIN.as_bytes(), 53)?;
+    let mut template = corefile.blocks.remove(0);
+    replace_arguments(&mut template, "forward", 1, "--upstream", upstreams);
+    let mut ports: Vec<_> = listen.iter().map(SocketAddr::port).collect();
+    ports.sort_unstable();
+    ports.dedup();
+    for port in ports {
+        let ip = |address: &SocketAddr| match address {
+            SocketAddr::V6(v6) if v6.scope_id() != 0 => format!("{}%{}", v6.ip(), v6.scope_id()),
+            _ => address.ip().to_string(),
+        };
+        let ips: Vec<_> = listen.iter().filter(|address| address.port() == port).map(ip).collect();
+        let mut block = template.clone();
+        block.keys[0].port = port;
+        replace_arguments(&mut block, "bind", 0, "--listen", &ips);
+        corefile.blocks.push(block);
+    }
+    if listen.is_empty() {
+        corefile.blocks.push(template);
+    }
+    Ok(Origin::Fixed { name: BUILTIN_NAME.to_owned(), corefile })
+}
+
+fn replace_arguments(
+    block: &mut Block,
+    directive: &str,
+    kept: usize,
+    flag: &str,
+    values: &[String],
+) {
+    let token = |(text, line): (&String, u32)| {
+        let source = Arc::new(Source { name: flag.to_owned(), text: text.clone() });
+        Token { text: text.clone(), at: Location { source, line, span: 0..text.len() } }
+    };
+    let found = block.directives.iter_mut().find(|found| found.name.as_str() == directive);
+    if let Some(directive) = found.filter(|_| !values.is_empty()) {
+        directive.args.splice(kept.., values.iter().zip(1..).map(token));
+    }
+}
+
+/// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
+pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let (hosts, carried) = (&Arc::default(), &mut Carried::default());
+    let loading = Loading { mode: Mode::Check, state_dir, hosts, carried };
+    Config::load(&origin.read_first()?, loading).map(|config| config.warnings)
+}
+
+/// A Corefile that has loaded.
+pub(super) struct Loaded {
+    pub config: Config,
+    pub digest: String,
+    /// The text to keep as the last good Corefile, once it is in force.
+    copy: Option<String>,
+}
+
+/// Its methods read files, and so block.
+pub(super) struct Loader {
+    pub origin: Origin,
+    state: StateDir,
+    hosts: Arc<FixedHosts>,
+    carried: Mutex<Carried>,
+    keeps_last_good: bool,
+}
+
+impl Loader {
+    pub fn new(
+        origin: Origin,
+        state: StateDir,
+        hosts: Arc<FixedHosts>,
+        keeps_last_good: bool,
+    ) -> Self {
+        Self { origin, state, hosts, carried: Mutex::default(), keeps_last_good }
+    }
+
+    pub fn first(&self) -> Result<Loaded, Diagnostic> {
+        let corefile = self.origin.read()?;
+        // An emptied file must not take the place of the last good one.
+        if corefile.blocks.is_empty() && self.last_good().is_some() {
+            return Err(self.origin.is_empty());
+        }
+        let is_real = !corefile.blocks.is_empty();
+        self.load(&if is_real { corefile } else { self.origin.read_first()? }, is_real)
+    }
+
+    pub fn again(&self) -> Result<Loaded, Diagnostic> {
+        match self.origin.read()? {
+            empty if empty.blocks.is_empty() => Err(self.origin.is_empty()),
+            corefile => self.load(&corefile, true),
+        }
+    }
+
+    /// What identifies the Corefile on disk: its digest, or else why it does not parse.
+    pub fn fingerprint(&self) -> String {
+        self.origin.read().map_or_else(|error| error.to_string(), |corefile| corefile.digest())
+    }
+
+    pub fn fall_back(&self) -> Option<Loaded> {
+        self.load(&self.last_good()?, false).ok()
+    }
+
+    fn last_good(&self) -> Option<Corefile> {
+        let Origin::File { default_port, .. } = self.origin else { return None };
+        let path = self.state.path().join(LAST_GOOD);
+        self.keeps_last_good.then(|| Corefile::read(&path, default_port).ok()).flatten()
+    }
+
+    fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
+        let (state_dir, carried) = (self.state.path(), &mut *self.carried.lock());
+        let loading = Loading { mode: Mode::Serve, state_dir, hosts: &self.hosts, carried };
+        Ok(Loaded {
+            config: Config::load(corefile, loading)?,
+            digest: corefile.digest(),
+            copy: (self.keeps_last_good && is_worth_keeping).then(|| corefile.flattened()),
+        })
+    }
+
+    pub fn keep(&self, loaded: &mut Loaded) {
+        let Some(copy) = loaded.copy.take() else { return };
+        let path = self.state.path().join(LAST_GOOD);
+        let is_same =
+            crate::watch::read(&path, copy.len() as u64).is_ok_and(|old| old == copy.as_bytes());
+        if !is_same && let Err(error) = write_atomically(&path, copy.as_bytes()) {
+            log::warning!("cannot keep the last good Corefile as {}: {error}", path.display());
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The rows of `unloop status`.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::status::{CacheFigures, LoopEvidence, State, UpstreamRow};
+use crate::plugins::{Config, cache_totals};
+use crate::upstream::{Explanation, Member, Role, Route, Standing, Verdict};
+
+pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
+    let mut rows = Vec::new();
+    for route in routes {
+        for member in route.members.iter().filter(|member| route.is_active(member)) {
+            let health = &member.upstream.health;
+            let plain = UpstreamRow {
+                zone: route.zone.to_string(),
+                address: member.upstream.to_string(),
+                source: member.source.clone(),
+                state: if health.standing() == Standing::Down {
+                    State::Down
+                } else {
+                    State::Healthy
+                },
+                fallback: member.role == Role::Fallback,
+                round_trip_ms: health.round_trip().map(|time| time.as_micros() as f64 / 1e3),
+                evidence: None,
+            };
+            let findings = member.loops.findings();
+            let verdicts = findings.iter().flat_map(|findings| &findings.verdicts);
+            let looping = |verdict: &Verdict| UpstreamRow {
+                zone: verdict.extent.suffix.to_string(),
+                state: State::Looping,
+                evidence: Some(evidence(member, verdict, now)),
+                ..plain.clone()
+            };
+            // A loop narrower than its stanza is a row of its own, beside the one for the rest.
+            let (same_zone, narrower): (Vec<_>, Vec<_>) =
+                verdicts.partition(|verdict| verdict.extent.suffix == route.zone);
+            let is_total = same_zone.iter().any(|verdict| verdict.extent.only_type.is_none());
+            rows.extend(same_zone.into_iter().map(looping));
+            rows.extend((!is_total).then(|| plain.clone()));
+            rows.extend(narrower.into_iter().map(looping));
+        }
+    }
+    rows
+}
+
+fn evidence(member: &Member, verdict: &Verdict, now: Instant) -> LoopEvidence {
+    let Explanation { id, cause, cure, command } = Explanation::of(&member.upstream, verdict);
+    LoopEvidence {
+        only_type: verdict.extent.only_type.map(|qtype| qtype.to_string()),
+        returned_from: verdict.returned_from.to_string(),
+        protocol: verdict.protocol.as_str().to_owned(),
+        age_seconds: now.saturating_duration_since(verdict.since).as_secs(),
+        cause: id.to_owned(),
+        explanation: format!("{cause}: {cure}"),
+        fix: command,
+    }
+}
+
+pub fn cache_figures(config: &Config) -> CacheFigures {
+    let ((entries, capacity), totals) = (config.cache_size(), cache_totals());
+    CacheFigures {
+        entries: entries as u64,
+        capacity: capacity as u64,
+        hits: totals.hits,
+        misses: totals.misses,
+        served_stale: totals.served_stale,
+    }
+}

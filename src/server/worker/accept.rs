@@ -1,0 +1,96 @@
+//! Accepting TCP and TLS connections.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+use tokio_rustls::TlsAcceptor;
+
+use super::conversation::Conversation;
+use super::desk::Worker;
+use crate::plugins::{Client, Listener};
+use crate::wire::Protocol;
+use crate::{log, sys};
+
+const PAUSE: Duration = Duration::from_millis(20);
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+pub async fn serve(
+    worker: Worker,
+    listener: Arc<ArcSwap<Listener>>,
+    socket: std::net::TcpListener,
+    closing: watch::Receiver<()>,
+) {
+    let socket = match TcpListener::from_std(socket) {
+        Ok(socket) => socket,
+        Err(error) => return log::error!("cannot serve {}: {error}", listener.load().label),
+    };
+    let mut last_warning = None::<Instant>;
+    loop {
+        match socket.accept().await {
+            Ok((stream, peer)) => {
+                let mut admitted = worker.crew.connections.admit(peer.ip().to_canonical());
+                let talk =
+                    converse(worker.clone(), listener.clone(), stream, peer, closing.clone());
+                tokio::task::spawn_local(async move {
+                    tokio::select! {
+                        _ = talk => {}
+                        () = admitted.evicted() => {}
+                    }
+                });
+                // Lets an evicted connection close before the next is taken.
+                tokio::task::yield_now().await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL) {
+                    last_warning = Some(Instant::now());
+                    log::warning!(
+                        "cannot accept a connection on {}: {error}",
+                        listener.load().label
+                    );
+                }
+                if sys::is_out_of_descriptors(&error) {
+                    worker.crew.connections.evict_one();
+                }
+                tokio::time::sleep(PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn converse(
+    worker: Worker,
+    listener: Arc<ArcSwap<Listener>>,
+    stream: TcpStream,
+    peer: SocketAddr,
+    closing: watch::Receiver<()>,
+) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let canonical =
+        |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    let client = Client {
+        peer: canonical(peer),
+        local: canonical(stream.local_addr()?),
+        protocol: Protocol::Tcp,
+        received: Instant::now(),
+    };
+    let (tls, patience) = {
+        let listener = listener.load();
+        (listener.tls.clone(), listener.timeouts.read)
+    };
+    let Some(tls) = tls else {
+        return Conversation::new(worker, listener, stream, client).run(closing).await;
+    };
+    // TLS needs several kilobytes of state, which plain connections should not carry.
+    Box::pin(async {
+        let stream =
+            tokio::time::timeout(patience, TlsAcceptor::from(tls).accept(stream)).await??;
+        Conversation::new(worker, listener, stream, client).run(closing).await
+    })
+    .await
+}

@@ -1,0 +1,227 @@
+//! The workers: one thread for each core, with its own runtime, sockets and forwarder.
+
+mod accept;
+mod connections;
+mod conversation;
+mod desk;
+mod udp;
+
+use std::io;
+use std::num::NonZeroUsize;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::Context;
+use arc_swap::ArcSwap;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use self::connections::Connections;
+use self::desk::{Waiter, Worker};
+use super::sockets::Pair;
+use crate::metrics::{self, Family, Gauge};
+use crate::plugins::Listener;
+use crate::sys::BATCH;
+use crate::task::Task;
+use crate::upstream::{
+    Arrivals, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Route, Transports,
+};
+
+/// How much mail that clients have caused may wait for one worker.
+const MAX_BACKLOG: usize = 4096;
+
+static PENDING: Family<Gauge> =
+    Family::gauge("unloop_pending_queries", "Queries that are waiting for an upstream.", &[]);
+static CONNECTIONS: Family<Gauge> =
+    Family::gauge("unloop_tcp_connections", "Open TCP and TLS connections from clients.", &[]);
+
+/// A handle on all the workers.
+#[derive(Clone)]
+pub struct Crew {
+    mailboxes: Arc<[Mailbox]>,
+    connections: Arc<Connections>,
+}
+
+#[repr(align(128))]
+struct Mailbox {
+    orders: mpsc::UnboundedSender<Order>,
+    backlog: AtomicUsize,
+    waiting_clients: AtomicUsize,
+}
+
+enum Order {
+    Mail(Mail<Waiter>),
+    Serve(Post),
+    /// Routes have changed, so some upstreams may be gone.
+    Tidy,
+    Report(oneshot::Sender<()>),
+}
+
+/// Sockets for a worker to serve, until the other end of `closing` is dropped.
+pub struct Post {
+    pub listener: Arc<ArcSwap<Listener>>,
+    pub sockets: Pair,
+    pub closing: watch::Receiver<()>,
+}
+
+impl Crew {
+    pub fn start(count: Option<NonZeroUsize>, descriptors: usize) -> anyhow::Result<Self> {
+        // This heeds both the affinity mask and a cgroup's CPU quota.
+        let count = count.or(std::thread::available_parallelism().ok());
+        let count = count.map_or(1, NonZeroUsize::get).min(MAX_WORKERS);
+        let (senders, receivers): (Vec<_>, Vec<_>) =
+            (0..count).map(|_| mpsc::unbounded_channel()).unzip();
+        let mailbox = |orders| Mailbox { orders, backlog: 0.into(), waiting_clients: 0.into() };
+        let crew = Self {
+            mailboxes: senders.into_iter().map(mailbox).collect(),
+            connections: Arc::new(Connections::new(descriptors)),
+        };
+        let claims = Arc::new(Claims::new(count, rand::random()));
+        for (index, orders) in receivers.into_iter().enumerate() {
+            let (crew, claims) = (crew.clone(), claims.clone());
+            let (report, started) = std::sync::mpsc::channel();
+            let thread = std::thread::Builder::new().name(format!("worker-{index}"));
+            let spawned = thread.spawn(move || {
+                let ready = || _ = report.send(Ok(()));
+                let _ = report.send(work(index, crew, claims, orders, ready));
+            });
+            spawned
+                .and_then(|_| started.recv().map_err(io::Error::other)?)
+                .context("cannot start a worker")?;
+        }
+        let (pending, connections) = (crew.clone(), crew.connections.clone());
+        PENDING.with(&[]).follow(move || Some(pending.waiting_clients() as f64));
+        CONNECTIONS.with(&[]).follow(move || Some(connections.len() as f64));
+        Ok(crew)
+    }
+
+    pub fn len(&self) -> usize {
+        self.mailboxes.len()
+    }
+
+    /// Gives a listener's pair of sockets number `position` to its worker.
+    pub fn assign(&self, position: usize, post: Post) {
+        self.order(position % self.len(), Order::Serve(post));
+    }
+
+    /// Says which routes are in force, so that they are probed.
+    pub fn watch(&self, routes: &[Arc<Route>]) {
+        self.order(MONITOR_WORKER, Order::Mail(Mail::watch(routes.to_vec())));
+        (0..self.len()).for_each(|worker| self.order(worker, Order::Tidy));
+    }
+
+    /// Waits until every worker has carried out its orders so far. Says whether all are alive.
+    pub async fn roll_call(&self) -> bool {
+        for worker in 0..self.len() {
+            let (report, reported) = oneshot::channel();
+            self.order(worker, Order::Report(report));
+            if reported.await.is_err() {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Waits until no client is left.
+    pub async fn until_idle(&self, poll: Duration) {
+        // Twice, because a query that is between two workers is counted by neither.
+        let mut idle_polls = 0;
+        while idle_polls < 2 && self.roll_call().await {
+            let is_idle = self.waiting_clients() == 0 && self.connections.len() == 0;
+            idle_polls = if is_idle { idle_polls + 1 } else { 0 };
+            tokio::time::sleep(poll).await;
+        }
+    }
+
+    fn waiting_clients(&self) -> usize {
+        self.mailboxes.iter().map(|mailbox| mailbox.waiting_clients.load(Relaxed)).sum()
+    }
+
+    fn order(&self, worker: usize, order: Order) {
+        self.mailboxes[worker].backlog.fetch_add(1, Relaxed);
+        let _ = self.mailboxes[worker].orders.send(order);
+    }
+
+    /// Gives the mail back if it is expendable and the worker lags.
+    fn deliver(&self, worker: usize, mail: Mail<Waiter>) -> Result<(), Mail<Waiter>> {
+        if mail.is_expendable() && self.mailboxes[worker].backlog.load(Relaxed) >= MAX_BACKLOG {
+            return Err(mail);
+        }
+        self.order(worker, Order::Mail(mail));
+        Ok(())
+    }
+}
+
+/// A worker's thread. It ends only with the process.
+fn work(
+    index: usize,
+    crew: Crew,
+    claims: Arc<Claims>,
+    mut orders: mpsc::UnboundedReceiver<Order>,
+    ready: impl FnOnce(),
+) -> io::Result<()> {
+    metrics::claim_stripe();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build_local(Default::default())?;
+    runtime.block_on(async {
+        let (transports, arrivals) = Transports::new()?;
+        let worker = Worker::new(
+            index,
+            crew.clone(),
+            Forwarder::new(index, claims, transports, rand::make_rng()),
+        );
+        let arrivals = Rc::new(arrivals);
+        let _tasks = [
+            Task::spawn_local(collect_datagrams(worker.clone(), arrivals.clone())),
+            Task::spawn_local(collect_events(worker.clone(), arrivals)),
+            Task::spawn_local(worker.clone().keep_time()),
+        ];
+        ready();
+        let mut batch = Vec::new();
+        while orders.recv_many(&mut batch, BATCH).await > 0 {
+            crew.mailboxes[index].backlog.fetch_sub(batch.len(), Relaxed);
+            worker.with(|desk, now| {
+                for order in batch.drain(..) {
+                    match order {
+                        Order::Mail(mail) => desk.forwarder.receive(now, mail),
+                        Order::Serve(post) => {
+                            _ = tokio::task::spawn_local(serve(worker.clone(), post))
+                        }
+                        Order::Tidy => desk.forwarder.tidy(),
+                        Order::Report(report) => _ = report.send(()),
+                    }
+                }
+            });
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    })
+}
+
+async fn serve(worker: Worker, Post { listener, sockets, mut closing }: Post) {
+    let accepting = accept::serve(worker.clone(), listener.clone(), sockets.tcp, closing.clone());
+    let _accepting = Task::spawn_local(accepting);
+    let socket = sockets.udp.map(|socket| udp::Socket::new(worker, listener, socket));
+    let receiving = socket.clone().map(|socket| Task::spawn_local(socket.serve()));
+    let _ = closing.changed().await;
+    drop(receiving);
+    socket.iter().for_each(udp::Socket::drain);
+}
+
+async fn collect_datagrams(worker: Worker, arrivals: Rc<Arrivals>) {
+    while let Ok(mut ready) = arrivals.datagrams.readable().await {
+        match worker.with(|desk, now| desk.forwarder.collect_datagrams(now)) {
+            Some(false) => ready.clear_ready(),
+            _ => tokio::task::yield_now().await,
+        }
+    }
+}
+
+async fn collect_events(worker: Worker, arrivals: Rc<Arrivals>) {
+    loop {
+        arrivals.event().await;
+        worker.with(|desk, now| desk.forwarder.collect_events(now));
+    }
+}

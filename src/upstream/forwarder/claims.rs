@@ -1,0 +1,76 @@
+//! Which worker is asking a question upstream at the moment.
+//!
+//! A looped query may come back on any worker, and must meet its original. Workers hand a duplicate
+//! to the worker that holds the claim, so exchanges themselves need no lock. Two questions that
+//! share a slot only cost each other that hop.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::question::Key;
+
+/// With a thousand exchanges pending, about one new question in thirty meets a taken slot.
+const SLOTS: usize = 1 << 15;
+/// A slot holds its worker above these bits, and the number of that worker's exchanges in them.
+const COUNT_BITS: u32 = 20;
+const COUNT_MASK: u32 = (1 << COUNT_BITS) - 1;
+
+pub const MAX_WORKERS: usize = 1 << (u32::BITS - COUNT_BITS);
+
+pub struct Claims {
+    workers: usize,
+    hasher: ahash::RandomState,
+    /// Empty for a single worker.
+    slots: Box<[AtomicU32]>,
+}
+
+impl Claims {
+    pub fn new(workers: usize, [a, b, c, d]: [u64; 4]) -> Self {
+        let slots = (0..if workers > 1 { SLOTS } else { 0 }).map(|_| AtomicU32::new(0)).collect();
+        Self { workers, hasher: ahash::RandomState::with_seeds(a, b, c, d), slots }
+    }
+
+    pub(super) fn workers(&self) -> usize {
+        self.workers
+    }
+
+    pub(super) fn hash(&self, key: &Key) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    /// Claims a question for `worker`, or else says which worker has it.
+    pub(super) fn claim(&self, hash: u64, worker: usize) -> Result<(), usize> {
+        let Some(slot) = self.slot(hash) else { return Ok(()) };
+        let holder = |value: u32| (value >> COUNT_BITS) as usize;
+        let claimed = slot.try_update(Relaxed, Relaxed, |value| match value & COUNT_MASK {
+            0 => Some((worker as u32) << COUNT_BITS | 1),
+            _ => (holder(value) == worker).then_some(value + 1),
+        });
+        claimed.map(drop).map_err(holder)
+    }
+
+    pub(super) fn release(&self, hash: u64) {
+        if let Some(slot) = self.slot(hash) {
+            slot.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Hash tables go by the lowest and highest bits, so this takes others.
+    fn slot(&self, hash: u64) -> Option<&AtomicU32> {
+        self.slots.get((hash >> 32) as usize % SLOTS)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slot_is_one_workers_until_its_last_exchange_ends() {
+        let claims = Claims::new(2, [0; 4]);
+        assert_eq!([1, 1, 0].map(|worker| claims.claim(7, worker)), [Ok(()), Ok(()), Err(1)]);
+        claims.release(7);
+        assert_eq!(claims.claim(7, 0), Err(1));
+        claims.release(7);
+        assert_eq!(claims.claim(7, 0), Ok(()));
+    }
+}

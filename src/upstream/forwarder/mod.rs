@@ -1,0 +1,175 @@
+//! Getting a question answered by a route's upstreams. One forwarder runs on each worker.
+//!
+//! It does no I/O and reads no clock: its owner feeds it questions, replies, mail and the time, and
+//! collects what it has finished and what it has to say to the other workers.
+
+mod admission;
+mod attempts;
+mod choice;
+mod claims;
+mod errands;
+mod exchange;
+mod ghosts;
+mod network;
+mod question;
+mod replies;
+mod strategy;
+mod timers;
+mod waiters;
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use hashbrown::HashTable;
+use rand::rngs::StdRng;
+use slab::Slab;
+
+pub use claims::{Claims, MAX_WORKERS};
+pub(super) use ghosts::Ghosts;
+pub use network::{Dispatch, Fault, Imprint, Lane, Network, Ticket};
+pub use question::{Answer, Asker, ForwardError, Question};
+
+use self::admission::Admission;
+use self::exchange::Exchange;
+use super::monitor::{self, Monitor, Nonce, Suspicion};
+use super::route::{Route, Seat};
+
+/// The worker that probes and checks for all, so that the monitor's state needs no lock.
+pub const MONITOR_WORKER: usize = 0;
+
+/// `W` is whatever the owner needs to carry on when a question has been answered.
+pub struct Forwarder<W, N: Network> {
+    worker: usize,
+    claims: Arc<Claims>,
+    pub(super) network: N,
+    rng: StdRng,
+
+    exchanges: Slab<Exchange<W, N::Flight>>,
+    /// The exchanges that a duplicate can join, with their hashes.
+    by_question: HashTable<(u64, usize)>,
+    /// An entry counts only while it equals its exchange's `alarm`.
+    timers: BinaryHeap<Reverse<(Instant, usize)>>,
+    last_serial: u32,
+    admission: Admission,
+    /// How many clients are waiting, not counting cache refreshes.
+    clients: usize,
+
+    /// Idle except on [`MONITOR_WORKER`].
+    monitor: Monitor,
+    errands: HashMap<Nonce, usize>,
+
+    finished: VecDeque<(W, Answer)>,
+    outbox: VecDeque<(usize, Mail<W>)>,
+}
+
+/// What one worker's forwarder has to tell another's, or itself.
+pub struct Mail<W>(Letter<W>);
+
+enum Letter<W> {
+    Ask(Box<(Question, Asker, W)>),
+    Suspect(Box<Suspicion>),
+    Check(Seat),
+    /// A verdict or an upstream's health has changed.
+    Review,
+    Watch(Vec<Arc<Route>>),
+}
+
+impl<W> Mail<W> {
+    /// Tells [`MONITOR_WORKER`] which routes are in force.
+    pub fn watch(routes: Vec<Arc<Route>>) -> Self {
+        Self(Letter::Watch(routes))
+    }
+
+    /// Whether clients can cause any amount of it, so that it must be refused when a worker lags.
+    pub fn is_expendable(&self) -> bool {
+        matches!(self.0, Letter::Ask(_) | Letter::Suspect(_))
+    }
+}
+
+impl<W, N: Network> Forwarder<W, N> {
+    pub fn new(worker: usize, claims: Arc<Claims>, network: N, mut rng: StdRng) -> Self {
+        Self {
+            worker,
+            admission: Admission::new(claims.workers()),
+            claims,
+            network,
+            monitor: Monitor::new(rand::SeedableRng::from_rng(&mut rng)),
+            rng,
+            exchanges: Slab::new(),
+            by_question: HashTable::new(),
+            timers: BinaryHeap::new(),
+            last_serial: 0,
+            clients: 0,
+            errands: HashMap::new(),
+            finished: VecDeque::new(),
+            outbox: VecDeque::new(),
+        }
+    }
+
+    /// `token` comes back exactly once, from [`Self::take_finished`] of this forwarder or another.
+    pub fn ask(&mut self, now: Instant, question: Question, asker: Asker, token: W) {
+        let nonce = monitor::nonce_of(question.key.name.as_ref());
+        let hash = self.claims.hash(&question.key);
+        let elsewhere = match nonce {
+            Some(nonce) if self.worker == MONITOR_WORKER => {
+                return self.meet_probe(now, nonce, question, asker, token);
+            }
+            Some(_) => MONITOR_WORKER,
+            None => {
+                let is_it =
+                    |&(_, id): &(u64, usize)| self.exchanges[id].question.key == question.key;
+                if let Some(&(_, id)) = self.by_question.find(hash, is_it) {
+                    return self.join(now, id, &question, asker, token);
+                }
+                match self.claims.claim(hash, self.worker) {
+                    Ok(()) => return self.begin(now, hash, question, asker, token),
+                    Err(holder) => holder,
+                }
+            }
+        };
+        self.post(elsewhere, Letter::Ask(Box::new((question, asker, token))));
+    }
+
+    pub fn receive(&mut self, now: Instant, mail: Mail<W>) {
+        match mail.0 {
+            Letter::Ask(ask) => {
+                let (question, asker, token) = *ask;
+                self.ask(now, question, asker, token);
+            }
+            Letter::Review => {
+                let pending: Vec<_> = self.exchanges.iter().map(|(id, _)| id).collect();
+                pending.into_iter().for_each(|id| self.advance(now, id));
+            }
+            Letter::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),
+            Letter::Check(seat) => self.monitor.check(now, seat),
+            Letter::Watch(routes) => self.monitor.watch(now, &routes),
+        }
+        self.run_errands(now);
+    }
+
+    /// Takes back expendable mail that could not be delivered.
+    pub fn bounce(&mut self, mail: Mail<W>) {
+        if let Letter::Ask(ask) = mail.0 {
+            self.shed(ask.2);
+        }
+    }
+
+    pub fn take_finished(&mut self) -> Option<(W, Answer)> {
+        self.finished.pop_front()
+    }
+
+    /// The next piece of mail, and the worker that it is for.
+    pub fn take_mail(&mut self) -> Option<(usize, Mail<W>)> {
+        self.outbox.pop_front()
+    }
+
+    pub fn waiting_clients(&self) -> usize {
+        self.clients
+    }
+
+    fn post(&mut self, worker: usize, letter: Letter<W>) {
+        self.outbox.push_back((worker, Mail(letter)));
+    }
+}

@@ -1,0 +1,154 @@
+//! Finding out which upstreams are down and which loop.
+//!
+//! The monitor is a state machine: it is told the time and what has happened, and says which
+//! queries to send. It publishes what it finds in each upstream's health and each member's loops.
+
+mod case;
+mod checks;
+mod explain;
+mod probe;
+mod prober;
+mod report;
+mod suspicion;
+mod visitors;
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rand::rngs::StdRng;
+
+pub use explain::Explanation;
+pub use probe::{Nonce, nonce_of};
+pub(super) use suspicion::Suspicion;
+
+use self::checks::Checks;
+use self::prober::Prober;
+use self::visitors::Visitors;
+use super::forwarder::{ForwardError, Imprint};
+use super::route::{Route, Seat};
+use crate::wire::{Protocol, Rcode};
+
+pub(super) struct Monitor {
+    checks: Checks,
+    prober: Prober,
+    visitors: Visitors,
+    desk: Desk,
+}
+
+/// Where the parts of the monitor leave what they want done.
+struct Desk {
+    rng: StdRng,
+    errands: VecDeque<Errand>,
+    /// Upstreams that failed a probe in a way that a health check should follow up.
+    to_check: Vec<Seat>,
+    /// Upstreams that have come back up, perhaps as something else.
+    to_probe: Vec<super::Id>,
+    /// Whether pending queries should take another look at their upstreams.
+    has_news: bool,
+}
+
+/// One query to one upstream, with no hedge, failover or retry.
+pub(super) struct Errand {
+    pub nonce: Nonce,
+    pub seat: Seat,
+    pub query: Vec<u8>,
+    pub protocol: Protocol,
+    pub timeout: Duration,
+}
+
+/// A query with a probe's name, as it reached a `forward` stanza.
+pub(super) struct Arrival<'a> {
+    pub route: &'a Route,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    pub id: u16,
+    /// How the probe left, if it is ours.
+    pub sent_as: Option<Imprint>,
+}
+
+pub(super) enum Meeting {
+    /// It is ours, and back where it started.
+    Returned,
+    /// It is another's, or another stanza's, and is to be passed on.
+    Foreign,
+    /// It has been passed on from here before.
+    Repeated,
+}
+
+type Ending = Result<Rcode, ForwardError>;
+
+impl Monitor {
+    pub fn new(rng: StdRng) -> Self {
+        let (errands, to_check, to_probe) = Default::default();
+        let desk = Desk { rng, errands, to_check, to_probe, has_news: false };
+        Self {
+            checks: Checks::default(),
+            prober: Prober::default(),
+            visitors: Visitors::default(),
+            desk,
+        }
+    }
+
+    /// Replaces the routes that are watched.
+    pub fn watch(&mut self, now: Instant, routes: &[Arc<Route>]) {
+        self.checks.watch(routes);
+        self.prober.watch(now, routes);
+        self.on_time(now);
+    }
+
+    /// Starts health checks, which the caller has claimed.
+    pub fn check(&mut self, now: Instant, seat: Seat) {
+        self.checks.start(now, seat, &mut self.desk);
+    }
+
+    pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion) {
+        self.prober.suspect(now, suspicion, &mut self.desk);
+    }
+
+    pub fn meet_probe(&mut self, now: Instant, nonce: Nonce, arrival: &Arrival<'_>) -> Meeting {
+        if self.prober.take_back(now, nonce, arrival, &mut self.desk) {
+            Meeting::Returned
+        } else if self.visitors.is_new(now, nonce, arrival.route.usage.stanza) {
+            Meeting::Foreign
+        } else {
+            Meeting::Repeated
+        }
+    }
+
+    pub fn errand_ended(&mut self, now: Instant, nonce: Nonce, ending: Ending) {
+        self.checks.ended(now, nonce, &ending, &mut self.desk);
+        self.prober.ended(now, nonce, &ending, &mut self.desk);
+        self.pass_notes(now);
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        [self.checks.next_deadline(), self.prober.next_deadline()].into_iter().flatten().min()
+    }
+
+    pub fn on_time(&mut self, now: Instant) {
+        self.checks.on_time(now, &mut self.desk);
+        self.pass_notes(now);
+        self.prober.on_time(now, &mut self.desk);
+    }
+
+    pub fn take_errand(&mut self) -> Option<Errand> {
+        self.desk.errands.pop_front()
+    }
+
+    pub fn take_news(&mut self) -> bool {
+        std::mem::take(&mut self.desk.has_news)
+    }
+
+    fn pass_notes(&mut self, now: Instant) {
+        while let Some(seat) = self.desk.to_check.pop() {
+            if seat.upstream().health.claim_checks() {
+                self.check(now, seat);
+            }
+        }
+        while let Some(upstream) = self.desk.to_probe.pop() {
+            self.prober.probe_soon(now, upstream);
+        }
+    }
+}

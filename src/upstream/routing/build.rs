@@ -1,0 +1,197 @@
+//! Making a stanza's routes from its spec and the override, keeping what is known of upstreams.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Weak};
+
+use super::sources::{Sourced, Sources};
+use super::stanza::{Entry, Routes, StanzaSpec};
+use crate::upstream::address::{Endpoint, Target};
+use crate::upstream::options::{Link, Options};
+use crate::upstream::override_file::Override;
+use crate::upstream::peer::Upstream;
+use crate::upstream::private::PrivateZones;
+use crate::upstream::route::{MAX_MEMBERS, Member, Role, Route};
+use crate::upstream::verdict::Loops;
+use crate::wire::{Name, NameRef};
+
+/// Where systemd-resolved listens.
+const RESOLVED_STUBS: [SocketAddr; 2] = [
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53),
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 54)), 53),
+];
+
+/// The upstreams that some route still has, so that all routes share their health and connections.
+#[derive(Default)]
+pub struct Upstreams(HashMap<(Endpoint, Link), Weak<Upstream>>);
+
+impl Upstreams {
+    fn get(&mut self, endpoint: Endpoint, link: &Link) -> Arc<Upstream> {
+        let slot = self.0.entry((endpoint.clone(), link.clone())).or_default();
+        slot.upgrade().unwrap_or_else(|| {
+            let upstream = Arc::new(Upstream::new(endpoint, link.clone()));
+            *slot = Arc::downgrade(&upstream);
+            upstream
+        })
+    }
+}
+
+pub struct Builder<'a> {
+    pub sources: Sources<'a>,
+    upstreams: &'a mut Upstreams,
+    overrides: &'a Override,
+    override_name: &'a str,
+    /// The override's zones, under each of their proper ancestors.
+    zones_under: HashMap<NameRef<'a>, Vec<&'a Name>>,
+    private: Arc<PrivateZones>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(
+        sources: Sources<'a>,
+        upstreams: &'a mut Upstreams,
+        (overrides, override_name): (&'a Override, &'a str),
+        private: Arc<PrivateZones>,
+    ) -> Self {
+        upstreams.0.retain(|_, upstream| upstream.strong_count() > 0);
+        let mut zones_under = HashMap::<_, Vec<_>>::new();
+        for zone in overrides.zones.keys() {
+            for ancestor in zone.as_ref().ancestors().skip(1) {
+                zones_under.entry(ancestor).or_default().push(zone);
+            }
+        }
+        Self { sources, upstreams, overrides, override_name, zones_under, private }
+    }
+
+    pub fn routes(&mut self, spec: &StanzaSpec, old: &Routes) -> Routes {
+        let old: HashMap<_, _> = old.all().map(|entry| (&entry.route.zone, entry)).collect();
+        let overridden = Arc::new(spec.options.overridden());
+        let entry = |this: &mut Self, zone: &Name| {
+            let (targets, options) = match this.overrides.zones.get(zone) {
+                Some(lines) => (this.override_lines(lines), &overridden),
+                None => {
+                    let lines = spec.targets.iter().map(|(target, at)| (target, at.to_string()));
+                    (lines.collect(), &spec.options)
+                }
+            };
+            this.entry(spec, zone, &targets, options, old.get(zone).copied())
+        };
+        let own: Vec<_> = spec.zones.iter().map(|zone| entry(self, zone)).collect();
+        let own_by_zone: HashMap<_, _> = spec.zones.iter().zip(&own).collect();
+        let mut narrower = HashMap::default();
+        for zone in &spec.zones {
+            for under in self.zones_under.get(&zone.as_ref()).cloned().unwrap_or_default() {
+                narrower.entry(under.clone()).or_insert_with(|| match own_by_zone.get(under) {
+                    Some(&same) => same.clone(),
+                    None => entry(self, under),
+                });
+            }
+        }
+        Routes { own, narrower }
+    }
+
+    fn override_lines(&self, lines: &'a [(Target, u32)]) -> Vec<(&'a Target, String)> {
+        lines
+            .iter()
+            .map(|(target, line)| (target, format!("{}:{line}", self.override_name)))
+            .collect()
+    }
+
+    fn entry(
+        &mut self,
+        spec: &StanzaSpec,
+        zone: &Name,
+        targets: &[(&Target, String)],
+        options: &Arc<Options>,
+        old: Option<&Entry>,
+    ) -> Entry {
+        let fallbacks = if zone.as_ref().is_root() { &self.overrides.fallback[..] } else { &[] };
+        let fallbacks = self.override_lines(fallbacks);
+        let mut origins = Vec::new();
+        let primaries = self.expand(targets, options, &mut origins);
+        let has_primaries = !origins.is_empty();
+        let fallbacks = self.expand(&fallbacks, options, &mut origins);
+        let seats = self.seating(zone, primaries, fallbacks);
+
+        let old_members = old.map_or(&[][..], |old| &old.route.members);
+        let member = |((endpoint, source), role): (Sourced, Role)| {
+            let known = old_members.iter().find(|old| old.upstream.endpoint == endpoint);
+            let loops = known.map_or_else(|| Arc::new(Loops::new()), |old| old.loops.clone());
+            Member { upstream: self.upstreams.get(endpoint, &options.link), role, source, loops }
+        };
+        let members: Vec<_> = seats.into_iter().map(member).collect();
+        let is_same = |route: &&Arc<Route>| {
+            let same_member = |(a, b): (&Member, &Member)| {
+                Arc::ptr_eq(&a.upstream, &b.upstream) && a.role == b.role && a.source == b.source
+            };
+            route.members.len() == members.len()
+                && route.members.iter().zip(&members).all(same_member)
+                && route.options == *options
+                && Arc::ptr_eq(&route.private, &self.private)
+        };
+        let route = old.map(|old| &old.route).filter(is_same).cloned().unwrap_or_else(|| {
+            let (usage, private) = (spec.stanza.usage.clone(), self.private.clone());
+            Arc::new(Route::new(zone.clone(), members, options.clone(), usage, private))
+        });
+        // While a resolv.conf is missing, its old answers are all that there is to serve.
+        let kept = old.filter(|_| !has_primaries).map(|old| old.origins.clone());
+        Entry { route, origins: kept.unwrap_or_else(|| origins.into()) }
+    }
+
+    fn expand(
+        &mut self,
+        targets: &[(&Target, String)],
+        options: &Options,
+        origins: &mut Vec<Target>,
+    ) -> Vec<Sourced> {
+        let mut servers = Vec::new();
+        for &(target, ref source) in targets {
+            let found = self.sources.expand(target, source, &options.resolvers);
+            match target {
+                Target::ResolvConf(_) => {
+                    origins
+                        .extend(found.iter().map(|(endpoint, _)| Target::Server(endpoint.clone())));
+                }
+                _ => origins.push(target.clone()),
+            }
+            servers.extend(found);
+        }
+        servers
+    }
+
+    /// Gives each server its role, once: stand-ins follow their stub, and fallbacks come last.
+    fn seating(
+        &mut self,
+        zone: &Name,
+        primaries: Vec<Sourced>,
+        fallbacks: Vec<Sourced>,
+    ) -> Vec<(Sourced, Role)> {
+        let mut seats: Vec<(Sourced, Role)> = Vec::new();
+        let mut left_out = false;
+        let mut seat = |seats: &mut Vec<(Sourced, Role)>, server: Sourced, role, room| {
+            if !seats.iter().any(|((seated, _), _)| *seated == server.0) {
+                left_out |= seats.len() >= room;
+                seats.extend((seats.len() < room).then_some((server, role)));
+            }
+        };
+        let room = MAX_MEMBERS - fallbacks.len().min(MAX_MEMBERS / 4);
+        for primary in &primaries {
+            let (endpoint, stub) = (&primary.0, seats.len());
+            seat(&mut seats, primary.clone(), Role::Primary, room);
+            if RESOLVED_STUBS.map(Endpoint::plain).contains(endpoint) && seats.len() > stub {
+                let mut stand_ins = self.sources.behind_stub();
+                stand_ins.retain(|(server, _)| primaries.iter().all(|(named, _)| named != server));
+                stand_ins
+                    .into_iter()
+                    .for_each(|it| seat(&mut seats, it, Role::StandIn { stub }, room));
+            }
+        }
+        fallbacks.into_iter().for_each(|it| seat(&mut seats, it, Role::Fallback, MAX_MEMBERS));
+        if left_out {
+            let warning =
+                format!("zone {zone} has too many upstreams: only {} are used", seats.len());
+            self.sources.warnings.insert(warning);
+        }
+        seats
+    }
+}

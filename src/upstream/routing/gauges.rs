@@ -1,0 +1,52 @@
+//! The series that each upstream of each zone has for as long as it is configured.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use crate::upstream::health::Standing;
+use crate::upstream::meters::{LOOPING, LOOPS_DETECTED, UP};
+use crate::upstream::route::{Route, Seat};
+
+#[derive(Default)]
+pub struct Gauges {
+    exported: HashSet<[String; 2]>,
+}
+
+impl Gauges {
+    pub fn follow(&mut self, routes: &[Arc<Route>]) {
+        // Stanzas on different listeners can have the same labels, and then the worse news counts.
+        let mut by_labels = HashMap::<_, Vec<Seat>>::new();
+        for route in routes {
+            for (index, member) in route.members.iter().enumerate() {
+                let labels = [route.zone.to_string(), member.upstream.meters.to().to_owned()];
+                by_labels.entry(labels).or_default().push(Seat { route: route.clone(), index });
+            }
+        }
+        for [zone, to] in self.exported.extract_if(|labels| !by_labels.contains_key(labels)) {
+            UP.remove(&[&zone, &to]);
+            LOOPING.remove(&[&zone, &to]);
+            LOOPS_DETECTED.remove(&[&zone, &to]);
+        }
+        for (labels, seats) in by_labels {
+            let values = labels.each_ref().map(String::as_str);
+            let (seats, same_seats) = (seats.clone(), seats);
+            UP.with(&values).follow(move || Some(f64::from(!any(&seats, is_down)?)));
+            LOOPING.with(&values).follow(move || Some(f64::from(any(&same_seats, loops)?)));
+            LOOPS_DETECTED.with(&values).add(0);
+            self.exported.insert(labels);
+        }
+    }
+}
+
+/// `None` if all of them are stand-ins that are not needed.
+fn any(seats: &[Seat], test: fn(&Seat) -> bool) -> Option<bool> {
+    seats.iter().filter(|seat| seat.route.is_active(seat.member())).map(test).max()
+}
+
+fn is_down(seat: &Seat) -> bool {
+    seat.upstream().health.standing() == Standing::Down
+}
+
+fn loops(seat: &Seat) -> bool {
+    seat.member().loops.any(|extent| extent.suffix == seat.route.zone)
+}

@@ -1,0 +1,176 @@
+//! What files, Services and host names stand for at the moment.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::host_names::{HostAddresses, HostQuestion, Known};
+use crate::cluster::{ServiceEndpoints, ServiceRef};
+use crate::upstream::address::{Endpoint, Scheme, Target};
+use crate::upstream::resolv_conf::{self, ResolvConf};
+use crate::watch;
+
+/// The servers that systemd-resolved forwards to.
+const RESOLVED_SERVERS: &str = "/run/systemd/resolve/resolv.conf";
+const SYSTEM_SERVERS: &str = "/etc/resolv.conf";
+
+/// A server, with the file and line that named it.
+pub type Sourced = (Endpoint, String);
+
+/// The sources that one pass over the configuration has asked for. Those that the pass before
+/// needed and this one does not are dropped with it.
+pub struct Sources<'a> {
+    pub live: &'a mut Live,
+    pub listeners: &'a [SocketAddr],
+    pub state_dir: &'a Path,
+    services: HashMap<ServiceRef, ServiceEndpoints>,
+    hosts: HashMap<HostQuestion, HostAddresses>,
+    pub files: HashMap<PathBuf, io::Result<ResolvConf>>,
+    pub warnings: BTreeSet<String>,
+}
+
+/// The sources that are followed in the background.
+#[derive(Default)]
+pub struct Live {
+    pub changed: Arc<Notify>,
+    services: HashMap<ServiceRef, ServiceEndpoints>,
+    hosts: HashMap<HostQuestion, HostAddresses>,
+}
+
+impl Live {
+    pub fn problems(&self) -> impl Iterator<Item = String> {
+        let hosts = self.hosts.values().filter_map(|host| host.known().problem);
+        self.services.values().filter_map(ServiceEndpoints::problem).chain(hosts)
+    }
+
+    /// Whether any has yet to give its first addresses or its first failure.
+    pub fn is_starting(&self) -> bool {
+        self.hosts.values().any(|host| host.known() == Known::default())
+            || self.services.values().any(|it| it.addresses().is_empty() && it.problem().is_none())
+    }
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(live: &'a mut Live, listeners: &'a [SocketAddr], state_dir: &'a Path) -> Self {
+        let (services, hosts, files, warnings) = Default::default();
+        Self { live, listeners, state_dir, services, hosts, files, warnings }
+    }
+
+    /// Stops following whatever this pass did not ask for.
+    pub fn finish(self) -> (Vec<PathBuf>, BTreeSet<String>) {
+        (self.live.services, self.live.hosts) = (self.services, self.hosts);
+        (self.files.into_keys().collect(), self.warnings)
+    }
+
+    /// The servers that a target stands for. `source` is where the target was written.
+    pub fn expand(
+        &mut self,
+        target: &Target,
+        source: &str,
+        resolvers: &[SocketAddr],
+    ) -> Vec<Sourced> {
+        let endpoints = match target {
+            Target::Server(endpoint) => vec![endpoint.clone()],
+            Target::ResolvConf(path) => return self.upstream_file(path),
+            Target::Service(service) => {
+                self.service(service).into_iter().map(Endpoint::plain).collect()
+            }
+            &Target::Host { scheme, ref host, port } => {
+                let server_name = (scheme != Scheme::Dns).then(|| host.clone());
+                let endpoint = |ip| Endpoint {
+                    scheme,
+                    ip,
+                    port,
+                    interface: None,
+                    server_name: server_name.clone(),
+                };
+                self.host(host, resolvers).addresses.into_iter().map(endpoint).collect()
+            }
+        };
+        endpoints.into_iter().map(|endpoint| (endpoint, source.to_owned())).collect()
+    }
+
+    /// The servers that stand in for a local stub that loops.
+    pub fn behind_stub(&mut self) -> Vec<Sourced> {
+        let mut servers = self.nameservers(Path::new(RESOLVED_SERVERS));
+        servers.retain(|(endpoint, _)| !self.is_ours(endpoint));
+        servers
+    }
+
+    fn upstream_file(&mut self, path: &Path) -> Vec<Sourced> {
+        // systemd-resolved lists us there once we are the host's resolver, and that is no fault.
+        let others = (path == Path::new(RESOLVED_SERVERS)).then(|| self.behind_stub());
+        let servers = others.filter(|it| !it.is_empty()).unwrap_or_else(|| self.nameservers(path));
+        self.warnings.extend(problem(path, &self.files[path]));
+        servers
+    }
+
+    fn nameservers(&mut self, path: &Path) -> Vec<Sourced> {
+        let file = self.files.entry(path.to_owned()).or_insert_with(|| read(path));
+        let lines = file.iter().flat_map(|file| &file.nameservers);
+        lines
+            .map(|(endpoint, line)| (endpoint.clone(), format!("{}:{line}", path.display())))
+            .collect()
+    }
+
+    fn service(&mut self, service: &ServiceRef) -> Vec<SocketAddr> {
+        let followed = self.services.entry(service.clone()).or_insert_with(|| {
+            self.live.services.remove(service).unwrap_or_else(|| {
+                ServiceEndpoints::follow(service, self.state_dir, self.live.changed.clone())
+            })
+        });
+        followed.addresses()
+    }
+
+    fn host(&mut self, host: &str, resolvers: &[SocketAddr]) -> Known {
+        let resolvers = match resolvers {
+            [] => self.system_resolvers(),
+            named => named.to_vec(),
+        };
+        let question = HostQuestion { host: host.to_owned(), resolvers };
+        let followed = self.hosts.entry(question.clone()).or_insert_with(|| {
+            let known = self.live.hosts.remove(&question);
+            known.unwrap_or_else(|| HostAddresses::follow(question, self.live.changed.clone()))
+        });
+        followed.known()
+    }
+
+    /// The host's own servers, but never ourselves: the name may be that of our only upstream.
+    fn system_resolvers(&mut self) -> Vec<SocketAddr> {
+        let listed =
+            [SYSTEM_SERVERS, RESOLVED_SERVERS].map(|path| self.nameservers(Path::new(path)));
+        let others = listed.into_iter().flatten().filter(|(endpoint, _)| !self.is_ours(endpoint));
+        others.map(|(endpoint, _)| SocketAddr::new(endpoint.ip, endpoint.port)).collect()
+    }
+
+    pub fn is_ours(&self, endpoint: &Endpoint) -> bool {
+        let is_local = || {
+            let interfaces = || if_addrs::get_if_addrs().unwrap_or_default();
+            endpoint.ip.is_loopback() || interfaces().iter().any(|it| it.ip() == endpoint.ip)
+        };
+        let on_port = self.listeners.iter().filter(|listener| listener.port() == endpoint.port);
+        on_port.map(SocketAddr::ip).any(|ip| ip == endpoint.ip || ip.is_unspecified() && is_local())
+    }
+}
+
+fn read(path: &Path) -> io::Result<ResolvConf> {
+    watch::read(path, resolv_conf::MAX_SIZE).map(|bytes| ResolvConf::parse(&bytes))
+}
+
+/// Why a resolv.conf gives no upstream at the moment.
+pub fn problem_with_file(path: &Path) -> Option<String> {
+    problem(path, &read(path))
+}
+
+fn problem(path: &Path, file: &io::Result<ResolvConf>) -> Option<String> {
+    match file {
+        Ok(file) => {
+            file.nameservers.is_empty().then(|| format!("{} names no nameserver", path.display()))
+        }
+        Err(error) => Some(format!("cannot read {}: {error}", path.display())),
+    }
+}

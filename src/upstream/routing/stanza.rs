@@ -1,0 +1,102 @@
+//! A `forward` stanza: what the Corefile says of it, and the routes that it has at the moment.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+
+use crate::corefile::Location;
+use crate::upstream::address::Target;
+use crate::upstream::options::Options;
+use crate::upstream::route::{Route, Usage};
+use crate::wire::{Name, NameRef};
+
+/// What one load of the Corefile says.
+pub struct StanzaSpec {
+    pub stanza: Arc<Stanza>,
+    /// The longer of FROM and each of the block's zones, without repeats.
+    pub zones: Vec<Name>,
+    pub targets: Vec<(Target, Location)>,
+    pub options: Arc<Options>,
+}
+
+/// The part that outlives a reload which leaves its block unchanged.
+pub struct Stanza {
+    pub(super) usage: Arc<Usage>,
+    pub(super) routes: ArcSwap<Routes>,
+}
+
+#[derive(Default)]
+pub struct Routes {
+    /// For each of the stanza's zones, in order.
+    pub(super) own: Vec<Entry>,
+    /// For the override's zones that lie under those.
+    pub(super) narrower: HashMap<Name, Entry, ahash::RandomState>,
+}
+
+#[derive(Clone)]
+pub(super) struct Entry {
+    pub route: Arc<Route>,
+    /// Whose answers it gives. A Service or a host name stays the same source when it moves.
+    pub origins: Arc<[Target]>,
+}
+
+impl Stanza {
+    /// It has no routes until [`super::Routing`] is given its spec.
+    pub fn new(options: &Options) -> Self {
+        Self { usage: Arc::new(Usage::new(options)), routes: ArcSwap::default() }
+    }
+
+    /// The route for a name that reached the stanza's zone number `zone`.
+    pub fn route(&self, zone: usize, name: NameRef<'_>) -> Option<Arc<Route>> {
+        self.routes.load().entry(zone, name).map(|entry| entry.route.clone())
+    }
+}
+
+impl Routes {
+    fn entry(&self, zone: usize, name: NameRef<'_>) -> Option<&Entry> {
+        let own = self.own.get(zone)?;
+        if self.narrower.is_empty() {
+            return Some(own);
+        }
+        let floor = own.route.zone.as_ref().wire().len();
+        let mut suffixes = name.ancestors().map(NameRef::wire).take_while(|it| it.len() > floor);
+        suffixes.find_map(|suffix| self.narrower.get(suffix)).or(Some(own))
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Entry> {
+        let mut narrower: Vec<_> = self.narrower.iter().collect();
+        narrower.sort_by_key(|(zone, _)| *zone);
+        self.own.iter().chain(narrower.into_iter().map(|(_, entry)| entry))
+    }
+}
+
+/// A stanza's routes before and after a change of whose answers some names get.
+pub struct Change {
+    pub stanza: Arc<Stanza>,
+    before: Arc<Routes>,
+    after: Arc<Routes>,
+}
+
+impl Change {
+    pub(super) fn between(
+        stanza: &Arc<Stanza>,
+        before: Arc<Routes>,
+        after: Arc<Routes>,
+    ) -> Option<Self> {
+        let change = Self { stanza: stanza.clone(), before, after };
+        let zones = change.before.all().chain(change.after.all());
+        let matters = zones.into_iter().any(|entry| change.affects(entry.route.zone.as_ref()));
+        matters.then_some(change)
+    }
+
+    pub fn affects(&self, name: NameRef<'_>) -> bool {
+        let zones = self.after.own.iter().map(|entry| entry.route.zone.as_ref()).enumerate();
+        let within = zones.filter(|(_, zone)| name.is_within(*zone));
+        let zone = within.max_by_key(|(_, zone)| zone.wire().len()).map_or(0, |(index, _)| index);
+        match (self.before.entry(zone, name), self.after.entry(zone, name)) {
+            (Some(before), Some(after)) => before.origins != after.origins,
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! One TCP or TLS connection to an upstream, with any number of queries on it.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io;
+use std::pin::pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use super::dial::Dial;
+use super::{Events, fault};
+use crate::framed::Framed;
+use crate::upstream::forwarder::{Fault, Ticket};
+use crate::wire::header;
+
+/// A connection that owes replies and has sent none for this long takes no more queries.
+const STALL: Duration = Duration::from_secs(2);
+/// A handshake outlives the query that began it, or a distant server could never be reached.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Well below the number of IDs.
+const MAX_QUERIES: usize = 16_384;
+
+pub struct Connection {
+    state: RefCell<State>,
+    expire: Duration,
+    events: Rc<Events>,
+}
+
+struct State {
+    load: Load,
+    /// Queries with their length prefixes, which the task has yet to take.
+    unsent: Vec<u8>,
+    queries: AHashMap<u16, Slot>,
+    /// How many of those have a ticket.
+    wanted: usize,
+    sent: u64,
+    /// The number of the latest query to have been answered.
+    latest_answered: Option<u64>,
+    port: Option<u16>,
+    is_retired: bool,
+    task: Option<Waker>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub opened: Instant,
+    /// The queries that the server still owes a reply, wanted or not.
+    pub queued: usize,
+    /// When it last replied, or was given work after having none.
+    pub progressed: Instant,
+    pub answered_out_of_order: bool,
+}
+
+/// An ID is in use until its query has been both answered and forgotten.
+struct Slot {
+    ticket: Option<Ticket>,
+    number: u64,
+    answered: bool,
+}
+
+impl Connection {
+    pub fn open(now: Instant, dial: Dial, events: Rc<Events>) -> Rc<Self> {
+        let state = State {
+            load: Load { opened: now, queued: 0, progressed: now, answered_out_of_order: false },
+            unsent: Vec::new(),
+            queries: AHashMap::new(),
+            wanted: 0,
+            sent: 0,
+            latest_answered: None,
+            port: None,
+            is_retired: false,
+            task: None,
+        };
+        let connection = Rc::new(Self { state: state.into(), expire: dial.expire, events });
+        tokio::task::spawn_local(connection.clone().run(dial));
+        connection
+    }
+
+    pub fn load(&self) -> Load {
+        self.state.borrow().load
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        self.state.borrow().port
+    }
+
+    pub fn takes_queries(&self, now: Instant) -> bool {
+        let state = self.state.borrow();
+        !state.is_retired && state.queries.len() < MAX_QUERIES && now < self.useless_at(&state)
+    }
+
+    fn useless_at(&self, state: &State) -> Instant {
+        state.load.progressed + if state.load.queued == 0 { self.expire } else { STALL }
+    }
+
+    /// Closes it once no reply on it is wanted.
+    pub fn retire(&self) {
+        let mut state = self.state.borrow_mut();
+        state.is_retired = true;
+        state.wake_task();
+    }
+
+    /// Returns the ID that the query was given.
+    pub fn send(&self, now: Instant, ticket: Ticket, query: &[u8]) -> u16 {
+        let state = &mut *self.state.borrow_mut();
+        let id = loop {
+            let id = rand::random();
+            if !state.queries.contains_key(&id) {
+                break id;
+            }
+        };
+        state
+            .queries
+            .insert(id, Slot { ticket: Some(ticket), number: state.sent, answered: false });
+        state.sent += 1;
+        state.wanted += 1;
+        if state.load.queued == 0 {
+            state.load.progressed = now;
+        }
+        state.load.queued += 1;
+        header::set_id(crate::framed::append(&mut state.unsent, query), id);
+        state.wake_task();
+        id
+    }
+
+    pub fn forget(&self, id: u16) {
+        let state = &mut *self.state.borrow_mut();
+        let Some(slot) = state.queries.get_mut(&id) else { return };
+        slot.ticket = None;
+        if slot.answered {
+            state.queries.remove(&id);
+        }
+        state.wanted -= 1;
+        if state.wanted == 0 {
+            state.wake_task();
+        }
+    }
+
+    async fn run(self: Rc<Self>, dial: Dial) {
+        let Err(error) = self.connect_and_carry(dial).await else { return };
+        let mut state = self.state.borrow_mut();
+        state.is_retired = true;
+        let fault = if state.latest_answered.is_some() { Fault::Stale } else { fault(&error) };
+        let unanswered = state.queries.values().filter(|slot| !slot.answered);
+        for ticket in unanswered.filter_map(|slot| slot.ticket) {
+            self.events.push(ticket, Err(fault.clone()));
+        }
+    }
+
+    async fn connect_and_carry(&self, dial: Dial) -> io::Result<()> {
+        let note_port = |address: io::Result<std::net::SocketAddr>| {
+            self.state.borrow_mut().port = address.ok().map(|address| address.port());
+        };
+        if dial.tls.is_some() {
+            // The handshake's state is large, and needed only once.
+            let Some(stream) = self.connected(Box::pin(dial.tls(&[]))).await? else {
+                return Ok(());
+            };
+            note_port(stream.get_ref().0.local_addr());
+            self.carry(Framed::new(Box::new(stream))).await
+        } else {
+            let Some(stream) = self.connected(dial.tcp()).await? else { return Ok(()) };
+            note_port(stream.local_addr());
+            self.carry(Framed::new(stream)).await
+        }
+    }
+
+    /// `None` if the connection was retired and abandoned first.
+    async fn connected<S>(
+        &self,
+        dial: impl Future<Output = io::Result<S>>,
+    ) -> io::Result<Option<S>> {
+        let abandoned = poll_fn(|context| {
+            let mut state = self.state.borrow_mut();
+            state.task = Some(context.waker().clone());
+            if state.is_retired && state.wanted == 0 { Poll::Ready(()) } else { Poll::Pending }
+        });
+        tokio::select! {
+            stream = tokio::time::timeout(CONNECT_TIMEOUT, dial) => stream?.map(Some),
+            () = abandoned => Ok(None),
+        }
+    }
+
+    /// Ends well only when no reply is wanted.
+    async fn carry<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        mut stream: Framed<S>,
+    ) -> io::Result<()> {
+        let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
+        poll_fn(|context| {
+            self.exchange(&mut stream, context)?;
+            let mut state = self.state.borrow_mut();
+            state.task = Some(context.waker().clone());
+            if state.wanted > 0 {
+                return Poll::Pending;
+            }
+            alarm.as_mut().reset(self.useless_at(&state).into());
+            state.is_retired |= alarm.as_mut().poll(context).is_ready();
+            if state.is_retired { Poll::Ready(Ok(())) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    /// Writes and reads as much as can be without waiting.
+    fn exchange<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        stream: &mut Framed<S>,
+        context: &mut Context<'_>,
+    ) -> io::Result<()> {
+        let state = &mut *self.state.borrow_mut();
+        stream.queue_frames(&state.unsent);
+        state.unsent.clear();
+        // Replies that came before a failed write are still good.
+        let written = stream.poll_flush(context);
+        while let Poll::Ready(is_open) = stream.poll_fill(context) {
+            if !is_open? {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "EOF"));
+            }
+            let now = Instant::now();
+            while let Some(reply) = stream.next_message() {
+                if let Some(ticket) = state.note_reply(header::id(reply), now) {
+                    self.events.push(ticket, Ok(reply.to_vec()));
+                }
+            }
+        }
+        if let Poll::Ready(Err(error)) = written { Err(error) } else { Ok(()) }
+    }
+}
+
+impl State {
+    fn wake_task(&mut self) {
+        self.task.take().into_iter().for_each(Waker::wake);
+    }
+
+    /// The ticket to tell, if any. It keeps its slot, in case this is not the true reply.
+    fn note_reply(&mut self, id: u16, now: Instant) -> Option<Ticket> {
+        let slot = self.queries.get_mut(&id)?;
+        let ticket = slot.ticket;
+        if !std::mem::replace(&mut slot.answered, true) {
+            self.load.queued -= 1;
+            self.load.progressed = now;
+            self.load.answered_out_of_order |= self.latest_answered > Some(slot.number);
+            self.latest_answered = self.latest_answered.max(Some(slot.number));
+        }
+        if ticket.is_none() {
+            self.queries.remove(&id);
+        }
+        ticket
+    }
+}

@@ -1,0 +1,254 @@
+//! Queries over UDP: a fresh connected socket for each batch, and a random ID for each query.
+//!
+//! When idle that is a new source port for every query (RFC 5452). Under load a few dozen share one,
+//! for a few milliseconds, and leave in one system call.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::rc::Rc;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use ahash::AHashMap;
+use hashbrown::HashTable;
+use mio::unix::SourceFd;
+use mio::{Interest, Poll, Token};
+use rand::RngExt;
+use rand::rngs::StdRng;
+use slab::Slab;
+use smallvec::SmallVec;
+use socket2::{Domain, Socket};
+
+use super::{Events, fault};
+use crate::sys::{self, BATCH, Inbox, Outbox};
+use crate::upstream::Id;
+use crate::upstream::forwarder::{Imprint, Ticket};
+use crate::upstream::meters::SocketKind;
+use crate::upstream::peer::Upstream;
+use crate::wire::header;
+
+/// A socket takes no new query once it has carried this many, or is this old, or has none pending.
+/// The replies to that many fit in the default receive buffer.
+const MAX_USES: usize = BATCH;
+const MAX_AGE: Duration = Duration::from_millis(20);
+/// With this many open, an upstream's newest socket takes every query.
+const MAX_SOCKETS: usize = 256;
+/// While no more than this are open, an upstream's newest socket is kept for when no descriptor can
+/// be had.
+const MAX_SPARES: usize = 32;
+const READY_BATCH: usize = 32;
+
+pub struct Udp {
+    /// Costs two system calls for each socket, where the runtime's own would add a task and a third.
+    poll: Poll,
+    ready: mio::Events,
+    /// Sockets that gave a full batch. They will not be reported again for what is left in them.
+    unfinished: Vec<usize>,
+    sockets: Slab<Port>,
+    newest: AHashMap<Id, usize>,
+    /// Queued datagrams, and which socket each outbox is for.
+    unsent: Vec<(usize, Outbox)>,
+    spare_outboxes: Vec<Outbox>,
+    /// Closed at the next flush, so that a key stays good while its replies are being read.
+    maybe_idle: Vec<usize>,
+    ids: StdRng,
+    events: Rc<Events>,
+}
+
+struct Port {
+    socket: Socket,
+    upstream: (Id, Weak<Upstream>),
+    opened: Instant,
+    uses: usize,
+    pending: HashTable<(u16, Ticket)>,
+}
+
+pub struct UdpFlight {
+    socket: usize,
+    id: u16,
+}
+
+/// IDs are random already. Hash tables go by the highest bits as well as the lowest.
+fn hash(id: u16) -> u64 {
+    u64::from(id) << 48 | u64::from(id)
+}
+
+impl Udp {
+    pub fn new(events: Rc<Events>) -> io::Result<Self> {
+        Ok(Self {
+            poll: Poll::new()?,
+            ready: mio::Events::with_capacity(READY_BATCH),
+            unfinished: Vec::new(),
+            sockets: Slab::new(),
+            newest: AHashMap::new(),
+            unsent: Vec::new(),
+            spare_outboxes: Vec::new(),
+            maybe_idle: Vec::new(),
+            ids: rand::make_rng(),
+            events,
+        })
+    }
+
+    /// A descriptor that is readable when any socket is.
+    pub fn readiness(&self) -> io::Result<OwnedFd> {
+        self.poll.registry().as_fd().try_clone_to_owned()
+    }
+
+    pub fn send(
+        &mut self,
+        now: Instant,
+        ticket: Ticket,
+        upstream: &Arc<Upstream>,
+        query: &[u8],
+    ) -> io::Result<UdpFlight> {
+        let socket = self.socket_for(now, upstream)?;
+        let port = &mut self.sockets[socket];
+        upstream.meters.sent(SocketKind::Udp, port.uses > 0);
+        port.uses += 1;
+        // Admission keeps the number pending far below the number of IDs.
+        let id = loop {
+            let id = self.ids.random();
+            if port.pending.find(hash(id), |(taken, _)| *taken == id).is_none() {
+                break id;
+            }
+        };
+        port.pending.insert_unique(hash(id), (id, ticket), |&(id, _)| hash(id));
+
+        let known = self.unsent.iter().rposition(|(key, _)| *key == socket);
+        let position = known.unwrap_or_else(|| {
+            self.unsent.push((socket, self.spare_outboxes.pop().unwrap_or_default()));
+            self.unsent.len() - 1
+        });
+        header::set_id(self.unsent[position].1.push(query, None), id);
+        Ok(UdpFlight { socket, id })
+    }
+
+    fn socket_for(&mut self, now: Instant, upstream: &Arc<Upstream>) -> io::Result<usize> {
+        let newest = self.newest.get(&upstream.id).copied();
+        if let Some(key) = newest {
+            let port = &self.sockets[key];
+            let is_fresh =
+                port.uses < MAX_USES && !port.pending.is_empty() && now < port.opened + MAX_AGE;
+            if is_fresh || self.sockets.len() >= MAX_SOCKETS {
+                return Ok(key);
+            }
+        }
+        match (self.open(now, upstream), newest) {
+            (Ok(key), _) => {
+                self.maybe_idle.extend(self.newest.insert(upstream.id, key));
+                Ok(key)
+            }
+            (Err(error), Some(key)) if sys::is_out_of_descriptors(&error) => Ok(key),
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn open(&mut self, now: Instant, upstream: &Arc<Upstream>) -> io::Result<usize> {
+        let address = upstream.socket_address()?;
+        let socket = sys::udp_socket(Domain::for_address(address))?;
+        if let Some(source) = upstream.link.source {
+            socket.bind(&std::net::SocketAddr::new(source, 0).into())?;
+        }
+        // The kernel picks a random port, and from now on drops what any other address sends.
+        socket.connect(&address.into())?;
+        let entry = self.sockets.vacant_entry();
+        let key = entry.key();
+        let source = &mut SourceFd(&socket.as_raw_fd());
+        self.poll.registry().register(source, Token(key), Interest::READABLE)?;
+        let upstream = (upstream.id, Arc::downgrade(upstream));
+        let pending = HashTable::with_capacity(MAX_USES);
+        entry.insert(Port { socket, upstream, opened: now, uses: 0, pending });
+        Ok(key)
+    }
+
+    pub fn forget(&mut self, UdpFlight { socket, id }: UdpFlight) {
+        let pending = &mut self.sockets[socket].pending;
+        if let Ok(entry) = pending.find_entry(hash(id), |(taken, _)| *taken == id) {
+            entry.remove();
+        }
+        if pending.is_empty() {
+            self.maybe_idle.push(socket);
+        }
+    }
+
+    pub fn imprint(&self, flight: &UdpFlight) -> Option<Imprint> {
+        let port = self.sockets[flight.socket].socket.local_addr().ok()?.as_socket()?.port();
+        Some(Imprint { id: flight.id, port })
+    }
+
+    pub fn flush(&mut self) {
+        let mut unsent = std::mem::take(&mut self.unsent);
+        for (key, mut outbox) in unsent.drain(..) {
+            if let Err(error) = outbox.flush(&self.sockets[key].socket) {
+                self.fail(key, &error);
+            }
+            self.spare_outboxes.push(outbox);
+        }
+        self.unsent = unsent;
+        while let Some(key) = self.maybe_idle.pop() {
+            self.close_if_idle(key);
+        }
+    }
+
+    fn close_if_idle(&mut self, key: usize) {
+        let Some(port) = self.sockets.get(key).filter(|port| port.pending.is_empty()) else {
+            return;
+        };
+        let (id, upstream) = &port.upstream;
+        if self.newest.get(id) == Some(&key) {
+            if self.sockets.len() <= MAX_SPARES && upstream.strong_count() > 0 {
+                return;
+            }
+            self.newest.remove(id);
+        }
+        self.sockets.remove(key);
+    }
+
+    pub fn tidy(&mut self) {
+        self.maybe_idle.extend(self.newest.values());
+    }
+
+    /// An ICMP error says nothing of which query drew it, but all of a socket's go to one server.
+    fn fail(&self, key: usize, error: &io::Error) {
+        // A full buffer is a lost packet, not news of the upstream.
+        if error.kind() == io::ErrorKind::WouldBlock || error.raw_os_error() == Some(libc::ENOBUFS)
+        {
+            return;
+        }
+        let fault = fault(error);
+        for &(_, ticket) in &self.sockets[key].pending {
+            self.events.push(ticket, Err(fault.clone()));
+        }
+    }
+
+    /// The sockets to read from, and whether more may be ready.
+    pub fn ready_sockets(&mut self) -> (SmallVec<[usize; READY_BATCH]>, bool) {
+        let interrupted = self.poll.poll(&mut self.ready, Some(Duration::ZERO)).is_err();
+        let mut keys: SmallVec<_> = self.ready.iter().map(|event| event.token().0).collect();
+        let has_more = interrupted || keys.len() == READY_BATCH;
+        keys.extend(self.unfinished.drain(..));
+        keys.sort_unstable();
+        keys.dedup();
+        keys.retain(|key| self.sockets.contains(*key));
+        (keys, has_more)
+    }
+
+    /// Fills `inbox` from a socket, and says whether that may hold more.
+    pub fn receive(&mut self, key: usize, inbox: &mut Inbox) -> bool {
+        let has_more = match inbox.receive(&self.sockets[key].socket) {
+            Ok(count) => count == BATCH,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
+            Err(error) => {
+                self.fail(key, &error);
+                // The error was reported ahead of any replies that wait behind it.
+                error.kind() == io::ErrorKind::ConnectionRefused
+            }
+        };
+        self.unfinished.extend(has_more.then_some(key));
+        has_more
+    }
+
+    pub fn ticket(&self, key: usize, id: u16) -> Option<Ticket> {
+        self.sockets[key].pending.find(hash(id), |(taken, _)| *taken == id).map(|found| found.1)
+    }
+}

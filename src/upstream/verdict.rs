@@ -1,0 +1,88 @@
+//! The loops proved for one upstream of one zone. The monitor writes them, and workers read.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwapOption;
+
+use super::{Id, next_id};
+use crate::wire::{Name, NameRef, Protocol, RecordType};
+
+/// The questions that come back.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub suffix: Name,
+    /// `None` for every type.
+    pub only_type: Option<RecordType>,
+}
+
+impl Extent {
+    pub fn covers(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
+        self.only_type.is_none_or(|only| only == qtype) && name.is_within(self.suffix.as_ref())
+    }
+
+    pub(super) fn includes(&self, other: &Self) -> bool {
+        self.only_type.is_none_or(|only| other.only_type == Some(only))
+            && other.suffix.as_ref().is_within(self.suffix.as_ref())
+    }
+}
+
+/// What the way a probe came back says about why.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    OwnAddress,
+    Translation,
+    LocalStub,
+    Forwarder,
+}
+
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub extent: Extent,
+    pub returned_from: SocketAddr,
+    /// How the probe was sent.
+    pub protocol: Protocol,
+    pub cause: Cause,
+    pub since: Instant,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub verdicts: Vec<Verdict>,
+    /// The addresses that probes have come back from.
+    pub(super) echo_sources: Vec<IpAddr>,
+}
+
+pub struct Loops {
+    pub(super) id: Id,
+    findings: ArcSwapOption<Findings>,
+}
+
+impl Loops {
+    pub(super) fn new() -> Self {
+        Self { id: next_id(), findings: ArcSwapOption::empty() }
+    }
+
+    /// `None` while there is no verdict.
+    pub fn findings(&self) -> Option<Arc<Findings>> {
+        self.findings.load_full()
+    }
+
+    pub(super) fn publish(&self, findings: Findings) {
+        self.findings.store((!findings.verdicts.is_empty()).then(|| Arc::new(findings)));
+    }
+
+    pub(super) fn covers(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
+        self.any(|extent| extent.covers(name, qtype))
+    }
+
+    pub(super) fn any(&self, test: impl Fn(&Extent) -> bool) -> bool {
+        let findings = self.findings.load();
+        findings.as_ref().is_some_and(|found| found.verdicts.iter().any(|one| test(&one.extent)))
+    }
+
+    pub(super) fn echoes_from(&self, source: IpAddr) -> bool {
+        self.findings.load().as_ref().is_some_and(|found| found.echo_sources.contains(&source))
+    }
+}
