@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use serde_json::json;
 
 use super::{StateArgs, check};
@@ -54,8 +54,9 @@ pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<Ex
         let plan = install::plan(site, common.target, options)?;
         if let Some(text) = &plan.corefile {
             // Its warnings are about the running machine, which has yet to get the address.
-            check::corefile_text(Path::new(paths::COREFILE), text)
-                .context("the Corefile for these options would not load, so nothing was written")?;
+            check::corefile_text(Path::new(paths::COREFILE), text).map_err(|fault| {
+                anyhow!("the Corefile would not load, so nothing was written: {}", fault.message)
+            })?;
         }
         Ok(plan)
     })

@@ -34,11 +34,14 @@ impl Site {
                 "systemd is not running here; `--root /` writes the files without starting anything"
             );
         }
-        let top = File::open(self.root.locate("/")?).context("cannot open the root directory")?;
-        match top.try_lock() {
+        // A lock file would be one more thing to take away again.
+        let dir = if self.root.exists("/etc") { "/etc" } else { "/" };
+        let lock = self.root.locate(dir).and_then(File::open);
+        let lock = lock.with_context(|| format!("cannot open {dir}"))?;
+        match lock.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another install or uninstall is under way"),
             // Some network file systems cannot lock a directory.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(top),
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(lock),
         }
     }
 }
