@@ -36,7 +36,8 @@ impl Block {
                 step => return (position, step),
             }
         }
-        (self.chain.len(), Step::servfail("no next plugin found"))
+        let dead_end = self.chain.last().and_then(|last| last.dead_end(request));
+        (self.chain.len(), dead_end.unwrap_or_else(|| Step::servfail("no next plugin found")))
     }
 
     /// Shows a reply to the plugins that its query passed, last first.

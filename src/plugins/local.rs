@@ -80,7 +80,8 @@ impl Plugin for Local {
             RecordType::NS if is_apex => &[LOCALHOST],
             RecordType::SOA if is_apex => &soa,
             _ => {
-                reply.record(Section::Authority, Owner::Name(zone), RecordType::SOA, TTL, &soa);
+                let owner = if name == zone { Owner::Question } else { Owner::Name(zone) };
+                reply.record(Section::Authority, owner, RecordType::SOA, TTL, &soa);
                 return Step::Reply;
             }
         };

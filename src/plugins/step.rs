@@ -130,4 +130,9 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// Sees the reply on its way up, if this plugin's step was [`Step::Next`].
     fn on_reply(&self, _request: &Request<'_>, _outcome: &mut Outcome, _reply: &mut Vec<u8>) {}
+
+    /// What becomes of a query that this plugin passed on as the last of its chain, if not SERVFAIL.
+    fn dead_end(&self, _request: &Request<'_>) -> Option<Step> {
+        None
+    }
 }

@@ -11,17 +11,18 @@ pub use fallthrough::Fallthrough;
 pub use followed::{FileFormat, Files, Followed, LoadError, Refresh};
 pub use zones::Zones;
 
-use super::Step;
+use super::{Failure, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::wire::Rcode;
 
 /// A keyword that may be typed in any letter case.
 pub fn lowered(token: &Token) -> Token {
     Token { text: token.text.to_ascii_lowercase(), at: token.at.clone() }
 }
 
-/// A SERVFAIL that the Corefile asked for. It has no text, so `errors` does not log it.
-pub fn intended_servfail() -> Step {
-    Step::servfail("")
+/// An error that the Corefile asked for. It has no text, so `errors` does not log it.
+pub fn intended_failure(rcode: Rcode) -> Step {
+    Step::Fail(Box::new(Failure { rcode, text: "".into(), extended: None }))
 }
 
 pub fn host_name() -> Vec<u8> {

@@ -8,10 +8,10 @@ use ahash::AHashMap;
 
 use self::reader::ZoneFile;
 use self::zone::{Match, Zone};
-use super::common::{Fallthrough, Followed, Refresh};
+use super::common::{Fallthrough, Followed, Refresh, intended_failure};
 use super::{Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Name, Query, Rcode, Reply, header};
+use crate::wire::{Name, Query, Rcode, header};
 
 const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
 
@@ -56,11 +56,9 @@ struct Source {
 impl Plugin for File {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
         let query = request.query;
-        let source = query.name().ancestors().find_map(|origin| self.origins.get(origin.wire()));
-        let Some(source) = source else { return Step::Next };
+        let Some(source) = self.source(query) else { return Step::Next };
         if query.qtype.is_transfer() {
-            Reply::new(reply, query, Rcode::REFUSED);
-            return Step::Reply;
+            return refusal();
         }
         // Only a secondary has a use for one.
         if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
@@ -72,9 +70,21 @@ impl Plugin for File {
             Some(zone) => answer::answer(zone, request, reply),
         }
     }
+
+    fn dead_end(&self, request: &Request<'_>) -> Option<Step> {
+        self.source(request.query).is_none().then(refusal)
+    }
+}
+
+fn refusal() -> Step {
+    intended_failure(Rcode::REFUSED)
 }
 
 impl File {
+    fn source(&self, query: &Query<'_>) -> Option<&Source> {
+        query.name().ancestors().find_map(|origin| self.origins.get(origin.wire()))
+    }
+
     fn falls_through(&self, zone: &Zone, query: &Query<'_>) -> bool {
         let name = query.name();
         self.fallthrough.covers(name)

@@ -8,7 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use self::table::{Scope, Table, parse_address, parse_name};
 use super::common::{
-    Fallthrough, FileFormat, Files, Followed, LoadError, Refresh, Zones, intended_servfail,
+    Fallthrough, FileFormat, Files, Followed, LoadError, Refresh, Zones, intended_failure,
 };
 use super::{Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
@@ -145,7 +145,11 @@ impl Plugin for Hosts {
         let in_file = file.as_ref().map(|table| table.find(name)).unwrap_or_default();
         let inline = self.inline.find(name);
         if in_file.is_empty() && inline.is_empty() {
-            return if self.fallthrough.covers(name) { Step::Next } else { intended_servfail() };
+            return if self.fallthrough.covers(name) {
+                Step::Next
+            } else {
+                intended_failure(Rcode::SERVFAIL)
+            };
         }
         let mut reply = Reply::new(reply, query, Rcode::NOERROR);
         reply.authoritative();

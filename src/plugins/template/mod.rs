@@ -9,7 +9,7 @@ use regex::Regex;
 
 use self::field::Facts;
 use self::record::{Fault, RecordTemplate};
-use super::common::{Fallthrough, Zones, editing, intended_servfail};
+use super::common::{Fallthrough, Zones, editing, intended_failure};
 use super::{Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::metrics::{Counter, Family};
@@ -53,7 +53,7 @@ impl Plugin for Templates {
             match template.facts(request, zone, name) {
                 Some(facts) => return template.answer(&facts, reply),
                 None if template.fallthrough.covers(request.query.name()) => {}
-                None => return intended_servfail(),
+                None => return intended_failure(Rcode::SERVFAIL),
             }
         }
         Step::Next
@@ -167,7 +167,7 @@ impl Template {
     fn answer(&self, facts: &Facts<'_>, reply: &mut Vec<u8>) -> Step {
         count(&MATCHES, facts, &[]);
         if self.rcode == Rcode::SERVFAIL {
-            return intended_servfail();
+            return intended_failure(Rcode::SERVFAIL);
         }
         let mut empty = Reply::new(reply, facts.request.query, self.rcode);
         empty.authoritative();
