@@ -36,12 +36,17 @@ pub const TRUNCATED_REPLIES_ARE_FETCHED: Difference = Difference {
 
 pub const QUESTION_IS_ALWAYS_RESTORED: Difference = Difference {
     reason: "unloop gives the client its own question back after `rewrite continue` too",
-    apply: |view| view.question[0] = view.question[0].replace(".new.", ".old."),
+    apply: |view| view.repeats_the_question = true,
 };
 
 pub const ALIAS_WITHOUT_DATA_HAS_AN_SOA: Difference = Difference {
     reason: "`file` denies with an SOA at the end of an alias too (RFC 2308 section 2.2)",
     apply: |view| view.authorities = vec![file::SOA_LINE.into()],
+};
+
+pub const DO_IS_ONLY_ECHOED: Difference = Difference {
+    reason: "`nsid` does not set DO for a client that did not (RFC 3225)",
+    apply: |view| _ = view.flags.remove("do"),
 };
 
 // Where CoreDNS has changed since 1.8.4, and unloop follows 1.14.7.
@@ -60,9 +65,14 @@ pub const NAMES_UNDER_LOCALHOST_RESOLVE: Difference = Difference {
     },
 };
 
-pub const TEMPLATE_MISMATCH_FAILS: Difference = Difference {
-    reason: "`template` gives SERVFAIL when no expression matches",
-    apply: |view| view.code = ServFail,
+pub const STOP_RESTORES_THE_QUESTION: Difference = Difference {
+    reason: "`rewrite stop` gives the client its question back, whatever the rule",
+    apply: |view| view.repeats_the_question = true,
+};
+
+pub const DANGLING_ALIAS_HAS_AN_SOA: Difference = Difference {
+    reason: "`file` gives the SOA with an alias whose target does not exist",
+    apply: ALIAS_WITHOUT_DATA_HAS_AN_SOA.apply,
 };
 
 pub const FILE_REFUSES_OTHER_ZONES: Difference = Difference {

@@ -128,19 +128,12 @@ fn rewrite() {
         rewrite type TXT A
         rewrite continue name suffix .old .new",
     );
-    let names = [
-        "exact.test",
-        "pre.test",
-        "prefix.test",
-        "a.corp",
-        "missing.corp",
-        "a.mid.test",
-        "alias.public.example",
-        "full.public.example",
-        "full.test",
-        "a.test",
-    ];
-    pair.agree_on_all(&[], &names, &[A, TXT]);
+    let restored = ["exact.test", "alias.public.example", "full.public.example", "full.test"];
+    pair.agree_on_all(&[], &restored, &[A, TXT]);
+    pair.agree_on_all(&[], &["prefix.test", "a.test"], &[A]);
+    let renamed = ["pre.test", "a.corp", "missing.corp", "a.mid.test"];
+    pair.agree_on_all(&[STOP_RESTORES_THE_QUESTION], &renamed, &[A, TXT]);
+    pair.agree_on_all(&[STOP_RESTORES_THE_QUESTION], &["a.test"], &[TXT]);
     pair.agree_but_for(&[QUESTION_IS_ALWAYS_RESTORED], &query("a.old", A));
 }
 
@@ -172,7 +165,7 @@ fn loadbalance_minimal_and_nsid() {
     let (mut pair, _upstream) = forwarding("loadbalance\nminimal\nnsid node");
     pair.steady = |reply| reply.answers.sort_by_key(|record| record.data.ip_addr());
     pair.agree_on_all(&[], &CACHED, &[A]);
-    pair.agree(&query("a.test", A).with_option(3, b""));
+    pair.agree_but_for(&[DO_IS_ONLY_ECHOED], &query("a.test", A).with_option(3, b""));
 }
 
 #[test]

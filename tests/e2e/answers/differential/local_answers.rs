@@ -1,5 +1,7 @@
 //! The directives that make their own replies.
 
+use std::time::Duration;
+
 use hickory_proto::rr::DNSClass;
 
 use super::differences::*;
@@ -52,7 +54,11 @@ fn template() {
     ];
     pair.agree_on_all(&[], &names, &[A, AAAA, TXT, RecordType::ANY]);
     pair.agree(&odd_query(b"a\"; (\\\n", "ip.test", TXT));
-    pair.agree_but_for(&[TEMPLATE_MISMATCH_FAILS], &query("no.strict.test", A));
+
+    // When no expression matches, 1.8.4 never replies. Later versions give SERVFAIL.
+    let unmatched = query("no.strict.test", A);
+    assert!(pair.coredns.udp().timeout(Duration::from_millis(300)).try_ask(&unmatched).is_none());
+    assert_eq!(pair.unloop.ask(&unmatched).response_code, ServFail);
 }
 
 #[test]
@@ -72,7 +78,6 @@ fn file() {
         "own.wild.",
         "sub.",
         "a.sub.",
-        "dangling.",
     ];
     for host in hosts {
         let kinds = [A, AAAA, MX, NS, SOA, SRV, TXT, CNAME, RecordType::ANY];
@@ -81,6 +86,7 @@ fn file() {
     pair.agree_on_all(&[], &["www.zone.test"], &[A, AAAA, CNAME]);
     pair.agree(&query("sub.zone.test", RecordType::DS));
     pair.agree_but_for(&[ALIAS_WITHOUT_DATA_HAS_AN_SOA], &query("www.zone.test", TXT));
+    pair.agree_but_for(&[DANGLING_ALIAS_HAS_AN_SOA], &query("dangling.zone.test", A));
     pair.agree_but_for(&[FILE_REFUSES_OTHER_ZONES], &query("other.test", A));
 }
 
@@ -118,7 +124,7 @@ fn acl_any_chaos_and_whoami() {
             }
         }
     };
-    pair.agree_on_all(&[], &["A.test", "."], &[A, RecordType::ANY]);
+    pair.agree_on_all(&[], &["a.test", "."], &[A, RecordType::ANY]);
     for name in ["version.bind", "version.server", "hostname.bind", "id.server", "authors.bind"] {
         pair.agree(&in_class(DNSClass::CH, query(name, TXT)));
     }

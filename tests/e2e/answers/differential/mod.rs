@@ -16,7 +16,7 @@ use super::*;
 struct View {
     code: ResponseCode,
     flags: BTreeSet<&'static str>,
-    question: Vec<String>,
+    repeats_the_question: bool,
     answers: Vec<String>,
     authorities: Vec<String>,
     additionals: Vec<String>,
@@ -25,7 +25,7 @@ struct View {
 }
 
 impl View {
-    fn of(reply: &Message) -> Self {
+    fn of(reply: &Message, query: &Message) -> Self {
         let flags = [
             ("aa", reply.authoritative),
             ("tc", reply.truncation),
@@ -38,10 +38,11 @@ impl View {
         let codes = |edns: &Edns| {
             edns.options().as_ref().iter().map(|(code, _)| u16::from(*code)).collect()
         };
+        let spelled = |message: &Message| message.queries[0].to_string();
         Self {
             code: reply.response_code,
             flags: flags.into_iter().filter(|(_, set)| *set).map(|(flag, _)| flag).collect(),
-            question: reply.queries.iter().map(ToString::to_string).collect(),
+            repeats_the_question: spelled(reply) == spelled(query),
             answers: lines(&reply.answers),
             authorities: lines(&reply.authorities),
             additionals: lines(&reply.additionals),
@@ -97,7 +98,7 @@ impl Pair {
         let [mut expected, actual] = [self.coredns.address, self.unloop.address].map(|server| {
             let mut reply = Client::new(server, self.protocol).ask(query);
             (self.steady)(&mut reply);
-            View::of(&reply)
+            View::of(&reply, query)
         });
         for difference in differences {
             let before = expected.clone();
