@@ -135,6 +135,8 @@ fn load_block(
     let mut seen = HashSet::new();
     let zones = parsed.keys.iter().map(|key| &key.zone).filter(|zone| seen.insert(*zone));
     let zones: Vec<Name> = zones.cloned().collect();
+    let names = DIRECTIVES.iter().map(|(name, _)| *name);
+    let directives: Vec<_> = names.filter(|name| by_name.contains_key(name)).collect();
     let mut setup = Setup {
         mode: loading.mode,
         zones: &zones,
@@ -142,19 +144,18 @@ fn load_block(
         state_dir: loading.state_dir,
         settings: BlockSettings::default(),
         identity: &identity(parsed),
+        directives: &directives,
         chain: Vec::new(),
         cache: None,
         stanzas: Arc::new([]),
         warnings,
         carried: loading.carried,
     };
-    let mut directives = Vec::new();
     for (name, loader) in DIRECTIVES {
         if *name == "cache" && by_name.contains_key("forward") {
             setup.add(HostLines(loading.hosts.clone()));
         }
         let Some(uses) = by_name.get(name) else { continue };
-        directives.push(*name);
         match (loader, uses.as_slice()) {
             (Loader::Once(_), [first, second, ..]) => {
                 let error = second.error(format!("`{name}` can be used only once in a block"));

@@ -39,6 +39,8 @@ pub struct Setup<'a> {
     pub settings: BlockSettings,
     /// The same for two blocks that have the same text, wherever they stand.
     pub(super) identity: &'a str,
+    /// The names of the block's directives, in the order in which they run.
+    pub(super) directives: &'a [&'static str],
     pub(super) chain: Vec<Box<dyn Plugin>>,
     pub(super) cache: Option<Arc<Store>>,
     pub(super) stanzas: Arc<[Stanza]>,

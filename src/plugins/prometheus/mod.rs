@@ -37,13 +37,17 @@ pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), D
         }
     }
     let places = setup.places.iter().map(|_| OnceLock::new()).collect();
-    setup.add(Prometheus { places, next_handler: "" });
+    let mut later =
+        setup.directives.iter().copied().skip_while(|&name| name != "prometheus").skip(1);
+    let next_handler = later.find(|name| enabled::is_handler(name)).unwrap_or_default();
+    setup.add(Prometheus { places, next_handler });
     Ok(())
 }
 
 struct Prometheus {
     /// Each is made by its first query, so that thousands of quiet zones cost next to nothing.
     places: Box<[OnceLock<Box<Traffic>>]>,
+    /// What CoreDNS puts in the `plugin` label, whichever directive made the reply.
     next_handler: &'static str,
 }
 
