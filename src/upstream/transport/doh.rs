@@ -2,6 +2,9 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use data_encoding::BASE64URL_NOPAD;
@@ -13,6 +16,8 @@ use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
+use tokio::task::spawn_local;
+use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
 
 use super::dial::Dial;
@@ -27,6 +32,7 @@ const ALPN_HTTP2: &[u8] = b"h2";
 const ALPN_HTTP1: &[u8] = b"http/1.1";
 /// HTTP/1.1 carries one query at a time, so a server that lacks HTTP/2 gets several connections.
 const MAX_HTTP1_CONNECTIONS: usize = 16;
+const HTTP1_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum DohMethod {
@@ -56,7 +62,7 @@ struct Client {
 
 enum Version {
     Http2 { sender: http2::SendRequest<Full<Bytes>>, _driver: Task },
-    Http1(Http1Pool),
+    Http1(Rc<Http1Pool>),
 }
 
 impl Client {
@@ -69,7 +75,8 @@ impl Client {
             Version::Http2 { sender, _driver: Task::spawn(async { drop(driver.await) }) }
         } else {
             let idle = RefCell::new(vec![Http1::over(stream).await?]);
-            Version::Http1(Http1Pool { dial, idle, turns: Semaphore::new(MAX_HTTP1_CONNECTIONS) })
+            let turns = Arc::new(Semaphore::new(MAX_HTTP1_CONNECTIONS));
+            Version::Http1(Rc::new(Http1Pool { dial, idle, turns }))
         };
         Ok(Self { authority, method, version })
     }
@@ -104,7 +111,7 @@ impl Connection for Client {
             Version::Http2 { sender, .. } => {
                 read_reply(sender.clone().send_request(request).await.map_err(broken)?).await
             }
-            Version::Http1(pool) => pool.ask(request).await,
+            Version::Http1(pool) => pool.clone().ask(request).await,
         }
     }
 }
@@ -112,12 +119,23 @@ impl Connection for Client {
 struct Http1Pool {
     dial: Dial,
     idle: RefCell<Vec<Http1>>,
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
 }
 
 impl Http1Pool {
-    async fn ask(&self, request: Request<Full<Bytes>>) -> Result<Vec<u8>, Fault> {
-        let _turn = self.turns.acquire().await;
+    /// HTTP/1.1 can cancel a request only by closing its connection, and every lost hedge would then
+    /// cost a handshake. So a request that has had its turn runs to its end.
+    async fn ask(self: Rc<Self>, request: Request<Full<Bytes>>) -> Result<Vec<u8>, Fault> {
+        let turn = self.turns.clone().acquire_owned().await;
+        let running = spawn_local(async move {
+            let _turn = turn;
+            timeout(HTTP1_TIMEOUT, self.round_trip(request)).await
+        });
+        let outcome = running.await.map_err(|error| Fault::Query(explain(error)))?;
+        outcome.map_err(|late| Fault::Query(late.into()))?
+    }
+
+    async fn round_trip(&self, request: Request<Full<Bytes>>) -> Result<Vec<u8>, Fault> {
         let mut connection = self.take().await.map_err(Fault::Connection)?;
         connection.sender.ready().await.map_err(broken)?;
         let response = connection.sender.send_request(request).await.map_err(broken)?;

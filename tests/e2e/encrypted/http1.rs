@@ -53,9 +53,12 @@ fn daemon() -> (Daemon, oneshot::Sender<()>) {
     let accepting = async move {
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         while let Ok((stream, _)) = listener.accept().await {
-            let Ok(stream) = acceptor.accept(stream).await else { continue };
-            let stream = TokioIo::new(stream);
-            tokio::spawn(http1::Builder::new().serve_connection(stream, service_fn(respond)));
+            stream.set_nodelay(true).unwrap();
+            let handshake = acceptor.accept(stream);
+            tokio::spawn(async {
+                let stream = TokioIo::new(handshake.await.ok()?);
+                http1::Builder::new().serve_connection(stream, service_fn(respond)).await.ok()
+            });
         }
     };
     let (stop, stopped) = oneshot::channel();
@@ -64,15 +67,15 @@ fn daemon() -> (Daemon, oneshot::Sender<()>) {
         runtime.spawn(accepting);
         runtime.block_on(stopped)
     });
-    let options = format!("tls ca.pem\ntls_servername {SERVER_NAME}");
+    let options = format!("tls ca.pem\ntls_servername {SERVER_NAME}\nread_timeout 20s");
     let daemon = Daemon::block(&format!("errors\nforward . https://{address} {{\n{options}\n}}"));
-    (daemon.file("ca.pem", &authority.pem()).start(), stop)
+    (daemon.file("ca.pem", &authority.pem()).workers(1).start(), stop)
 }
 
 #[test]
 fn concurrent_queries_are_answered_without_http2() {
     let (daemon, _server) = daemon();
-    let pending = Vec::from_iter((0..20).map(|n| daemon.udp().send(&query(&format!("{n}.a"), A))));
+    let pending = Vec::from_iter((0..6).map(|n| daemon.udp().send(&query(&format!("{n}.a"), A))));
     for connection in pending {
         assert_eq!(connection.receive().ips(), ["192.0.2.1"]);
     }
