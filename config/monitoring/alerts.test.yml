@@ -21,17 +21,25 @@ tests:
               description: "`unloop status` shows the cause and the command that fixes it."
       - { alertname: UnloopForwardingLoop, eval_time: 3m }
 
-  - name: one working upstream is enough, but not that of another zone or node
+  - name: one upstream that is up and does not loop is enough, unless of another zone or node
     interval: 1m
     input_series:
       - series: unloop_upstream_up{instance="node1", zone=".", to="192.0.2.1:53"}
         values: 0 0 0 0 0
       - series: unloop_upstream_up{instance="node1", zone=".", to="192.0.2.2:53"}
-        values: 1 1 1 0 0
+        values: 1 1 1 1 1
       - series: unloop_upstream_up{instance="node1", zone="corp.example.", to="192.0.2.3:53"}
         values: 1 1 1 1 1
       - series: unloop_upstream_up{instance="node2", zone=".", to="192.0.2.1:53"}
         values: 1 1 1 1 1
+      - series: unloop_upstream_looping{instance="node1", zone=".", to="192.0.2.1:53"}
+        values: 0 0 0 0 0
+      - series: unloop_upstream_looping{instance="node1", zone=".", to="192.0.2.2:53"}
+        values: 0 0 0 1 1
+      - series: unloop_upstream_looping{instance="node1", zone="corp.example.", to="192.0.2.3:53"}
+        values: 0 0 0 0 0
+      - series: unloop_upstream_looping{instance="node2", zone=".", to="192.0.2.1:53"}
+        values: 0 0 0 0 0
     alert_rule_test:
       - { alertname: UnloopAllUpstreamsDown, eval_time: 2m }
       - alertname: UnloopAllUpstreamsDown

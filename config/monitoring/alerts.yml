@@ -11,9 +11,9 @@ groups:
           summary: "{{ $labels.to }} sends queries for {{ $labels.zone }} back to {{ $labels.instance }}"
           description: "`unloop status` shows the cause and the command that fixes it."
 
-      # An upstream that loops is not up.
+      # An upstream that loops counts as down.
       - alert: UnloopAllUpstreamsDown
-        expr: max without (to) (unloop_upstream_up) == 0
+        expr: max without (to) (unloop_upstream_up * (1 - unloop_upstream_looping)) == 0
         for: 1m
         labels:
           severity: critical
