@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use socket2::{Domain, Socket, Type};
 
-use super::{scrape, status_of};
+use super::{ESTABLISHED, scrape, sockets, status_of};
 use crate::support::*;
 
 const MAX_CONNECTIONS: usize = 32;
@@ -15,10 +15,6 @@ const MAX_CONNECTIONS: usize = 32;
 fn start() -> (Daemon, SocketAddr) {
     let http = free_address();
     (Daemon::block(&format!("health {http}\nprometheus {http}\nwhoami")).start(), http)
-}
-
-fn open_descriptors(daemon: &Daemon) -> usize {
-    std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count()
 }
 
 /// Whether the other end has closed. It discards what has arrived.
@@ -60,8 +56,7 @@ fn clients_that_idle_dawdle_or_never_read_are_cut_off() {
     let (http, label) = (free_address(), "x".repeat(60));
     let keys = Vec::from_iter((0..4000).map(|n| format!("{n}.{label}.{label}.{label}:@port")));
     let directives = format!("bind 127.0.0.1\nprometheus {http}\nerrors\nlog\nany\nlocal\nwhoami");
-    let daemon = Daemon::corefile(&format!("{} {{\n{directives}\n}}", keys.join(" "))).start();
-    let at_rest = open_descriptors(&daemon);
+    let _daemon = Daemon::corefile(&format!("{} {{\n{directives}\n}}", keys.join(" "))).start();
 
     let deaf = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     deaf.set_recv_buffer_size(1024).unwrap();
@@ -75,7 +70,7 @@ fn clients_that_idle_dawdle_or_never_read_are_cut_off() {
         let _ = slow.write_all(b"x");
         is_closed(&idle) && is_closed(&slow)
     });
-    eventually("the deaf client to be cut off", || open_descriptors(&daemon) <= at_rest);
+    eventually("the deaf client to be cut off", || sockets(ESTABLISHED, http.port()).is_empty());
     deaf.set_recv_buffer_size(1 << 20).unwrap();
     let mut received = Vec::new();
     let _ = (&deaf).read_to_end(&mut received);

@@ -166,7 +166,11 @@ fn every_series_of_a_real_coredns_has_its_counterpart() {
             // Releases after 1.8.4 dropped it.
             labels.remove("type");
         }
-        if !name.starts_with("go_") && !ours.get(&name).is_some_and(|all| labels.is_subset(all)) {
+        // `hosts` and `local` export theirs only when used, and CoreDNS's always.
+        let excused = ["go_", "coredns_hosts_", "coredns_local_"];
+        if !excused.iter().any(|prefix| name.starts_with(prefix))
+            && !ours.get(&name).is_some_and(|all| labels.is_subset(all))
+        {
             missing.push((name, labels));
         }
     }

@@ -34,10 +34,17 @@ fn reload(daemon: &Daemon) {
     eventually("the reload", || count() > before);
 }
 
-/// The inodes of the sockets on a local port. `table` is `udp` or `tcp`, where only listeners count.
-fn sockets(table: &str, port: u16) -> BTreeSet<String> {
-    let (port, state) = (format!(":{port:04X}"), if table == "tcp" { "0A" } else { "07" });
-    let rows = fs::read_to_string(format!("/proc/net/{table}")).unwrap();
+/// A table of `/proc/net`, and a state as it numbers it.
+type SocketKind = (&'static str, &'static str);
+const UDP: SocketKind = ("udp", "07");
+const LISTENING: SocketKind = ("tcp", "0A");
+const ESTABLISHED: SocketKind = ("tcp", "01");
+
+/// The inodes of the IPv4 sockets on a local port.
+fn sockets((table, state): SocketKind, port: u16) -> BTreeSet<String> {
+    let port = format!(":{port:04X}");
+    // One reading can skip a row when other sockets close meanwhile.
+    let rows = [(); 3].map(|()| fs::read_to_string(format!("/proc/net/{table}")).unwrap()).concat();
     let rows = rows.lines().map(|row| row.split_whitespace().collect::<Vec<_>>());
     rows.filter(|row| row[1].ends_with(&port) && row[3] == state).map(|r| r[9].into()).collect()
 }

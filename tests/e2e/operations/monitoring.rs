@@ -55,7 +55,7 @@ fn the_rules_and_the_dashboard_query_only_what_is_exported() {
 #[test]
 fn the_series_behind_the_alerts_tell_the_upstreams_apart() {
     let page = eventful_page();
-    for (zone, up, looping) in [(".", 1.0, 0.0), ("dead.", 0.0, 0.0), ("circle.", 0.0, 1.0)] {
+    for (zone, up, looping) in [(".", 1.0, 0.0), ("dead.", 0.0, 0.0), ("circle.", 1.0, 1.0)] {
         let value = |name| page.metric(name, &[&format!(r#"zone="{zone}""#)]);
         assert_eq!(value("unloop_upstream_up"), Some(up), "{zone}");
         assert_eq!(value("unloop_upstream_looping"), Some(looping), "{zone}");

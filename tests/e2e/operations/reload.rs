@@ -3,7 +3,7 @@
 use std::net::{SocketAddr, TcpListener};
 use std::thread;
 
-use super::{reload, scrape, sockets, status_of};
+use super::{LISTENING, UDP, reload, scrape, sockets, status_of};
 use crate::support::*;
 
 /// A block for `zone` on a port of 127.0.0.1.
@@ -12,7 +12,7 @@ fn block(zone: &str, port: impl std::fmt::Display, directives: &str) -> String {
 }
 
 fn is_listening(address: SocketAddr) -> bool {
-    !sockets("udp", address.port()).is_empty() || !sockets("tcp", address.port()).is_empty()
+    !sockets(UDP, address.port()).is_empty() || !sockets(LISTENING, address.port()).is_empty()
 }
 
 #[test]
@@ -46,14 +46,14 @@ fn reloads_under_load_lose_no_query_probe_or_socket() {
     let directives = |ttl| format!("ready {ready}\ncache {ttl}\nforward . {upstream}");
     let daemon = Daemon::block(&directives(100)).start();
     let port = daemon.address.port();
-    let inodes = || [sockets("udp", port), sockets("tcp", port), sockets("tcp", ready.port())];
+    let inodes =
+        || [sockets(UDP, port), sockets(LISTENING, port), sockets(LISTENING, ready.port())];
     let before = inodes();
 
-    let reloads = Vec::from_iter(101..121);
     thread::scope(|scope| {
         let reloading = scope.spawn(|| {
-            for ttl in &reloads {
-                daemon.write_block(&directives(*ttl));
+            for ttl in 101..=120 {
+                daemon.write_block(&directives(ttl));
                 reload(&daemon);
             }
         });

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use super::sockets;
+use super::{UDP, sockets};
 use crate::support::*;
 
 fn check(directives: &str) -> Finished {
@@ -80,7 +80,7 @@ fn timeouts_close_idle_and_spent_connections() {
 fn multisocket_sets_the_number_of_udp_sockets() {
     for count in [1, 5] {
         let daemon = Daemon::block(&format!("multisocket {count}\nwhoami")).start();
-        assert_eq!(sockets("udp", daemon.address.port()).len(), count);
+        assert_eq!(sockets(UDP, daemon.address.port()).len(), count);
         (0..20).for_each(|_| assert_eq!(daemon.lookup("a.test").response_code, NoError));
     }
 }
