@@ -67,10 +67,7 @@ impl Nameserver {
         let Endpoint { ip, port, interface, .. } = &self.endpoint;
         let mut address = SocketAddr::new(*ip, *port);
         if let (SocketAddr::V6(v6), Some(name)) = (&mut address, interface) {
-            let mut interfaces = if_addrs::get_if_addrs()?.into_iter();
-            let index = interfaces.find(|it| it.name == *name).and_then(|it| it.index);
-            let missing = || io::Error::other(format!("there is no interface {name}"));
-            v6.set_scope_id(index.or(name.parse().ok()).ok_or_else(missing)?);
+            v6.set_scope_id(name.parse().or_else(|_| crate::sys::interface_index(name))?);
         }
         Ok(address)
     }

@@ -15,7 +15,7 @@ mod tests;
 mod unit;
 pub mod yaml;
 
-pub use inherited::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF, Rejection};
+pub use inherited::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF};
 pub use network::uplink_networks;
 pub use node::{Distribution, Node, Role, tenth_address};
 pub use root::Root;
