@@ -10,6 +10,7 @@ use super::names::{Name, mix};
 pub const MAX_MESSAGE: usize = 512;
 
 const HEADER: usize = 12;
+const OPCODE_AND_RD: u8 = 0x79;
 const TTL: u32 = 3600;
 const OPT: [u8; 11] = [0, 0, 41, 0x04, 0xd0, 0, 0, 0, 0, 0, 0];
 const POINTER_TO_QUESTION: [u8; 2] = [0xc0, HEADER as u8];
@@ -73,7 +74,7 @@ pub fn answer(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
     };
     reply.clear();
     reply.extend_from_slice(&query[..name_end + 4]);
-    let flags = 0x80 | query[2] & 1;
+    let flags = 0x80 | query[2] & OPCODE_AND_RD;
     let header = [flags, 0x80 | code, 0, 1, 0, answers, 0, 1 - answers, 0, u8::from(edns)];
     reply[2..HEADER].copy_from_slice(&header);
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::client::Client;
@@ -17,6 +17,8 @@ use super::loopback::listen_address;
 use super::process::Process;
 
 pub const OVERRIDE_FILE: &str = "upstreams.conf";
+/// Before a server listens, a query is refused at once, so this adds nothing to a timed start.
+const RETRY: Duration = Duration::from_secs(2);
 
 /// Where a server runs.
 pub struct Site {
@@ -95,17 +97,37 @@ impl Server {
 
     /// Asks until the answer is right, and says how long that took.
     pub fn await_answer(&self, query: &Query) -> Result<Duration> {
-        let mut client = Client::udp(0, self.address(), Duration::from_millis(500))?;
+        let mut client = Client::udp(0, self.address(), RETRY)?;
+        let mut last = Ok(Verdict::Failed);
         let waited = wait_until(&format!("`{query}` is answered"), || {
             self.process.ensure_running()?;
-            Ok(matches!(client.ask(query), Ok(Verdict::Right)))
+            last = client.ask(query);
+            Ok(matches!(last, Ok(Verdict::Right)))
         });
-        waited.map_err(|error| self.blame(error))
+        waited.map_err(|error| self.blame(error.context(format!("after {last:?}"))))
     }
 
-    /// Adds who it was, and what it last logged, to an error.
+    /// Adds who it was, and what it last logged, to an error, unless that was done before.
     pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
+        if error.is::<Blamed>() {
+            return error;
+        }
         let (name, output) = (&self.name, self.process.last_output());
-        anyhow::anyhow!("{name}: {error:#}\nIts last output:\n{output}")
+        Blamed(format!("{name}: {error:#}\nIts last output:\n{output}")).into()
+    }
+
+    /// The datagrams that the kernel dropped because the server's sockets were full.
+    pub fn dropped(&self) -> Result<u64> {
+        let SocketAddr::V4(address) = self.address() else { bail!("servers listen on IPv4") };
+        let ip = u32::from_ne_bytes(address.ip().octets());
+        let local = format!("{ip:08X}:{:04X}", address.port());
+        let table = fs::read_to_string("/proc/net/udp")?;
+        let rows = table.lines().map(str::split_whitespace);
+        let ours = rows.filter_map(|mut row| (row.nth(1)? == local).then(|| row.last())?);
+        Ok(ours.map(str::parse::<u64>).sum::<Result<_, _>>()?)
     }
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Blamed(String);

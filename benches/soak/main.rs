@@ -31,6 +31,10 @@ struct Options {
     #[arg(long, value_name = "S", default_value = "600", value_parser = launch::seconds)]
     seconds: Duration,
 
+    /// Queries a second for the silent upstream. Lower it for a slow build or machine
+    #[arg(long, value_name = "N", default_value_t = 5_000)]
+    flood: u32,
+
     #[command(flatten)]
     shared: Shared,
 }
@@ -43,16 +47,16 @@ fn main() -> ExitCode {
 fn run(options: Options) -> Result<bool> {
     let first = Upstream::start()?;
     let world = World::start(options.shared.unloop, first.address, options.seconds)?;
-    soak(&world, first).map_err(|error| world.server.blame(error))
+    soak(&world, first, options.flood).map_err(|error| world.server.blame(error))
 }
 
-fn soak(world: &World, first: Upstream) -> Result<bool> {
+fn soak(world: &World, first: Upstream, flood: u32) -> Result<bool> {
     let descriptors_at_start = world.server.process.descriptors()?;
     let (samples, counts) = thread::scope(|scope| {
         let mut activities = vec![
             scope.spawn(|| world.end_on_error(faults::cycle(world, first))),
             scope.spawn(|| world.end_on_error(edits::repeat(world))),
-            scope.spawn(|| world.end_on_error(nuisances::flood(world))),
+            scope.spawn(|| world.end_on_error(nuisances::flood(world, flood))),
             scope.spawn(|| world.end_on_error(nuisances::bad_clients(world))),
         ];
         for kind in Kind::ALL {

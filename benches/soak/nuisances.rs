@@ -14,19 +14,15 @@ use crate::common::{interrupt, loopback};
 use crate::report::Count;
 use crate::world::{SILENT_ZONE, World};
 
-const FLOOD_PER_SECOND: f64 = 5_000.0;
 /// Apart from those of the well-behaved clients.
 const SOURCE: usize = 6000;
 const STEP: Duration = Duration::from_millis(100);
 /// With a new one each step, a connection is kept for longer than the server's timeouts.
 const CONNECTIONS: usize = 150;
 
-pub fn flood(world: &World) -> Result<Vec<Count>> {
-    let mut flood = Flood::new(world.server.address(), SILENT_ZONE, FLOOD_PER_SECOND)?;
-    while world.goes_on() {
-        flood.pour();
-        interrupt::sleep(Duration::from_millis(5))?;
-    }
+pub fn flood(world: &World, per_second: u32) -> Result<Vec<Count>> {
+    let mut flood = Flood::new(world.server.address(), SILENT_ZONE, per_second.into())?;
+    flood.pour_while(|| world.goes_on());
     Ok(vec![Count::of("Queries for a silent upstream", flood.sent)])
 }
 

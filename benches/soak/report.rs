@@ -112,9 +112,10 @@ pub fn print(
     table.print();
     paragraph(format_args!(
         "No wrong answer. {descriptors_at_start} descriptors at the start, {} MiB at the peak, and \
-         {} of a core at rest afterwards.",
+         {} of a core at rest afterwards. Its full sockets dropped {} datagrams.",
         mebibytes(process.peak_resident()?),
         percent(cpu_at_rest),
+        grouped(world.server.dropped()? as f64),
     ));
 
     let checks = [

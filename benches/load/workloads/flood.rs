@@ -1,5 +1,6 @@
 //! One client floods a silent upstream with new names, while another asks for cached ones.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,7 +12,7 @@ use crate::common::names::Name;
 use crate::common::table::{Table, grouped, mebibytes, milliseconds, paragraph};
 use crate::common::upstream::{Behaviour, Upstream};
 use crate::common::{MIB, interrupt, quantile};
-use crate::generator::{Tally, udp};
+use crate::generator::{TIMEOUT, Tally, udp};
 use crate::servers::{Program, Setup};
 use crate::targets::Goal;
 use crate::{Bench, queries};
@@ -19,8 +20,7 @@ use crate::{Bench, queries};
 const PER_SECOND: f64 = 50_000.0;
 /// The flood is reported in stages, which show whether memory levels off.
 const STAGES: u32 = 3;
-/// A lost hit holds up the flood for this long.
-const HIT_TIMEOUT: Duration = Duration::from_millis(250);
+const HIT_INTERVAL: Duration = Duration::from_micros(500);
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
@@ -32,17 +32,21 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let mut table = Table::new([
         "Until", "Flood/s", "MiB", "Descriptors", "Hits answered", "Unanswered", "p99 ms",
     ]);
-    let mut client = Client::udp(0, server.address(), HIT_TIMEOUT)?;
+    let mut client = Client::udp(0, server.address(), TIMEOUT)?;
     let mut names = queries::popular_names();
     let mut flood = Flood::new(server.address(), "flood.test", PER_SECOND)?;
     let (length, mut unanswered) = (bench.options.all_rounds(), 0);
     for stage in 1..=STAGES {
         let (start, sent_before, mut hits) = (Instant::now(), flood.sent, Tally::default());
-        for query in names.by_ref().take_while(|_| start.elapsed() < length) {
-            flood.pour();
-            hits.ask(&mut client, &query).map_err(|error| server.blame(error))?;
-            interrupt::sleep(Duration::from_micros(500))?;
-        }
+        let goes_on = || start.elapsed() < length && interrupt::check().is_ok();
+        let asked = thread::scope(|scope| {
+            scope.spawn(|| flood.pour_while(goes_on));
+            names.by_ref().take_while(|_| goes_on()).try_for_each(|query| {
+                hits.ask(&mut client, &query)?;
+                interrupt::sleep(HIT_INTERVAL)
+            })
+        });
+        asked.map_err(|error| server.blame(error))?;
         unanswered += hits.unanswered;
         table.row([
             format!("{:?}", length * stage),
