@@ -76,6 +76,8 @@ pub struct Change {
     pub stanza: Arc<Stanza>,
     before: Arc<Routes>,
     after: Arc<Routes>,
+    /// Of the stanza's own zones, which may be thousands.
+    positions: HashMap<Name, usize>,
 }
 
 impl Change {
@@ -84,16 +86,16 @@ impl Change {
         before: Arc<Routes>,
         after: Arc<Routes>,
     ) -> Option<Self> {
-        let change = Self { stanza: stanza.clone(), before, after };
+        let positions = after.own.iter().map(|entry| entry.route.zone.clone()).zip(0..).collect();
+        let change = Self { stanza: stanza.clone(), before, after, positions };
         let zones = change.before.all().chain(change.after.all());
         let matters = zones.into_iter().any(|entry| change.affects(entry.route.zone.as_ref()));
         matters.then_some(change)
     }
 
     pub fn affects(&self, name: NameRef<'_>) -> bool {
-        let zones = self.after.own.iter().map(|entry| entry.route.zone.as_ref()).enumerate();
-        let within = zones.filter(|(_, zone)| name.is_within(*zone));
-        let zone = within.max_by_key(|(_, zone)| zone.wire().len()).map_or(0, |(index, _)| index);
+        let position = |zone: NameRef<'_>| self.positions.get(zone.wire()).copied();
+        let zone = name.ancestors().find_map(position).unwrap_or(0);
         match (self.before.entry(zone, name), self.after.entry(zone, name)) {
             (Some(before), Some(after)) => before.origins != after.origins,
             _ => false,
