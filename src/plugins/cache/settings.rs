@@ -94,8 +94,9 @@ impl Settings {
             keep_ttl: false,
         };
         directive.options.iter().try_for_each(|option| settings.apply(option))?;
-        if settings.prefer_positive && settings.stale.is_none() {
-            return Err(directive.error("`serve_stale_policy` needs `serve_stale`"));
+        let policy = directive.options.iter().find(|it| it.name.as_str() == "serve_stale_policy");
+        if let Some(policy) = policy.filter(|_| settings.stale.is_none()) {
+            return Err(policy.error("`serve_stale_policy` needs `serve_stale`"));
         }
         Ok(settings)
     }
