@@ -134,8 +134,16 @@ impl Store {
         taken.fetch_add(places(&new), Relaxed);
         let mut evicted = 0;
         while taken.load(Relaxed) > self.capacities[half] {
-            if !self.evict(&mut tables[half], slot.hash, asked) {
-                // Too large for what this shard has to give.
+            // A large reply evicts many small ones, and its shard must be able to grow back.
+            let is_depleted = tables[half].len() < self.capacities[half] / SHARDS / 2;
+            let evict_elsewhere = || {
+                let others = shards.iter().cycle().skip(slot.hash as usize % SHARDS).take(SHARDS);
+                let mut unlocked = others.filter_map(|shard| shard.0.try_write());
+                unlocked.any(|mut tables| self.evict(&mut tables[half], slot.hash, asked))
+            };
+            if !(is_depleted && evict_elsewhere()
+                || self.evict(&mut tables[half], slot.hash, asked))
+            {
                 self.release(&new);
                 return evicted;
             }

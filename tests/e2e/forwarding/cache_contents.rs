@@ -27,11 +27,8 @@ fn incomplete_replies_and_refusals_are_not_kept() {
 
 #[test]
 fn transfers_and_notifications_are_not_kept() {
-    let cache = Cached::start("", "", |request| {
-        let mut reply = request.reply_with([soa_record("zone.test", 300, 300)]);
-        reply.metadata.op_code = request.message.op_code;
-        reply
-    });
+    let cache =
+        Cached::start("", "", |request| request.reply_with([soa_record("zone.test", 300, 300)]));
     let mut notify = query("zone.test", SOA);
     notify.metadata.op_code = OpCode::Notify;
     for question in [query("zone.test", RecordType::IXFR), notify.clone()] {
@@ -171,6 +168,25 @@ fn signed_messages_bypass_the_cache() {
         assert_eq!(reply.ips(), [SECOND]);
         assert_eq!(daemon.lookup("a.test").ips(), [FIRST]);
     }
+}
+
+#[test]
+fn large_replies_leave_a_full_cache_able_to_take_any_name() {
+    let cache = Cached::start("", "success 1024", |request| match request.is_under("large.test") {
+        true => request.answer_of_size(60_000),
+        false => as_named(request),
+    });
+    let client = cache.udp().connect();
+    let fill = |count| {
+        (0..count).for_each(|_| client.send(&query(&fresh_name("test"), A)));
+        (0..count).for_each(|_| assert_eq!(client.receive().ips(), [FIRST]));
+    };
+    (0..22).for_each(|_| fill(50));
+    for _ in 0..10 {
+        cache.tcp().ask(&query(&fresh_name("large.test"), RecordType::NULL));
+        fill(50);
+    }
+    assert!((0..100).all(|_| cache.keeps(&fresh_name("test"))));
 }
 
 #[test]

@@ -7,7 +7,6 @@ use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use hickory_proto::op::OpCode;
 use hickory_proto::rr::rdata::NULL;
 use parking_lot::Mutex;
 use socket2::SockRef;
@@ -56,7 +55,7 @@ impl Request {
 
     /// A reply with no records.
     pub fn reply(&self, code: ResponseCode) -> Message {
-        let mut reply = Message::error_msg(self.message.id, OpCode::Query, code);
+        let mut reply = Message::error_msg(self.message.id, self.message.op_code, code);
         reply.metadata.recursion_desired = self.message.recursion_desired;
         reply.metadata.checking_disabled = self.message.checking_disabled;
         reply.metadata.recursion_available = true;
@@ -304,7 +303,8 @@ impl Shared {
         protocol: Protocol,
         send: impl FnOnce(Reply) + Send + 'static,
     ) {
-        let holds = |text: &str| bytes.windows(text.len()).any(|part| part == text.as_bytes());
+        let holds =
+            |text: &str| (0..bytes.len()).any(|at| bytes[at..].starts_with(text.as_bytes()));
         if self.ignored.lock().is_some_and(holds) {
             return;
         }
