@@ -80,22 +80,49 @@ fn a_thousand_reloads_and_override_edits_lose_no_query() {
     assert_no_leak(&daemon, before);
 }
 
-#[test]
-fn ten_thousand_zones_load_from_a_corefile_and_from_the_override() {
-    let [root, by_block, by_line] = ["192.0.2.0", ANSWER, OTHER_ANSWER].map(Upstream::answering);
-    by_block.ignore(Some("unloop-"));
-    by_line.ignore(Some("unloop-"));
-    let block = |zone: &str, to: &Upstream| {
-        format!("{zone}:@port {{\nbind 127.0.0.1\ncache\nforward . {to}\n}}\n")
-    };
-    let blocks: String = (0..10_000).map(|n| block(&format!("b{n}.test"), &by_block)).collect();
-    let lines: String = (0..10_000).map(|n| format!("forward l{n}.test {by_line}\n")).collect();
-    let daemon = Daemon::corefile(&(blocks + &block(".", &root))).override_file(&lines).start();
+const ZONES: usize = 10_000;
 
-    for zone in [0, 5000, 9999] {
-        assert_eq!(daemon.lookup(&format!("www.b{zone}.test")).ips(), [ANSWER]);
-        assert_eq!(daemon.lookup(&format!("www.l{zone}.test")).ips(), [OTHER_ANSWER]);
+/// Starts a daemon that `configure` has told to send each `zN.test` to the upstream given, and the
+/// rest to the other.
+fn assert_many_zones_load(configure: impl FnOnce(&Upstream, &Upstream) -> Launch) {
+    let [zones, rest] = [ANSWER, OTHER_ANSWER].map(Upstream::answering);
+    zones.ignore(Some("unloop-"));
+    let daemon = configure(&zones, &rest).start();
+    for zone in [0, ZONES / 2, ZONES - 1] {
+        assert_eq!(daemon.lookup(&format!("www.z{zone}.test")).ips(), [ANSWER]);
     }
-    assert_eq!(daemon.lookup("www.b10000.test").ips(), ["192.0.2.0"]);
-    assert_eq!(daemon.status()["upstreams"].as_array().unwrap().len(), 20_001);
+    assert_eq!(daemon.lookup(&format!("www.z{ZONES}.test")).ips(), [OTHER_ANSWER]);
+    assert_eq!(daemon.status()["upstreams"].as_array().unwrap().len(), ZONES + 1);
+}
+
+fn for_each_zone(text: impl Fn(String) -> String) -> String {
+    (0..ZONES).map(|zone| text(format!("z{zone}.test"))).collect()
+}
+
+fn block(keys: &str, to: &Upstream) -> String {
+    format!("{keys} {{\nbind 127.0.0.1\ncache\nforward . {to}\n}}\n")
+}
+
+#[test]
+fn ten_thousand_blocks_load() {
+    assert_many_zones_load(|zones, rest| {
+        let blocks = for_each_zone(|zone| block(&format!("{zone}:@port"), zones));
+        Daemon::corefile(&(blocks + &block(".:@port", rest)))
+    });
+}
+
+#[test]
+fn ten_thousand_keys_of_one_block_load() {
+    assert_many_zones_load(|zones, rest| {
+        let keys = for_each_zone(|zone| format!("{zone}:@port "));
+        Daemon::corefile(&(block(&keys, zones) + &block(".:@port", rest)))
+    });
+}
+
+#[test]
+fn ten_thousand_override_zones_load() {
+    assert_many_zones_load(|zones, rest| {
+        let lines = for_each_zone(|zone| format!("forward {zone} {zones}\n"));
+        Daemon::forwarding_to(rest).override_file(&lines)
+    });
 }

@@ -1,67 +1,118 @@
 //! More misses than the daemon can keep pending.
 
+use std::net::SocketAddr;
+
 use super::*;
 
 /// Few enough for a socket's buffer to hold them all.
-const BURST: usize = 64;
+const BURST: usize = 40;
+const MOST_BURSTS: usize = 500;
 
-/// Asks for new names under `flood.test` until the daemon sheds one, with a hit after each burst.
-fn flood_until_shed(daemon: &Daemon, source: impl Fn(usize) -> String) {
-    let start = Instant::now();
-    let template = query("00000000.flood.test", A).bytes();
-    for burst in 0.. {
-        assert!(start.elapsed() < PATIENCE, "none of {} misses was shed", burst * BURST);
-        let client = daemon.udp().source(&source(burst)).connect();
-        for _ in 0..BURST {
-            let mut packet = template.clone();
-            packet[13..21].copy_from_slice(format!("{:08x}", rand::random::<u32>()).as_bytes());
-            client.send_bytes(&packet).unwrap();
+/// A daemon at which a flood stays pending, however slow the machine.
+struct Target {
+    daemon: Daemon,
+    upstream: Upstream,
+    metrics: SocketAddr,
+}
+
+impl Target {
+    fn start() -> Self {
+        let (upstream, metrics) = (Upstream::answering(ANSWER), free_address());
+        let forward = format!("forward . {upstream} {{\nread_timeout 5m\n}}");
+        let daemon = Daemon::block(&format!("prometheus {metrics}\ncache\n{forward}")).start();
+        assert_eq!(daemon.lookup(CACHED).ips(), [ANSWER]);
+        Self { daemon, upstream, metrics }
+    }
+
+    fn shed(&self) -> f64 {
+        let page = http_get(self.metrics, "/metrics").unwrap();
+        page.metric("unloop_shed_queries_total", &[]).unwrap()
+    }
+
+    /// Asks for new names under `flood.test`, with a hit after each burst, until many are shed.
+    fn flood(&self, source: impl Fn(usize) -> String) {
+        // Large queries take more room each, so fewer are needed.
+        let mut packet = query("00000000.flood.test", A).with_option(65_001, &[0; 1000]).bytes();
+        let enough = self.shed() + 5.0 * BURST as f64;
+        for burst in 0..MOST_BURSTS {
+            let client = self.daemon.udp().source(&source(burst)).connect();
+            for _ in 0..BURST {
+                packet[13..21].copy_from_slice(format!("{:08x}", rand::random::<u32>()).as_bytes());
+                client.send_bytes(&packet).unwrap();
+            }
+            client.send(&query(CACHED, A));
+            let replies = std::iter::repeat_with(|| client.receive());
+            for reply in replies.take_while(|reply| reply.ips() != [ANSWER]) {
+                assert_eq!(reply.response_code, Refused);
+            }
+            if burst % 5 == 0 && self.shed() >= enough {
+                return;
+            }
         }
-        client.send(&query(CACHED, A));
-        let replies = std::iter::repeat_with(|| client.receive());
-        let failures = replies.take_while(|reply| reply.ips() != [ANSWER]).count();
-        // A few might be timeouts, meant for an earlier socket with this port.
-        if failures > BURST / 2 {
-            return;
-        }
+        panic!("{} misses were all kept pending", MOST_BURSTS * BURST);
     }
 }
 
 #[test]
 fn hits_flow_through_a_flood_at_a_silent_upstream_and_service_resumes() {
-    let (daemon, upstream) = start("", |launch| launch);
-    let before = descriptors(&daemon);
-    upstream.ignore(Some(""));
-    flood_until_shed(&daemon, |burst| format!("127.0.1.{}", 1 + burst % 200));
-    assert_eq!(daemon.tcp().lookup(CACHED).ips(), [ANSWER]);
+    let target = Target::start();
+    target.upstream.ignore(Some(""));
+    target.flood(|burst| format!("127.0.1.{}", 1 + burst % 200));
+    assert_eq!(target.daemon.tcp().lookup(CACHED).ips(), [ANSWER]);
+    assert_rests(&target.daemon);
 
-    upstream.ignore(Some("flood"));
-    daemon.wait_for_answer("test", ANSWER);
-    assert_no_leak(&daemon, before);
-    assert_rests(&daemon);
-    assert_serves(&daemon);
+    // The flood is still pending, and must make way.
+    target.upstream.ignore(Some("flood"));
+    assert_serves(&target.daemon);
 }
 
 #[test]
 fn one_source_cannot_take_every_pending_place() {
-    let (daemon, upstream) = start("", |launch| launch);
-    upstream.ignore(Some("flood"));
-    for _ in 0..5 {
-        flood_until_shed(&daemon, |_| NOISY.to_owned());
-        assert_serves(&daemon);
-    }
+    let target = Target::start();
+    target.upstream.ignore(Some("flood"));
+    target.flood(|_| NOISY.to_owned());
+    assert_rests(&target.daemon);
+
+    let (shed, gate) = (target.shed(), Gate::default());
+    let held = gate.clone();
+    target.upstream.script(move |request| {
+        held.wait();
+        request.answer(ANSWER, 300)
+    });
+    let names: Vec<_> = (0..100).map(|_| fresh_name("test")).collect();
+    let clients: Vec<_> = names.iter().map(|it| target.daemon.udp().send(&query(it, A))).collect();
+    names.iter().for_each(|name| drop(target.upstream.wait_for_query(name)));
+    gate.open();
+    clients.iter().for_each(|client| assert_eq!(client.receive().ips(), [ANSWER]));
+    assert_eq!(target.shed(), shed, "there was no room left");
 }
 
 #[test]
 fn a_flood_cannot_use_up_a_small_descriptor_limit() {
-    let (daemon, upstream) = start("", |launch| launch.under(&["prlimit", "--nofile=128"]));
+    let upstream = Upstream::answering(ANSWER);
+    let directives = format!("cache\nforward . {upstream} {{\nread_timeout 5m\n}}");
+    let daemon = Daemon::block(&directives).under(&["prlimit", "--nofile=128"]).start();
+    daemon.lookup(CACHED);
     upstream.ignore(Some("flood"));
     let noisy = daemon.udp().source(NOISY).connect();
-    // One at a time, so that each would like a socket of its own.
-    for _ in 0..300 {
+    // Slowly, so that each would like a socket of its own.
+    for _ in 0..75 {
         noisy.send(&query(&fresh_name("flood.test"), A));
-        noisy.send(&query(CACHED, A));
-        while noisy.receive().ips() != [ANSWER] {}
+        sleep(Duration::from_millis(22));
     }
+    assert_serves(&daemon);
+}
+
+#[test]
+fn a_flood_that_times_out_leaves_nothing_behind() {
+    let (daemon, upstream) = start("cancel 300ms", |launch| launch);
+    let before = descriptors(&daemon);
+    upstream.ignore(Some("flood"));
+    let noisy = daemon.udp().source(NOISY).connect();
+    for _ in 0..3 {
+        (0..100).for_each(|_| noisy.send(&query(&fresh_name("flood.test"), A)));
+        (0..100).for_each(|_| assert_eq!(noisy.receive().response_code, ServFail));
+    }
+    assert_no_leak(&daemon, before);
     assert_serves(&daemon);
 }

@@ -17,8 +17,8 @@ fn a_loop_that_forms_later_is_found_and_its_end_is_noticed() {
     circuit.rewire(|_| false);
     let probes_before = stub.probes().len();
     let line = daemon.wait_for_log(LOOP_ENDED);
-    // There is one a second, so this stands in for the clock.
-    assert!(stub.probes().len() - probes_before <= 5, "it took too many probes to heal");
+    // A round of four leaves each second, so this stands in for the clock.
+    assert!(stub.probes().len() - probes_before <= 5 * 4, "it took too many probes to heal");
     assert!(line.contains(&stub.to_string()), "{line}");
     assert_eq!(daemon.upstream_row(".", stub)["state"], "healthy");
     daemon.wait_for_answer("test", DIRECT);

@@ -143,10 +143,18 @@ fn assert_explained(daemon: &Daemon, upstream: impl Display, cause: &str) -> Str
     let (evidence, line) = (&row["loop"], daemon.wait_for_log(LOOP_FOUND));
     assert_eq!(evidence["cause"], cause, "{row}");
     let facts = ["returned_from", "explanation", "fix"].map(|field| &evidence[field]);
-    for fact in facts.into_iter().chain([&row["address"], &row["source"]]) {
-        let fact = fact.as_str().unwrap();
+    let facts = facts.into_iter().chain([&row["address"], &row["source"]]);
+    // The explanation is the cause and its cure, which the log words apart.
+    for fact in facts.flat_map(|fact| fact.as_str().unwrap().split(": ")) {
         assert!(!fact.is_empty() && line.contains(fact), "no {fact:?} in: {line}");
     }
+    let phrases = match cause {
+        "own-address" => ["own address", "real resolver"],
+        "translation" => ["address translation", "outside that range"],
+        "local-stub" => ["local stub", "servers behind"],
+        _ => ["another forwarder", "point that forwarder elsewhere"],
+    };
+    assert!(phrases.iter().all(|phrase| line.contains(phrase)), "no {phrases:?} in: {line}");
     assert!(line.contains("unloop override set"), "no command in: {line}");
     assert_eq!(daemon.log_lines(LOOP_FOUND).len(), 1, "{}", daemon.log());
     line
