@@ -84,7 +84,7 @@ impl Crew {
             let thread = std::thread::Builder::new().name(format!("worker-{index}"));
             let spawned = thread.spawn(move || {
                 let ready = || _ = report.send(Ok(()));
-                let _ = report.send(work(index, crew, claims, orders, ready));
+                let _ = report.send(work(index, crew, claims, descriptors / count, orders, ready));
             });
             spawned
                 .and_then(|_| started.recv().map_err(io::Error::other)?)
@@ -158,6 +158,7 @@ fn work(
     index: usize,
     crew: Crew,
     claims: Arc<Claims>,
+    descriptors: usize,
     mut orders: mpsc::UnboundedReceiver<Order>,
     ready: impl FnOnce(),
 ) -> io::Result<()> {
@@ -166,7 +167,7 @@ fn work(
         .enable_all()
         .build_local(Default::default())?;
     runtime.block_on(async {
-        let (transports, arrivals) = Transports::new()?;
+        let (transports, arrivals) = Transports::new(descriptors)?;
         let worker = Worker::new(
             index,
             crew.clone(),

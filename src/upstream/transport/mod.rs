@@ -100,10 +100,10 @@ impl Arrivals {
 }
 
 impl Transports {
-    /// Must be called on a worker's runtime.
-    pub fn new() -> io::Result<(Self, Arrivals)> {
+    /// Must be called on a worker's runtime. `descriptors` is that worker's part of the limit.
+    pub fn new(descriptors: usize) -> io::Result<(Self, Arrivals)> {
         let events = Rc::<Events>::default();
-        let udp = Udp::new(events.clone())?;
+        let udp = Udp::new(events.clone(), descriptors)?;
         let datagrams = sys::watch_readable(udp.readiness()?)?;
         let (inbox, links) = (Some(Inbox::new(MAX_DATAGRAM)), AHashMap::new());
         Ok((Self { udp, inbox, links, events: events.clone() }, Arrivals { datagrams, events }))

@@ -31,11 +31,13 @@ use crate::wire::header;
 /// The replies to that many fit in the default receive buffer.
 const MAX_USES: usize = BATCH;
 const MAX_AGE: Duration = Duration::from_millis(20);
-/// With this many open, an upstream's newest socket takes every query.
+/// The bounds of [`Udp::max_sockets`], and the share of a worker's descriptors that it is within them.
+const MIN_SOCKETS: usize = 8;
 const MAX_SOCKETS: usize = 256;
-/// While no more than this are open, an upstream's newest socket is kept for when no descriptor can
-/// be had.
-const MAX_SPARES: usize = 32;
+const SHARE_OF_DESCRIPTORS: usize = 4;
+/// While no more than this share of those are open, an upstream's newest socket is kept for when no
+/// descriptor can be had.
+const SHARE_OF_SPARES: usize = 8;
 const READY_BATCH: usize = 32;
 
 pub struct Udp {
@@ -45,6 +47,8 @@ pub struct Udp {
     /// Sockets that gave a full batch. They will not be reported again for what is left in them.
     unfinished: Vec<usize>,
     sockets: Slab<Port>,
+    /// With this many open, an upstream's newest socket takes every query.
+    max_sockets: usize,
     newest: AHashMap<Id, usize>,
     /// Queued datagrams, and which socket each outbox is for.
     unsent: Vec<(usize, Outbox)>,
@@ -74,12 +78,13 @@ fn hash(id: u16) -> u64 {
 }
 
 impl Udp {
-    pub fn new(events: Rc<Events>) -> io::Result<Self> {
+    pub fn new(events: Rc<Events>, descriptors: usize) -> io::Result<Self> {
         Ok(Self {
             poll: Poll::new()?,
             ready: mio::Events::with_capacity(READY_BATCH),
             unfinished: Vec::new(),
             sockets: Slab::new(),
+            max_sockets: (descriptors / SHARE_OF_DESCRIPTORS).clamp(MIN_SOCKETS, MAX_SOCKETS),
             newest: AHashMap::new(),
             unsent: Vec::new(),
             spare_outboxes: Vec::new(),
@@ -129,7 +134,7 @@ impl Udp {
             let port = &self.sockets[key];
             let is_fresh =
                 port.uses < MAX_USES && !port.pending.is_empty() && now < port.opened + MAX_AGE;
-            if is_fresh || self.sockets.len() >= MAX_SOCKETS {
+            if is_fresh || self.sockets.len() >= self.max_sockets {
                 return Ok(key);
             }
         }
@@ -196,7 +201,9 @@ impl Udp {
         };
         let (id, upstream) = &port.upstream;
         if self.newest.get(id) == Some(&key) {
-            if self.sockets.len() <= MAX_SPARES && upstream.strong_count() > 0 {
+            if self.sockets.len() <= self.max_sockets / SHARE_OF_SPARES
+                && upstream.strong_count() > 0
+            {
                 return;
             }
             self.newest.remove(id);

@@ -87,7 +87,13 @@ const ZONES: usize = 10_000;
 fn assert_many_zones_load(configure: impl FnOnce(&Upstream, &Upstream) -> Launch) {
     let [zones, rest] = [ANSWER, OTHER_ANSWER].map(Upstream::answering);
     zones.ignore(Some("unloop-"));
-    let daemon = configure(&zones, &rest).start();
+    let (daemon, start) = (configure(&zones, &rest).spawn(), Instant::now());
+    // An unoptimised build needs seconds of processor time, which a busy machine is slow to give.
+    while daemon.is_running() && daemon.log_lines(" on 127.0.0.1").is_empty() {
+        assert!(start.elapsed() < 10 * PATIENCE, "it did not start");
+        sleep(Duration::from_millis(50));
+    }
+    daemon.wait_until_serving();
     for zone in [0, ZONES / 2, ZONES - 1] {
         assert_eq!(daemon.lookup(&format!("www.z{zone}.test")).ips(), [ANSWER]);
     }

@@ -91,7 +91,7 @@ fn one_source_cannot_take_every_pending_place() {
 fn a_flood_cannot_use_up_a_small_descriptor_limit() {
     let upstream = Upstream::answering(ANSWER);
     let directives = format!("cache\nforward . {upstream} {{\nread_timeout 5m\n}}");
-    let daemon = Daemon::block(&directives).under(&["prlimit", "--nofile=128"]).start();
+    let daemon = Daemon::block(&directives).under(&["prlimit", "--nofile=80"]).start();
     daemon.lookup(CACHED);
     upstream.ignore(Some("flood"));
     let noisy = daemon.udp().source(NOISY).connect();
