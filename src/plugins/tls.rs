@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use data_encoding::HEXLOWER;
-use rustls::ServerConfig;
 
 use super::{Mode, Setup};
 use crate::corefile::{Diagnostic, Directive, Token};
