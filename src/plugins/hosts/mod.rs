@@ -13,10 +13,10 @@ use super::common::{
 use super::{Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::metrics::{Family, Gauge};
-use crate::wire::{Name, Owner, Query, Rcode, RecordType, Reply, Section};
+use crate::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
 
 const DEFAULT_FILE: &str = "/etc/hosts";
-/// Some four million lines.
+/// Some four million lines of usual length.
 const MAX_MEBIBYTES: u64 = 128;
 const OPTIONS: [&str; 5] =
     ["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported"];
@@ -66,12 +66,12 @@ pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), D
         return Err(option.error("`fallthrough_unsupported` needs `fallthrough`"));
     }
 
-    let mut inline = Table::default();
-    for entry in entries {
-        let words = std::iter::once(&entry.name).chain(&entry.args);
-        inline.add_line(words.map(|word| word.text.as_bytes()), &scope);
-    }
-    let format = HostsFile { scope, inline_entries: inline.entries() };
+    let lines = entries.iter().map(|entry| {
+        std::iter::once(&entry.name).chain(&entry.args).map(|word| word.text.as_bytes())
+    });
+    let inline =
+        Table::from_lines(lines, &scope).map_err(|error| directive.error(error.to_string()))?;
+    let format = HostsFile { scope, inline_mappings: inline.mappings() };
     let file = Followed::start(format, path, refresh, directive, setup)?;
     setup.add(Hosts {
         zones,
@@ -98,7 +98,7 @@ fn check_entry(entry: &Directive) -> Result<(), Diagnostic> {
 
 struct HostsFile {
     scope: Scope,
-    inline_entries: usize,
+    inline_mappings: usize,
 }
 
 impl FileFormat for HostsFile {
@@ -108,9 +108,12 @@ impl FileFormat for HostsFile {
     const OPTIONAL: bool = true;
 
     fn load(&self, path: &Path, files: &mut Files) -> Result<Table, LoadError> {
-        let table = Table::parse(&files.read(path, MAX_MEBIBYTES)?, &self.scope);
-        let entries = table.entries() + self.inline_entries;
-        ENTRIES.with(&[&path.to_string_lossy()]).set(entries as f64);
+        let table =
+            Table::parse(&files.read(path, MAX_MEBIBYTES)?, &self.scope).map_err(|error| {
+                LoadError::Invalid(format!("cannot load {}: {error}", path.display()))
+            })?;
+        let mappings = table.mappings() + self.inline_mappings;
+        ENTRIES.with(&[&path.to_string_lossy()]).set(mappings as f64);
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
         if let Some(age) = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
             MODIFIED.with(&[]).set(age.as_secs_f64());
@@ -142,9 +145,8 @@ impl Plugin for Hosts {
             _ => |_| false,
         };
         let file = self.file.get();
-        let in_file = file.as_ref().map(|table| table.find(name)).unwrap_or_default();
-        let inline = self.inline.find(name);
-        if in_file.is_empty() && inline.is_empty() {
+        let found = [file.as_ref().and_then(|table| table.find(name)), self.inline.find(name)];
+        if found.iter().all(Option::is_none) {
             return if self.fallthrough.covers(name) {
                 Step::Next
             } else {
@@ -153,7 +155,7 @@ impl Plugin for Hosts {
         }
         let mut reply = Reply::new(reply, query, Rcode::NOERROR);
         reply.authoritative();
-        for address in in_file.of_family(in_family).chain(inline.of_family(in_family)) {
+        for address in found.into_iter().flatten().flat_map(|found| found.of_family(in_family)) {
             reply.address(Section::Answer, lower_case_owner(query), self.ttl, address);
         }
         Step::Reply
@@ -164,16 +166,16 @@ impl Hosts {
     fn reverse(&self, query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
         let Some(address) = query.name().reverse_address() else { return Step::Next };
         let file = self.file.get();
-        let in_file = file.as_ref().map(|table| table.names(address)).unwrap_or_default();
-        let inline = self.inline.names(address);
-        if in_file.is_empty() && inline.is_empty() {
+        let tables = file.as_deref().into_iter().chain([&self.inline]);
+        let mut hosts = tables.flat_map(|table| table.names(address)).peekable();
+        if hosts.peek().is_none() {
             return Step::Next;
         }
         let mut reply = Reply::new(reply, query, Rcode::NOERROR);
         reply.authoritative();
         let owner = lower_case_owner(query);
-        for host in in_file.iter().chain(inline).map(Name::as_ref) {
-            reply.record(Section::Answer, owner, RecordType::PTR, self.ttl, &[host.wire()]);
+        for host in hosts {
+            reply.record(Section::Answer, owner, RecordType::PTR, self.ttl, &[host]);
         }
         Step::Reply
     }
@@ -184,13 +186,17 @@ fn lower_case_owner<'a>(query: &'a Query<'_>) -> Owner<'a> {
     if query.question().starts_with(name.wire()) { Owner::Question } else { Owner::Name(name) }
 }
 
-/// Parses any bytes as a hosts file, and looks up each of their words in it.
+/// Parses any bytes as a hosts file, and checks that reverse entries lead to known names.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(text: &[u8]) {
-    let table = Table::parse(text, &Scope { zones: vec![Name::root()].into(), reverse: true });
-    for address in text.split(u8::is_ascii_whitespace).filter_map(parse_address) {
-        for name in table.names(address).iter().take(4) {
-            assert!(!table.find(name.as_ref()).is_empty(), "{address} points at {name} alone");
+    let scope = Scope { zones: vec![crate::wire::Name::root()].into(), reverse: true };
+    let Ok(table) = Table::parse(text, &scope) else { return };
+    let words = || text.split(u8::is_ascii_whitespace);
+    for name in words().filter_map(parse_name).take(64) {
+        let wire = name.as_ref().wire();
+        let points_here = |address| table.names(address).any(|host| host == wire);
+        if words().filter_map(parse_address).take(8).any(points_here) {
+            assert!(table.find(name.as_ref()).is_some(), "{name} has only a reverse entry");
         }
     }
 }

@@ -1,104 +1,200 @@
 //! A hosts file, indexed by name and by address.
+//!
+//! Block lists have millions of lines, so no entry has an allocation of its own: names lie end to
+//! end in one buffer, and the entries of one name or address are linked by their positions.
 
+use std::hash::Hash;
 use std::net::IpAddr;
 
-use ahash::AHashMap;
-use smallvec::SmallVec;
+use ahash::RandomState;
+use hashbrown::HashTable;
 
 use crate::plugins::common::Zones;
 use crate::wire::{Name, NameRef};
 
-/// More than fit in a reply. A block list gives a million names to 0.0.0.0.
+/// Bounds the memory that a file of very short names can take.
+const MAX_NAMES: usize = 5_000_000;
+/// More than fit in a reply. A block list gives all its names to 0.0.0.0.
 const MAX_RECORDS: usize = 5000;
 
-type Addresses = SmallVec<[IpAddr; 1]>;
+/// A position in [`Table::entries`].
+type Link = u32;
+const END: Link = Link::MAX;
+
+#[derive(Debug, thiserror::Error)]
+#[error("it has more than {MAX_NAMES} names")]
+pub struct TooManyNames;
 
 /// Which lines count, and for what.
-#[derive(Clone)]
 pub struct Scope {
     pub zones: Zones,
     pub reverse: bool,
 }
 
+/// One name of one line.
+struct Entry {
+    address: IpAddr,
+    name_start: u32,
+    name_len: u8,
+    /// Whether it was written `*.NAME`. Only NAME is kept.
+    wildcard: bool,
+    next_of_name: Link,
+    next_of_address: Link,
+}
+
+impl Entry {
+    fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
+        &names[self.name_start as usize..][..self.name_len.into()]
+    }
+}
+
+/// The first entry for each key.
+#[derive(Default)]
+struct Index {
+    firsts: HashTable<Link>,
+    hasher: RandomState,
+}
+
+impl Index {
+    #[inline]
+    fn first<K: Hash + Eq>(&self, key: K, key_of: impl Fn(Link) -> K) -> Link {
+        if self.firsts.is_empty() {
+            return END;
+        }
+        *self.firsts.find(self.hasher.hash_one(&key), |&link| key_of(link) == key).unwrap_or(&END)
+    }
+
+    /// Makes `link` the first for its key, and gives the one that was.
+    fn prepend<K: Hash + Eq>(&mut self, link: Link, key_of: impl Fn(Link) -> K) -> Link {
+        let hash = |&link: &Link| self.hasher.hash_one(key_of(link));
+        let first = self.firsts.entry(hash(&link), |&other| key_of(other) == key_of(link), hash);
+        std::mem::replace(first.or_insert(END).into_mut(), link)
+    }
+}
+
 #[derive(Default)]
 pub struct Table {
-    hosts: AHashMap<Name, Addresses>,
-    /// The `*.NAME` entries, by NAME.
-    wildcards: AHashMap<Name, Addresses>,
-    names: AHashMap<IpAddr, SmallVec<[Name; 1]>>,
-    entries: usize,
+    /// In wire format.
+    names: Vec<u8>,
+    entries: Vec<Entry>,
+    hosts: Index,
+    wildcards: Index,
+    addresses: Index,
+    mappings: usize,
 }
 
 impl Table {
     /// Skips whatever it cannot use, as libc does.
-    pub fn parse(text: &[u8], scope: &Scope) -> Self {
-        let mut table = Self::default();
+    pub fn parse(text: &[u8], scope: &Scope) -> Result<Self, TooManyNames> {
         let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        for line in text.split(|&byte| byte == b'\n') {
+        let lines = text.split(|&byte| byte == b'\n').map(|line| {
             let line = line.split(|&byte| byte == b'#').next().unwrap_or_default();
-            table.add_line(line.split(u8::is_ascii_whitespace).filter(|w| !w.is_empty()), scope);
-        }
-        table
+            line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+        });
+        Self::from_lines(lines, scope)
     }
 
-    /// Adds an address and its names.
-    pub fn add_line<'a>(&mut self, mut words: impl Iterator<Item = &'a [u8]>, scope: &Scope) {
-        let Some(address) = words.next().and_then(parse_address) else { return };
-        for name in words.filter_map(parse_name).filter(|name| scope.zones.covers(name.as_ref())) {
-            self.entries += 1;
-            if let Some((b"*", parent)) = name.as_ref().split_first() {
-                push(self.wildcards.entry(parent.to_name()).or_default(), || address);
-                continue;
+    /// Each line is an address and its names.
+    pub fn from_lines<'a>(
+        lines: impl Iterator<Item = impl Iterator<Item = &'a [u8]>>,
+        scope: &Scope,
+    ) -> Result<Self, TooManyNames> {
+        let mut table = Self::default();
+        for mut words in lines {
+            let Some(address) = words.next().and_then(parse_address) else { continue };
+            for name in
+                words.filter_map(parse_name).filter(|name| scope.zones.covers(name.as_ref()))
+            {
+                table.push(address, name.as_ref())?;
             }
-            if scope.reverse {
-                self.entries += 1;
-                push(self.names.entry(address).or_default(), || name.clone());
+        }
+        table.names.shrink_to_fit();
+        table.entries.shrink_to_fit();
+        table.link(scope.reverse);
+        Ok(table)
+    }
+
+    fn push(&mut self, address: IpAddr, name: NameRef<'_>) -> Result<(), TooManyNames> {
+        if self.entries.len() == MAX_NAMES {
+            return Err(TooManyNames);
+        }
+        let (name, wildcard) = match name.split_first() {
+            Some((b"*", parent)) => (parent.wire(), true),
+            _ => (name.wire(), false),
+        };
+        self.entries.push(Entry {
+            address,
+            name_start: self.names.len() as u32,
+            name_len: name.len() as u8,
+            wildcard,
+            next_of_name: END,
+            next_of_address: END,
+        });
+        self.names.extend_from_slice(name);
+        Ok(())
+    }
+
+    /// Goes backwards, so that each list ends up in the order of the file.
+    fn link(&mut self, reverse: bool) {
+        let Self { names, entries, hosts, wildcards, addresses, mappings } = self;
+        for position in (0..entries.len()).rev() {
+            let (link, wildcard) = (position as Link, entries[position].wildcard);
+            let index = if wildcard { &mut *wildcards } else { &mut *hosts };
+            let next = index.prepend(link, |link| entries[link as usize].name(names));
+            entries[position].next_of_name = next;
+            *mappings += 1;
+            if reverse && !wildcard {
+                let next = addresses.prepend(link, |link| entries[link as usize].address);
+                entries[position].next_of_address = next;
+                *mappings += 1;
             }
-            push(self.hosts.entry(name).or_default(), || address);
         }
     }
 
     /// The number of forward and reverse mappings.
-    pub fn entries(&self) -> usize {
-        self.entries
+    pub fn mappings(&self) -> usize {
+        self.mappings
     }
 
+    /// `None` if neither the name nor a wildcard for it is known.
     #[inline]
-    pub fn find(&self, name: NameRef<'_>) -> Found<'_> {
-        let wildcard = name.parent().and_then(|parent| self.wildcards.get(parent.wire()));
-        Found {
-            own: self.hosts.get(name.wire()).map_or(&[], SmallVec::as_slice),
-            wildcard: wildcard.map_or(&[], SmallVec::as_slice),
-        }
+    pub fn find(&self, name: NameRef<'_>) -> Option<Found<'_>> {
+        let name_of = |link| self.entries[link as usize].name(&self.names);
+        let own = self.hosts.first(name.wire(), name_of);
+        let wildcard =
+            name.parent().map_or(END, |parent| self.wildcards.first(parent.wire(), name_of));
+        (own != END || wildcard != END).then_some(Found { table: self, own, wildcard })
     }
 
-    pub fn names(&self, address: IpAddr) -> &[Name] {
-        self.names.get(&address.to_canonical()).map_or(&[], SmallVec::as_slice)
+    /// An address's names, in wire format.
+    pub fn names(&self, address: IpAddr) -> impl Iterator<Item = &[u8]> {
+        let address_of = |link| self.entries[link as usize].address;
+        let first = self.addresses.first(address.to_canonical(), address_of);
+        self.list(first, |entry| entry.next_of_address).map(|entry| entry.name(&self.names))
+    }
+
+    fn list(&self, first: Link, next: fn(&Entry) -> Link) -> impl Iterator<Item = &Entry> {
+        let entry = |link: Link| self.entries.get(link as usize);
+        std::iter::successors(entry(first), move |&last| entry(next(last))).take(MAX_RECORDS)
     }
 }
 
 /// The addresses that apply to one name.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Found<'a> {
-    own: &'a [IpAddr],
-    wildcard: &'a [IpAddr],
+    table: &'a Table,
+    own: Link,
+    wildcard: Link,
 }
 
-impl<'a> Found<'a> {
-    pub fn is_empty(self) -> bool {
-        self.own.is_empty() && self.wildcard.is_empty()
-    }
-
+impl Found<'_> {
     /// The name's own addresses of one family, or else its wildcard's.
-    pub fn of_family(self, in_family: fn(&IpAddr) -> bool) -> impl Iterator<Item = IpAddr> + 'a {
-        let addresses = if self.own.iter().any(in_family) { self.own } else { self.wildcard };
-        addresses.iter().copied().filter(in_family)
-    }
-}
-
-fn push<T>(list: &mut SmallVec<[T; 1]>, item: impl FnOnce() -> T) {
-    if list.len() < MAX_RECORDS {
-        list.push(item());
+    pub fn of_family(self, in_family: fn(&IpAddr) -> bool) -> impl Iterator<Item = IpAddr> {
+        let addresses = |first| {
+            let entries = self.table.list(first, |entry| entry.next_of_name);
+            entries.map(|entry| entry.address).filter(in_family)
+        };
+        addresses(if addresses(self.own).next().is_some() { self.own } else { self.wildcard })
     }
 }
 
@@ -118,10 +214,13 @@ mod tests {
 
     fn table(text: &[u8], zone: &str) -> Table {
         Table::parse(text, &Scope { zones: vec![zone.parse().unwrap()].into(), reverse: true })
+            .unwrap()
     }
 
     fn addresses(table: &Table, name: &str) -> String {
-        let found = table.find(name.parse::<Name>().unwrap().as_ref());
+        let Some(found) = table.find(name.parse::<Name>().unwrap().as_ref()) else {
+            return String::new();
+        };
         let all = found.of_family(IpAddr::is_ipv4).chain(found.of_family(IpAddr::is_ipv6));
         all.map(|address| address.to_string()).collect::<Vec<_>>().join(" ")
     }
@@ -135,7 +234,7 @@ mod tests {
         assert_eq!(addresses(&table, "b.test"), "192.0.2.1 192.0.2.2");
         assert_eq!(addresses(&table, "c.test"), "");
         assert_eq!(addresses(&table, "a.other"), "");
-        assert_eq!(table.entries(), 8);
+        assert_eq!(table.mappings(), 8);
     }
 
     #[test]
@@ -145,14 +244,14 @@ mod tests {
         assert_eq!(addresses(&table, "own.test"), "192.0.2.2 ::1");
         assert_eq!(addresses(&table, "test"), "");
         assert_eq!(addresses(&table, "two.labels.test"), "");
-        assert!(table.names("192.0.2.1".parse().unwrap()).is_empty());
+        assert!(table.names("192.0.2.1".parse().unwrap()).next().is_none());
     }
 
     #[test]
-    fn one_address_keeps_a_bounded_number_of_names() {
+    fn one_address_gives_a_bounded_number_of_names() {
         let text: String = (0..2 * MAX_RECORDS).map(|n| format!("0.0.0.0 n{n}.test\n")).collect();
         let table = table(text.as_bytes(), ".");
-        assert_eq!(table.names("0.0.0.0".parse().unwrap()).len(), MAX_RECORDS);
+        assert_eq!(table.names("0.0.0.0".parse().unwrap()).count(), MAX_RECORDS);
         assert_eq!(addresses(&table, "n9999.test"), "0.0.0.0");
     }
 }
