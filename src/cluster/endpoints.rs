@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::objects::{Port, SERVICE_NAME_LABEL, Slice, Transport};
 use super::saved::Saved;
 use super::{Access, ApiServer, Index, Limits, Mirror, Selection, ServiceRef};
+use crate::log;
 use crate::task::Task;
 
 const DNS_PORT: u16 = 53;
@@ -48,7 +49,8 @@ impl ServiceEndpoints {
         let current = Arc::new(Mutex::new(Current { addresses, problem: None }));
         let mirror = Arc::new(Mirror::default());
         let following = Task::spawn(mirror.clone().follow(server, selection));
-        let publisher = Publisher { mirror, saved, order, current: current.clone(), changed };
+        let name = format!("k8s://{}/{}", service.namespace, service.name);
+        let publisher = Publisher { name, mirror, saved, order, current: current.clone(), changed };
         Self { current, _tasks: [following, Task::spawn(publisher.run())] }
     }
 
@@ -70,7 +72,9 @@ fn file_name(ServiceRef { namespace, name, kubeconfig }: &ServiceRef) -> String 
     format!("{namespace}.{name}.{cluster}.endpoints")
 }
 
+/// Turns each change of the mirror into addresses, and saves them.
 struct Publisher {
+    name: String,
     mirror: Arc<Mirror<OwnSlices>>,
     saved: Saved,
     order: RandomState,
@@ -84,11 +88,20 @@ impl Publisher {
         loop {
             progress.changed().await;
             let before = self.current.lock().clone();
-            let mut now = Current { problem: progress.problem(), ..before.clone() };
-            if progress.is_complete() {
-                let found = self.mirror.read().addresses();
-                now.problem = now.problem.or(found.as_ref().err().map(|&why| why.to_owned()));
-                now.addresses = arrange(found.unwrap_or_default(), &self.order);
+            let found = progress.is_complete().then(|| self.mirror.read().addresses());
+            let (addresses, lack) = match found {
+                None => (before.addresses.clone(), None),
+                Some(Ok(addresses)) => (arrange(addresses, &self.order), None),
+                Some(Err(lack)) => (Vec::new(), Some(lack)),
+            };
+            let trouble = progress.problem();
+            let problem = trouble.as_deref().or(lack).map(|text| format!("{}: {text}", self.name));
+            let now = Current { addresses, problem };
+            // The watch logs its own troubles.
+            if let (None, Some(problem)) = (&trouble, &now.problem)
+                && now.problem != before.problem
+            {
+                log::warning!("plugin/kubernetes: {problem}");
             }
             if now != before {
                 *self.current.lock() = now.clone();

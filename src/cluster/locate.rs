@@ -10,10 +10,11 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
 
-use crate::lookup;
 use crate::wire::Name;
+use crate::{lookup, watch};
 
 const RESOLV_CONFS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
+const MAX_FILE_SIZE: u64 = 1 << 20;
 const DNS_PORT: u16 = 53;
 
 static UPSTREAMS: Mutex<Vec<(Name, SocketAddr)>> = Mutex::new(Vec::new());
@@ -91,7 +92,7 @@ struct SystemResolver {
 impl SystemResolver {
     fn read() -> Self {
         let mut system = Self::default();
-        for bytes in RESOLV_CONFS.iter().flat_map(std::fs::read) {
+        for bytes in RESOLV_CONFS.iter().flat_map(|path| watch::read(path.as_ref(), MAX_FILE_SIZE)) {
             String::from_utf8_lossy(&bytes).lines().for_each(|line| system.add(line));
         }
         system

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use kube::core::Request;
@@ -149,6 +149,7 @@ impl<I: Index> Watcher<I> {
         params.field_selector = I::Object::FIELDS.map(str::to_owned);
         let request = self.collection.watch(&params, &version)?;
         let body = self.server.get(connection, request.uri()).await?;
+        log::debug!("plugin/kubernetes: watching {} from version {version}", self.subject);
         *watching_since = Some(Instant::now());
         self.writer.report(&self.subject, None);
         // A proxy may answer pings for a server that has gone.
@@ -197,7 +198,11 @@ impl<I: Index> Watcher<I> {
 
 /// Appends the next part of a body. False at its end.
 async fn read_more(body: &mut Incoming, bytes: &mut Vec<u8>) -> Result<bool> {
-    let frame = body.frame().await.transpose().map_err(flatten)?;
+    let frame = body.frame().await.transpose().map_err(|error| {
+        let cause = if error.is_timeout() { "has gone silent" } else { "was cut" };
+        log::debug!("plugin/kubernetes: {}", flatten(error));
+        anyhow!("the connection {cause}")
+    })?;
     if let Some(data) = frame.as_ref().and_then(|frame| frame.data_ref()) {
         bytes.extend_from_slice(data);
     }

@@ -13,7 +13,8 @@ use super::common::editing::{decoded, send, to_hickory};
 use super::{Outcome, Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::metrics::{Counter, Family};
-use crate::upstream::resolv_conf::ResolvConf;
+use crate::upstream::resolv_conf::{MAX_SIZE, ResolvConf};
+use crate::watch;
 use crate::wire::{Name, NameRef, Query, Rcode, header};
 
 const HOST_RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -55,7 +56,7 @@ pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(
 }
 
 fn search_domains(path: &Path) -> io::Result<Vec<Name>> {
-    let conf = ResolvConf::parse(&std::fs::read(path)?);
+    let conf = ResolvConf::parse(&watch::read(path, MAX_SIZE)?);
     let domains = conf.search.iter().flat_map(|domain| domain.parse::<Name>());
     Ok(domains.filter(|domain| !domain.as_ref().is_root()).collect())
 }

@@ -89,6 +89,8 @@ fn an_expired_watch_leads_to_a_new_list(cluster: &mut Cluster, daemon: &Daemon) 
     Namespace::open(cluster, "shop").http_service("web", &["10.96.0.22"]);
     wait_for_outcome(daemon, WEB, "10.96.0.22");
     daemon.signal(Signal::STOP);
+    // This moves the cluster's version past that of the last Service event.
+    Namespace::create(cluster, "later");
     cluster.drain_api_server();
     cluster.start_api_server();
     Namespace::open(cluster, "shop").delete("services", "new");
@@ -102,7 +104,9 @@ fn an_expired_watch_leads_to_a_new_list(cluster: &mut Cluster, daemon: &Daemon) 
 fn a_silent_server_is_noticed(cluster: &Cluster, daemon: &Daemon) {
     cluster.freeze_api_server();
     throughout(Duration::from_secs(10), || assert_eq!(outcome(daemon, WEB, A), "10.96.0.22"));
-    eventually("the silence to show", || warnings(daemon).contains("services"));
+    eventually("the silence to show", || {
+        warnings(daemon).contains("services: the connection has gone silent")
+    });
     cluster.thaw_api_server();
     Namespace::open(cluster, "shop").delete("services", "web");
     wait_for_outcome(daemon, WEB, "NXDOMAIN");

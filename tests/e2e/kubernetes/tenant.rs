@@ -68,6 +68,8 @@ fn a_shadowed_upstream_is_replaced_by_the_endpoints_behind_it() {
         // The host's DNS pod is replaced.
         let _second = host_pod("10.244.4.9", "192.0.2.2");
         first.stop();
+        host.patch("endpointslices", "kube-dns-a", json!({"endpoints": []}));
+        daemon.wait_for_log("k8s://host/kube-dns: the Service has no ready endpoints");
         host.patch(
             "endpointslices",
             "kube-dns-a",

@@ -43,7 +43,7 @@ fn answers_follow_services_and_their_slices() {
     let page = http_get(metrics, "/metrics").unwrap();
     let count = |name: &str, label| page.metric(&format!("coredns_kubernetes_{name}"), &[label]);
     let kind = r#"service_kind="cluster_ip""#;
-    assert_eq!(count("dns_programming_duration_seconds_count", kind), Some(2.0));
+    assert_eq!(count("dns_programming_duration_seconds_count", kind), Some(1.0));
     assert!(count("rest_client_requests_total", r#"code="200""#) >= Some(6.0));
 }
 
