@@ -199,9 +199,8 @@ impl<I: Index> Watcher<I> {
 /// Appends the next part of a body. False at its end.
 async fn read_more(body: &mut Incoming, bytes: &mut Vec<u8>) -> Result<bool> {
     let frame = body.frame().await.transpose().map_err(|error| {
-        let cause = if error.is_timeout() { "has gone silent" } else { "was cut" };
         log::debug!("plugin/kubernetes: {}", flatten(error));
-        anyhow!("the connection {cause}")
+        anyhow!("the connection was cut or went silent")
     })?;
     if let Some(data) = frame.as_ref().and_then(|frame| frame.data_ref()) {
         bytes.extend_from_slice(data);
