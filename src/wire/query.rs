@@ -98,6 +98,7 @@ impl<'a> Query<'a> {
     }
 
     /// A compression pointer to an ancestor of the name asked for, to be used in the reply.
+    #[cfg(feature = "kubernetes")]
     pub fn pointer_to(&self, ancestor: NameRef<'_>) -> [u8; 2] {
         let offset = header::LEN + usize::from(self.name_len) - ancestor.wire().len();
         (0xc000 | offset as u16).to_be_bytes()

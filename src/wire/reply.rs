@@ -14,6 +14,7 @@ pub enum Owner<'a> {
     Question,
     Name(NameRef<'a>),
     /// Wire bytes in parts, such as a label and then a [`Query::pointer_to`].
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     Encoded(&'a [&'a [u8]]),
 }
 

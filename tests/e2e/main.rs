@@ -13,7 +13,7 @@ mod faults;
 mod forwarding;
 mod inputs;
 mod install;
-#[cfg(feature = "kubernetes")]
+#[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
 mod loops;
 mod operations;

@@ -137,11 +137,6 @@ impl Cluster {
         self.api_server.take().expect("a running API server").terminate();
     }
 
-    pub fn restart_api_server(&mut self) {
-        self.stop_api_server();
-        self.start_api_server();
-    }
-
     /// Makes the API server fall silent, with its connections left open.
     pub fn freeze_api_server(&self) {
         self.api_server.as_ref().expect("a running API server").signal(Signal::STOP);
