@@ -18,8 +18,11 @@ use super::Standing;
 use crate::wire::{Name, Rcode, RecordType};
 
 const TICK: Duration = Duration::from_millis(250);
-const QUESTIONS: [(&str, RecordType); 3] =
-    [("public.test", RecordType::A), ("public.test", RecordType::AAAA), ("corp.example", RecordType::A)];
+const QUESTIONS: [(&str, RecordType); 3] = [
+    ("public.test", RecordType::A),
+    ("public.test", RecordType::AAAA),
+    ("corp.example", RecordType::A),
+];
 /// For each link of the graph. A loop left alone has no bound at all.
 const MAX_PACKETS_PER_QUERY: u32 = 25;
 const MAX_PROBES_PER_SECOND: u32 = 40;
@@ -67,8 +70,13 @@ impl Trial {
             for question in 0..QUESTIONS.len() {
                 let (name, qtype) = sample(question);
                 let path = self.world.topology.sure_path(upstream, node, &name, qtype);
-                if path.is_some_and(|path| path.iter().chain([&node]).all(|hop| !self.ever_down.contains(hop))) {
-                    loops.push(((node, upstream, question), member.loops.covers(name.as_ref(), qtype)));
+                if path.is_some_and(|path| {
+                    path.iter().chain([&node]).all(|hop| !self.ever_down.contains(hop))
+                }) {
+                    loops.push((
+                        (node, upstream, question),
+                        member.loops.covers(name.as_ref(), qtype),
+                    ));
                 }
             }
         }
@@ -101,7 +109,8 @@ impl Trial {
             let (name, qtype) = sample(question);
             let path = topology.sure_path(upstream, node, &name, qtype).unwrap();
             let is_first = matches!(&topology.nodes[node], Node::Unloop { upstreams, .. } if upstreams[0] == upstream);
-            question == 0 || is_first && path.iter().all(|&hop| matches!(topology.nodes[hop], Node::Relay(_)))
+            question == 0
+                || is_first && path.iter().all(|&hop| matches!(topology.nodes[hop], Node::Relay(_)))
         };
         let due: Vec<_> = self.sure_loops().into_iter().filter(is_due).collect();
         for (subject, has_verdict) in &due {

@@ -17,7 +17,11 @@ pub enum Node {
     Authority,
     /// Another program, which asks again in its own words and knows nothing of loops.
     Relay(Relay),
-    Unloop { upstreams: Vec<NodeId>, policy: Policy, workers: usize },
+    Unloop {
+        upstreams: Vec<NodeId>,
+        policy: Policy,
+        workers: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -79,12 +83,22 @@ impl Topology {
 
     /// The nodes that a question and its probes pass from `from` to `to`, if every first choice
     /// leads there.
-    pub fn sure_path(&self, from: NodeId, to: NodeId, name: &Name, qtype: RecordType) -> Option<Vec<NodeId>> {
+    pub fn sure_path(
+        &self,
+        from: NodeId,
+        to: NodeId,
+        name: &Name,
+        qtype: RecordType,
+    ) -> Option<Vec<NodeId>> {
         let (mut path, mut node) = (Vec::new(), from);
         while node != to && !path.contains(&node) {
             path.push(node);
             node = match &self.nodes[node] {
-                Node::Relay(relay) if !relay.swallows_probes && relay.passes.covers(name.as_ref(), qtype) => relay.next,
+                Node::Relay(relay)
+                    if !relay.swallows_probes && relay.passes.covers(name.as_ref(), qtype) =>
+                {
+                    relay.next
+                }
                 Node::Unloop { upstreams, .. } => upstreams[0],
                 Node::Authority | Node::Relay(_) => return None,
             };

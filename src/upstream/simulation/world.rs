@@ -15,9 +15,12 @@ use crate::upstream::peer::Upstream;
 use crate::upstream::route::Usage;
 use crate::upstream::verdict::Loops;
 use crate::upstream::{
-    Asker, Claims, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Role, Route, is_probe,
+    Asker, Claims, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Role, Route,
+    is_probe,
 };
-use crate::wire::{Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header};
+use crate::wire::{
+    Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
+};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Weather {
@@ -96,23 +99,42 @@ impl World {
         let mut instances = BTreeMap::new();
         for (id, node) in topology.nodes.iter().enumerate() {
             let Node::Unloop { upstreams, policy, workers } = node else { continue };
-            let options = Options { policy: *policy, failover: vec![Rcode::SERVFAIL], ..Options::default() };
+            let options =
+                Options { policy: *policy, failover: vec![Rcode::SERVFAIL], ..Options::default() };
             let member = |&node: &NodeId| Member {
-                upstream: Arc::new(Upstream::new(Endpoint::plain(address(node)), options.link.clone())),
+                upstream: Arc::new(Upstream::new(
+                    Endpoint::plain(address(node)),
+                    options.link.clone(),
+                )),
                 role: Role::Primary,
                 source: format!("node {id}"),
                 loops: Arc::new(Loops::new()),
             };
-            let (members, usage) = (upstreams.iter().map(member).collect(), Usage::new(&options).into());
-            let route = Arc::new(Route::new(Name::root(), members, options.into(), usage, Arc::default()));
+            let (members, usage) =
+                (upstreams.iter().map(member).collect(), Usage::new(&options).into());
+            let route =
+                Arc::new(Route::new(Name::root(), members, options.into(), usage, Arc::default()));
             let claims = Arc::new(Claims::new(*workers, rng.random()));
-            let worker = |index| Forwarder::new(index, claims.clone(), Wire::default(), StdRng::from_rng(&mut rng));
+            let worker = |index| {
+                Forwarder::new(index, claims.clone(), Wire::default(), StdRng::from_rng(&mut rng))
+            };
             let mut workers: Vec<_> = (0..*workers).map(worker).collect();
             workers[MONITOR_WORKER].receive(now, Mail::watch(vec![route.clone()]));
             instances.insert(id, Instance { route, workers });
         }
         let (events, replies, packets) = Default::default();
-        Self { topology, now, weather, rng, instances, events, serial: 0, replies, packets, probes: 0 }
+        Self {
+            topology,
+            now,
+            weather,
+            rng,
+            instances,
+            events,
+            serial: 0,
+            replies,
+            packets,
+            probes: 0,
+        }
     }
 
     /// Each upstream of each unloop: the unloop, the upstream, and what the one knows of the other.
@@ -148,7 +170,8 @@ impl World {
                 let (_, event) = self.events.pop_first().unwrap();
                 self.handle(event);
             } else {
-                let workers = self.instances.values_mut().flat_map(|instance| &mut instance.workers);
+                let workers =
+                    self.instances.values_mut().flat_map(|instance| &mut instance.workers);
                 workers.for_each(|worker| worker.on_time(self.now));
             }
         }
@@ -160,13 +183,16 @@ impl World {
             Event::Mail { node, worker, mail } => {
                 self.instances.get_mut(&node).unwrap().workers[worker].receive(self.now, mail);
             }
-            Event::Reply { to: Sender::Relay { behind, .. }, packet } => self.reply(*behind, packet),
+            Event::Reply { to: Sender::Relay { behind, .. }, packet } => {
+                self.reply(*behind, packet)
+            }
             Event::Reply { to: Sender::Worker { node, worker, ticket }, packet } => {
                 let worker = &mut self.instances.get_mut(&node).unwrap().workers[worker];
                 worker.on_reply(self.now, ticket, &packet, false);
             }
             Event::Reply { to: Sender::Client, packet } => {
-                let name = crate::wire::Message::parse(&packet).unwrap().name_at(header::LEN).unwrap();
+                let name =
+                    crate::wire::Message::parse(&packet).unwrap().name_at(header::LEN).unwrap();
                 self.replies.entry(name).or_default().push(header::rcode(&packet));
             }
         }
@@ -186,12 +212,22 @@ impl World {
                     Sender::Worker { node, .. } | Sender::Relay { node, .. } => node,
                 };
                 let (peer, local) = (address(from), address(to));
-                let asker = Asker { peer, local, protocol: Protocol::Udp, gives_up: None, background: false };
-                let (worker, instance) = (self.rng.random_range(0..*workers), self.instances.get_mut(&to).unwrap());
+                let asker = Asker {
+                    peer,
+                    local,
+                    protocol: Protocol::Udp,
+                    gives_up: None,
+                    background: false,
+                };
+                let (worker, instance) =
+                    (self.rng.random_range(0..*workers), self.instances.get_mut(&to).unwrap());
                 let question = Question::new(instance.route.clone(), &query, false);
                 instance.workers[worker].ask(self.now, question, asker, (sender, packet.clone()));
             }
-            Node::Relay(relay) if relay.passes.covers(query.name(), query.qtype) && !(is_probe && relay.swallows_probes) => {
+            Node::Relay(relay)
+                if relay.passes.covers(query.name(), query.qtype)
+                    && !(is_probe && relay.swallows_probes) =>
+            {
                 let sender = Sender::Relay { node: to, behind: Box::new(sender) };
                 self.transmit(Event::Query { to: relay.next, sender, packet });
             }
@@ -210,7 +246,11 @@ impl World {
         for (&node, instance) in &mut self.instances {
             for (worker, forwarder) in instance.workers.iter_mut().enumerate() {
                 for (ticket, to, packet) in forwarder.network.unsent.drain(..) {
-                    packets.push(Event::Query { to, sender: Sender::Worker { node, worker, ticket }, packet });
+                    packets.push(Event::Query {
+                        to,
+                        sender: Sender::Worker { node, worker, ticket },
+                        packet,
+                    });
                 }
                 while let Some(((sender, query), answer)) = forwarder.take_finished() {
                     let mut failure = Vec::new();

@@ -3,10 +3,7 @@
 use super::Shared;
 use crate::support::*;
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn a_pod_gets_its_answer_from_its_first_query() {
-    let shared = Shared::get();
+pub fn a_pod_gets_its_answer_from_its_first_query(shared: &Shared) {
     let upstream = Upstream::new(|request| match request.name().as_str() {
         "www.example.test" => request.answer("192.0.2.1", 300),
         _ => request.deny(NXDomain, 300),

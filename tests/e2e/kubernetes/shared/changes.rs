@@ -7,10 +7,7 @@ use crate::kubernetes::objects::{Namespace, endpoints, http};
 use crate::kubernetes::{outcome, wait_for_outcome};
 use crate::support::*;
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn answers_follow_services_and_their_slices() {
-    let shared = Shared::get();
+pub fn answers_follow_services_and_their_slices(shared: &Shared) {
     let metrics = free_address();
     let daemon = Daemon::block(&format!("prometheus {metrics}\n{}", shared.directive(""))).start();
     let (app, other) = ("app.live.svc.cluster.local", "other.live.svc.cluster.local");
@@ -47,11 +44,8 @@ fn answers_follow_services_and_their_slices() {
     assert!(count("rest_client_requests_total", r#"code="200""#) >= Some(6.0));
 }
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn a_list_of_several_pages_is_read_to_its_end() {
+pub fn a_list_of_several_pages_is_read_to_its_end(shared: &Shared) {
     const SERVICES: usize = 260;
-    let shared = Shared::get();
     let path = Namespace::create(&shared.cluster, "many").path("services");
     shared.cluster.create_all((0..SERVICES).map(|number| {
         let spec = json!({"type": "ExternalName", "externalName": format!("n{number}.test")});

@@ -1,39 +1,49 @@
-//! Tests that leave the API server running, and so can share one. None changes `shop`.
+//! Cases that leave the API server running, and so share one to save time. None changes `shop`.
 
 mod autopath;
 mod changes;
 mod options;
 mod records;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
 use serde_json::json;
 
 use super::objects::{Namespace, endpoints, http, stock_account};
 use crate::cluster::{Cluster, Options};
 
-struct Shared {
+const CASES: &[fn(&Shared)] = &[
+    records::every_kind_of_record_is_as_specified_and_as_in_coredns,
+    records::records_survive_the_cache_and_the_shuffle,
+    options::options_choose_the_names_that_exist,
+    options::only_missing_names_fall_through,
+    options::an_endpoint_is_reached_with_a_client_certificate,
+    options::an_endpoint_may_be_a_plain_http_proxy,
+    options::a_verified_pod_loses_its_name_when_it_ends,
+    changes::answers_follow_services_and_their_slices,
+    changes::a_list_of_several_pages_is_read_to_its_end,
+    autopath::a_pod_gets_its_answer_from_its_first_query,
+];
+
+#[test]
+#[ignore = "needs etcd, kube-apiserver, kubectl and coredns"]
+fn a_running_cluster_is_served() {
+    let service_range = "10.96.0.0/16,fd00:96::/112";
+    let cluster = Cluster::start_with(Options { service_range, ..Options::default() });
+    fill_shop(&cluster);
+    let shared = Shared { kubeconfig: stock_account(&cluster), cluster };
+    let failures =
+        CASES.iter().filter(|case| catch_unwind(AssertUnwindSafe(|| case(&shared))).is_err());
+    assert_eq!(failures.count(), 0, "cases failed, each with its message above");
+}
+
+pub struct Shared {
     cluster: Cluster,
     kubeconfig: PathBuf,
 }
 
 impl Shared {
-    /// The cluster that another test is using, or else a new one. The last user ends it.
-    fn get() -> Arc<Self> {
-        static RUNNING: Mutex<Weak<Shared>> = Mutex::new(Weak::new());
-        let mut running = RUNNING.lock();
-        running.upgrade().unwrap_or_else(|| {
-            let service_range = "10.96.0.0/16,fd00:96::/112";
-            let cluster = Cluster::start_with(Options { service_range, ..Options::default() });
-            fill_shop(&cluster);
-            let shared = Arc::new(Self { kubeconfig: stock_account(&cluster), cluster });
-            *running = Arc::downgrade(&shared);
-            shared
-        })
-    }
-
     fn directive(&self, options: &str) -> String {
         super::kubernetes(&self.kubeconfig, options)
     }

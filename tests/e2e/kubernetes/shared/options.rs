@@ -11,10 +11,7 @@ const WEB: &str = "web.shop.svc.cluster.local";
 const WEB_PTR: &str = "20.0.96.10.in-addr.arpa";
 const API: &str = "kubernetes.default.svc.cluster.local";
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn options_choose_the_names_that_exist() {
-    let shared = Shared::get();
+pub fn options_choose_the_names_that_exist(shared: &Shared) {
     let check = |options: &str, cases: &[(&str, RecordType, &str)]| {
         let daemon = Daemon::block(&shared.directive(options)).start();
         for &(name, kind, expected) in cases {
@@ -62,10 +59,7 @@ fn options_choose_the_names_that_exist() {
     );
 }
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn only_missing_names_fall_through() {
-    let shared = Shared::get();
+pub fn only_missing_names_fall_through(shared: &Shared) {
     let upstream = Upstream::answering("192.0.2.1");
     let directive = shared.directive("ttl 600\nfallthrough shop.svc.cluster.local");
     let daemon = Daemon::block(&format!("{directive}\nforward . {upstream}")).start();
@@ -76,10 +70,8 @@ fn only_missing_names_fall_through() {
     assert_eq!(daemon.ask(&query(WEB, AAAA)).ttl(), 300);
 }
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn an_endpoint_is_reached_with_a_client_certificate() {
-    let Shared { cluster, .. } = &*Shared::get();
+pub fn an_endpoint_is_reached_with_a_client_certificate(shared: &Shared) {
+    let Shared { cluster, .. } = shared;
     let [certificate, key, authority] =
         ["admin.crt", "admin.key", "ca.crt"].map(|file| cluster.file(file).display().to_string());
     let directive = |authority: &str| {
@@ -93,10 +85,8 @@ fn an_endpoint_is_reached_with_a_client_certificate() {
     assert_eq!(outcome(&distrusting, WEB, A), "SERVFAIL");
 }
 
-#[test]
-#[ignore = "needs etcd, kube-apiserver and kubectl"]
-fn an_endpoint_may_be_a_plain_http_proxy() {
-    let Shared { cluster, kubeconfig } = &*Shared::get();
+pub fn an_endpoint_may_be_a_plain_http_proxy(shared: &Shared) {
+    let Shared { cluster, kubeconfig } = shared;
     let (sandbox, port) = (Sandbox::new(), free_port());
     let mut kubectl = sandbox.command("kubectl");
     kubectl.env("KUBECONFIG", kubeconfig).args(["proxy", &format!("--port={port}")]);
@@ -109,10 +99,7 @@ fn an_endpoint_may_be_a_plain_http_proxy() {
     wait_for_outcome(&daemon, "late.proxied.svc.cluster.local", "10.96.0.60");
 }
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn a_verified_pod_loses_its_name_when_it_ends() {
-    let shared = Shared::get();
+pub fn a_verified_pod_loses_its_name_when_it_ends(shared: &Shared) {
     let jobs = Namespace::create(&shared.cluster, "jobs");
     let daemon = Daemon::block(&shared.directive("pods verified")).start();
     let (deleted, done) =

@@ -130,10 +130,7 @@ fn essence(mut reply: Message) -> String {
     text
 }
 
-#[test]
-#[ignore = "needs etcd, kube-apiserver and coredns"]
-fn every_kind_of_record_is_as_specified_and_as_in_coredns() {
-    let shared = Shared::get();
+pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &Shared) {
     let upstream = Upstream::new(|request| match (request.name().as_str(), request.kind()) {
         ("www.example.test", A) => request.answer("192.0.2.1", 300),
         ("www.example.test", _) => request.deny(NoError, 300),
@@ -171,10 +168,7 @@ fn every_kind_of_record_is_as_specified_and_as_in_coredns() {
     assert_eq!((reply.truncation, reply.answers.len()), (false, 120));
 }
 
-#[test]
-#[ignore = "needs etcd and kube-apiserver"]
-fn records_survive_the_cache_and_the_shuffle() {
-    let shared = Shared::get();
+pub fn records_survive_the_cache_and_the_shuffle(shared: &Shared) {
     let plain = Daemon::block(&shared.directive("")).start();
     let stock = Daemon::block(&format!("cache 30\nloadbalance\n{}", shared.directive(""))).start();
     let records = |daemon: &Daemon, name: &str, kind| {
