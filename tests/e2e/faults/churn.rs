@@ -33,7 +33,7 @@ fn keep_asking(client: Client, stop: &AtomicBool) -> usize {
             assert!(reply.ips() == [ANSWER] || reply.ips() == [OTHER_ANSWER], "{reply}");
             replies += 1;
         }
-        sleep(Duration::from_millis(1));
+        sleep(Duration::from_millis(4));
     }
     replies
 }
@@ -68,7 +68,7 @@ fn a_thousand_reloads_and_override_edits_lose_no_query() {
             let start = Instant::now();
             while daemon.log_lines("Reloading complete").len() < round {
                 assert!(start.elapsed() < PATIENCE, "reload {round} did not complete");
-                sleep(Duration::from_millis(1));
+                sleep(Duration::from_millis(4));
             }
         }
         drop(raise);

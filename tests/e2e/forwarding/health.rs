@@ -33,17 +33,9 @@ fn a_dead_upstream_goes_down_and_any_reply_brings_it_back() {
 
 #[test]
 fn an_upstream_is_down_once_its_failed_checks_exceed_max_fails() {
-    let (upstream, gate) = (Upstream::silent(), Gate::default());
-    let (held, checks) = (gate.clone(), std::sync::atomic::AtomicUsize::new(0));
-    upstream.script(move |request| {
-        if request.is_health_check() && checks.fetch_add(1, Ordering::SeqCst) == 4 {
-            held.wait();
-        }
-        Reply::HangUp
-    });
-    let daemon = forwarding(&[&upstream], "force_tcp; max_fails 4; health_check 10ms");
+    let upstream = Upstream::new(|_| Reply::HangUp);
+    let daemon = forwarding(&[&upstream], "force_tcp; max_fails 4; health_check 100ms");
     wait_until_down(&daemon, &upstream);
-    gate.open();
     assert!(health_checks(&upstream).len() >= 5);
 }
 

@@ -44,7 +44,8 @@ fn a_flood_of_duplicates_is_not_a_flood_of_probes() {
         client.ask(&query("next.test", A));
     }
     let probes = upstream.probes();
-    let allowed = 100.0 * (1.0 + start.elapsed().as_secs_f64());
+    // Sixteen rounds of two at once, then about one round a second.
+    let allowed = 40.0 + 3.0 * start.elapsed().as_secs_f64();
     gate.open();
 
     assert!((probes.len() as f64) < allowed, "{} probes, {allowed} allowed", probes.len());

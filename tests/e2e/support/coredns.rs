@@ -10,7 +10,7 @@ pub struct CoreDns {
     process: Process,
     /// 127.0.0.1 and its port.
     pub address: SocketAddr,
-    pub sandbox: Sandbox,
+    _files: Sandbox,
 }
 
 impl CoreDns {
@@ -25,7 +25,7 @@ impl CoreDns {
         sandbox.write("Corefile", corefile.replace("@port", &port.to_string()));
         let process = Process::spawn(sandbox.command("coredns"));
         process.wait_for_log("CoreDNS-");
-        Self { process, address: (Ipv4Addr::LOCALHOST, port).into(), sandbox }
+        Self { process, address: (Ipv4Addr::LOCALHOST, port).into(), _files: sandbox }
     }
 
     pub fn udp(&self) -> Client {

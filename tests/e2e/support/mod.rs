@@ -22,10 +22,10 @@
 //! |---|---|
 //! | Run the daemon | [`Daemon::block`], [`Daemon::corefile`], [`Daemon::arguments`] |
 //! | Run a command | [`Sandbox::run`], [`Daemon::run`], [`run`] |
-//! | Ask | [`query`], [`Client`], [`Connection`], [`http_get`] |
+//! | Ask | [`query`], [`fresh_name`], [`Client`], [`Connection`], [`http_get`] |
 //! | Stand in for another server | [`Upstream`], [`Gate`], [`CoreDns`] |
 //! | Wait | [`eventually`], [`wait_for`], [`throughout`], [`Process::wait_for_log`] |
-//! | Change the network or the mounts | [`in_namespace`], [`ip`], [`nft`], [`mount_tmpfs`] |
+//! | Change the network or the mounts | [`in_namespace`], [`ip`], [`nft`], [`mount_tmpfs`], [`mount_file`] |
 
 mod client;
 mod command;
