@@ -50,7 +50,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         unanswered += hits.unanswered;
         table.row([
             format!("{:?}", length * stage),
-            grouped((flood.sent - sent_before) as f64 / start.elapsed().as_secs_f64()),
+            grouped((flood.sent - sent_before) as f64 / length.as_secs_f64()),
             mebibytes(server.process.resident()?),
             grouped(server.process.descriptors()? as f64),
             grouped(hits.right as f64),
