@@ -28,6 +28,7 @@ impl Cores {
     }
 
     /// Lets the processes that `start` starts use every core.
+    #[cfg(feature = "kubernetes")]
     pub fn unpinned<T>(&self, start: impl FnOnce() -> T) -> Result<T> {
         move_to(self.all())?;
         let started = start();
