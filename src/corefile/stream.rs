@@ -134,6 +134,11 @@ impl Stream {
         let name = path.display().to_string();
         self.budget.file(&name, bytes.len())?;
         Source::refuse_utf16(&name, bytes)?;
+        // The grammar discards CR, so the whole file would be one line, or one comment.
+        if watch::line_end(bytes) == b'\r' && bytes.trim_ascii_end().contains(&b'\r') {
+            let error = Diagnostic::unplaced(format!("the lines of {name} end in CR alone"));
+            return Err(error.help("save it with LF or CRLF line ends"));
+        }
         let text = String::from_utf8_lossy(bytes);
         let text = text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned();
         let file = Rc::<Path>::from(path);

@@ -1,6 +1,7 @@
 //! resolv.conf files, read as forgivingly as libc reads them.
 
 use super::address::{Endpoint, MAX_UPSTREAMS, Scheme, Target};
+use crate::watch;
 
 pub const MAX_SIZE: u64 = 1 << 20;
 
@@ -17,7 +18,8 @@ impl ResolvConf {
     pub fn parse(bytes: &[u8]) -> Self {
         let mut conf = Self::default();
         let text = String::from_utf8_lossy(bytes);
-        for (line, number) in text.trim_start_matches('\u{feff}').lines().zip(1..) {
+        let lines = text.trim_start_matches('\u{feff}').split(char::from(watch::line_end(bytes)));
+        for (line, number) in lines.zip(1..) {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace();
             match words.next().unwrap_or_default().to_ascii_lowercase().as_str() {
                 "nameserver" => conf.add_server(words.next().unwrap_or_default(), number),
@@ -60,6 +62,11 @@ mod tests {
             servers(text),
             ["1 10.0.0.1:53", "6 [fe80::1%br-lan]:53", "9 10.0.0.2:54", "10 [::1]:53"]
         );
+    }
+
+    #[test]
+    fn carriage_returns_alone_end_lines_too() {
+        assert_eq!(servers(b"# old Mac\rnameserver 10.0.0.1\r"), ["2 10.0.0.1:53"]);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use poller::Subscription;
-pub use read::{READ_FLAGS, read, read_open};
+pub use read::{READ_FLAGS, line_end, read, read_open};
 
 /// Notices when any of a set of files appears, disappears or gets other contents.
 ///

@@ -87,6 +87,7 @@ fn mistakes_are_refused_at_their_line() {
         ("import */*", "too many wildcards"),
         ("import [ab]", "too many wildcards"),
         (".\0 \0{\0", "UTF-16"),
+        ("# old Mac\r. {\r}\r", "end in CR alone"),
     ] {
         let refusal = refusal(text);
         assert!(refusal.contains(expected), "{text:?} gave: {refusal}");

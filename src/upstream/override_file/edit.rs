@@ -9,6 +9,7 @@ use super::line::{self, BOM, Line, Statement};
 use super::{MAX_SIZE, Override};
 use crate::corefile::{Diagnostic, Source};
 use crate::state_dir::{LockedFile, StateDir};
+use crate::watch;
 use crate::wire::Name;
 
 /// What an edit is about.
@@ -153,7 +154,7 @@ struct Output {
 
 impl Output {
     fn like(old: &[u8]) -> Self {
-        let line_end: &[u8] = match line::terminator(old) {
+        let line_end: &[u8] = match watch::line_end(old) {
             b'\r' => b"\r",
             _ if old.windows(2).any(|pair| pair == b"\r\n") => b"\r\n",
             _ => b"\n",

@@ -8,6 +8,7 @@ use ipnet::IpNet;
 
 use crate::corefile::{Diagnostic, Location, Source};
 use crate::upstream::address::Target;
+use crate::watch;
 use crate::wire::Name;
 
 pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
@@ -35,13 +36,8 @@ pub(super) enum Statement<'a> {
     Host { address: &'a str, names: Vec<&'a str> },
 }
 
-/// The byte that ends lines. A lone CR counts only in a file that has no other kind.
-pub(super) fn terminator(bytes: &[u8]) -> u8 {
-    if bytes.contains(&b'\r') && !bytes.contains(&b'\n') { b'\r' } else { b'\n' }
-}
-
 pub(super) fn lines<'a>(path: &'a Path, bytes: &'a [u8]) -> impl Iterator<Item = Line<'a>> {
-    let end = terminator(bytes);
+    let end = watch::line_end(bytes);
     let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
     bytes.split_inclusive(move |byte| *byte == end).zip(1..).map(move |(raw, number)| {
         let content = raw.trim_ascii_end();
