@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
-use super::StateArgs;
+use super::{StateArgs, output};
 use crate::corefile::{Diagnostic, Severity};
 use crate::log::OneLine;
 use crate::state_dir::StateDir;
@@ -111,9 +111,11 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     }
     warn_of_missing_files(&in_force);
     let report = Report::new(&state, &in_force, error.as_ref());
-    let text =
-        if arguments.json { serde_json::to_string_pretty(&report)? } else { report.text(&heading) };
-    let _ = writeln!(anstream::stdout(), "{text}");
+    if arguments.json {
+        output::print_json(&report)?;
+    } else {
+        output::print(report.text(&heading))?;
+    }
     Ok(if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
@@ -194,6 +196,6 @@ impl Report {
         if lines.len() == 1 {
             lines.push("# No override is set.".into());
         }
-        lines.iter().map(|line| OneLine(line).to_string()).collect::<Vec<_>>().join("\n")
+        lines.iter().map(|line| format!("{}\n", OneLine(line))).collect()
     }
 }
