@@ -90,7 +90,7 @@ fn findings(diagnostics: &[Diagnostic]) -> Vec<Finding<'_>> {
 }
 
 /// Loads `text` as `check` would load a Corefile at `path`, and returns its warnings.
-pub(super) fn corefile_text(path: &Path, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
+pub(crate) fn corefile_text(path: &Path, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
     let corefile = Corefile::parse(path, text.as_bytes(), DNS_PORT)?;
     server::check(
         &Origin::Fixed { name: path.display().to_string(), corefile },

@@ -23,6 +23,9 @@ use clap::{Args, Parser, Subcommand};
 use crate::corefile::{Diagnostic, Severity};
 use crate::state_dir::StateDir;
 
+#[cfg(fuzzing)]
+pub(crate) use check::corefile_text as check_corefile_text;
+
 /// A DNS forwarder that runs CoreDNS Corefiles and routes around forwarding loops
 #[derive(Parser)]
 #[command(
