@@ -114,5 +114,5 @@ fn a_flood_that_times_out_leaves_nothing_behind() {
         (0..100).for_each(|_| assert_eq!(noisy.receive().response_code, ServFail));
     }
     assert_no_leak(&daemon, before);
-    assert_serves(&daemon);
+    daemon.wait_for_answer("test", ANSWER);
 }

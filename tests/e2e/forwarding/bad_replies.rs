@@ -53,7 +53,7 @@ fn an_upstream_that_sends_only_garbage_is_passed_over() {
 #[test]
 fn a_perfect_reply_from_another_socket_is_ignored() {
     let (upstream, gate) = Upstream::gated(FIRST);
-    let daemon = forwarding(&[&upstream], "");
+    let daemon = Daemon::forwarding_to(&upstream).start();
     let client = daemon.udp().send(&query("held.test", A));
     let request = upstream.wait_for_query("held.test");
 

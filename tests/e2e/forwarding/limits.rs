@@ -30,7 +30,7 @@ fn max_connect_attempts_caps_the_upstreams_that_are_tried() {
 #[test]
 fn max_concurrent_refuses_the_excess_while_hits_go_on() {
     let (upstream, gate) = Upstream::gated(FIRST);
-    let forward = stanza(&[&upstream], "max_concurrent 3");
+    let forward = stanza(&[&upstream], "max_concurrent 3; read_timeout 1m");
     let daemon = Daemon::block(&format!("errors\ncache\n{forward}")).start();
     daemon.lookup("cached.test");
     let pending = [(); 3].map(|()| {

@@ -55,7 +55,8 @@ impl Cached {
             false => script(request),
         });
         let cache = format!("cache {arguments} {{\n{}\n}}", options.replace(';', "\n"));
-        let daemon = Daemon::block(&format!("{cache}\nforward . {upstream}")).start();
+        let daemon =
+            Daemon::block(&format!("{cache}\n{}", stanza(&[&upstream], "read_timeout 1m"))).start();
         Self { daemon, upstream, withholding }
     }
 

@@ -6,37 +6,35 @@ fn three_upstreams() -> [Upstream; 3] {
     [FIRST, SECOND, THIRD].map(Upstream::answering)
 }
 
-/// The answers to 60 new names, in order.
-fn answers_under(policy: &str) -> Vec<String> {
+/// Waits for twelve answers in a row that fit a policy. Not every run does, because a late reply
+/// makes the daemon ask the next upstream too.
+#[track_caller]
+fn assert_policy(policy: &str, fits: impl Fn(&[String]) -> bool) {
     let [first, second, third] = three_upstreams();
     let daemon = forwarding(&[&first, &second, &third], policy);
-    (0..60).flat_map(|_| daemon.lookup(&fresh_name("test")).ips()).collect()
+    let mut answers = Vec::new();
+    eventually("a run of answers that fits the policy", || {
+        answers.extend((0..12).flat_map(|_| daemon.lookup(&fresh_name("test")).ips()));
+        answers.windows(12).any(&fits)
+    });
 }
-
-/// How many answers differ from the one `distance` before them.
-fn changes(answers: &[String], distance: usize) -> usize {
-    answers.iter().zip(&answers[distance..]).filter(|(earlier, later)| earlier != later).count()
-}
-
-// A late reply makes the daemon ask the next upstream too, so the policies get some slack.
 
 #[test]
 fn sequential_keeps_to_the_first() {
-    let answers = answers_under("policy sequential");
-    assert!(answers.iter().filter(|answer| *answer == FIRST).count() > 45, "{answers:?}");
+    assert_policy("policy sequential", |run| run == [FIRST; 12]);
 }
 
 #[test]
 fn round_robin_takes_turns() {
-    let answers = answers_under("policy round_robin");
-    assert!(changes(&answers, 1) > 45 && changes(&answers, 3) < 20, "{answers:?}");
+    assert_policy("policy round_robin", |run| run == [FIRST, SECOND, THIRD].repeat(4));
 }
 
 #[test]
 fn the_default_policy_is_random() {
-    let answers = answers_under("");
-    assert!([FIRST, SECOND, THIRD].iter().all(|one| answers.iter().any(|answer| answer == one)));
-    assert!(changes(&answers, 3) > 15, "{answers:?}");
+    // Neither of the others gives each upstream two turns in a row.
+    assert_policy("", |run| {
+        [FIRST, SECOND, THIRD].iter().all(|&one| run.windows(2).any(|pair| pair == [one; 2]))
+    });
 }
 
 #[test]

@@ -17,7 +17,7 @@ fn ask_together<R: Into<Reply>>(
         held.wait();
         script(request).into()
     });
-    let daemon = forwarding(&[&upstream], "");
+    let daemon = Daemon::forwarding_to(&upstream).start();
     let send = |(protocol, query): &(Protocol, Vec<u8>)| {
         let client = Client::new(daemon.address, *protocol).connect();
         client.send_bytes(query).unwrap();

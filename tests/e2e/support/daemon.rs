@@ -130,9 +130,10 @@ impl Daemon {
         Self::corefile(&root_block(directives))
     }
 
-    /// A block that does nothing but forward to `upstream`, on line 3.
+    /// A block that does nothing but forward to `upstream`, on line 3. It waits for a reply for
+    /// longer than a client does, so a busy machine or a closed [`Gate`] cannot cause a timeout.
     pub fn forwarding_to(upstream: &impl fmt::Display) -> Launch {
-        Self::block(&format!("forward . {upstream}"))
+        Self::block(&format!("forward . {upstream} {{\nread_timeout 1m\n}}"))
     }
 
     /// A whole Corefile, in which `@port` stands for the daemon's port.
