@@ -59,7 +59,7 @@ impl Asker {
 
 async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
-    let attempt = async || lookup::ask(server.socket_address()?, &query, PATIENCE).await;
+    let attempt = async || lookup::ask(server.endpoint.socket_address()?, &query, PATIENCE).await;
     let reply = match attempt().await {
         // One lost datagram is not a fault.
         Err(error) if error.kind() == io::ErrorKind::TimedOut => attempt().await,

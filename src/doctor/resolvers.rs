@@ -63,15 +63,6 @@ impl Nameserver {
         self.endpoint.ip.to_canonical()
     }
 
-    pub fn socket_address(&self) -> io::Result<SocketAddr> {
-        let Endpoint { ip, port, interface, .. } = &self.endpoint;
-        let mut address = SocketAddr::new(*ip, *port);
-        if let (SocketAddr::V6(v6), Some(name)) = (&mut address, interface) {
-            v6.set_scope_id(name.parse().or_else(|_| crate::sys::interface_index(name))?);
-        }
-        Ok(address)
-    }
-
     /// Whether it means "this machine", which in a pod is the pod.
     pub fn is_local(&self) -> bool {
         self.ip().is_loopback() || self.ip().is_unspecified()

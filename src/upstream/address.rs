@@ -86,6 +86,15 @@ impl Scheme {
 }
 
 impl Endpoint {
+    /// Where to send. An interface is looked up each time, as it may come and go.
+    pub fn socket_address(&self) -> std::io::Result<SocketAddr> {
+        let mut address = SocketAddr::new(self.ip, self.port);
+        if let (SocketAddr::V6(v6), Some(name)) = (&mut address, &self.interface) {
+            v6.set_scope_id(name.parse().or_else(|_| crate::sys::interface_index(name))?);
+        }
+        Ok(address)
+    }
+
     pub fn plain(address: SocketAddr) -> Self {
         Self {
             scheme: Scheme::Dns,

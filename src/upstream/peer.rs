@@ -1,8 +1,7 @@
 //! One upstream server, as every worker sees it.
 
 use std::fmt;
-use std::io;
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::SocketAddr;
 
 use super::address::{Endpoint, Scheme};
 use super::health::Health;
@@ -23,16 +22,6 @@ impl Upstream {
     pub(super) fn new(endpoint: Endpoint, link: Link) -> Self {
         let meters = Meters::new(SocketAddr::new(endpoint.ip, endpoint.port).to_string());
         Self { id: next_id(), health: Health::new(link.max_fails), endpoint, link, meters }
-    }
-
-    /// Where to send. An interface is looked up each time, as it may come and go.
-    pub(super) fn socket_address(&self) -> io::Result<SocketAddr> {
-        let Endpoint { ip, port, ref interface, .. } = self.endpoint;
-        let (IpAddr::V6(ip), Some(interface)) = (ip, interface) else {
-            return Ok(SocketAddr::new(ip, port));
-        };
-        let index = interface.parse().or_else(|_| crate::sys::interface_index(interface))?;
-        Ok(SocketAddrV6::new(ip, port, 0, index).into())
     }
 
     /// How a query really travels when plain DNS would take `wanted`.

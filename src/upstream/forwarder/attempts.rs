@@ -146,6 +146,10 @@ impl<W, N: Network> Forwarder<W, N> {
         let upstream = &exchange.member(member).upstream;
         let text = format!("read {} {upstream}: {why}", protocol.as_str());
         exchange.last_error = Some(ForwardError::Network(text.into()));
+        // With no checks to say that an upstream is down, this is what opens the way to a fallback.
+        if exchange.question.route.options.link.max_fails.is_none() {
+            exchange.progress.unreachable.add(member);
+        }
         // An upstream that has just replied over UDP, or that loops, is alive.
         if exchange.resolves() && kind != Kind::Refetch && !looping {
             let route = exchange.question.route.clone();

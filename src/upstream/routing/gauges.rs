@@ -7,6 +7,9 @@ use crate::upstream::health::Standing;
 use crate::upstream::meters::{LOOPING, LOOPS_DETECTED, UP};
 use crate::upstream::route::{Route, Seat};
 
+/// The `to` label of a zone without upstreams, which counts as down so that alerts fire for it.
+const NO_UPSTREAM: &str = "none";
+
 #[derive(Default)]
 pub struct Gauges {
     exported: HashSet<[String; 2]>,
@@ -17,6 +20,9 @@ impl Gauges {
         // Stanzas on different listeners can have the same labels, and then the worse news counts.
         let mut by_labels = HashMap::<_, Vec<Seat>>::new();
         for route in routes {
+            if route.members.is_empty() {
+                by_labels.entry([route.zone.to_string(), NO_UPSTREAM.to_owned()]).or_default();
+            }
             for (index, member) in route.members.iter().enumerate() {
                 let labels = [route.zone.to_string(), member.upstream.meters.to().to_owned()];
                 by_labels.entry(labels).or_default().push(Seat { route: route.clone(), index });
@@ -30,7 +36,8 @@ impl Gauges {
         for (labels, seats) in by_labels {
             let values = labels.each_ref().map(String::as_str);
             let (seats, same_seats) = (seats.clone(), seats);
-            UP.with(&values).follow(move || Some(f64::from(!any(&seats, is_down)?)));
+            UP.with(&values)
+                .follow(move || Some(f64::from(!any(&seats, is_down)? && !seats.is_empty())));
             LOOPING.with(&values).follow(move || Some(f64::from(any(&same_seats, loops)?)));
             LOOPS_DETECTED.with(&values).add(0);
             self.exported.insert(labels);
@@ -40,7 +47,8 @@ impl Gauges {
 
 /// `None` if all of them are stand-ins that are not needed.
 fn any(seats: &[Seat], test: fn(&Seat) -> bool) -> Option<bool> {
-    seats.iter().filter(|seat| seat.route.is_active(seat.member())).map(test).max()
+    let active = seats.iter().filter(|seat| seat.route.is_active(seat.member()));
+    active.map(test).max().or(seats.is_empty().then_some(false))
 }
 
 fn is_down(seat: &Seat) -> bool {

@@ -134,7 +134,8 @@ impl Routing {
         let of_route = |route: &Arc<Route>| {
             let members = route.members.iter().filter(|member| route.is_active(member));
             let plain = members.filter(|member| member.upstream.endpoint.scheme == Scheme::Dns);
-            let addresses = plain.filter_map(|member| member.upstream.socket_address().ok());
+            let addresses =
+                plain.filter_map(|member| member.upstream.endpoint.socket_address().ok());
             let others = addresses.filter(|address| !self.surroundings.listeners.contains(address));
             others.map(|address| (route.zone.clone(), address)).collect::<Vec<_>>()
         };

@@ -144,7 +144,7 @@ impl<'a> Sources<'a> {
         let listed =
             [SYSTEM_SERVERS, RESOLVED_SERVERS].map(|path| self.nameservers(Path::new(path)));
         let others = listed.into_iter().flatten().filter(|(endpoint, _)| !self.is_ours(endpoint));
-        others.map(|(endpoint, _)| SocketAddr::new(endpoint.ip, endpoint.port)).collect()
+        others.filter_map(|(endpoint, _)| endpoint.socket_address().ok()).collect()
     }
 
     pub fn is_ours(&self, endpoint: &Endpoint) -> bool {

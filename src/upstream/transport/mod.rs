@@ -175,7 +175,7 @@ fn dial(upstream: &Upstream) -> io::Result<Dial> {
         io::Result::Ok((trust, name))
     };
     Ok(Dial {
-        address: upstream.socket_address()?,
+        address: upstream.endpoint.socket_address()?,
         source: link.source,
         tls: (endpoint.scheme != Scheme::Dns).then(tls).transpose()?,
         expire: link.expire,

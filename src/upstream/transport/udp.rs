@@ -149,7 +149,7 @@ impl Udp {
     }
 
     fn open(&mut self, now: Instant, upstream: &Arc<Upstream>) -> io::Result<usize> {
-        let address = upstream.socket_address()?;
+        let address = upstream.endpoint.socket_address()?;
         let socket = sys::udp_socket(Domain::for_address(address))?;
         if let Some(source) = upstream.link.source {
             socket.bind(&std::net::SocketAddr::new(source, 0).into())?;

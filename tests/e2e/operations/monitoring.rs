@@ -24,7 +24,7 @@ fn eventful_page() -> HttpResponse {
     let (upstream, dead, http) = (Upstream::answering("192.0.2.1"), free_address(), free_address());
     let daemon = Daemon::block(&format!(
         "health {http}\nprometheus {http}\ncache\nforward dead {dead}\n\
-         forward circle 127.0.0.1:@port\nforward . {upstream}"
+         forward circle 127.0.0.1:@port\nforward bare ./missing.conf\nforward . {upstream}"
     ))
     .start();
     ["a.test", "a.test", "a.dead", "a.circle"].iter().for_each(|name| drop(daemon.lookup(name)));
@@ -55,7 +55,8 @@ fn the_rules_and_the_dashboard_query_only_what_is_exported() {
 #[test]
 fn the_series_behind_the_alerts_tell_the_upstreams_apart() {
     let page = eventful_page();
-    for (zone, up, looping) in [(".", 1.0, 0.0), ("dead.", 0.0, 0.0), ("circle.", 1.0, 1.0)] {
+    let zones = [(".", 1.0, 0.0), ("dead.", 0.0, 0.0), ("circle.", 1.0, 1.0), ("bare.", 0.0, 0.0)];
+    for (zone, up, looping) in zones {
         let value = |name| page.metric(name, &[&format!(r#"zone="{zone}""#)]);
         assert_eq!(value("unloop_upstream_up"), Some(up), "{zone}");
         assert_eq!(value("unloop_upstream_looping"), Some(looping), "{zone}");
