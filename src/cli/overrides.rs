@@ -125,8 +125,13 @@ fn complain(diagnostic: &Diagnostic, severity: Severity) {
 
 fn warn_of_missing_files(parsed: &Override) {
     for (target, _) in parsed.zones.values().flatten().chain(&parsed.fallback) {
-        if matches!(target, Target::ResolvConf(path) if !path.exists()) {
-            let message = format!("{target} does not exist, and gives no upstream until it does");
+        let file = match target {
+            Target::ResolvConf(path) => Some(path),
+            Target::Service(service) => service.kubeconfig.as_ref(),
+            Target::Server(_) | Target::Host { .. } => None,
+        };
+        if let Some(file) = file.filter(|file| !file.exists()).map(|file| file.display()) {
+            let message = format!("{file} does not exist, and gives no upstream until it does");
             complain(&Diagnostic::unplaced(message), Severity::Warning);
         }
     }

@@ -1,7 +1,7 @@
 //! The commands that several checks suggest. Whatever comes from a file or a cluster is quoted.
 
 use std::fmt::Display;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use super::Facts;
@@ -12,22 +12,49 @@ use crate::survey::{Known, listed, quoted};
 
 /// Stands for an address that only the operator knows.
 const PLACEHOLDER: &str = "NAMESERVER";
+/// `install` finds the servers behind it.
+const RESOLVED_STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 
 /// Installs unloop where the kubelet hands it to CoreDNS, on the distributions that have a target.
 pub(super) fn install(facts: &Facts) -> Option<String> {
     let distribution = facts.site.distribution.filter(|&it| it != Distribution::Kubeadm)?;
-    Some(format!("sudo unloop install {}", distribution.id()))
+    Some(format!("sudo unloop install {}{}", distribution.id(), upstream_if_needed(facts)))
+}
+
+/// `install` forwards to the host's former nameservers, and stops if none of them will do.
+fn upstream_if_needed(facts: &Facts) -> String {
+    let shadowed = facts.site.service_ranges().unwrap_or_default();
+    let will_do = |server: &Nameserver| {
+        server.ip() == RESOLVED_STUB
+            || !server.is_local() && !shadowed.iter().any(|it| it.net.contains(&server.ip()))
+    };
+    let is_needed = !facts.is_unloop_installed()
+        && facts.chosen_resolvers().is_ok_and(|file| !file.nameservers.iter().any(will_do));
+    if is_needed { format!(" --upstream {PLACEHOLDER}") } else { String::new() }
+}
+
+/// The words of `unloop install` for this host, whatever runs on it.
+fn target(facts: &Facts) -> &'static str {
+    let distribution = facts.site.distribution.filter(|&it| it != Distribution::Kubeadm);
+    distribution.map_or("systemd --take-over", Distribution::id)
+}
+
+fn has_unloop(facts: &Facts) -> bool {
+    facts.is_unloop_installed() || facts.daemon().is_ok()
+}
+
+/// Reserves every DNS address at once: each run of `reserve` replaces the one before.
+pub(super) fn addresses_to_reserve(addresses: &[IpAddr]) -> String {
+    addresses.iter().map(|address| format!(" --ip {address}")).collect()
 }
 
 /// Runs `unloop override` with these words, installing unloop first if need be.
 pub(super) fn with_override(facts: &Facts, words: &str) -> String {
     let edit = format!("sudo unloop override {words}");
-    if facts.is_unloop_installed() || facts.daemon().is_ok() {
+    if has_unloop(facts) {
         return edit;
     }
-    let install =
-        install(facts).unwrap_or_else(|| "sudo unloop install systemd --take-over".into());
-    format!("{install} && {edit}")
+    format!("sudo unloop install {}{} && {edit}", target(facts), upstream_if_needed(facts))
 }
 
 /// Has outside names go to these servers, in this order, instead of those in `file`. Any that
@@ -42,6 +69,10 @@ pub(super) fn use_servers<'a>(
     let servers = words(servers.into_iter().filter(in_reach).map(Nameserver::address));
     if facts.site.distribution == Some(Distribution::Kubeadm) && !facts.is_unloop_installed() {
         return edit(file, &format!("keep only: {servers}"));
+    }
+    // With no working server to start from, `install` itself must be given one.
+    if servers == PLACEHOLDER && !has_unloop(facts) {
+        return format!("sudo unloop install {} --upstream {PLACEHOLDER}", target(facts));
     }
     with_override(facts, &format!("set {servers}"))
 }

@@ -2,12 +2,14 @@
 
 use crate::addresses::reservation::eviction;
 use crate::doctor::report::Severity;
-use crate::doctor::{Facts, Notes};
+use crate::doctor::{Facts, Notes, fixes};
 use crate::survey::Known;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let cluster = facts.site.cluster()?;
-    for address in facts.site.dns_addresses()? {
+    let addresses = facts.site.dns_addresses()?;
+    let to_reserve = fixes::addresses_to_reserve(&addresses);
+    for address in addresses {
         let Some(holder) = cluster.holder(address)? else { continue };
         if cluster.is_dns_service(holder)? {
             continue;
@@ -18,7 +20,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
              without its clusterIP",
             holder.metadata
         );
-        let reserve = format!("unloop reserve{} --ip {address} --apply", cluster.kubeconfig.flag());
+        let reserve = format!("unloop reserve{}{to_reserve} --apply", cluster.kubeconfig.flag());
         notes.add(Severity::Error, message, format!("{} && {reserve}", eviction(cluster, holder)));
     }
     Ok(())

@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::addresses::reservation::is_reserved;
 use crate::doctor::report::Severity;
-use crate::doctor::{Facts, Notes};
+use crate::doctor::{Facts, Notes, fixes};
 use crate::survey::objects::Service;
 use crate::survey::{Known, Version};
 
@@ -20,6 +20,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let cluster = notes.if_known(facts.site.cluster());
     let services = cluster.and_then(|cluster| notes.if_known(cluster.services()));
     let held: Vec<_> = services.into_iter().flatten().flat_map(Service::addresses).collect();
+    let to_reserve = fixes::addresses_to_reserve(&addresses);
     for address in addresses {
         let Some(range) = ranges.iter().find(|it| it.net.contains(&address)) else { continue };
         let version = cluster.map(|cluster| cluster.version);
@@ -32,7 +33,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
              {address}, from the service range {range}: {exposure}"
         );
         let apply = cluster.map(|cluster| format!("{} --apply", cluster.kubeconfig.flag()));
-        let fix = format!("unloop reserve --ip {address}{}", apply.unwrap_or_default());
+        let fix = format!("unloop reserve{to_reserve}{}", apply.unwrap_or_default());
         notes.add(Severity::Warning, message, fix);
     }
     Ok(())

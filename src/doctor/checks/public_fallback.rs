@@ -1,7 +1,7 @@
 //! k3s or RKE2 passes over the host's resolv.conf files, and gives pods a public resolver.
 
 use crate::doctor::report::Severity;
-use crate::doctor::{Facts, Notes};
+use crate::doctor::{Facts, Notes, fixes};
 use crate::host::Inherited;
 use crate::survey::Known;
 
@@ -14,8 +14,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             node.distribution,
             reasons.join(", and ")
         );
-        let fix = format!("sudo unloop install {}", node.distribution.id());
-        notes.add(Severity::Warning, message, fix);
+        notes.add(Severity::Warning, message, fixes::install(facts).unwrap_or_default());
     }
     Ok(())
 }

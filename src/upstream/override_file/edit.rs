@@ -60,7 +60,8 @@ pub struct Change {
 impl Change {
     /// `values` are upstreams or, for a host, addresses.
     pub fn set(subject: Subject, values: &[&str]) -> Result<Self, Diagnostic> {
-        for value in values {
+        let values: Vec<_> = values.iter().map(|value| anchored(value)).collect();
+        for value in &values {
             match subject {
                 Subject::Host(..) => drop(line::parse_address(value)?),
                 _ => drop(line::parse_upstream(value)?),
@@ -193,4 +194,12 @@ fn write_error(path: &Path, error: io::Error) -> anyhow::Error {
         _ => "",
     };
     anyhow::anyhow!("cannot write {}: {error}{advice}", path.display())
+}
+
+/// Makes the path of a kubeconfig absolute, as the daemon has another working directory.
+fn anchored(value: &str) -> String {
+    let absolute = value.split_once("?kubeconfig=").and_then(|(service, path)| {
+        Some(format!("{service}?kubeconfig={}", std::path::absolute(path).ok()?.to_str()?))
+    });
+    absolute.unwrap_or_else(|| value.to_owned())
 }

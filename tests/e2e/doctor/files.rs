@@ -69,7 +69,8 @@ fn a_dns_address_that_can_be_drawn_at_random() {
 
     let dual = "service-cidr: 10.43.0.0/16,fd00:43::/124\n";
     let tiny = Host::k3s().with(K3S_CONFIG, dual).offline(&[]);
-    tiny.finds("warning", id, &["fd00:43::a", "no static band"]);
+    let fix = tiny.finds("warning", id, &["fd00:43::a", "no static band"]);
+    assert_eq!(fix, "unloop reserve --ip 10.43.0.10 --ip fd00:43::a");
     assert_eq!(tiny.list("findings").len(), 1);
 }
 
@@ -175,6 +176,20 @@ fn pods_inherit_a_loopback_stub() {
     let microk8s = Host::microk8s().with(MICROK8S_KUBELET, "--cluster-dns=10.152.183.10\n");
     assert_eq!(microk8s.offline(&[]).finds("warning", id, &[]), "sudo unloop install microk8s");
     Host::plain().offline(&[]).finds("info", id, &["127.0.0.53"]);
+}
+
+#[test]
+fn the_fix_runs_on_a_host_that_has_no_usable_nameserver() {
+    for (server, severity, id) in [
+        ("10.43.0.10", "error", "resolver-in-service-cidr"),
+        ("127.0.0.1", "warning", "public-fallback"),
+    ] {
+        let line = format!("nameserver {server}\n");
+        let host = Host::k3s().with(RESOLV_CONF, &line).with(RESOLVED, &line);
+        let fix = host.offline(&[]).finds(severity, id, &[]).replace("NAMESERVER", "192.0.2.53");
+        let words = fix.strip_prefix("sudo unloop install ").expect(&fix);
+        host.run("install", &Vec::from_iter(words.split(' '))).success();
+    }
 }
 
 #[test]

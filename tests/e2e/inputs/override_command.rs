@@ -112,3 +112,11 @@ fn a_missing_resolv_conf_is_only_a_warning() {
     let later = sandbox.path("later.conf");
     edit(&sandbox, &format!("set {}", later.display())).success().says("does not exist");
 }
+
+#[test]
+fn a_relative_kubeconfig_is_stored_as_the_daemon_will_find_it() {
+    let sandbox = Sandbox::new();
+    edit(&sandbox, "set k8s://dns/resolver?kubeconfig=parent").success().says("does not exist");
+    let stored = format!("k8s://dns/resolver?kubeconfig={}", sandbox.path("parent").display());
+    edit(&sandbox, "show").success().says(&stored);
+}
