@@ -147,7 +147,7 @@ fn load_block(
         directives: &directives,
         chain: Vec::new(),
         cache: None,
-        stanzas: Arc::new([]),
+        stanzas: Arc::default(),
         warnings,
         carried: loading.carried,
     };
@@ -169,6 +169,7 @@ fn load_block(
         }
     }
     let Setup { settings, chain, cache, stanzas, .. } = setup;
+    let stanzas = stanzas.get().cloned().unwrap_or_default();
     Ok(Block { settings, places, directives, chain, cache, stanzas })
 }
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use super::cache::Store;
-use super::forward::Stanza;
+use super::forward::LaterStanzas;
 use super::{BlockSettings, Place, Plugin};
 use crate::corefile::{Diagnostic, Token};
 use crate::task::Task;
@@ -43,7 +43,7 @@ pub struct Setup<'a> {
     pub(super) directives: &'a [&'static str],
     pub(super) chain: Vec<Box<dyn Plugin>>,
     pub(super) cache: Option<Arc<Store>>,
-    pub(super) stanzas: Arc<[Stanza]>,
+    pub(super) stanzas: LaterStanzas,
     pub(super) warnings: &'a mut Vec<Diagnostic>,
     pub(super) carried: &'a mut Carried,
 }

@@ -1,5 +1,6 @@
 //! The rows of `unloop status`.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -42,7 +43,23 @@ pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
             rows.extend(narrower.into_iter().map(looping));
         }
     }
-    rows
+    merged(rows)
+}
+
+/// One line of the override applies to every stanza above its zone. It gets one row, the worst.
+fn merged(rows: Vec<UpstreamRow>) -> Vec<UpstreamRow> {
+    let (mut kept, mut positions) = (Vec::<UpstreamRow>::new(), HashMap::new());
+    for row in rows {
+        let only_type = row.evidence.as_ref().and_then(|evidence| evidence.only_type.clone());
+        let key = (row.zone.clone(), row.address.clone(), row.source.clone(), only_type);
+        let position = *positions.entry(key).or_insert(kept.len());
+        match kept.get_mut(position) {
+            None => kept.push(row),
+            Some(known) if row.state > known.state => *known = row,
+            Some(_) => {}
+        }
+    }
+    kept
 }
 
 fn evidence(member: &Member, verdict: &Verdict, now: Instant) -> LoopEvidence {

@@ -73,7 +73,7 @@ impl Loops {
         self.findings.store((!findings.verdicts.is_empty()).then(|| Arc::new(findings)));
     }
 
-    pub(super) fn covers(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
+    pub fn covers(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
         self.any(|extent| extent.covers(name, qtype))
     }
 

@@ -18,6 +18,7 @@ use self::meters::Meters;
 use self::settings::{Settings, Stale, StaleMode};
 use self::store::{Half, Slot};
 use super::common::Zones;
+use super::forward::{self, LaterStanzas};
 use super::{Outcome, Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::upstream;
@@ -34,7 +35,7 @@ pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), D
     // A block may have thousands of zones, and its own need no searching.
     let zones = (settings.zones != setup.zones).then(|| settings.zones.clone().into());
     let meters = setup.places.iter().map(|_| OnceLock::new()).collect();
-    setup.add(Cache { store, zones, settings, meters });
+    setup.add(Cache { store, zones, settings, meters, stanzas: setup.stanzas.clone() });
     Ok(())
 }
 
@@ -43,6 +44,7 @@ struct Cache {
     /// `None` if they are the block's.
     zones: Option<Zones>,
     settings: Settings,
+    stanzas: LaterStanzas,
     /// By place.
     meters: Box<[OnceLock<Box<Meters>>]>,
 }
@@ -221,7 +223,8 @@ impl Cache {
             // Storing our own answer as new would keep it alive for as long as a loop lasts.
             let is_echo = lifetime.offered <= served_ttl
                 && !self.settings.keep_ttl
-                && old.may_be_echoed_by(&message);
+                && old.may_be_echoed_by(&message)
+                && self.stanzas.get().is_some_and(|stanzas| forward::loops_for(stanzas, request));
             if is_outranked || is_echo {
                 old.rest(now, ECHO_PAUSE);
             }

@@ -3,7 +3,7 @@
 mod options;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::common::Zones;
 use super::{Failure, Mode, Outcome, Plugin, Request, Resume, Setup, Step};
@@ -23,6 +23,9 @@ const LOOP: ExtendedError = ExtendedError {
     code: 0,
     text: "forwarding loop: the upstream sends this query back; see `unloop status`",
 };
+
+/// A block's stanzas, for a plugin that is loaded before they are.
+pub type LaterStanzas = Arc<OnceLock<Arc<[Stanza]>>>;
 
 pub struct Stanza {
     pub spec: Arc<StanzaSpec>,
@@ -61,9 +64,9 @@ pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(
         }
         stanzas.push(stanza);
     }
-    setup.stanzas = stanzas.into();
+    let stanzas = setup.stanzas.get_or_init(|| stanzas.into()).clone();
     setup.settings.all_classes = true;
-    setup.add(Forward(setup.stanzas.clone()));
+    setup.add(Forward(stanzas));
     Ok(())
 }
 
@@ -127,6 +130,10 @@ pub(super) fn reached_by<'a>(
 }
 
 impl Stanza {
+    fn route(&self, request: &Request<'_>) -> Option<Arc<upstream::Route>> {
+        self.spec.stanza.route(self.zone_of_place[request.place.index], request.query.name())
+    }
+
     fn matches(&self, name: NameRef<'_>) -> bool {
         name.is_within(self.from.as_ref()) && !self.except.covers(name)
     }
@@ -163,12 +170,10 @@ fn forward_from(stanzas: &Arc<[Stanza]>, first: usize, request: &Request<'_>) ->
     let name = request.query.name();
     let position = (first..stanzas.len()).find(|&position| stanzas[position].matches(name))?;
     let stanza = &stanzas[position];
-    let Some(route) = stanza.spec.stanza.route(stanza.zone_of_place[request.place.index], name)
-    else {
+    let Some(route) = stanza.route(request) else {
         return Some(Step::Fail(failure(&ForwardError::NoUpstream)));
     };
-    // A probe stays with the stanza that it is testing.
-    let then = (!stanza.hand_on.is_never() && !upstream::is_probe(name)).then(|| {
+    let then = (!stanza.hand_on.is_never()).then(|| {
         let stanzas = stanzas.clone();
         Box::new(move |request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
             let goes_on =
@@ -187,18 +192,25 @@ fn is_coredns_probe(query: &Query<'_>) -> bool {
         && query.name().labels().take(2).filter(|it| is_number(it)).count() == 2
 }
 
+/// Whether an upstream that a query may go to is known to send it back.
+pub(super) fn loops_for(stanzas: &[Stanza], request: &Request<'_>) -> bool {
+    let (name, qtype) = (request.query.name(), request.query.qtype);
+    let mut routes = reached_by(stanzas, name).filter_map(|stanza| stanza.route(request));
+    routes.any(|route| route.members.iter().any(|member| member.loops.covers(name, qtype)))
+}
+
 /// What a client and the log are told when forwarding fails.
 pub(super) fn failure(error: &ForwardError) -> Box<Failure> {
-    // Unlike SERVFAIL, caches downstream do not hold on to REFUSED.
+    use ForwardError::{Loop, RepeatedProbe, ReturnedProbe, Shed, TooConcurrent, TooFrequent};
     let (rcode, extended) = match error {
-        ForwardError::TooConcurrent(_) | ForwardError::TooFrequent(_) | ForwardError::Shed => {
-            (Rcode::REFUSED, None)
-        }
-        ForwardError::Loop(_) | ForwardError::RepeatedProbe => (Rcode::SERVFAIL, Some(LOOP)),
+        // Unlike SERVFAIL, caches downstream do not hold on to REFUSED.
+        TooConcurrent(_) | TooFrequent(_) | Shed => (Rcode::REFUSED, None),
+        Loop(_) | RepeatedProbe => (Rcode::SERVFAIL, Some(LOOP)),
+        ReturnedProbe => (Rcode::NXDOMAIN, None),
         _ => (Rcode::SERVFAIL, None),
     };
-    // That is an everyday event while a loop lasts, and the loop has its own entry.
-    let text =
-        if *error == ForwardError::RepeatedProbe { String::new() } else { error.to_string() };
+    // Probes are everyday events while a loop lasts, and the loop has its own log entry.
+    let is_logged = !matches!(error, RepeatedProbe | ReturnedProbe);
+    let text = if is_logged { error.to_string() } else { String::new() };
     Box::new(Failure { rcode, text: text.into(), extended })
 }

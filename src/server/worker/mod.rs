@@ -208,7 +208,7 @@ async fn serve(worker: Worker, Post { listener, sockets, mut closing }: Post) {
     let receiving = socket.clone().map(|socket| Task::spawn_local(socket.serve()));
     let _ = closing.changed().await;
     drop(receiving);
-    socket.iter().for_each(udp::Socket::drain);
+    socket.iter().for_each(udp::Socket::close);
 }
 
 async fn collect_datagrams(worker: Worker, arrivals: Rc<Arrivals>) {

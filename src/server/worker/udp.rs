@@ -52,7 +52,13 @@ impl Socket {
         }
     }
 
-    pub fn drain(&self) {
+    /// Answers what has arrived, and takes no more.
+    pub fn close(&self) {
+        // Pending queries keep the socket open for their replies. Once connected, it no longer gets
+        // a share of the port's queries, which nobody would read.
+        if cfg!(target_os = "linux") {
+            let _ = self.socket.local_addr().and_then(|own| self.socket.connect(own));
+        }
         (0..LAST_BATCHES).find(|_| !self.serve_batch());
     }
 

@@ -9,7 +9,7 @@ use super::exchange::{Exchange, Kind, Purpose};
 use super::{Answer, Asker, ForwardError, Forwarder, Letter, Network, Question};
 use crate::upstream::monitor::{Arrival, Errand, Meeting, Nonce};
 use crate::upstream::route::Members;
-use crate::wire::{Query, Rcode, Reply, header};
+use crate::wire::{Query, header};
 
 /// Shorter than a probe's life, so that its sender hears of a silent branch in time.
 const RELAY_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -58,13 +58,7 @@ impl<W, N: Network> Forwarder<W, N> {
             sent_as: flight.and_then(|flight| self.network.imprint(flight)),
         };
         match self.monitor.meet_probe(now, nonce, &arrival) {
-            Meeting::Returned => {
-                let mut reply = Vec::new();
-                if let Ok(query) = Query::parse(&question.bytes) {
-                    Reply::new(&mut reply, &query, Rcode::NXDOMAIN);
-                }
-                self.finished.push_back((token, Ok(reply)));
-            }
+            Meeting::Returned => self.finished.push_back((token, Err(ForwardError::ReturnedProbe))),
             Meeting::Repeated => self.finished.push_back((token, Err(ForwardError::RepeatedProbe))),
             Meeting::Foreign => self.relay(now, question, asker, token),
         }

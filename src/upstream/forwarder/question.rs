@@ -7,7 +7,7 @@ use std::time::Instant;
 use crate::upstream::Id;
 use crate::upstream::route::Route;
 use crate::wire::{
-    Class, Flag, Name, OptionCode, Protocol, Query, RecordType, header, retain_options,
+    Class, Flag, Name, OptionCode, Protocol, Query, RecordType, header, retain_options, strip_opt,
 };
 
 /// Queries with equal keys share one exchange.
@@ -61,10 +61,17 @@ impl Question {
         Self { route, key, bytes, question_end: query.question_end() }
     }
 
-    /// Removes the EDNS options that are not part of the key, and says whether there were any.
-    pub(super) fn drop_options(&mut self) -> bool {
+    /// Removes the EDNS options that are not part of the key, or else an OPT that says nothing more.
+    /// Says whether there was anything to remove.
+    pub(super) fn simplify(&mut self) -> bool {
         let before = self.bytes.len();
         retain_options(&mut self.bytes, |code| code == OptionCode::CLIENT_SUBNET);
+        let is_needless = self.bytes.len() == before
+            && self.key.personal.is_empty()
+            && Query::parse(&self.bytes).is_ok_and(|query| !query.dnssec_ok());
+        if is_needless {
+            let _ = strip_opt(&mut self.bytes);
+        }
         self.bytes.len() < before
     }
 
@@ -107,6 +114,8 @@ pub enum ForwardError {
     GaveUp,
     #[error("another resolver's loop probe came round twice")]
     RepeatedProbe,
+    #[error("our own loop probe came back")]
+    ReturnedProbe,
 }
 
 /// A reply to the same question, though perhaps under another's ID and spelling.

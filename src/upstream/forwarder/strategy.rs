@@ -54,7 +54,7 @@ impl<W, N: Network> Forwarder<W, N> {
             let echoes = self.take_waiters(id, |exchange, waiter| {
                 waiter.joined && exchange.is_echo(&waiter.asker)
             });
-            echoes.into_iter().for_each(|token| self.cut_echo(now, id, token));
+            echoes.into_iter().for_each(|token| self.cut_echo(id, token));
         }
     }
 }

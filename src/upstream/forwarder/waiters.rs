@@ -8,7 +8,6 @@ use super::admission::Share;
 use super::choice::Order;
 use super::exchange::{Duplicates, Exchange, Progress, Purpose, Waiter, earliest};
 use super::{Answer, Asker, ForwardError, Forwarder, Network, Question};
-use crate::upstream::health::MAX_HEDGE;
 use crate::upstream::meters;
 use crate::upstream::route::Members;
 use crate::wire::{Message, OptionCode, Rcode, retain_options};
@@ -64,7 +63,7 @@ impl<W, N: Network> Forwarder<W, N> {
         token: W,
     ) {
         if self.exchanges[id].is_echo(&asker) {
-            return self.cut_echo(now, id, token);
+            return self.cut_echo(id, token);
         }
         let Some(waiter) = self.admit(now, question, asker, token, Some(id)) else { return };
         let exchange = &mut self.exchanges[id];
@@ -80,16 +79,11 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     /// Fails our own query as it comes back, which makes the upstream that sent it reply.
-    pub(super) fn cut_echo(&mut self, now: Instant, id: usize, token: W) {
+    pub(super) fn cut_echo(&mut self, id: usize, token: W) {
         let exchange = &mut self.exchanges[id];
         exchange.progress.echoed = true;
-        // Not at once: it may have been an honest duplicate, or the upstream may have another way.
-        for attempt in &mut exchange.attempts {
-            attempt.deadline = attempt.deadline.min(now + MAX_HEDGE);
-        }
         let member = exchange.attempts.first().map_or(0, |attempt| attempt.member);
         self.finished.push_back((token, Err(exchange.loop_error(member))));
-        self.set_alarm(id);
     }
 
     /// Finds room for a client, if need be at another's cost, but never from exchange `spared`.
@@ -199,14 +193,14 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     /// A complaint about the first client's EDNS is no answer for those who joined. Gives it to that
-    /// client, and starts over for the others with a query that has no options.
+    /// client, and starts over for the others with a plainer query.
     fn ask_again_for_joiners(&mut self, now: Instant, id: usize, reply: &[u8]) -> bool {
         let exchange = &mut self.exchanges[id];
         let is_complaint =
             |reply: Message| matches!(reply.rcode(), Rcode::FORMERR | Rcode::BADCOOKIE);
-        if exchange.waiters.len() < 2
+        if !exchange.waiters.iter().any(|waiter| waiter.joined)
             || !Message::parse(reply).is_ok_and(is_complaint)
-            || !exchange.question.drop_options()
+            || !exchange.question.simplify()
         {
             return false;
         }

@@ -115,7 +115,9 @@ impl<'a> Builder<'a> {
 
         let old_members = old.map_or(&[][..], |old| &old.route.members);
         let member = |((endpoint, source), role): (Sourced, Role)| {
-            let known = old_members.iter().find(|old| old.upstream.endpoint == endpoint);
+            let is_alike = |old: &&Member| (old.role == Role::Fallback) == (role == Role::Fallback);
+            let known =
+                old_members.iter().filter(is_alike).find(|old| old.upstream.endpoint == endpoint);
             let loops = known.map_or_else(|| Arc::new(Loops::new()), |old| old.loops.clone());
             Member { upstream: self.upstreams.get(endpoint, &options.link), role, source, loops }
         };
@@ -169,7 +171,12 @@ impl<'a> Builder<'a> {
         let mut seats: Vec<(Sourced, Role)> = Vec::new();
         let mut left_out = false;
         let mut seat = |seats: &mut Vec<(Sourced, Role)>, server: Sourced, role, room| {
-            if !seats.iter().any(|((seated, _), _)| *seated == server.0) {
+            // A stand-in is not asked while its stub is merely down, so it may be a fallback as well.
+            let counts = |seated: Role| {
+                seated == Role::Primary || (seated == Role::Fallback) == (role == Role::Fallback)
+            };
+            if !seats.iter().any(|((seated, _), its_role)| *seated == server.0 && counts(*its_role))
+            {
                 left_out |= seats.len() >= room;
                 seats.extend((seats.len() < room).then_some((server, role)));
             }

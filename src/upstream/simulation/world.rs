@@ -15,8 +15,8 @@ use crate::upstream::peer::Upstream;
 use crate::upstream::route::Usage;
 use crate::upstream::verdict::Loops;
 use crate::upstream::{
-    Asker, Claims, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Role, Route,
-    is_probe,
+    Asker, Claims, ForwardError, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Role,
+    Route, is_probe,
 };
 use crate::wire::{
     Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
@@ -254,7 +254,9 @@ impl World {
                 }
                 while let Some(((sender, query), answer)) = forwarder.take_finished() {
                     let mut failure = Vec::new();
-                    Reply::new(&mut failure, &Query::parse(&query).unwrap(), Rcode::SERVFAIL);
+                    let is_probe = answer == Err(ForwardError::ReturnedProbe);
+                    let rcode = if is_probe { Rcode::NXDOMAIN } else { Rcode::SERVFAIL };
+                    Reply::new(&mut failure, &Query::parse(&query).unwrap(), rcode);
                     replies.push((sender, answer.unwrap_or(failure)));
                 }
                 while let Some((worker, mail)) = forwarder.take_mail() {

@@ -128,3 +128,24 @@ fn prefer_positive_lets_a_stale_answer_beat_a_denial() {
     eventually("the denial", || usual.lookup(NAME).response_code == NXDomain);
     throughout(Duration::from_millis(200), || assert_stale(&preferring, 0));
 }
+
+#[test]
+fn a_hit_during_a_refresh_does_not_keep_the_same_answer_from_renewing_the_entry() {
+    let options = "success 9984 3600 0\nserve_stale 1h immediate 600";
+    let cache = Cached::start("", options, |request| request.answer(FIRST, 1));
+    cache.lookup(NAME);
+    sleep(Duration::from_millis(1100));
+    let gate = Gate::default();
+    let held = gate.clone();
+    cache.upstream.script(move |request| {
+        held.wait();
+        request.answer(FIRST, 300)
+    });
+    let asked = cache.upstream.count(NAME);
+    (0..2).for_each(|_| assert_stale(&cache, 600));
+    eventually("the refresh", || cache.upstream.count(NAME) > asked);
+    // No later refresh is answered, so only the one that was held can renew the entry.
+    cache.upstream.script(|_| None::<Message>);
+    gate.open();
+    eventually("a fresh answer", || cache.lookup(NAME).ttl() <= 300);
+}

@@ -129,3 +129,14 @@ fn signed_messages_are_relayed_whole_and_to_their_own_client() {
     }
     assert!(Message::from_vec(&replies[2]).unwrap().additionals.is_empty());
 }
+
+#[test]
+fn a_client_without_edns_is_not_given_a_complaint_about_anothers() {
+    let queries = [query("shared.test", A).with_edns(1232), query("shared.test", A)];
+    let replies = over_udp(&queries, |request| match request.message.edns {
+        Some(_) => request.reply(FormErr),
+        None => request.answer(FIRST, 300),
+    });
+    assert_eq!(replies[0].response_code, FormErr);
+    assert_eq!(replies[1].ips(), [FIRST]);
+}

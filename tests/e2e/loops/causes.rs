@@ -131,3 +131,17 @@ fn the_servers_behind_systemds_stub_stand_in_for_it_while_it_loops() {
         daemon.wait_for_answer("test", DIRECT);
     });
 }
+
+#[test]
+#[ignore = "needs root, for network and mount namespaces"]
+fn a_server_behind_resolved_can_be_the_fallback_for_when_the_stub_is_down() {
+    in_namespace(|| {
+        mount_tmpfs("/run", "size=1m");
+        fs::create_dir_all("/run/systemd/resolve").unwrap();
+        fs::write("/run/systemd/resolve/resolv.conf", "nameserver 127.0.0.3\n").unwrap();
+        let _behind = Upstream::at("127.0.0.3:53".parse().unwrap(), |r| r.answer(DETOUR, 300));
+        let launch = Daemon::forwarding_to(&"127.0.0.53").override_file("fallback 127.0.0.3\n");
+        let daemon = launch.start();
+        assert_answered(daemon.address, "test");
+    });
+}

@@ -122,3 +122,24 @@ fn a_verdict_outlives_a_reload() {
     assert_answered(circuit.daemon.address, "test");
     assert_explained(&circuit.daemon, &circuit.stub, "local-stub");
 }
+
+#[test]
+fn a_loop_in_a_stanza_that_only_next_reaches_is_proved() {
+    let (denying, working) = (Upstream::replying(NXDomain), Upstream::answering(DETOUR));
+    let second = in_order(&[&"127.0.0.1:@port", &working]);
+    let daemon =
+        Daemon::block(&format!("forward . {denying} {{\nnext NXDOMAIN\n}}\n{second}")).start();
+    daemon.wait_for_state(".", &daemon, "looping");
+    assert_answered(daemon.address, "test");
+    assert_eq!(daemon.upstream_row(".", &denying)["state"], "healthy");
+}
+
+#[test]
+fn an_override_line_that_applies_to_two_blocks_has_one_row() {
+    let working = Upstream::answering(DETOUR);
+    let block = |zone| format!("{zone}:@port {{\nbind 127.0.0.1\nforward . {working}\n}}\n");
+    let launch = Daemon::corefile(&(block(".") + &block("corp.test")));
+    let daemon = launch.override_file("forward corp.test 127.0.0.1:@port\n").start();
+    daemon.wait_for_state("corp.test.", &daemon, "looping");
+    assert_eq!(daemon.status()["upstreams"].as_array().unwrap().len(), 2);
+}

@@ -133,3 +133,25 @@ fn a_fallback_that_loops_too_is_caught() {
     daemon.wait_for_state(".", &fallback, "looping");
     assert!(fallback.traffic().len() < LOOPED_PACKETS);
 }
+
+#[test]
+fn a_slow_answer_outlasts_a_duplicate_that_was_taken_for_an_echo() {
+    let (daemon, stub) = cornered("", "", |_| true);
+    daemon.wait_for_state(".", &stub, "looping");
+    let (gate, hand_back) =
+        (Gate::default(), handing_back(daemon.udp().source(STUB_HOST), |_| true));
+    let held = gate.clone();
+    stub.script(move |request| match request.is_under("known.test") && request.is_query() {
+        true => {
+            held.wait();
+            Some(request.answer(DIRECT, 300))
+        }
+        false => hand_back(request),
+    });
+    let first = daemon.udp().send(&query("a.known.test", A));
+    stub.wait_for_query("a.known.test");
+    assert_fails_for_a_loop(&daemon.udp().source(STUB_HOST).lookup("a.known.test"));
+    std::thread::sleep(Duration::from_millis(600));
+    gate.open();
+    assert_eq!(first.receive().ips(), [DIRECT]);
+}

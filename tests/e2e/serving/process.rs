@@ -111,3 +111,27 @@ fn int_and_quit_exit_0() {
         assert_eq!(daemon.wait_for_exit().code(), Some(0), "{signal:?}");
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_daemon_that_is_finishing_leaves_new_queries_to_its_successor() {
+    let (slow, gate) = Upstream::gated(ANSWER);
+    let quick = Upstream::answering(ANSWER);
+    let beside = |upstream: &Upstream, port| {
+        let corefile = format!(".:@port {{\nbind 127.0.0.1\nforward . {upstream}\n}}\n");
+        Daemon::arguments(&["-conf", "Corefile"]).file("Corefile", &corefile).port(port).start()
+    };
+    let old = beside(&slow, free_port());
+    let names: Vec<_> = (0..8).map(|_| fresh_name("held.test")).collect();
+    let pending: Vec<_> = names.iter().map(|name| old.udp().send(&query(name, A))).collect();
+    names.iter().for_each(|name| drop(slow.wait_for_query(name)));
+
+    old.signal(Signal::TERM);
+    eventually("the listener to close", || old.tcp().try_connect().is_err());
+    let new = beside(&quick, old.address.port());
+    for _ in 0..20 {
+        assert_eq!(new.lookup(&fresh_name("test")).ips(), [ANSWER]);
+    }
+    gate.open();
+    pending.iter().for_each(|client| drop(client.receive()));
+}
