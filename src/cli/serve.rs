@@ -1,5 +1,6 @@
 //! `unloop serve`.
 
+use std::fs::File;
 use std::io::Read;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
@@ -57,18 +58,24 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
-/// As in CoreDNS, the word `stdin` stands for standard input.
+/// As in CoreDNS, the word `stdin` stands for standard input. A pipe can be read only once.
 pub(super) fn origin(path: PathBuf, default_port: u16) -> anyhow::Result<Origin> {
-    if path != Path::new("stdin") {
-        return Ok(Origin::File { path, default_port });
-    }
+    let is_pipe =
+        (path == Path::new("/dev/stdin") || path.starts_with("/dev/fd")) && !path.is_file();
+    let input: Box<dyn Read> = match path.to_str() {
+        Some("stdin") => Box::new(std::io::stdin()),
+        Some("/dev/stdin" | "/dev/fd/0") if is_pipe => Box::new(std::io::stdin()),
+        _ if is_pipe => Box::new(File::open(&path).with_context(|| unreadable(&path))?),
+        _ => return Ok(Origin::File { path, default_port }),
+    };
     let mut text = Vec::new();
-    let mut input = std::io::stdin().take(corefile::MAX_SIZE + 1);
-    input.read_to_end(&mut text).context("cannot read the Corefile from standard input")?;
-    Ok(Origin::Fixed {
-        name: "stdin".to_owned(),
-        corefile: Corefile::parse(&path, &text, default_port)?,
-    })
+    input.take(corefile::MAX_SIZE + 1).read_to_end(&mut text).with_context(|| unreadable(&path))?;
+    let corefile = Corefile::parse(&path, &text, default_port)?;
+    Ok(Origin::Fixed { name: path.display().to_string(), corefile })
+}
+
+fn unreadable(path: &Path) -> String {
+    format!("cannot read the Corefile from {}", path.display())
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {

@@ -32,11 +32,13 @@ fn without_conf_the_corefile_in_the_working_directory_runs() {
 
 #[test]
 fn the_corefile_may_come_from_standard_input() {
-    let daemon = Daemon::arguments(&["-conf", "stdin", "-p", "@port"])
-        .under(&["sh", "-c", r#"exec "$0" "$@" <piped"#])
-        .file("piped", COREFILE)
-        .start();
-    assert_eq!(daemon.lookup("a.test").response_code, NoError);
+    for name in ["stdin", "/dev/stdin", "/dev/fd/0"] {
+        let daemon = Daemon::arguments(&["-conf", name, "-p", "@port"])
+            .under(&["sh", "-c", r#"mkfifo pipe; cat piped >pipe & exec "$0" "$@" <pipe"#])
+            .file("piped", COREFILE)
+            .start();
+        assert_eq!(daemon.lookup("a.test").response_code, NoError, "{name}");
+    }
 }
 
 #[test]
