@@ -107,9 +107,8 @@ impl Former {
         if self.keeper == Keeper::Resolved {
             return Ok(Upstreams::Live(RESOLVED_RESOLV_CONF.into()));
         }
-        let is_fit = |server: &Endpoint| {
-            !(server.ip.is_loopback() || server.ip.is_unspecified())
-                && !leads_back.contains(&server.ip)
+        let is_fit = |&Endpoint { ip, .. }: &Endpoint| {
+            !(ip.is_loopback() || ip.is_unspecified() || leads_back.contains(&ip))
         };
         let is_replaced = draft.record.options.take_over
             && (self.is_the_hosts() || self.keeper == Keeper::Elsewhere(ETC_RESOLV_CONF.into()));
