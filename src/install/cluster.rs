@@ -34,7 +34,12 @@ pub(super) fn is_ours(setting: &Setting<PathBuf>) -> bool {
 /// The cluster's domain and its servers, from the options or else from the node's files.
 pub(super) fn zone(draft: &mut Draft<'_>, node: &Node) -> anyhow::Result<ClusterZone> {
     let options = &draft.record.options;
-    let (domain, dns) = (&node.cluster_domain, &node.cluster_dns);
+    // The kubelet may hand pods another address, such as a node's cache.
+    let dns = node.dns_service_ips.as_ref().unwrap_or(&node.cluster_dns);
+    let domain = &node.cluster_domain;
+    // Until the distribution is there, nothing says that this node will be a server.
+    let unit = PathBuf::from(format!("/etc/systemd/system/{}.service", node.unit));
+    let is_there = [&unit, &node.config_file, &node.data_dir].iter().any(|p| draft.root.exists(p));
     let zone = ClusterZone {
         domain: match &options.cluster_domain {
             Some(given) => given.clone(),
@@ -50,7 +55,8 @@ pub(super) fn zone(draft: &mut Draft<'_>, node: &Node) -> anyhow::Result<Cluster
         (options.cluster_domain.is_none(), &domain.origin, "--cluster-domain", &zone.domain),
     ];
     for (is_left_out, origin, option, value) in guesses {
-        if is_left_out && *origin == Origin::Assumed {
+        if is_left_out && (*origin == Origin::Assumed || (*origin == Origin::Default && !is_there))
+        {
             draft.warn(format!(
                 "assumed {option} {value}, as this node's files do not say; give it if it differs"
             ));
@@ -61,14 +67,14 @@ pub(super) fn zone(draft: &mut Draft<'_>, node: &Node) -> anyhow::Result<Cluster
 }
 
 /// What makes pods notice a change, in order. unloop never restarts a cluster itself.
-pub(super) fn follow_up(verb: &str, target: Target, unit: &str) -> [String; 3] {
+pub(super) fn follow_up(command: &str, target: Target, unit: &str) -> [String; 3] {
     let (name, kubectl) = match target {
         Target::Systemd => ("the kubelet".to_owned(), "kubectl"),
         Target::Microk8s => ("MicroK8s".to_owned(), "microk8s kubectl"),
         Target::K3s | Target::Rke2 => (target.to_string(), "kubectl"),
     };
     [
-        format!("Repeat this on every node: unloop {verb} {target}"),
+        format!("Repeat this on every node: unloop {command}"),
         format!("Restart {name} on each node, one at a time. Here: systemctl restart {unit}"),
         format!(
             "Recreate the CoreDNS pods: {kubectl} -n kube-system delete pod -l k8s-app=kube-dns"

@@ -17,6 +17,8 @@ use crate::upstream::resolv_conf::ResolvConf;
 /// newer, and looks past its dnsmasq.
 const NETWORK_MANAGER_FILES: [&str; 2] =
     ["/run/NetworkManager/no-stub-resolv.conf", "/run/NetworkManager/resolv.conf"];
+/// As many as Linux follows.
+const MAX_LINKS: usize = 40;
 /// What the unit's sandbox hides from the service.
 const HIDDEN_DIRS: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
 
@@ -24,6 +26,8 @@ const HIDDEN_DIRS: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp
 pub(super) struct Former {
     path: PathBuf,
     conf: ResolvConf,
+    /// What systemd-resolved forwards to, if it is the keeper.
+    behind_stub: Vec<IpAddr>,
     pub keeper: Keeper,
 }
 
@@ -41,6 +45,7 @@ pub(super) enum Keeper {
 impl Former {
     pub fn read(draft: &Draft<'_>, path: &Path) -> anyhow::Result<Self> {
         let root = draft.root;
+        let path = if leads_to_the_hosts(root, path) { Path::new(ETC_RESOLV_CONF) } else { path };
         let (link, bytes) = match draft.survey(path)?.original {
             Entry::Link(target) => {
                 let file = path.with_file_name(target);
@@ -59,22 +64,27 @@ impl Former {
         {
             Keeper::NetworkManager
         } else {
-            link.map_or(Keeper::Unknown, Keeper::Elsewhere)
+            link.clone().map_or(Keeper::Unknown, Keeper::Elsewhere)
         };
+        let mut behind_stub = Vec::new();
         if keeper == Keeper::Resolved {
-            let behind_stub = parse(root, RESOLVED_RESOLV_CONF)?;
-            conf.nameservers = behind_stub.nameservers;
+            let uplink = parse(root, RESOLVED_RESOLV_CONF)?;
+            behind_stub.extend(uplink.nameservers.iter().map(|(server, _)| server.ip));
             if conf.search.is_empty() {
-                conf.search = behind_stub.search;
+                conf.search = uplink.search;
+            }
+            // Those are the lease's, and a copy of them would go stale.
+            if file == Path::new(RESOLVED_RESOLV_CONF) {
+                conf.nameservers.clear();
             }
         }
         // systemd-resolved's way to say "none".
         conf.search.retain(|domain| domain != ".");
-        Ok(Self { path: path.to_owned(), conf, keeper })
+        Ok(Self { path: path.to_owned(), conf, behind_stub, keeper })
     }
 
     pub fn names(&self, ip: IpAddr) -> bool {
-        self.conf.nameservers.iter().any(|(server, _)| server.ip == ip)
+        self.behind_stub.contains(&ip) || self.conf.nameservers.iter().any(|(s, _)| s.ip == ip)
     }
 
     pub fn is_the_hosts(&self) -> bool {
@@ -103,29 +113,22 @@ impl Former {
         draft: &mut Draft<'_>,
         leads_back: &[IpAddr],
     ) -> anyhow::Result<Upstreams> {
-        // It may list unloop, which resolved asks after a take-over. The daemon skips itself.
         if self.keeper == Keeper::Resolved {
-            return Ok(Upstreams::Live(RESOLVED_RESOLV_CONF.into()));
+            return self.resolved_upstreams(draft, leads_back);
         }
-        let is_fit = |&Endpoint { ip, .. }: &Endpoint| {
-            !(ip.is_loopback() || ip.is_unspecified() || leads_back.contains(&ip))
-        };
-        let is_replaced = draft.record.options.take_over
-            && (self.is_the_hosts() || self.keeper == Keeper::Elsewhere(ETC_RESOLV_CONF.into()));
+        let is_replaced = draft.record.options.take_over && self.is_the_hosts();
         let mut files = Vec::from_iter((!is_replaced).then(|| self.path.clone()));
         match &self.keeper {
             Keeper::NetworkManager => files.extend(NETWORK_MANAGER_FILES.map(PathBuf::from)),
-            Keeper::Elsewhere(file) if file != Path::new(ETC_RESOLV_CONF) => {
-                files.push(file.clone());
-            }
+            Keeper::Elsewhere(file) => files.push(file.clone()),
             _ => {}
         }
         let mut servers = self.conf.nameservers.clone();
         for file in &files {
             let listed = parse(draft.root, file)?.nameservers;
-            let is_usable = !listed.is_empty() && listed.iter().all(|(server, _)| is_fit(server));
+            let is_usable = !listed.is_empty() && listed.iter().all(|(s, _)| is_fit(s, leads_back));
             if is_usable && is_readable(draft.root, file) && can_be_named(file) {
-                return Ok(Upstreams::Live(file.clone()));
+                return Ok(Upstreams { file: Some(file.clone()), copies: Vec::new() });
             }
             servers.extend(listed);
         }
@@ -133,27 +136,64 @@ impl Former {
         let path = self.path.display();
         if let Some(file) = files.last().filter(|file| servers.is_empty() && can_be_named(file)) {
             draft.warn(format!("{path} names no nameserver yet, so unloop has no upstream"));
-            return Ok(Upstreams::Live(file.clone()));
+            return Ok(Upstreams { file: Some(file.clone()), copies: Vec::new() });
         }
-        let mut fit = Vec::new();
-        for (server, _) in servers {
-            if is_fit(&server) && !fit.contains(&server) {
-                fit.push(server);
-            }
-        }
+        let fit = those_fit(&servers, leads_back);
         if fit.is_empty() {
             bail!(
                 "{path} names no nameserver other than a local stub or one that leads back to \
                  unloop: say where to forward with --upstream"
             );
         }
-        Ok(Upstreams::Copied(fit))
+        Ok(Upstreams { file: None, copies: fit })
+    }
+
+    /// resolved's file may list unloop, which it asks after a take-over. The daemon skips itself.
+    fn resolved_upstreams(
+        &self,
+        draft: &mut Draft<'_>,
+        leads_back: &[IpAddr],
+    ) -> anyhow::Result<Upstreams> {
+        let copies = those_fit(&self.conf.nameservers, leads_back);
+        if copies.is_empty() && self.behind_stub.iter().all(|ip| leads_back.contains(ip)) {
+            let fault = format!("{RESOLVED_RESOLV_CONF} names no nameserver");
+            ensure!(!draft.site.is_live, "{fault}: say where to forward with --upstream");
+            draft.warn(format!("{fault} yet, so unloop has no upstream until it does"));
+        }
+        Ok(Upstreams { file: Some(RESOLVED_RESOLV_CONF.into()), copies })
     }
 }
 
-pub(super) enum Upstreams {
-    Live(PathBuf),
-    Copied(Vec<Endpoint>),
+pub(super) struct Upstreams {
+    /// A file that stays current.
+    pub file: Option<PathBuf>,
+    /// Today's addresses, which come after it.
+    pub copies: Vec<Endpoint>,
+}
+
+fn is_fit(&Endpoint { ip, .. }: &Endpoint, leads_back: &[IpAddr]) -> bool {
+    !(ip.is_loopback() || ip.is_unspecified() || leads_back.contains(&ip))
+}
+
+fn those_fit(servers: &[(Endpoint, u32)], leads_back: &[IpAddr]) -> Vec<Endpoint> {
+    let mut fit = Vec::new();
+    for (server, _) in servers {
+        if is_fit(server, leads_back) && !fit.contains(server) {
+            fit.push(server.clone());
+        }
+    }
+    fit
+}
+
+/// Whether `path` is /etc/resolv.conf, or a chain of links that passes through it.
+fn leads_to_the_hosts(root: &Root, path: &Path) -> bool {
+    let next = |link: &PathBuf| {
+        let target = root.locate_entry(link).ok()?.read_link().ok()?;
+        Some(link.with_file_name(target))
+    };
+    let hosts = root.locate_entry(ETC_RESOLV_CONF).ok();
+    let mut hops = std::iter::successors(Some(path.to_owned()), next).take(MAX_LINKS);
+    hops.any(|hop| root.locate_entry(hop).ok() == hosts)
 }
 
 /// Refuses an `--upstream` that is unloop itself, and warns of a file that it could not read.
@@ -165,7 +205,7 @@ pub(super) fn check_upstream(draft: &mut Draft<'_>, upstream: &str) -> anyhow::R
         }
         Target::ResolvConf(file) => {
             let is_ours = file == Path::new(paths::KUBELET_RESOLV_CONF)
-                || (file == Path::new(ETC_RESOLV_CONF) && draft.record.options.take_over);
+                || (leads_to_the_hosts(draft.root, &file) && draft.record.options.take_over);
             ensure!(!is_ours, "--upstream {upstream} will name only unloop itself");
             Some(file)
         }

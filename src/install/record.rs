@@ -108,8 +108,11 @@ impl Survey {
         };
         let backup = read_backup(root, file)?;
         let (original, has_edit) = match file.part {
+            // The backup goes with the newest version only: older ones held other arguments.
+            Part::KubeletArguments if file.written.last() != Some(&current.fingerprint()) => {
+                (microk8s::unwired(&current, &backup), false)
+            }
             _ if file.written.contains(&current.fingerprint()) => (backup, false),
-            Part::KubeletArguments => (microk8s::unwired(&current, &backup), false),
             _ if current == Entry::Absent || current == backup => (backup, false),
             Part::Binary | Part::LeaseFile => (backup, false),
             // A DHCP client or the administrator has taken it back, and knows better than we do.

@@ -8,6 +8,7 @@ use super::entry::Entry;
 use super::plan::{Change, Plan};
 use super::record::{Managed, Record, Stage, Survey, backup_path};
 use super::{Site, Target, cluster, paths, systemd, take_over};
+use crate::host::{Distribution, Node};
 use crate::state_dir::SYSTEM_DIR;
 
 /// Unless `now`, a live cluster's node is only unwired: its running pods still ask the service.
@@ -19,6 +20,13 @@ pub fn plan_removal(site: &Site, target: Target, now: bool) -> anyhow::Result<Pl
     };
     let installed = record.target;
     ensure!(installed == target, "unloop is installed for {installed}, not for {target}");
+    // A kubelet that came after the take-over has handed our address to pods all the same.
+    if record.kubelet_unit.is_none() && record.options.take_over {
+        record.kubelet_unit = Distribution::detect(&site.root).map(|distribution| {
+            let node = Node::read(&site.root, distribution);
+            node.map_or_else(|_| "kubelet".to_owned(), |node| node.unit)
+        });
+    }
     let keeps_service = site.is_live && record.kubelet_unit.is_some() && !now;
     let is_wired = record.files.iter().any(|file| file.part.stage() >= Stage::Cluster);
 
@@ -42,7 +50,7 @@ pub fn plan_removal(site: &Site, target: Target, now: bool) -> anyhow::Result<Pl
     }
 
     if let Some(unit) = record.kubelet_unit.filter(|_| keeps_service || is_wired) {
-        plan.left_to_do.extend(cluster::follow_up("uninstall", target, &unit));
+        plan.left_to_do.extend(cluster::follow_up(&format!("uninstall {target}"), target, &unit));
         if keeps_service {
             plan.notes.push("unloop keeps running for the pods that still point at it.".to_owned());
             plan.left_to_do.push(format!("Then, on every node: unloop uninstall {target} --now"));

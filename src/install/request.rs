@@ -64,6 +64,21 @@ impl Options {
     }
 }
 
+/// As they would be typed, each after a space.
+impl fmt::Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.take_over {
+            f.write_str(" --take-over")?;
+        }
+        self.listen.iter().try_for_each(|ip| write!(f, " --listen {ip}"))?;
+        for upstream in &self.upstreams {
+            write!(f, " --upstream {}", shlex::try_quote(upstream).unwrap_or_default())?;
+        }
+        self.cluster_dns.iter().try_for_each(|ip| write!(f, " --cluster-dns {ip}"))?;
+        self.cluster_domain.iter().try_for_each(|name| write!(f, " --cluster-domain {name}"))
+    }
+}
+
 /// Checks an UPSTREAM, and gives its usual spelling.
 pub fn parse_upstream(text: &str) -> Result<String, String> {
     let upstream: address::Target = text.parse().map_err(|error: address::TargetError| {

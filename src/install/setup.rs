@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{bail, ensure};
 
-use super::address::Listener;
+use super::address::{Listener, Provider};
 use super::corefile::{ClusterZone, Corefile};
 use super::draft::Draft;
 use super::former::{self, Former, Upstreams};
@@ -132,13 +132,9 @@ fn upstreams(
     if draft.record.kubelet_unit.is_some() {
         leads_back.extend(cluster_dns);
     }
-    Ok(match former.upstreams(draft, &leads_back)? {
-        Upstreams::Live(file) => vec![file.display().to_string()],
-        Upstreams::Copied(servers) => {
-            let copies = servers.iter().take(MAX_COPIED_SERVERS).map(spell);
-            lease_file.map(str::to_owned).into_iter().chain(copies).collect()
-        }
-    })
+    let Upstreams { file, copies } = former.upstreams(draft, &leads_back)?;
+    let file = file.map(|file| file.display().to_string()).or(lease_file.map(str::to_owned));
+    Ok(file.into_iter().chain(copies.iter().take(MAX_COPIED_SERVERS).map(spell)).collect())
 }
 
 /// As a resolv.conf would have it, where that is possible.
@@ -182,6 +178,10 @@ fn advise(draft: &mut Draft<'_>) {
         draft.warn(format!("running CoreDNS pods still ask {}: recreate them now", former.ip));
     }
     if let Some(unit) = kubelet_unit {
-        draft.plan.left_to_do.extend(cluster::follow_up("install", target, &unit));
+        let mut command = format!("install {target}{options}");
+        if listener.provider == Provider::Network {
+            command = command.replace(&format!("--listen {}", listener.ip), "--listen ITS-ADDRESS");
+        }
+        draft.plan.left_to_do.extend(cluster::follow_up(&command, target, &unit));
     }
 }

@@ -8,8 +8,8 @@ use super::address::{Listener, Provider};
 use super::draft::Draft;
 use super::entry::Entry;
 use super::plan::{Change, Command, Plan, Step};
-use super::record::{Part, Stage};
-use super::{HEADER, Site, paths};
+use super::record::{Part, Record, Stage};
+use super::{HEADER, Site, Target, paths};
 
 const UNIT_TEMPLATE: &str = include_str!("unloop.service");
 /// The link that `systemctl enable` would make.
@@ -17,7 +17,7 @@ const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.
 
 pub(super) fn put(draft: &mut Draft<'_>) -> anyhow::Result<()> {
     let binary = put_binary(draft)?;
-    let unit = unit(binary, draft.record.listener, draft.record.kubelet_unit.as_deref());
+    let unit = unit(binary, draft.record.listener, &cluster_units(&draft.record));
     draft.put(Part::Unit, paths::UNIT, Entry::text(unit))?;
     draft.put(Part::Unit, ENABLING_LINK, Entry::Link(paths::UNIT.into()))
 }
@@ -36,8 +36,20 @@ fn put_binary(draft: &mut Draft<'_>) -> anyhow::Result<&'static str> {
     Ok(paths::BINARY)
 }
 
-fn unit(binary: &str, listener: Listener, kubelet_unit: Option<&str>) -> String {
-    let mut ordering = kubelet_unit.map_or(String::new(), |u| format!("Before={u}.service\n"));
+/// A host without its distribution yet may become a server or an agent.
+fn cluster_units(record: &Record) -> Vec<&str> {
+    let mut units = match record.target {
+        Target::K3s => vec!["k3s", "k3s-agent"],
+        Target::Rke2 => vec!["rke2-server", "rke2-agent"],
+        Target::Systemd | Target::Microk8s => Vec::new(),
+    };
+    let found = record.kubelet_unit.as_deref().filter(|unit| !units.contains(unit));
+    units.extend(found);
+    units
+}
+
+fn unit(binary: &str, listener: Listener, before: &[&str]) -> String {
+    let mut ordering: String = before.iter().map(|u| format!("Before={u}.service\n")).collect();
     if matches!(listener.provider, Provider::Network | Provider::NetworkOrUnit) {
         ordering += "After=network-online.target\nWants=network-online.target\n";
     }

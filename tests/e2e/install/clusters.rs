@@ -104,3 +104,47 @@ fn microk8s_keeps_its_own_later_changes_to_the_arguments() {
     let kept = ["--v=2", "--cluster-dns=10.152.183.9", "--max-pods=9", "--resolv-conf=/etc/custom"];
     assert_eq!(host.lines(KUBELET_ARGUMENTS), kept);
 }
+
+#[test]
+fn an_argument_that_was_removed_again_stays_removed() {
+    let host = Tree::plain().with(KUBELET_ARGUMENTS, "--a=1\n");
+    host.run("install microk8s").success();
+    let wired = host.read(KUBELET_ARGUMENTS);
+    host.write(KUBELET_ARGUMENTS, format!("{wired}--b=2\n"));
+    host.run("install microk8s").success();
+    host.write(KUBELET_ARGUMENTS, wired);
+    host.run("uninstall microk8s").success();
+    assert_eq!(host.read(KUBELET_ARGUMENTS), "--a=1\n");
+}
+
+#[test]
+fn the_clusters_names_go_to_its_service_whatever_pods_are_told() {
+    let host = Tree::plain().with(CONFIG, "kubelet-arg: [cluster-dns=169.254.53.53]\n");
+    host.run("install k3s").success();
+    assert_eq!(host.forwards()[1], "10.43.0.10");
+}
+
+#[test]
+fn a_host_without_k3s_may_become_an_agent() {
+    let host = Tree::plain();
+    host.run("install k3s --take-over --listen 169.254.53.54")
+        .success()
+        .says("assumed --cluster-dns 10.43.0.10")
+        .says("every node: unloop install k3s --take-over --listen 169.254.53.54\n");
+    assert!(host.read(UNIT).contains("\nBefore=k3s-agent.service\n"));
+}
+
+#[test]
+fn a_link_through_the_hosts_file_does_not_make_unloop_its_own_upstream() {
+    let linked = "/run/resolvconf/resolv.conf";
+    let host = Tree::empty()
+        .with(linked, CUSTOM)
+        .with_link(HOST_RESOLV_CONF, linked)
+        .with_link("/etc/custom", "resolv.conf")
+        .with(CONFIG, "resolv-conf: /etc/custom\n");
+    host.refuses("install k3s --take-over --upstream /etc/custom", "only unloop itself");
+    for _ in 0..2 {
+        host.run("install k3s --take-over").success();
+        assert_eq!(host.forwards()[0], linked);
+    }
+}

@@ -141,3 +141,27 @@ fn a_failed_change_brings_the_working_service_back() {
         assert!(host.router.count("b.test") > 0);
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn a_kubelet_that_joined_later_keeps_the_service_too() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        host.run("install systemd --take-over --listen 169.254.53.53").success();
+        write("/var/lib/kubelet/config.yaml", "");
+        for _ in 0..2 {
+            host.run("uninstall systemd").success().says("unloop uninstall systemd --now");
+            assert_eq!(client(NODE).lookup("a.test").ips(), ["192.0.2.1"]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_stub_with_nothing_behind_it_is_no_upstream() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        write(HOST_RESOLV_CONF, "nameserver 127.0.0.53\n");
+        host.run("install k3s").expect_code(1).says("--upstream");
+    });
+}

@@ -21,8 +21,15 @@ fn resolved_asks_unloop_and_still_feeds_it_the_leases_servers() {
 #[test]
 fn an_image_that_has_never_booted_will_follow_resolved() {
     let host = Tree::empty().with_link(HOST_RESOLV_CONF, "/run/systemd/resolve/stub-resolv.conf");
-    host.run("install k3s --take-over").success();
+    host.run("install k3s --take-over").success().says("names no nameserver yet");
     assert_eq!(host.forwards()[0], "/run/systemd/resolve/resolv.conf");
+}
+
+#[test]
+fn a_server_listed_beside_resolveds_stub_is_kept() {
+    let host = Tree::empty().with(HOST_RESOLV_CONF, "nameserver 127.0.0.53\nnameserver 10.1.0.2\n");
+    host.run("install systemd --take-over").success();
+    assert_eq!(host.forwards(), ["/run/systemd/resolve/resolv.conf 10.1.0.2"]);
 }
 
 #[test]
