@@ -3,8 +3,6 @@ ARG BUILDER=rust:1.95-bookworm
 
 FROM ${BUILDER} AS build
 RUN command -v setcap || { apt-get update && apt-get install -y --no-install-recommends libcap2-bin; }
-# Slower to build than the usual release profile, whose binary alone is over 20 MB.
-ENV CARGO_PROFILE_RELEASE_LTO=fat CARGO_PROFILE_RELEASE_CODEGEN_UNITS=1
 WORKDIR /src
 COPY . .
 # With --target, build scripts and macros stay dynamic. The file capability is the only way in

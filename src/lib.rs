@@ -3,8 +3,6 @@
 //! The product is the `unloop` binary; [`run`] is its entry point. `docs/architecture.md` maps the
 //! modules, which are listed here from the top down: none imports from one above it.
 
-#![allow(dead_code, unused_imports, unused_macros)]
-
 mod cli;
 #[cfg(fuzzing)]
 pub mod fuzzing;

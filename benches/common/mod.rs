@@ -14,7 +14,7 @@ pub mod table;
 pub mod upstream;
 
 /// The product's batched socket calls, which its library keeps private.
-#[allow(unused_imports)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../src/sys/mod.rs"]
 pub mod sys;
 

@@ -1,8 +1,7 @@
 //! The nameservers in a resolv.conf, each with the line that names it.
 
 use std::fmt;
-use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use crate::host::Root;

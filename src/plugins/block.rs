@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::cache::Store;
 use super::forward::Stanza;
+use super::traversal::QueryBytes;
 use super::{BlockSettings, Failure, Outcome, Place, Plugin, Request, Step};
 use crate::wire::{Flag, Message, Query, Reply, header};
 
@@ -84,8 +85,8 @@ impl Block {
     }
 
     /// A copy of a query, with the size that `bufsize` allows written into it.
-    pub(super) fn own_copy(&self, query: &Query<'_>) -> Vec<u8> {
-        let mut bytes = query.bytes().to_vec();
+    pub(super) fn own_copy(&self, query: &Query<'_>) -> QueryBytes {
+        let mut bytes = QueryBytes::from_slice(query.bytes());
         if let Some((edns, most)) =
             query.edns.zip(self.settings.udp_size).filter(|_| !query.is_signed())
             && let Some(opt) = Message::parse(&bytes).ok().and_then(|message| message.opt())

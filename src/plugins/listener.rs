@@ -4,10 +4,13 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::block::Block;
 use super::traversal::{Served, Traversal};
 use super::{Client, Outcome, Request, Step, Timeouts, prometheus};
 use crate::corefile::Scheme;
+use crate::sys::BATCH;
 use crate::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
 
 pub struct Listener {
@@ -77,6 +80,19 @@ impl Listener {
                     .act(step, reply, refreshes)
             }
         }
+    }
+
+    /// Starts loading the cache entries that a batch of queries will need. It changes nothing, but
+    /// waiting for memory is otherwise most of what a hit costs outside the kernel.
+    pub fn anticipate<'a>(&self, packets: impl Iterator<Item = &'a [u8]>) {
+        let hint = |packet| {
+            let query = Query::parse(packet);
+            let query = query.as_ref().ok()?;
+            self.sites[self.select(query)?].block.cache.as_ref()?.hint(query)
+        };
+        let found: SmallVec<[_; BATCH]> =
+            packets.filter_map(hint).filter(|hint| hint.find()).collect();
+        found.iter().for_each(|hint| hint.read());
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.

@@ -18,6 +18,9 @@ use crate::wire::{Query, Rcode, Reply, header};
 const MAX_DEPTH: usize = 16;
 const MAX_SUBQUERIES: u8 = 128;
 
+/// Nearly every query fits, and so needs no allocation of its own.
+pub(super) type QueryBytes = SmallVec<[u8; 96]>;
+
 pub enum Served {
     /// The reply buffer holds the reply, ready to send.
     Reply,
@@ -47,7 +50,7 @@ struct State {
 struct Frame {
     site: usize,
     /// Known to parse.
-    query: Vec<u8>,
+    query: QueryBytes,
     /// The plugins that have passed it on. The one at the end has it now.
     passed: Range<usize>,
     /// What that one does when what it is waiting for ends.
@@ -65,7 +68,7 @@ enum Move {
 }
 
 impl Frame {
-    fn new(site: usize, query: Vec<u8>, passed: Range<usize>) -> Self {
+    fn new(site: usize, query: QueryBytes, passed: Range<usize>) -> Self {
         Self { site, query, passed, then: None, gives_up: None }
     }
 }
@@ -75,7 +78,7 @@ impl Traversal {
         listener: Arc<Listener>,
         client: Client,
         site: usize,
-        query: Vec<u8>,
+        query: QueryBytes,
         passed: Range<usize>,
     ) -> Self {
         let cancel = listener.sites[site].block.settings.cancel;
@@ -108,7 +111,11 @@ impl Traversal {
             let (block, request) = (&site.block, site.request(&query, client));
             let position = frame.passed.end;
             let refresh = || {
-                let frame = Frame::new(frame.site, frame.query.clone(), position..position + 1);
+                let frame = Frame::new(
+                    frame.site,
+                    QueryBytes::from_slice(&frame.query),
+                    position..position + 1,
+                );
                 let (listener, frames) = (listener.clone(), smallvec![frame]);
                 Self(Box::new(State {
                     listener,
@@ -193,7 +200,7 @@ impl Traversal {
                 }
                 Move::Act(Step::Descend { query, then }) => {
                     let below = position + 1;
-                    let subquery = Frame::new(frame.site, query, below..below);
+                    let subquery = Frame::new(frame.site, query.into(), below..below);
                     self.enter(subquery, then)
                 }
                 Move::Act(Step::Lookup { query, then }) => {
@@ -206,7 +213,7 @@ impl Traversal {
                         }
                         found => {
                             let site = found.ok().and_then(|(site, _)| site).unwrap_or(frame.site);
-                            self.enter(Frame::new(site, query, 0..0), then)
+                            self.enter(Frame::new(site, query.into(), 0..0), then)
                         }
                     }
                 }

@@ -16,11 +16,11 @@ use super::status::Status;
 use super::worker::Crew;
 use super::{Launch, PortSharing, VERSION, http, status_report, version_lines};
 use crate::corefile::Scheme;
-use crate::log;
 use crate::metrics::{Counter, Family, Info};
 use crate::plugins::{Config, Readiness};
 use crate::state_dir::StateDir;
 use crate::upstream::Routing;
+use crate::{log, sys};
 
 /// As in CoreDNS.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -67,6 +67,7 @@ pub async fn live(launch: Launch) -> Result<()> {
     let running = async {
         daemon.start(sockets).await;
         pid_file.write()?;
+        sys::release_startup_pages();
         if !quiet {
             print_banner(&daemon.loaded.config);
         }

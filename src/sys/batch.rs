@@ -7,6 +7,9 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use super::{BATCH, platform};
 
+/// How many slots are offered at first, after a batch that had fewer datagrams than that.
+const FEW: usize = 4;
+
 /// The way back to a datagram's sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Return {
@@ -61,8 +64,14 @@ impl Inbox {
         receive: Receive,
         socket: BorrowedFd<'_>,
     ) -> io::Result<usize> {
+        // Preparing every slot would cost a lone query more than answering it does.
+        let expected = if self.received.len() < FEW { FEW } else { BATCH };
+        let (first, rest) = self.slots.split_at_mut(expected * self.slot_size);
         self.received.clear();
-        receive(socket, &mut self.slots, self.slot_size, &mut self.received)?;
+        receive(socket, first, self.slot_size, &mut self.received)?;
+        if self.received.len() == expected && !rest.is_empty() {
+            let _ = receive(socket, rest, self.slot_size, &mut self.received);
+        }
         Ok(self.received.len())
     }
 
@@ -98,14 +107,6 @@ impl Outbox {
         self.bytes.extend_from_slice(datagram);
         self.queued.push(Queued { bytes: start..self.bytes.len(), to });
         &mut self.bytes[start..]
-    }
-
-    pub fn len(&self) -> usize {
-        self.queued.len()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.queued.is_empty()
     }
 
     /// Sends and forgets everything. A datagram that the kernel refuses is dropped, as the network

@@ -6,6 +6,8 @@ mod batch;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod linux;
+#[allow(unsafe_code)]
+mod memory;
 #[cfg(any(not(target_os = "linux"), test))]
 mod portable;
 #[allow(unsafe_code)]
@@ -15,6 +17,7 @@ mod sockets;
 pub use batch::{Datagram, Inbox, Outbox, Return};
 #[cfg(target_os = "linux")]
 use linux as platform;
+pub use memory::{prefetch, release_startup_pages};
 pub use platform::report_destinations;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;

@@ -36,7 +36,8 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    #[inline]
+    // It is large, so it must be built where it is to stay.
+    #[inline(always)]
     pub fn parse(packet: &'a [u8]) -> Result<Self, Refusal> {
         if packet.len() < header::LEN || header::flag(packet, Flag::Response) {
             return Err(Refusal::Ignore);
@@ -47,7 +48,7 @@ impl<'a> Query<'a> {
         Self::parse_body(packet).ok_or(Refusal::Reject(Rcode::FORMERR))
     }
 
-    #[inline]
+    #[inline(always)]
     fn parse_body(packet: &'a [u8]) -> Option<Self> {
         let plausible = header::questions(packet) == 1
             && header::count(packet, Section::Answer) <= 1

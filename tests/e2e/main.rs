@@ -1,7 +1,5 @@
 //! The real binary against real sockets. Tests that need root or other programs are `#[ignore]`d.
 
-#![allow(dead_code, unused_imports)]
-
 #[cfg(feature = "kubernetes")]
 mod cluster;
 mod support;

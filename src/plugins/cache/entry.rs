@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use crate::sys;
 use crate::wire::{Flag, Message, Name, Query, Rcode, Section, header};
 
 /// Milliseconds since a cache was made, on the monotonic clock.
@@ -49,6 +50,7 @@ const SERVED: u8 = 2;
 
 /// Hits change only the atomic fields, and only when their values differ, so that a popular entry's
 /// cache line stays shared among the cores.
+#[repr(C)]
 pub struct Entry {
     /// The reply, with its question in lower case, and then the offset of each TTL.
     bytes: Box<[u8]>,
@@ -100,6 +102,16 @@ impl Entry {
 
     fn reply(&self) -> &[u8] {
         &self.bytes[..self.reply_len.into()]
+    }
+
+    /// Its fields may straddle two cache lines.
+    pub fn prefetch(&self) {
+        sys::prefetch(&self.bytes);
+        sys::prefetch(&self.kind);
+    }
+
+    pub fn prefetch_bytes(&self) {
+        self.bytes.iter().step_by(64).take(3).chain(self.bytes.last()).for_each(sys::prefetch);
     }
 
     pub fn size(&self) -> usize {

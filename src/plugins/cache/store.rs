@@ -69,7 +69,49 @@ fn places(entry: &Entry) -> usize {
     1 + entry.size() / BYTES_PER_PLACE
 }
 
+/// A few entries from where `hash` belongs: as random as any, and on lines that are needed anyway.
+fn neighbours(table: &HashTable<Entry>, hash: u32) -> impl Iterator<Item = (usize, &Entry)> {
+    let (start, buckets) = (widen(hash) as usize, table.num_buckets());
+    let indexes = (0..buckets).map(move |step| start.wrapping_add(step) & (buckets - 1));
+    indexes.filter_map(|index| Some((index, table.get_bucket(index)?))).take(SAMPLE)
+}
+
+/// A lookup that is about to be made. It waits for memory twice, for the entry and for its bytes,
+/// which a batch can do side by side: first [`Self::find`] for all, then [`Self::read`] for all.
+#[derive(Clone, Copy)]
+pub struct Hint<'a> {
+    shard: &'a Shard,
+    hash: u32,
+}
+
+impl Hint<'_> {
+    /// Says whether there seems to be an entry.
+    pub fn find(self) -> bool {
+        let tables = self.shard.0.read();
+        let found = tables.iter().find_map(|table| table.iter_hash(widen(self.hash)).next());
+        match found {
+            Some(entry) => entry.prefetch(),
+            // This is where its reply will be stored.
+            None => neighbours(&tables[0], self.hash).for_each(|(_, entry)| entry.prefetch()),
+        }
+        found.is_some()
+    }
+
+    pub fn read(self) {
+        let tables = self.shard.0.read();
+        let is_it = |entry: &Entry| entry.hash == self.hash;
+        let found = tables.iter().find_map(|table| table.find(widen(self.hash), is_it));
+        found.into_iter().for_each(Entry::prefetch_bytes);
+    }
+}
+
 impl Store {
+    #[inline]
+    pub fn hint(&self, query: &Query<'_>) -> Option<Hint<'_>> {
+        let (shards, slot) = (self.shards.get()?, self.slot(query));
+        Some(Hint { shard: &shards[slot.shard], hash: slot.hash })
+    }
+
     pub(super) fn new(capacities: [usize; 2]) -> Self {
         let (hasher, shards, books) = Default::default();
         Self { epoch: Instant::now(), hasher, capacities, shards, books }
@@ -153,13 +195,10 @@ impl Store {
         evicted
     }
 
-    /// Removes the least useful of a few entries, from a place that `random` picks.
-    fn evict(&self, table: &mut HashTable<Entry>, random: u32, now: Tick) -> bool {
-        let buckets = table.num_buckets();
-        let indexes = (0..buckets).map(|step| (random as usize + step) % buckets);
-        let sample = indexes.filter_map(|index| Some((table.get_bucket(index)?.worth(now), index)));
-        let victim =
-            sample.take(SAMPLE).min().and_then(|(_, index)| table.get_bucket_entry(index).ok());
+    /// Removes the least useful of the entries near the place of `hash`.
+    fn evict(&self, table: &mut HashTable<Entry>, hash: u32, now: Tick) -> bool {
+        let sample = neighbours(table, hash).map(|(index, entry)| (entry.worth(now), index));
+        let victim = sample.min().and_then(|(_, index)| table.get_bucket_entry(index).ok());
         victim.map(|victim| self.release(&victim.remove().0)).is_some()
     }
 

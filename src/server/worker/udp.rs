@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::desk::{WayBack, Worker};
 use crate::log;
 use crate::plugins::{Client, Listener};
-use crate::sys::{self, BATCH, Inbox, Outbox};
+use crate::sys::{self, BATCH, Datagram, Inbox, Outbox};
 use crate::wire::Protocol;
 
 /// A longer query is cut off, and so gets FORMERR. The extra cache line keeps the slots from all
@@ -17,6 +17,8 @@ use crate::wire::Protocol;
 const MAX_QUERY: usize = 4096 + 64;
 /// A socket that is being closed is read until it is empty, but not for ever.
 const LAST_BATCHES: usize = 256;
+
+const WORTH_ANTICIPATING: usize = 4;
 
 thread_local! {
     /// All of a worker's sockets take turns with one pair.
@@ -71,8 +73,10 @@ impl Socket {
             };
             let listener = self.listener.load();
             self.worker.with(|desk, received| {
-                for datagram in inbox.iter() {
-                    let back = datagram.way_back;
+                if count >= WORTH_ANTICIPATING {
+                    listener.anticipate(inbox.iter().map(|datagram| datagram.bytes));
+                }
+                for Datagram { bytes, way_back: back, .. } in inbox.iter() {
                     let local = back.local.map_or(listener.address.ip(), |ip| ip.to_canonical());
                     let client = Client {
                         peer: SocketAddr::new(back.peer.ip().to_canonical(), back.peer.port()),
@@ -81,7 +85,7 @@ impl Socket {
                         received,
                     };
                     let later = || WayBack::Datagram(self.socket.clone(), back);
-                    if let Some(reply) = desk.answer(&listener, datagram.bytes, &client, later) {
+                    if let Some(reply) = desk.answer(&listener, bytes, &client, later) {
                         outbox.push(reply, Some(back));
                     }
                 }

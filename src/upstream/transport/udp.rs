@@ -53,6 +53,8 @@ pub struct Udp {
     /// Queued datagrams, and which socket each outbox is for.
     unsent: Vec<(usize, Outbox)>,
     spare_outboxes: Vec<Outbox>,
+    /// Freeing so large a block makes glibc tidy its heap, which slows every small allocation.
+    spare_tables: Vec<HashTable<(u16, Ticket)>>,
     /// Closed at the next flush, so that a key stays good while its replies are being read.
     maybe_idle: Vec<usize>,
     ids: StdRng,
@@ -88,6 +90,7 @@ impl Udp {
             newest: AHashMap::new(),
             unsent: Vec::new(),
             spare_outboxes: Vec::new(),
+            spare_tables: Vec::new(),
             maybe_idle: Vec::new(),
             ids: rand::make_rng(),
             events,
@@ -161,7 +164,7 @@ impl Udp {
         let source = &mut SourceFd(&socket.as_raw_fd());
         self.poll.registry().register(source, Token(key), Interest::READABLE)?;
         let upstream = (upstream.id, Arc::downgrade(upstream));
-        let pending = HashTable::with_capacity(MAX_USES);
+        let pending = self.spare_tables.pop().unwrap_or_else(|| HashTable::with_capacity(MAX_USES));
         entry.insert(Port { socket, upstream, opened: now, uses: 0, pending });
         Ok(key)
     }
@@ -208,7 +211,8 @@ impl Udp {
             }
             self.newest.remove(id);
         }
-        self.sockets.remove(key);
+        let Port { pending, uses, .. } = self.sockets.remove(key);
+        self.spare_tables.extend((uses <= MAX_USES).then_some(pending));
     }
 
     pub fn tidy(&mut self) {

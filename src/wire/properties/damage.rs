@@ -1,5 +1,6 @@
 //! Damaged and random bytes: nothing panics, and what is accepted stays usable.
 
+use crate::wire::query::Refusal;
 use hickory_proto::op::Message as Decoded;
 use proptest::collection::vec;
 use proptest::prelude::*;
