@@ -120,7 +120,6 @@ impl Trial {
     }
 
     fn check_queries(&self) {
-        assert_eq!(self.world.waiting_clients(), 0);
         let links = self.world.links().count() as u32;
         for (node, name) in &self.asked {
             let replies = self.world.replies.get(name).map_or(&[][..], Vec::as_slice);

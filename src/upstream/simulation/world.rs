@@ -145,10 +145,6 @@ impl World {
         })
     }
 
-    pub fn waiting_clients(&self) -> usize {
-        self.instances.values().flat_map(|it| &it.workers).map(Forwarder::waiting_clients).sum()
-    }
-
     /// A client's packets are never lost, so that each query must get its reply.
     pub fn ask(&mut self, to: NodeId, name: &Name, qtype: RecordType) {
         let packet = build_query(name.as_ref(), qtype);

@@ -30,7 +30,8 @@ pub fn a_stock_cluster_has_no_findings(cluster: &Cluster) {
     let host = stock(cluster);
     let versions = || {
         let kinds = "services,configmaps,validatingadmissionpolicies,ipaddresses";
-        cluster.kubectl(&["get", kinds, "-A", "-o", "jsonpath={..resourceVersion}"])
+        let versions = "jsonpath={.items[*].metadata.resourceVersion}";
+        cluster.kubectl(&["get", kinds, "-A", "-o", versions])
     };
     let before = versions();
     let report = host.offline(&[]);
