@@ -35,6 +35,7 @@ pub struct Setup<'a> {
     /// The zones of the block's keys, without repeats.
     pub zones: &'a [Name],
     pub places: &'a [Place],
+    #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub state_dir: &'a Path,
     pub settings: BlockSettings,
     /// The same for two blocks that have the same text, wherever they stand.
