@@ -35,8 +35,8 @@ const MAX_AGE: Duration = Duration::from_millis(20);
 const MIN_SOCKETS: usize = 8;
 const MAX_SOCKETS: usize = 256;
 const SHARE_OF_DESCRIPTORS: usize = 4;
-/// While no more than this share of those are open, an upstream's newest socket is kept for when no
-/// descriptor can be had.
+/// An upstream's newest socket is kept for when no descriptor can be had, unless such spares would
+/// take more than this share of the sockets.
 const SHARE_OF_SPARES: usize = 8;
 const READY_BATCH: usize = 32;
 
@@ -204,7 +204,7 @@ impl Udp {
         };
         let (id, upstream) = &port.upstream;
         if self.newest.get(id) == Some(&key) {
-            if self.sockets.len() <= self.max_sockets / SHARE_OF_SPARES
+            if self.newest.len() <= self.max_sockets / SHARE_OF_SPARES
                 && upstream.strong_count() > 0
             {
                 return;
