@@ -13,6 +13,12 @@ use crate::wire::{
     same_question,
 };
 
+pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
+/// The servers that systemd-resolved forwards to.
+pub const RESOLVED_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
+/// Where the host names its own servers, in the order in which to ask them.
+pub const RESOLV_CONFS: [&str; 2] = [ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF];
+
 const HOSTS_FILE: &str = "/etc/hosts";
 /// How long [`addresses`] waits for each server.
 const SERVER_PATIENCE: Duration = Duration::from_secs(2);

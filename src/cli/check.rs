@@ -7,7 +7,6 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::StateArgs;
-use super::coredns::USUAL_COREFILE;
 use super::output::{print, print_json};
 use super::serve::{self, DNS_PORT};
 use crate::corefile::{Corefile, Diagnostic, Severity};
@@ -43,8 +42,7 @@ struct Finding<'a> {
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
     let state = state.for_daemon();
-    let usual = || Path::new(USUAL_COREFILE).exists().then(|| USUAL_COREFILE.into());
-    let origin = match arguments.file.or_else(usual) {
+    let origin = match arguments.file.or_else(serve::usual_corefile) {
         Some(path) => serve::origin(path, DNS_PORT)?,
         None => server::builtin(&[], &[])?,
     };

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -13,8 +13,6 @@ use super::serve::{self, DNS_PORT, Workers};
 use crate::plugins::directive_names;
 use crate::server::{self, Launch, PortSharing};
 
-/// The file that is run when none is named.
-pub(super) const USUAL_COREFILE: &str = "Corefile";
 const FLAGS: [&str; 6] = ["conf", "dns.port", "p", "pidfile", "plugins", "quiet"];
 
 /// Run a Corefile, with CoreDNS's flags. Each may have one dash or two.
@@ -79,9 +77,13 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         names.sort_unstable();
         print(names.join("\n") + "\n")?;
     } else {
-        let usual = || Path::new(USUAL_COREFILE).exists().then(|| USUAL_COREFILE.into());
-        let origin = match call.conf.filter(|path| !path.is_empty()).or_else(usual) {
-            Some(path) => serve::origin(path.into(), call.port)?,
+        let origin = match call
+            .conf
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .or_else(serve::usual_corefile)
+        {
+            Some(path) => serve::origin(path, call.port)?,
             None => server::builtin(&[(Ipv4Addr::LOCALHOST, call.port).into()], &[])?,
         };
         server::run(Launch {

@@ -58,6 +58,11 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
+/// The file that CoreDNS runs when none is named, if it is there.
+pub(super) fn usual_corefile() -> Option<PathBuf> {
+    Some(PathBuf::from("Corefile")).filter(|path| path.exists())
+}
+
 /// As in CoreDNS, the word `stdin` stands for standard input. A pipe can be read only once.
 pub(super) fn origin(path: PathBuf, default_port: u16) -> anyhow::Result<Origin> {
     let is_pipe =

@@ -10,10 +10,10 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
 
+use crate::lookup::RESOLV_CONFS;
 use crate::wire::Name;
 use crate::{lookup, watch};
 
-const RESOLV_CONFS: [&str; 2] = ["/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"];
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const DNS_PORT: u16 = 53;
 

@@ -5,10 +5,8 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::{Node, Origin, Root, Setting};
+pub use crate::lookup::{ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF};
 
-pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
-/// The servers that systemd-resolved itself asks.
-pub const RESOLVED_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
 /// Link-local, but accepted by newer releases of k3s. The files do not say which one is installed.
 const GOOGLE_CLOUD_RESOLVER: &str = "169.254.169.254";
 

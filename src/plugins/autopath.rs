@@ -12,12 +12,11 @@ use super::common::Zones;
 use super::common::editing::{decoded, send, to_hickory};
 use super::{Outcome, Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::lookup::ETC_RESOLV_CONF;
 use crate::metrics::{Counter, Family};
 use crate::upstream::resolv_conf::{MAX_SIZE, ResolvConf};
 use crate::watch;
 use crate::wire::{Name, NameRef, Query, Rcode, header};
-
-const HOST_RESOLV_CONF: &str = "/etc/resolv.conf";
 
 static SUCCESSES: Family<Counter> = Family::counter(
     "coredns_autopath_success_total",
@@ -39,7 +38,7 @@ pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(
         "@kubernetes" => {
             let pods = PodSearch::of_block(setup);
             pods.wanted_at.get_or_init(|| source.clone());
-            (Some(pods), search_domains(HOST_RESOLV_CONF.as_ref()).unwrap_or_default())
+            (Some(pods), search_domains(ETC_RESOLV_CONF.as_ref()).unwrap_or_default())
         }
         plugin if plugin.starts_with('@') => return Err(source.unknown("source", &["@kubernetes"])),
         file => match search_domains(file.as_ref()) {

@@ -45,9 +45,8 @@ impl Origin {
         }
     }
 
-    /// The same for a start, at which an empty Corefile is no error.
-    fn read_first(&self) -> Result<Corefile, Diagnostic> {
-        let corefile = self.read()?;
+    /// What a start runs for this Corefile: an empty one is no error then.
+    fn or_stand_in(&self, corefile: Corefile) -> Result<Corefile, Diagnostic> {
         if !corefile.blocks.is_empty() {
             return Ok(corefile);
         }
@@ -111,7 +110,7 @@ fn replace_arguments(
 pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
     let (hosts, carried) = (&Arc::default(), &mut Carried::default());
     let loading = Loading { mode: Mode::Check, state_dir, hosts, carried };
-    Config::load(&origin.read_first()?, loading).map(|config| config.warnings)
+    Config::load(&origin.or_stand_in(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
 /// A Corefile that has loaded.
@@ -143,12 +142,12 @@ impl Loader {
 
     pub fn first(&self) -> Result<Loaded, Diagnostic> {
         let corefile = self.origin.read()?;
+        let is_real = !corefile.blocks.is_empty();
         // An emptied file must not take the place of the last good one.
-        if corefile.blocks.is_empty() && self.last_good().is_some() {
+        if !is_real && self.last_good().is_some() {
             return Err(self.origin.is_empty());
         }
-        let is_real = !corefile.blocks.is_empty();
-        self.load(&if is_real { corefile } else { self.origin.read_first()? }, is_real)
+        self.load(&self.origin.or_stand_in(corefile)?, is_real)
     }
 
     pub fn again(&self) -> Result<Loaded, Diagnostic> {

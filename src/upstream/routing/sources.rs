@@ -10,13 +10,10 @@ use tokio::sync::Notify;
 
 use super::host_names::{HostAddresses, HostQuestion, Known};
 use crate::cluster::{ServiceEndpoints, ServiceRef};
+use crate::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::upstream::address::{Endpoint, Scheme, Target};
 use crate::upstream::resolv_conf::{self, ResolvConf};
 use crate::watch;
-
-/// The servers that systemd-resolved forwards to.
-const RESOLVED_SERVERS: &str = "/run/systemd/resolve/resolv.conf";
-const SYSTEM_SERVERS: &str = "/etc/resolv.conf";
 
 /// A server, with the file and line that named it.
 pub type Sourced = (Endpoint, String);
@@ -96,14 +93,14 @@ impl<'a> Sources<'a> {
 
     /// The servers that stand in for a local stub that loops.
     pub fn behind_stub(&mut self) -> Vec<Sourced> {
-        let mut servers = self.nameservers(Path::new(RESOLVED_SERVERS));
+        let mut servers = self.nameservers(Path::new(RESOLVED_RESOLV_CONF));
         servers.retain(|(endpoint, _)| !self.is_ours(endpoint));
         servers
     }
 
     fn upstream_file(&mut self, path: &Path) -> Vec<Sourced> {
         // systemd-resolved lists us there once we are the host's resolver, and that is no fault.
-        let others = (path == Path::new(RESOLVED_SERVERS)).then(|| self.behind_stub());
+        let others = (path == Path::new(RESOLVED_RESOLV_CONF)).then(|| self.behind_stub());
         let servers = others.filter(|it| !it.is_empty()).unwrap_or_else(|| self.nameservers(path));
         self.warnings.extend(problem(path, &self.files[path]));
         servers
@@ -141,8 +138,7 @@ impl<'a> Sources<'a> {
 
     /// The host's own servers, but never ourselves: the name may be that of our only upstream.
     fn system_resolvers(&mut self) -> Vec<SocketAddr> {
-        let listed =
-            [SYSTEM_SERVERS, RESOLVED_SERVERS].map(|path| self.nameservers(Path::new(path)));
+        let listed = RESOLV_CONFS.map(|path| self.nameservers(Path::new(path)));
         let others = listed.into_iter().flatten().filter(|(endpoint, _)| !self.is_ours(endpoint));
         others.filter_map(|(endpoint, _)| endpoint.socket_address().ok()).collect()
     }
