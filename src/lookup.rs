@@ -16,12 +16,18 @@ use crate::wire::{
 pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
 /// The servers that systemd-resolved forwards to.
 pub const RESOLVED_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
+/// Where systemd-resolved listens, on port 53.
+const RESOLVED_STUBS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::new(127, 0, 0, 54)];
 /// Where the host names its own servers, in the order in which to ask them.
 pub const RESOLV_CONFS: [&str; 2] = [ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF];
 
 const HOSTS_FILE: &str = "/etc/hosts";
 /// How long [`addresses`] waits for each server.
 const SERVER_PATIENCE: Duration = Duration::from_secs(2);
+
+pub fn is_resolved_stub(ip: IpAddr) -> bool {
+    RESOLVED_STUBS.iter().any(|stub| ip == *stub)
+}
 
 /// Asks one server under a random ID, over TCP if the reply is truncated. Any reply code is `Ok`.
 ///

@@ -1,19 +1,18 @@
 //! The commands that several checks suggest. Whatever comes from a file or a cluster is quoted.
 
 use std::fmt::Display;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::Path;
 
 use super::Facts;
 use super::resolvers::Nameserver;
 use crate::host::{Distribution, Node, Origin};
+use crate::lookup::is_resolved_stub;
 use crate::survey::objects::SYSTEM_NAMESPACE;
 use crate::survey::{Known, listed, quoted};
 
 /// Stands for an address that only the operator knows.
 const PLACEHOLDER: &str = "NAMESERVER";
-/// `install` finds the servers behind it.
-const RESOLVED_STUB: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
 
 /// Installs unloop where the kubelet hands it to CoreDNS, on the distributions that have a target.
 pub(super) fn install(facts: &Facts) -> Option<String> {
@@ -25,7 +24,8 @@ pub(super) fn install(facts: &Facts) -> Option<String> {
 fn upstream_if_needed(facts: &Facts) -> String {
     let shadowed = facts.site.service_ranges().unwrap_or_default();
     let will_do = |server: &Nameserver| {
-        server.ip() == RESOLVED_STUB
+        // It finds the servers behind a stub.
+        is_resolved_stub(server.ip())
             || !server.is_local() && !shadowed.iter().any(|it| it.net.contains(&server.ip()))
     };
     let is_needed = !facts.is_unloop_installed()

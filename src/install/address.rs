@@ -5,10 +5,11 @@ use std::net::{IpAddr, Ipv4Addr};
 use anyhow::{bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::former::{self, Former};
+use super::former::Former;
 use super::plan::Command;
 use super::{Site, paths};
 use crate::host::Node;
+use crate::lookup::is_resolved_stub;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Listener {
@@ -98,7 +99,7 @@ fn check(ip: IpAddr) -> anyhow::Result<()> {
         !(ip.is_ipv6() && is_link_local(ip)),
         "--listen {ip} is reachable on one link only: give an address from fd00::/8"
     );
-    ensure!(!former::is_resolved_stub(ip), "--listen {ip} is systemd-resolved's address");
+    ensure!(!is_resolved_stub(ip), "--listen {ip} is systemd-resolved's address");
     Ok(())
 }
 

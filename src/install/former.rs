@@ -1,6 +1,6 @@
 //! The nameservers, search domains and options that were in use before unloop.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,7 @@ use super::draft::Draft;
 use super::entry::Entry;
 use super::{corefile, paths};
 use crate::host::{ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF, Root};
+use crate::lookup::is_resolved_stub;
 use crate::upstream::address::{Endpoint, Scheme, Target};
 use crate::upstream::resolv_conf::ResolvConf;
 
@@ -222,10 +223,6 @@ pub(super) fn check_upstream(draft: &mut Draft<'_>, upstream: &str) -> anyhow::R
         ));
     }
     Ok(())
-}
-
-pub(super) fn is_resolved_stub(ip: IpAddr) -> bool {
-    ip == Ipv4Addr::new(127, 0, 0, 53) || ip == Ipv4Addr::new(127, 0, 0, 54)
 }
 
 fn parse(root: &Root, file: impl AsRef<Path>) -> anyhow::Result<ResolvConf> {

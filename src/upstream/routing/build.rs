@@ -1,11 +1,11 @@
 //! Making a stanza's routes from its spec and the override, keeping what is known of upstreams.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Weak};
 
 use super::sources::{Sourced, Sources};
 use super::stanza::{Entry, Routes, StanzaSpec};
+use crate::lookup::is_resolved_stub;
 use crate::upstream::address::{Endpoint, Target};
 use crate::upstream::options::{Link, Options};
 use crate::upstream::override_file::Override;
@@ -14,12 +14,6 @@ use crate::upstream::private::PrivateZones;
 use crate::upstream::route::{MAX_MEMBERS, Member, Role, Route};
 use crate::upstream::verdict::Loops;
 use crate::wire::{Name, NameRef};
-
-/// Where systemd-resolved listens.
-const RESOLVED_STUBS: [SocketAddr; 2] = [
-    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 53)), 53),
-    SocketAddr::new(IpAddr::V4(Ipv4Addr::new(127, 0, 0, 54)), 53),
-];
 
 /// The upstreams that some route still has, so that all routes share their health and connections.
 #[derive(Default)]
@@ -185,7 +179,8 @@ impl<'a> Builder<'a> {
         for primary in &primaries {
             let (endpoint, stub) = (&primary.0, seats.len());
             seat(&mut seats, primary.clone(), Role::Primary, room);
-            if RESOLVED_STUBS.map(Endpoint::plain).contains(endpoint) && seats.len() > stub {
+            let is_plain = *endpoint == Endpoint::plain((endpoint.ip, 53).into());
+            if is_resolved_stub(endpoint.ip) && is_plain && seats.len() > stub {
                 let mut stand_ins = self.sources.behind_stub();
                 stand_ins.retain(|(server, _)| primaries.iter().all(|(named, _)| named != server));
                 stand_ins
