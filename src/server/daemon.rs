@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::control::Control;
 use super::listeners::{self, Listeners};
-use super::loader::{Loaded, Loader};
+use super::loader::{Loaded, Loader, OnDisk};
 use super::process::{self, Phase, PidFile};
 use super::signals::{Signals, Stop};
 use super::status::Status;
@@ -112,7 +112,11 @@ impl Daemon {
         control.open(&state);
         let daemon = Self {
             started: Instant::now(),
-            tried: if load_error.is_some() { loader.fingerprint() } else { loaded.digest.clone() },
+            tried: if load_error.is_some() {
+                loader.look().fingerprint
+            } else {
+                loaded.digest.clone()
+            },
             state,
             sharing,
             loader,
@@ -150,18 +154,18 @@ impl Daemon {
                 }
             });
             let is_asked = is_asked.await;
-            let on_disk = self.in_background(Loader::fingerprint).await?;
-            if is_asked || on_disk != self.tried {
-                self.tried = on_disk;
-                self.reload().await;
+            let on_disk = self.in_background(Loader::look).await?;
+            if is_asked || on_disk.fingerprint != self.tried {
+                self.tried.clone_from(&on_disk.fingerprint);
+                self.reload(on_disk).await;
             }
         }
     }
 
-    async fn reload(&mut self) {
+    async fn reload(&mut self, on_disk: OnDisk) {
         log::info!("Reloading");
         Phase::Reloading.announce();
-        self.load_error = self.try_reload().await.err().map(|error| format!("{error:#}"));
+        self.load_error = self.try_reload(on_disk).await.err().map(|error| format!("{error:#}"));
         match &self.load_error {
             None => log::info!("Reloading complete"),
             Some(error) => {
@@ -175,13 +179,12 @@ impl Daemon {
     }
 
     /// Everything that can fail comes before anything changes.
-    async fn try_reload(&mut self) -> Result<()> {
-        let loaded = self.in_background(Loader::again).await??;
+    async fn try_reload(&mut self, on_disk: OnDisk) -> Result<()> {
+        let loaded = self.in_background(|loader| loader.again(on_disk)).await??;
         self.attend(until_ready(readiness(&loaded.config))).await;
         let (sockets, sites) =
             prepare(&loaded.config, &self.listeners, &self.endpoints, &self.crew, self.sharing)?;
 
-        self.tried.clone_from(&loaded.digest);
         self.loaded = loaded;
         self.adopt();
         self.listeners.commit(sockets, &self.crew);
@@ -240,7 +243,10 @@ impl Daemon {
     }
 
     /// A large Corefile takes a while, during which `/health` must still answer.
-    async fn in_background<T: Send + 'static>(&mut self, work: fn(&Loader) -> T) -> Result<T> {
+    async fn in_background<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&Loader) -> T + Send + 'static,
+    ) -> Result<T> {
         let loader = self.loader.clone();
         Ok(self.attend(tokio::task::spawn_blocking(move || work(&loader))).await?)
     }

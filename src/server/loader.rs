@@ -113,6 +113,13 @@ pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagn
     Config::load(&origin.or_stand_in(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
+/// The Corefile as it was when last read.
+pub(super) struct OnDisk {
+    corefile: Result<Corefile, Diagnostic>,
+    /// Its digest, or else why it does not parse.
+    pub fingerprint: String,
+}
+
 /// A Corefile that has loaded.
 pub(super) struct Loaded {
     pub config: Config,
@@ -150,16 +157,17 @@ impl Loader {
         self.load(&self.origin.or_stand_in(corefile)?, is_real)
     }
 
-    pub fn again(&self) -> Result<Loaded, Diagnostic> {
-        match self.origin.read()? {
+    pub fn again(&self, on_disk: OnDisk) -> Result<Loaded, Diagnostic> {
+        match on_disk.corefile? {
             empty if empty.blocks.is_empty() => Err(self.origin.is_empty()),
             corefile => self.load(&corefile, true),
         }
     }
 
-    /// What identifies the Corefile on disk: its digest, or else why it does not parse.
-    pub fn fingerprint(&self) -> String {
-        self.origin.read().map_or_else(|error| error.to_string(), |corefile| corefile.digest())
+    pub fn look(&self) -> OnDisk {
+        let corefile = self.origin.read();
+        let fingerprint = corefile.as_ref().map_or_else(ToString::to_string, Corefile::digest);
+        OnDisk { corefile, fingerprint }
     }
 
     pub fn fall_back(&self) -> Option<Loaded> {
