@@ -23,6 +23,8 @@ use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
@@ -32,6 +34,10 @@ use super::saved::Saved;
 use super::{Access, locate};
 use crate::task::Task;
 
+/// The wait for a kubeconfig's `exec` program. One that hangs cannot be ended from here, so their
+/// number is limited too.
+const CREDENTIALS_PATIENCE: Duration = Duration::from_secs(30);
+const MAX_PROGRAMS: usize = 16;
 /// The wait for each address to accept a connection and finish the TLS handshake.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
 /// A connection that has been quiet for this long is pinged, and dropped if the reply is late.
@@ -57,9 +63,10 @@ enum Sender {
 impl Connection {
     /// Reads the credentials afresh, so that rotated tokens and certificates are picked up.
     pub async fn open(access: &Access, state_dir: &Path) -> Result<Self> {
-        let access = access.clone();
-        // A kubeconfig may run a program for its credentials.
-        let dialer = tokio::task::spawn_blocking(move || Dialer::new(&access.config()?)).await??;
+        let dialer = timeout(CREDENTIALS_PATIENCE, Dialer::prepare(access.clone())).await;
+        let dialer = dialer.map_err(|_| {
+            anyhow!("no credentials within {CREDENTIALS_PATIENCE:?}: does the kubeconfig's `exec` program hang?")
+        })??;
         let url = dialer.url.to_string();
         let reaching = dialer.connect(state_dir).await;
         reaching.with_context(|| format!("no connection to {}", url.trim_end_matches('/')))
@@ -112,6 +119,20 @@ struct Dialer {
 }
 
 impl Dialer {
+    async fn prepare(access: Access) -> Result<Self> {
+        static PROGRAMS: Semaphore = Semaphore::const_new(MAX_PROGRAMS);
+        let config = spawn_blocking(move || access.config()).await??;
+        let turn = match config.auth_info.exec {
+            Some(_) => Some(PROGRAMS.acquire().await?),
+            None => None,
+        };
+        spawn_blocking(move || {
+            let _turn = turn;
+            Self::new(&config)
+        })
+        .await?
+    }
+
     fn new(config: &Config) -> Result<Self> {
         if config.proxy_url.is_some() {
             bail!("a kubeconfig's `proxy-url` is not supported");

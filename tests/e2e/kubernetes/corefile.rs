@@ -1,5 +1,9 @@
 //! What needs no cluster: faults in the directives, and `autopath` with a file.
 
+use std::time::Duration;
+
+use serde_json::json;
+
 use super::{outcome, warnings};
 use crate::support::*;
 
@@ -39,6 +43,29 @@ fn missing_credentials_stop_the_daemon_but_not_a_check() {
     Daemon::block("kubernetes cluster.local").finish().expect_code(1).says("add `kubeconfig FILE`");
     let directive = "kubernetes cluster.local {\nkubeconfig absent.yaml\n}";
     Daemon::block(directive).finish().expect_code(1).says("absent.yaml");
+}
+
+#[test]
+fn a_credential_program_that_hangs_is_reported() {
+    let program = json!({
+        "apiVersion": "client.authentication.k8s.io/v1",
+        "interactiveMode": "Never",
+        "command": "sh",
+        "args": ["-c", "while kill -0 $PPID; do sleep 1; done"],
+    });
+    let kubeconfig = json!({
+        "clusters": [{"name": "a", "cluster": {"server": format!("https://{}", free_address())}}],
+        "users": [{"name": "a", "user": {"exec": program}}],
+        "contexts": [{"name": "a", "context": {"cluster": "a", "user": "a"}}],
+        "current-context": "a",
+    });
+    let daemon = Daemon::block("kubernetes cluster.local {\nkubeconfig k\nstartup_timeout 10ms\n}")
+        .file("k", &kubeconfig.to_string())
+        .start();
+    throughout(Duration::from_secs(25), || {
+        assert_eq!(daemon.lookup("web.shop.svc.cluster.local").response_code, ServFail);
+    });
+    daemon.wait_for_log("does the kubeconfig's `exec` program hang?");
 }
 
 #[test]
