@@ -5,8 +5,10 @@ mod poller;
 mod read;
 mod tracker;
 
-use std::path::PathBuf;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::AcqRel;
 
 use tokio::sync::Notify;
 
@@ -20,14 +22,23 @@ pub use read::{READ_FLAGS, line_end, read, read_open};
 #[derive(Default)]
 pub struct Watcher {
     signal: Arc<Notify>,
-    subscriptions: Vec<Arc<Subscription>>,
+    subscriptions: HashMap<PathBuf, Arc<Subscription>>,
 }
 
 impl Watcher {
     /// Replaces the set of files. Read a new file after this call, so that no change is missed.
     pub fn follow(&mut self, paths: &[PathBuf]) {
-        self.subscriptions =
-            paths.iter().map(|path| poller::subscribe(path, &self.signal)).collect();
+        let subscribe = |path: &PathBuf| {
+            let known = self.subscriptions.get(path).cloned();
+            (path.clone(), known.unwrap_or_else(|| poller::subscribe(path, &self.signal)))
+        };
+        self.subscriptions = paths.iter().map(subscribe).collect();
+    }
+
+    /// Whether a file is new here, or has been reported since the last call. Reading it at any other
+    /// time may catch it halfway through an edit.
+    pub fn take_news(&mut self, path: &Path) -> bool {
+        self.subscriptions.get(path).is_none_or(|it| it.has_news.swap(false, AcqRel))
     }
 
     /// Waits for a change. It can be cancelled without losing one.
@@ -63,6 +74,20 @@ mod tests {
         drop(leaving);
         fs::write(&paths[0], "two\n").unwrap();
         expect_change(&mut staying).await;
+    }
+
+    #[tokio::test]
+    async fn news_of_one_file_is_not_news_of_another() {
+        let dir = tempfile::tempdir().unwrap();
+        let paths = ["edited", "untouched"].map(|name| dir.path().join(name));
+        let mut watcher = Watcher::default();
+        watcher.follow(&paths);
+        assert_eq!(paths.each_ref().map(|path| watcher.take_news(path)), [true, true]);
+
+        fs::write(&paths[0], "one\n").unwrap();
+        expect_change(&mut watcher).await;
+        watcher.follow(&paths);
+        assert_eq!(paths.each_ref().map(|path| watcher.take_news(path)), [true, false]);
     }
 
     #[tokio::test]

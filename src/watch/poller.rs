@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Release};
 use std::sync::mpsc::{self, SyncSender};
 use std::sync::{Arc, LazyLock, Weak};
 use std::thread;
@@ -24,7 +25,11 @@ static FILES: Mutex<BTreeMap<PathBuf, Followed>> = Mutex::new(BTreeMap::new());
 static POLLER: LazyLock<SyncSender<Hint>> = LazyLock::new(start);
 
 /// One watcher's interest in one file, which ends when this is dropped.
-pub(super) struct Subscription(Arc<Notify>);
+pub(super) struct Subscription {
+    signal: Arc<Notify>,
+    /// Whether a change has been reported that the watcher's owner has yet to read.
+    pub has_news: AtomicBool,
+}
 
 struct Followed {
     tracker: Tracker,
@@ -32,7 +37,7 @@ struct Followed {
 }
 
 pub(super) fn subscribe(path: &Path, signal: &Arc<Notify>) -> Arc<Subscription> {
-    let subscription = Arc::new(Subscription(signal.clone()));
+    let subscription = Arc::new(Subscription { signal: signal.clone(), has_news: true.into() });
     let mut files = FILES.lock();
     let followed = files.entry(path.to_owned()).or_insert_with(|| {
         let _ = POLLER.try_send(Hint::NewFile);
@@ -88,8 +93,10 @@ fn look(path: &Path, hints: &Hints) -> Verdict {
     let Some(followed) = files.get_mut(path) else { return Verdict::Same };
     let verdict = followed.tracker.observe(snapshot, hints.writer(path), Instant::now());
     if verdict == Verdict::Changed {
-        let live = followed.subscriptions.iter().filter_map(Weak::upgrade);
-        live.for_each(|subscription| subscription.0.notify_one());
+        for subscription in followed.subscriptions.iter().filter_map(Weak::upgrade) {
+            subscription.has_news.store(true, Release);
+            subscription.signal.notify_one();
+        }
     }
     verdict
 }

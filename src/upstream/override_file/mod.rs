@@ -71,6 +71,11 @@ impl InForce {
         self.started = true;
     }
 
+    /// Whether the file could not even be read, which may pass with no change to it.
+    pub fn is_unread(&self) -> bool {
+        self.error.as_ref().is_some_and(|error| error.at.is_none())
+    }
+
     fn save(&mut self, state: &StateDir, bytes: &[u8]) {
         let copy = state.last_good_override();
         let saved = match read_or_empty(&copy) {

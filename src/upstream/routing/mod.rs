@@ -109,11 +109,14 @@ impl Routing {
         }
     }
 
-    /// Reads every source again, and says which stanzas now get their answers elsewhere.
+    /// Reads the sources that have changed, and says which stanzas now get their answers elsewhere.
     pub fn refresh(&mut self) -> Vec<Change> {
         let mut changes = Vec::new();
         loop {
-            self.read_override();
+            if self.watcher.take_news(self.state.override_file()) || self.overrides.is_unread() {
+                self.read_override();
+            }
+            self.live.expire_files(|path| self.watcher.take_news(path));
             let mut files = self.rebuild(&mut changes);
             files.push(self.state.override_file().to_owned());
             files.sort_unstable();

@@ -13,7 +13,7 @@ use crate::cluster::{ServiceEndpoints, ServiceRef};
 use crate::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::upstream::address::{Endpoint, Scheme, Target};
 use crate::upstream::resolv_conf::{self, ResolvConf};
-use crate::watch;
+use crate::{sys, watch};
 
 /// A server, with the file and line that named it.
 pub type Sourced = (Endpoint, String);
@@ -26,7 +26,7 @@ pub struct Sources<'a> {
     pub state_dir: &'a Path,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
-    pub files: HashMap<PathBuf, io::Result<ResolvConf>>,
+    files: HashMap<PathBuf, File>,
     pub warnings: BTreeSet<String>,
 }
 
@@ -36,9 +36,34 @@ pub struct Live {
     pub changed: Arc<Notify>,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
+    files: HashMap<PathBuf, File>,
+}
+
+/// A resolv.conf as it was last read.
+struct File {
+    contents: io::Result<ResolvConf>,
+    is_stale: bool,
+}
+
+impl File {
+    fn refreshed(known: Option<Self>, path: &Path) -> Self {
+        let known = match known {
+            Some(known) if !known.is_stale => return known,
+            known => known,
+        };
+        let contents = read(path);
+        // That is our trouble, and says nothing of the file.
+        let is_stale = contents.as_ref().is_err_and(sys::is_out_of_descriptors);
+        known.filter(|_| is_stale).unwrap_or(Self { contents, is_stale })
+    }
 }
 
 impl Live {
+    /// Has the next pass read these files again.
+    pub fn expire_files(&mut self, mut has_changed: impl FnMut(&Path) -> bool) {
+        self.files.iter_mut().for_each(|(path, file)| file.is_stale |= has_changed(path));
+    }
+
     pub fn problems(&self) -> impl Iterator<Item = String> {
         let hosts = self.hosts.values().filter_map(|host| host.known().problem);
         self.services.values().filter_map(ServiceEndpoints::problem).chain(hosts)
@@ -59,8 +84,10 @@ impl<'a> Sources<'a> {
 
     /// Stops following whatever this pass did not ask for.
     pub fn finish(self) -> (Vec<PathBuf>, BTreeSet<String>) {
-        (self.live.services, self.live.hosts) = (self.services, self.hosts);
-        (self.files.into_keys().collect(), self.warnings)
+        let paths = self.files.keys().cloned().collect();
+        (self.live.services, self.live.hosts, self.live.files) =
+            (self.services, self.hosts, self.files);
+        (paths, self.warnings)
     }
 
     /// The servers that a target stands for. `source` is where the target was written.
@@ -102,13 +129,16 @@ impl<'a> Sources<'a> {
         // systemd-resolved lists us there once we are the host's resolver, and that is no fault.
         let others = (path == Path::new(RESOLVED_RESOLV_CONF)).then(|| self.behind_stub());
         let servers = others.filter(|it| !it.is_empty()).unwrap_or_else(|| self.nameservers(path));
-        self.warnings.extend(problem(path, &self.files[path]));
+        self.warnings.extend(problem(path, &self.files[path].contents));
         servers
     }
 
     fn nameservers(&mut self, path: &Path) -> Vec<Sourced> {
-        let file = self.files.entry(path.to_owned()).or_insert_with(|| read(path));
-        let lines = file.iter().flat_map(|file| &file.nameservers);
+        let file = self
+            .files
+            .entry(path.to_owned())
+            .or_insert_with(|| File::refreshed(self.live.files.remove(path), path));
+        let lines = file.contents.iter().flat_map(|file| &file.nameservers);
         lines
             .map(|(endpoint, line)| (endpoint.clone(), format!("{}:{line}", path.display())))
             .collect()

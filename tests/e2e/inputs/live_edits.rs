@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::time::{Duration, Instant};
 
 use super::*;
 
@@ -33,6 +34,23 @@ fn an_edit_that_keeps_the_size_and_the_time_is_noticed() {
     fs::write(&file, "host 192.0.2.8 a\n").unwrap();
     fs::File::open(&file).unwrap().set_modified(modified).unwrap();
     eventually("the new address", || daemon.lookup("a").ips() == ["192.0.2.8"]);
+}
+
+#[test]
+fn an_override_that_is_halfway_through_an_edit_is_not_read_for_another_reason() {
+    let [stock, first, second] = upstreams();
+    let daemon = Daemon::forwarding_to(&stock).override_file(&nameserver(&first)).start();
+
+    let began = Instant::now();
+    fs::write(daemon.sandbox().override_file(), "").unwrap();
+    daemon.signal(Signal::HUP);
+    daemon.wait_for_log("Reloading complete");
+    let meanwhile = daemon.lookup("a.test");
+    // After this long, an empty file is rightly taken to be meant.
+    assert!(meanwhile.ips() == [FIRST] || began.elapsed() >= Duration::from_millis(350));
+
+    fs::write(daemon.sandbox().override_file(), nameserver(&second)).unwrap();
+    daemon.wait_for_answer("test", SECOND);
 }
 
 #[test]
