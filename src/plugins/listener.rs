@@ -4,13 +4,11 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::block::Block;
+use super::cache::{Hint, Intent};
 use super::traversal::{Served, Traversal};
 use super::{Client, Outcome, Request, Step, Timeouts, prometheus};
 use crate::corefile::Scheme;
-use crate::sys::BATCH;
 use crate::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
 
 pub struct Listener {
@@ -49,7 +47,7 @@ impl Listener {
         self.sites.iter().map(|site| &site.block.places[site.place].zone)
     }
 
-    /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing.
+    /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing here.
     ///
     /// Cache refreshes that it calls for are added to `refreshes`, to be started by the caller.
     #[inline]
@@ -84,15 +82,9 @@ impl Listener {
 
     /// Starts loading the cache entries that a batch of queries will need. It changes nothing, but
     /// waiting for memory is otherwise most of what a hit costs outside the kernel.
-    pub fn anticipate<'a>(&self, packets: impl Iterator<Item = &'a [u8]>) {
-        let hint = |packet| {
-            let query = Query::parse(packet);
-            let query = query.as_ref().ok()?;
-            self.sites[self.select(query)?].block.cache.as_ref()?.hint(query)
-        };
-        let found: SmallVec<[_; BATCH]> =
-            packets.filter_map(hint).filter(|hint| hint.find()).collect();
-        found.iter().for_each(|hint| hint.read());
+    pub fn anticipate<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
+        let cache = |query| self.sites[self.select(query)?].block.cache.as_ref();
+        Hint::prefetch_all(queries.filter_map(|query| cache(query)?.hint(query, Intent::Read)));
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.

@@ -16,6 +16,20 @@ pub struct Client {
     pub local: SocketAddr,
     pub protocol: Protocol,
     pub received: Instant,
+    /// A reading of the clock that several queries of one batch share.
+    pub clock: Option<Instant>,
+}
+
+impl Client {
+    #[inline]
+    pub fn now(&self) -> Instant {
+        self.clock.unwrap_or_else(Instant::now)
+    }
+
+    #[inline]
+    pub fn waited(&self) -> Duration {
+        self.now().saturating_duration_since(self.received)
+    }
 }
 
 /// One of a block's keys on one of its listeners.

@@ -9,10 +9,11 @@ use std::time::Instant;
 
 use smallvec::{SmallVec, smallvec};
 
+use super::cache::{Half, Hint, Intent};
 use super::listener::{Listener, conclude};
 use super::{Client, Failure, Outcome, Resume, Step, forward};
 use crate::upstream::{Answer, Asker, Question};
-use crate::wire::{Query, Rcode, Reply, header};
+use crate::wire::{Query, Rcode, Reply, Section, header};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
 const MAX_DEPTH: usize = 16;
@@ -93,8 +94,26 @@ impl Traversal {
     }
 
     /// Carries on with the forwarder's answer.
-    pub fn resume(self, answer: Answer, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+    pub fn resume(
+        mut self,
+        now: Instant,
+        answer: Answer,
+        reply: &mut Vec<u8>,
+        refreshes: &mut Vec<Self>,
+    ) -> Served {
+        self.0.client.clock = Some(now);
         self.run(Move::Receive(answer), reply, refreshes)
+    }
+
+    /// Starts loading the parts of the cache where a batch of answers will be stored.
+    pub fn anticipate<'a>(answered: impl Iterator<Item = (&'a Self, &'a Answer)>) {
+        Hint::prefetch_all(answered.filter_map(|(Self(state), answer)| {
+            let (frame, reply) = (state.frames.last()?, answer.as_ref().ok()?);
+            let cache = state.listener.sites[frame.site].block.cache.as_ref()?;
+            let is_empty = header::count(reply, Section::Answer) == 0;
+            let half = if is_empty { Half::Denial } else { Half::Success };
+            cache.hint(Query::parse(&frame.query).as_ref().ok()?, Intent::Store(half))
+        }));
     }
 
     pub(super) fn act(self, step: Step, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
@@ -138,7 +157,7 @@ impl Traversal {
                         }
                         Outcome::Answered
                     }
-                    Err(error) => block.fail(&query, forward::failure(&error), reply),
+                    Err(error) => block.fail(&query, forward::failure(&error, &query), reply),
                 };
                 next = Move::Resume(outcome);
             }

@@ -3,6 +3,7 @@
 //! The thread that calls [`run`] becomes the control thread. It loads configurations, follows files
 //! and serves HTTP and the control socket. Queries never pass through it.
 
+mod connections;
 pub mod control;
 mod daemon;
 mod http;

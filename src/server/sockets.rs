@@ -51,10 +51,10 @@ pub(super) fn ensure_alone(
 }
 
 /// A host without IPv6 still has a wildcard.
-fn on_supported_family(
+pub(super) fn on_supported_family<T>(
     address: SocketAddr,
-    open: impl Fn(SocketAddr) -> io::Result<Pair>,
-) -> io::Result<Pair> {
+    open: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
     let lacks_ipv6 = |error: &io::Error| {
         error.raw_os_error() == Some(libc::EAFNOSUPPORT)
             || error.kind() == ErrorKind::AddrNotAvailable

@@ -88,6 +88,8 @@ pub(super) struct Queued {
     pub bytes: Range<usize>,
     /// `None` on a connected socket.
     pub to: Option<Return>,
+    /// The length of the datagrams that the kernel is to cut the bytes into. The last may be shorter.
+    pub segment: Option<u16>,
 }
 
 pub(super) type Send = fn(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>;
@@ -95,8 +97,8 @@ pub(super) type Send = fn(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>
 /// Datagrams waiting to leave through one socket.
 #[derive(Default)]
 pub struct Outbox {
-    bytes: Vec<u8>,
-    queued: Vec<Queued>,
+    pub(super) bytes: Vec<u8>,
+    pub(super) queued: Vec<Queued>,
 }
 
 impl Outbox {
@@ -105,8 +107,12 @@ impl Outbox {
     pub fn push(&mut self, datagram: &[u8], to: Option<Return>) -> &mut [u8] {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(datagram);
-        self.queued.push(Queued { bytes: start..self.bytes.len(), to });
+        self.queued.push(Queued { bytes: start..self.bytes.len(), to, segment: None });
         &mut self.bytes[start..]
+    }
+
+    pub fn len(&self) -> usize {
+        self.queued.len()
     }
 
     /// Sends and forgets everything. A datagram that the kernel refuses is dropped, as the network

@@ -3,8 +3,9 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr;
+use std::sync::OnceLock;
 
 use super::BATCH;
 use super::batch::{Queued, Received, Return};
@@ -34,26 +35,32 @@ struct Control {
 union PacketInfo {
     v4: libc::in_pktinfo,
     v6: libc::in6_pktinfo,
+    segment: u16,
 }
 
 /// Asks for the destination of each datagram, which a wildcard socket needs to reply from it.
 pub fn report_destinations(socket: &socket2::Socket, address: IpAddr) -> io::Result<()> {
-    let (level, option) = match address {
+    let option = match address {
         IpAddr::V4(_) => (libc::IPPROTO_IP, libc::IP_PKTINFO),
         IpAddr::V6(_) => (libc::IPPROTO_IPV6, libc::IPV6_RECVPKTINFO),
     };
-    let on: libc::c_int = 1;
-    // SAFETY: the pointer and the length describe `on`, which outlives the call.
-    let result = unsafe {
-        libc::setsockopt(
-            socket.as_raw_fd(),
-            level,
-            option,
-            (&raw const on).cast(),
-            size_of_val(&on) as _,
-        )
-    };
-    checked(result).map(drop)
+    set_option(socket.as_fd(), option, 1)
+}
+
+/// Before Linux 4.18, a bundle would leave whole, with no error.
+pub(super) fn can_segment(socket: BorrowedFd<'_>) -> bool {
+    static CAN: OnceLock<bool> = OnceLock::new();
+    *CAN.get_or_init(|| set_option(socket, (libc::SOL_UDP, libc::UDP_SEGMENT), 0).is_ok())
+}
+
+fn set_option(
+    socket: BorrowedFd<'_>,
+    (level, option): (libc::c_int, libc::c_int),
+    value: libc::c_int,
+) -> io::Result<()> {
+    let (pointer, len) = ((&raw const value).cast(), size_of_val(&value) as _);
+    // SAFETY: the pointer and the length describe `value`, which outlives the call.
+    checked(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, pointer, len) }).map(drop)
 }
 
 pub(super) fn receive(
@@ -98,8 +105,11 @@ pub(super) fn send(socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]) -> i
         let envelope =
             envelope.write(Envelope::around(datagram.as_ptr().cast_mut(), datagram.len()));
         let address_len = queued.to.map_or(0, |to| envelope.set_peer(to.peer));
-        let control_len =
-            queued.to.and_then(|to| to.local).map_or(0, |local| envelope.set_source(local));
+        let control_len = match (queued.to.and_then(|to| to.local), queued.segment) {
+            (Some(source), _) => envelope.set_source(source),
+            (None, Some(len)) => envelope.set_segment(len),
+            (None, None) => 0,
+        };
         header.write(envelope.header(address_len, control_len));
         offered += 1;
     }
@@ -212,8 +222,20 @@ impl Envelope {
                 size_of::<libc::in6_pktinfo>()
             }
         };
+        self.end_control(info_len)
+    }
+
+    /// Returns the length of the control message.
+    fn set_segment(&mut self, len: u16) -> usize {
+        let Control { header, info } = &mut self.control;
+        (header.cmsg_level, header.cmsg_type) = (libc::SOL_UDP, libc::UDP_SEGMENT);
+        info.segment = len;
+        self.end_control(size_of_val(&len))
+    }
+
+    fn end_control(&mut self, info_len: usize) -> usize {
         let len = size_of::<libc::cmsghdr>() + info_len;
-        header.cmsg_len = len as _;
+        self.control.header.cmsg_len = len as _;
         len
     }
 }

@@ -3,6 +3,7 @@
 //! Linux moves a whole batch per system call. Elsewhere the same API takes one call per datagram.
 
 mod batch;
+mod bundle;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod linux;

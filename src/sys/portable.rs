@@ -16,6 +16,11 @@ pub fn report_destinations(
     Ok(())
 }
 
+#[cfg(not(target_os = "linux"))]
+pub(super) fn can_segment(_socket: BorrowedFd<'_>) -> bool {
+    false
+}
+
 pub(super) fn receive(
     socket: BorrowedFd<'_>,
     slots: &mut [u8],

@@ -20,7 +20,7 @@ pub use fit::fit_to_client;
 pub use header::Flag;
 pub use message::{Malformed, Message, Record, ReplyKind, Section, strip_opt};
 pub use name::{Name, NameRef};
-pub use query::{Query, build_query, same_question};
+pub use query::{Query, Refusal, build_query, same_question};
 pub use reply::{Owner, Reply};
 
 /// The largest message that the two-byte length prefix of TCP can carry.

@@ -1,5 +1,8 @@
 //! Reading a client's query, and deciding whether it deserves an answer.
 
+use std::cell::Cell;
+use std::sync::LazyLock;
+
 use super::name::{MAX_LABEL, MAX_NAME};
 use super::{
     CLASSIC_UDP_SIZE, Class, Edns, Flag, MAX_MESSAGE, Message, NameRef, Protocol, Rcode,
@@ -27,7 +30,10 @@ impl Refusal {
 /// A well-formed query with exactly one question.
 pub struct Query<'a> {
     bytes: &'a [u8],
-    lower_name: [u8; MAX_NAME],
+    /// `None` if the name is in lower case as it stands, as nearly all are.
+    lower_name: Option<Box<[u8]>>,
+    /// Worked out when first needed.
+    key_hash: Cell<Option<u64>>,
     name_len: u8,
     signed: bool,
     pub qtype: RecordType,
@@ -36,7 +42,7 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    // It is large, so it must be built where it is to stay.
+    // It is then built where it is to stay.
     #[inline(always)]
     pub fn parse(packet: &'a [u8]) -> Result<Self, Refusal> {
         if packet.len() < header::LEN || header::flag(packet, Flag::Response) {
@@ -64,14 +70,13 @@ impl<'a> Query<'a> {
         if edns.is_some_and(|edns| !edns.options_are_whole()) {
             return None;
         }
-        let mut lower_name = [0; MAX_NAME];
         // Length bytes are at most 63, below every letter, so they pass through unchanged.
-        for (lower, byte) in lower_name.iter_mut().zip(name) {
-            *lower = byte.to_ascii_lowercase();
-        }
+        let has_capitals = name.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase());
+        let lower_name = has_capitals.then(|| name.to_ascii_lowercase().into());
         Some(Self {
             bytes: &packet[..message.end()],
             lower_name,
+            key_hash: Cell::new(None),
             name_len: name.len() as u8,
             signed: message.is_signed(),
             qtype: RecordType(read_u16(packet, name_end)?),
@@ -85,8 +90,22 @@ impl<'a> Query<'a> {
         self.bytes
     }
 
+    #[inline]
     pub fn name(&self) -> NameRef<'_> {
-        NameRef(&self.lower_name[..self.name_len.into()])
+        let start = self.lower_name.as_ref().map_or(&self.bytes[header::LEN..], |lower| lower);
+        NameRef(&start[..self.name_len.into()])
+    }
+
+    /// A hash of the name, type and class, under a random key that lasts as long as the process.
+    #[inline]
+    pub fn key_hash(&self) -> u64 {
+        static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(Default::default);
+        self.key_hash.get().unwrap_or_else(|| {
+            let kind = u32::from(self.qtype.0) << 16 | u32::from(self.qclass.0);
+            let hash = HASHER.hash_one((kind, self.name().wire()));
+            self.key_hash.set(Some(hash));
+            hash
+        })
     }
 
     /// The question section as the client spelled it.

@@ -30,11 +30,11 @@ pub enum Kind {
 }
 
 /// The flags of a query that its answer depends on: DO and CD.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Variant(u8);
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Variant(u8);
 
 impl Variant {
-    pub fn of(query: &Query<'_>) -> Self {
+    fn of(query: &Query<'_>) -> Self {
         Self(u8::from(query.dnssec_ok()) << 1 | u8::from(query.flag(Flag::CheckingDisabled)))
     }
 }
@@ -111,7 +111,15 @@ impl Entry {
     }
 
     pub fn prefetch_bytes(&self) {
-        self.bytes.iter().step_by(64).take(3).chain(self.bytes.last()).for_each(sys::prefetch);
+        let last = self.bytes.len() - 1;
+        for offset in [0, 64, 128, last] {
+            sys::prefetch(&self.bytes[offset.min(last)]);
+        }
+    }
+
+    /// The allocator keeps its notes just before the bytes, and writes more at their start.
+    pub fn prefetch_for_freeing(&self) {
+        sys::prefetch(&self.bytes[0]);
     }
 
     pub fn size(&self) -> usize {

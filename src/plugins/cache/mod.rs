@@ -1,22 +1,24 @@
 //! `cache`: answers from stored replies, refreshes them, and falls back on them.
 
 mod entry;
+mod hint;
 mod lifetime;
 mod meters;
 mod settings;
 mod store;
 
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+pub use hint::{Hint, Intent};
 pub use meters::cache_totals;
-pub use store::Store;
+pub use store::{Half, Store};
 
 use self::entry::{Age, Entry, Kind, Tick};
 use self::lifetime::lifetime;
 use self::meters::Meters;
 use self::settings::{Settings, Stale, StaleMode};
-use self::store::{Half, Slot};
+use self::store::Slot;
 use super::common::Zones;
 use super::forward::{self, LaterStanzas};
 use super::{Outcome, Plugin, Request, Setup, Step};
@@ -87,7 +89,7 @@ impl Plugin for Cache {
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
         let query = request.query;
         if self.applies_to(request) && !upstream::is_probe(query.name()) {
-            let (slot, now) = (self.store.slot(query), self.store.tick(Instant::now()));
+            let (slot, now) = (self.store.slot(query), self.store.tick(request.client.now()));
             let is_answered = matches!(outcome, Outcome::Answered);
             let is_sound = is_answered && is_sound(reply);
             if !is_sound && self.fall_back(request, slot, now, reply) {

@@ -7,12 +7,13 @@ use std::time::Instant;
 use hashbrown::HashTable;
 use parking_lot::RwLock;
 
-use super::entry::{Entry, Kind, Tick, Variant};
+use super::entry::{Entry, Kind, Tick};
+use super::hint::{Hint, Intent};
 use crate::wire::{NameRef, Query};
 
 const SHARDS: usize = 64;
 /// How many entries are compared to pick one to evict.
-const SAMPLE: usize = 4;
+pub(super) const SAMPLE: usize = 4;
 /// An entry takes one more place for each so many bytes, so that capacity bounds memory.
 const BYTES_PER_PLACE: usize = 2048;
 
@@ -31,7 +32,6 @@ impl From<Kind> for Half {
 
 pub struct Store {
     epoch: Instant,
-    hasher: ahash::RandomState,
     capacities: [usize; 2],
     /// Made by the first reply, so that thousands of quiet zones cost next to nothing.
     shards: OnceLock<Box<[Shard]>>,
@@ -50,7 +50,7 @@ struct Books {
 /// A question is in at most one of the two tables.
 #[derive(Default)]
 #[repr(align(128))]
-struct Shard(RwLock<[HashTable<Entry>; 2]>);
+pub(super) struct Shard(pub RwLock<[HashTable<Entry>; 2]>);
 
 /// Where a question's entry is or would be.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ pub struct Slot<'a> {
 }
 
 /// Hash tables go by the highest bits as well as the lowest.
-fn widen(hash: u32) -> u64 {
+pub(super) fn widen(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
@@ -69,52 +69,31 @@ fn places(entry: &Entry) -> usize {
     1 + entry.size() / BYTES_PER_PLACE
 }
 
+/// The bucket where the search for `hash` begins.
+pub(super) fn home(table: &HashTable<Entry>, hash: u32) -> usize {
+    widen(hash) as usize & (table.num_buckets() - 1)
+}
+
 /// A few entries from where `hash` belongs: as random as any, and on lines that are needed anyway.
-fn neighbours(table: &HashTable<Entry>, hash: u32) -> impl Iterator<Item = (usize, &Entry)> {
-    let (start, buckets) = (widen(hash) as usize, table.num_buckets());
-    let indexes = (0..buckets).map(move |step| start.wrapping_add(step) & (buckets - 1));
-    indexes.filter_map(|index| Some((index, table.get_bucket(index)?))).take(SAMPLE)
-}
-
-/// A lookup that is about to be made. It waits for memory twice, for the entry and for its bytes,
-/// which a batch can do side by side: first [`Self::find`] for all, then [`Self::read`] for all.
-#[derive(Clone, Copy)]
-pub struct Hint<'a> {
-    shard: &'a Shard,
+pub(super) fn neighbours(
+    table: &HashTable<Entry>,
     hash: u32,
-}
-
-impl Hint<'_> {
-    /// Says whether there seems to be an entry.
-    pub fn find(self) -> bool {
-        let tables = self.shard.0.read();
-        let found = tables.iter().find_map(|table| table.iter_hash(widen(self.hash)).next());
-        match found {
-            Some(entry) => entry.prefetch(),
-            // This is where its reply will be stored.
-            None => neighbours(&tables[0], self.hash).for_each(|(_, entry)| entry.prefetch()),
-        }
-        found.is_some()
-    }
-
-    pub fn read(self) {
-        let tables = self.shard.0.read();
-        let is_it = |entry: &Entry| entry.hash == self.hash;
-        let found = tables.iter().find_map(|table| table.find(widen(self.hash), is_it));
-        found.into_iter().for_each(Entry::prefetch_bytes);
-    }
+) -> impl Iterator<Item = (usize, &Entry)> {
+    let (start, buckets) = (home(table, hash), table.num_buckets());
+    let indexes = (0..buckets).map(move |step| (start + step) & (buckets - 1));
+    indexes.filter_map(|index| Some((index, table.get_bucket(index)?))).take(SAMPLE)
 }
 
 impl Store {
     #[inline]
-    pub fn hint(&self, query: &Query<'_>) -> Option<Hint<'_>> {
+    pub fn hint(&self, query: &Query<'_>, intent: Intent) -> Option<Hint<'_>> {
         let (shards, slot) = (self.shards.get()?, self.slot(query));
-        Some(Hint { shard: &shards[slot.shard], hash: slot.hash })
+        Some(Hint { shard: &shards[slot.shard], hash: slot.hash, intent })
     }
 
     pub(super) fn new(capacities: [usize; 2]) -> Self {
-        let (hasher, shards, books) = Default::default();
-        Self { epoch: Instant::now(), hasher, capacities, shards, books }
+        let (shards, books) = Default::default();
+        Self { epoch: Instant::now(), capacities, shards, books }
     }
 
     #[inline]
@@ -125,8 +104,7 @@ impl Store {
 
     #[inline]
     pub(super) fn slot<'a>(&self, query: &'a Query<'a>) -> Slot<'a> {
-        let key = (query.name().wire(), query.qtype, query.qclass, Variant::of(query));
-        let hash = self.hasher.hash_one(key);
+        let hash = query.key_hash();
         Slot { query, shard: (hash >> 32) as usize % SHARDS, hash: hash as u32 }
     }
 

@@ -171,7 +171,7 @@ fn forward_from(stanzas: &Arc<[Stanza]>, first: usize, request: &Request<'_>) ->
     let position = (first..stanzas.len()).find(|&position| stanzas[position].matches(name))?;
     let stanza = &stanzas[position];
     let Some(route) = stanza.route(request) else {
-        return Some(Step::Fail(failure(&ForwardError::NoUpstream)));
+        return Some(Step::Fail(failure(&ForwardError::NoUpstream, request.query)));
     };
     let then = (!stanza.hand_on.is_never()).then(|| {
         let stanzas = stanzas.clone();
@@ -200,11 +200,14 @@ pub(super) fn loops_for(stanzas: &[Stanza], request: &Request<'_>) -> bool {
 }
 
 /// What a client and the log are told when forwarding fails.
-pub(super) fn failure(error: &ForwardError) -> Box<Failure> {
+pub(super) fn failure(error: &ForwardError, query: &Query<'_>) -> Box<Failure> {
     use ForwardError::{Loop, RepeatedProbe, ReturnedProbe, Shed, TooConcurrent, TooFrequent};
     let (rcode, extended) = match error {
-        // Unlike SERVFAIL, caches downstream do not hold on to REFUSED.
-        TooConcurrent(_) | TooFrequent(_) | Shed => (Rcode::REFUSED, None),
+        // Unlike SERVFAIL, caches downstream do not hold on to REFUSED. But the sender of a probe
+        // would take it for proof that there is no loop.
+        TooConcurrent(_) | TooFrequent(_) | Shed if !upstream::is_probe(query.name()) => {
+            (Rcode::REFUSED, None)
+        }
         Loop(_) | RepeatedProbe => (Rcode::SERVFAIL, Some(LOOP)),
         ReturnedProbe => (Rcode::NXDOMAIN, None),
         _ => (Rcode::SERVFAIL, None),

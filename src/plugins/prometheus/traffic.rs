@@ -138,7 +138,7 @@ impl Traffic {
         let size = series.response_size.get_or_init(|| RESPONSE_SIZE.with(&self.labels(&[proto])));
         size.observe(reply.len() as u64);
         let duration = self.duration.get_or_init(|| DURATION.with(&self.labels(&[])));
-        duration.observe_duration(client.received.elapsed());
+        duration.observe_duration(client.waited());
     }
 
     fn by_protocol(&self, protocol: Protocol) -> (&ByProtocol, &'static str) {

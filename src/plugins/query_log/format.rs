@@ -121,6 +121,7 @@ mod tests {
     fn line(format: &str) -> String {
         let packet = build_query("a.test".parse::<Name>().unwrap().as_ref(), RecordType(999));
         let client = Client {
+            clock: None,
             peer: "[2001:db8::1]:4000".parse().unwrap(),
             local: "192.0.2.1:53".parse().unwrap(),
             protocol: Protocol::Tcp,

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,12 +14,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 use super::pages::{Pages, Site};
 use crate::log::{info, warning};
+use crate::server::connections::Connections;
+use crate::server::sockets::on_supported_family;
 
 const MAX_CONNECTIONS: usize = 32;
 const BACKLOG: u32 = 128;
@@ -32,14 +33,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// A failure is explained as the fault of `directive`, with its cure.
 pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener> {
     let port = address.port();
-    let bound = match listen(address) {
-        // A host without IPv6 still has a wildcard.
-        Err(error) if address.ip().is_unspecified() && error.kind() != io::ErrorKind::AddrInUse => {
-            listen((Ipv4Addr::UNSPECIFIED, port).into())
-        }
-        bound => bound,
-    };
-    bound.map_err(|error| {
+    on_supported_family(address, listen).map_err(|error| {
         let cure = match error.kind() {
             io::ErrorKind::AddrInUse => format!(
                 "; `ss -ltnp 'sport = :{port}'` shows which program has it: stop that, or give \
@@ -70,7 +64,8 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 }
 
 pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pages>) {
-    let mut connections = Connections::default();
+    // Refusing newcomers instead would let idle connections fail a liveness probe.
+    let connections = Arc::new(Connections::new(MAX_CONNECTIONS));
     let mut failing = false;
     loop {
         let accepted = socket.accept().await;
@@ -81,11 +76,8 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
                 if was_failing {
                     info!("plugin/{}: accepting connections again", site.directive());
                 }
-                if connections.count() >= MAX_CONNECTIONS {
-                    connections.evict();
-                }
                 let conversation = timeout(CONNECTION_TIMEOUT, greet(stream, site, pages.clone()));
-                connections.0.push((peer.ip(), tokio::spawn(async { _ = conversation.await })));
+                tokio::spawn(connections.admit(peer.ip()).during(conversation));
                 // Its request has probably arrived: serve it before a newcomer can evict it.
                 tokio::task::yield_now().await;
             }
@@ -95,29 +87,8 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
                 }
                 // Descriptors have probably run out, and the connection stays in the queue.
                 sleep(ACCEPT_PAUSE).await;
-                connections.evict();
+                connections.evict_one();
             }
-        }
-    }
-}
-
-/// The open connections with their clients' addresses, oldest first.
-#[derive(Default)]
-struct Connections(Vec<(IpAddr, JoinHandle<()>)>);
-
-impl Connections {
-    fn count(&mut self) -> usize {
-        self.0.retain(|(_, task)| !task.is_finished());
-        self.0.len()
-    }
-
-    /// Closes the oldest connection of the client that has most. Refusing newcomers instead would
-    /// let idle connections fail a liveness probe.
-    fn evict(&mut self) {
-        let indices = (0..self.count()).rev();
-        let held_by = |client| self.0.iter().filter(|(peer, _)| *peer == client).count();
-        if let Some(index) = indices.max_by_key(|&index| held_by(self.0[index].0)) {
-            self.0.remove(index).1.abort();
         }
     }
 }

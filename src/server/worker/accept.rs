@@ -33,15 +33,10 @@ pub async fn serve(
     loop {
         match socket.accept().await {
             Ok((stream, peer)) => {
-                let mut admitted = worker.crew.connections.admit(peer.ip().to_canonical());
+                let admitted = worker.crew.connections.admit(peer.ip().to_canonical());
                 let talk =
                     converse(worker.clone(), listener.clone(), stream, peer, closing.clone());
-                tokio::task::spawn_local(async move {
-                    tokio::select! {
-                        _ = talk => {}
-                        () = admitted.evicted() => {}
-                    }
-                });
+                tokio::task::spawn_local(admitted.during(talk));
                 // Lets an evicted connection close before the next is taken.
                 tokio::task::yield_now().await;
             }
@@ -78,6 +73,7 @@ async fn converse(
         local: canonical(stream.local_addr()?),
         protocol: Protocol::Tcp,
         received: Instant::now(),
+        clock: None,
     };
     let (tls, patience) = {
         let listener = listener.load();

@@ -15,6 +15,7 @@ use tokio::time::Sleep;
 use super::desk::{WayBack, Worker};
 use crate::framed::Framed;
 use crate::plugins::{Client, Listener, Timeouts};
+use crate::wire::Query;
 
 /// Beyond either, nothing more is read until the client has taken some replies.
 const MAX_PENDING: usize = 256;
@@ -175,7 +176,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
                     self.pending += 1;
                     WayBack::Stream(ReplySlot { conversation: self.slots.clone(), reply: None })
                 };
-                if let Some(reply) = desk.answer(&listener, packet, &self.client, later) {
+                if let Some(reply) =
+                    desk.answer(&listener, packet, &mut Query::parse(packet), &self.client, later)
+                {
                     self.stream.queue(reply);
                 }
                 self.queries += 1;

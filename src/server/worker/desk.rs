@@ -15,7 +15,10 @@ use super::conversation::ReplySlot;
 use crate::plugins::{Client, Listener, Served, Traversal, Waiting};
 use crate::sys::{Outbox, Return};
 use crate::upstream::{Forwarder, Transports};
-use crate::wire::{Query, Rcode, Reply};
+use crate::wire::{Query, Rcode, Refusal, Reply};
+
+/// A smaller batch gains nothing from prefetching.
+pub const WORTH_ANTICIPATING: usize = 4;
 
 /// A query that is with the forwarder. Any worker can carry it on and send its reply.
 pub struct Waiter {
@@ -95,10 +98,11 @@ impl Desk {
         &mut self,
         listener: &Arc<Listener>,
         packet: &[u8],
+        parsed: &mut Result<Query<'_>, Refusal>,
         client: &Client,
         way_back: impl FnOnce() -> WayBack,
     ) -> Option<&[u8]> {
-        let mut query = match Query::parse(packet) {
+        let query = match parsed {
             Ok(query) => query,
             Err(refusal) => {
                 self.reply.clear();
@@ -106,15 +110,14 @@ impl Desk {
                 return Some(&self.reply);
             }
         };
-        match shielded(|| listener.serve(&mut query, client, &mut self.reply, &mut self.refreshes))
-        {
+        match shielded(|| listener.serve(query, client, &mut self.reply, &mut self.refreshes)) {
             Some(Served::Reply) => {}
             Some(Served::Silence) => return None,
             Some(Served::Waiting(waiting)) => {
                 self.forward(client.received, waiting, way_back());
                 return None;
             }
-            None => _ = Reply::new(&mut self.reply, &query, Rcode::SERVFAIL),
+            None => _ = Reply::new(&mut self.reply, query, Rcode::SERVFAIL),
         }
         Some(&self.reply)
     }
@@ -134,10 +137,15 @@ impl Desk {
 
     /// Runs whatever is ready to run, and sends whatever is ready to go.
     fn settle(&mut self, now: Instant, crew: &Crew) {
+        if self.forwarder.finished().len() >= WORTH_ANTICIPATING {
+            let finished = self.forwarder.finished();
+            Traversal::anticipate(finished.map(|(waiter, answer)| (&waiter.traversal, answer)));
+        }
         loop {
             if let Some((Waiter { traversal, way_back }, answer)) = self.forwarder.take_finished() {
-                let served =
-                    shielded(|| traversal.resume(answer, &mut self.reply, &mut self.refreshes));
+                let served = shielded(|| {
+                    traversal.resume(now, answer, &mut self.reply, &mut self.refreshes)
+                });
                 self.carry_on(now, served, way_back);
             } else if let Some(refresh) = self.refreshes.pop() {
                 let served = shielded(|| refresh.start(&mut self.reply, &mut self.refreshes));
@@ -156,7 +164,7 @@ impl Desk {
             let _ = outbox.flush(&socket);
             self.spare_outboxes.push(outbox);
         }
-        self.forwarder.flush();
+        self.forwarder.flush(now);
         crew.mailboxes[self.index].waiting_clients.store(self.forwarder.waiting_clients(), Relaxed);
     }
 

@@ -1,7 +1,6 @@
 //! The workers: one thread for each core, with its own runtime, sockets and forwarder.
 
 mod accept;
-mod connections;
 mod conversation;
 mod desk;
 mod udp;
@@ -17,8 +16,8 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::connections::Connections;
 use self::desk::{Waiter, Worker};
+use super::connections::Connections;
 use super::sockets::Pair;
 use crate::metrics::{self, Family, Gauge};
 use crate::plugins::Listener;
@@ -30,6 +29,9 @@ use crate::upstream::{
 
 /// How much mail that clients have caused may wait for one worker.
 const MAX_BACKLOG: usize = 4096;
+const MAX_CONNECTIONS: usize = 2048;
+/// For clients' connections. The rest are for upstreams, files and HTTP.
+const SHARE_OF_DESCRIPTORS: usize = 3;
 
 static PENDING: Family<Gauge> =
     Family::gauge("unloop_pending_queries", "Queries that are waiting for an upstream.", &[]);
@@ -73,9 +75,10 @@ impl Crew {
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| mpsc::unbounded_channel()).unzip();
         let mailbox = |orders| Mailbox { orders, backlog: 0.into(), waiting_clients: 0.into() };
+        let connections = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MAX_CONNECTIONS);
         let crew = Self {
             mailboxes: senders.into_iter().map(mailbox).collect(),
-            connections: Arc::new(Connections::new(descriptors)),
+            connections: Arc::new(Connections::new(connections)),
         };
         let claims = Arc::new(Claims::new(count, rand::random()));
         for (index, orders) in receivers.into_iter().enumerate() {

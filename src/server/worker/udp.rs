@@ -1,16 +1,19 @@
 //! Serving a UDP socket: one system call in and one out for each batch of queries.
 
 use std::cell::RefCell;
+use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use smallvec::SmallVec;
 
-use super::desk::{WayBack, Worker};
+use super::desk::{WORTH_ANTICIPATING, WayBack, Worker};
 use crate::log;
 use crate::plugins::{Client, Listener};
 use crate::sys::{self, BATCH, Datagram, Inbox, Outbox};
-use crate::wire::Protocol;
+use crate::wire::{Protocol, Query};
 
 /// A longer query is cut off, and so gets FORMERR. The extra cache line keeps the slots from all
 /// falling in the same set of the processor's cache.
@@ -18,7 +21,11 @@ const MAX_QUERY: usize = 4096 + 64;
 /// A socket that is being closed is read until it is empty, but not for ever.
 const LAST_BATCHES: usize = 256;
 
-const WORTH_ANTICIPATING: usize = 4;
+/// Reading the clock for each would be a tenth of what a hit costs outside the kernel.
+const QUERIES_PER_CLOCK: usize = 8;
+/// A socket whose batches are smaller than this is no longer busy.
+const BUSY: usize = BATCH / 4;
+const WATCH_RETRY: Duration = Duration::from_millis(1);
 
 thread_local! {
     /// All of a worker's sockets take turns with one pair.
@@ -38,19 +45,34 @@ impl Socket {
     }
 
     pub async fn serve(self) {
-        let registered = match sys::watch_readable(self.socket.clone()) {
-            Ok(registered) => registered,
-            Err(error) => {
-                return log::error!("cannot serve {}: {error}", self.listener.load().label);
+        let mut has_complained = false;
+        loop {
+            if let Err(error) = self.serve_until_busy().await {
+                if !std::mem::replace(&mut has_complained, true) {
+                    let label = &self.listener.load().label;
+                    log::error!("cannot wait for queries on {label}, and so polls: {error}");
+                }
+                tokio::time::sleep(WATCH_RETRY).await;
             }
-        };
-        while let Ok(mut ready) = registered.readable().await {
-            if self.serve_batch() {
-                // Replies from upstreams, and timers, get their turn however busy the socket is.
+            // The kernel tells a watched socket's watcher of every datagram that comes or goes, so
+            // a busy one is not watched. Replies from upstreams, and timers, still get their turn.
+            loop {
                 tokio::task::yield_now().await;
-            } else {
-                ready.clear_ready();
+                if self.serve_batch() < BUSY {
+                    break;
+                }
             }
+        }
+    }
+
+    async fn serve_until_busy(&self) -> io::Result<()> {
+        let watched = sys::watch_readable(self.socket.clone())?;
+        loop {
+            let mut ready = watched.readable().await?;
+            if self.serve_batch() == BATCH {
+                return Ok(());
+            }
+            ready.clear_ready();
         }
     }
 
@@ -61,37 +83,43 @@ impl Socket {
         if cfg!(target_os = "linux") {
             let _ = self.socket.local_addr().and_then(|own| self.socket.connect(own));
         }
-        (0..LAST_BATCHES).find(|_| !self.serve_batch());
+        (0..LAST_BATCHES).find(|_| self.serve_batch() < BATCH);
     }
 
-    /// Says whether more may be waiting.
-    fn serve_batch(&self) -> bool {
+    /// Says how many queries there were. Fewer than [`BATCH`] means that no more are waiting.
+    fn serve_batch(&self) -> usize {
         BUFFERS.with_borrow_mut(|(inbox, outbox)| {
-            let count = match inbox.receive(&self.socket) {
-                Ok(count) => count,
-                Err(error) => return error.kind() == std::io::ErrorKind::Interrupted,
-            };
+            // A call that does not block is never interrupted.
+            let Ok(count) = inbox.receive(&self.socket) else { return 0 };
             let listener = self.listener.load();
             self.worker.with(|desk, received| {
+                let mut queries = SmallVec::<[_; BATCH]>::new();
+                queries.extend(inbox.iter().map(|datagram| Query::parse(datagram.bytes)));
                 if count >= WORTH_ANTICIPATING {
-                    listener.anticipate(inbox.iter().map(|datagram| datagram.bytes));
+                    listener.anticipate(queries.iter().flatten());
                 }
-                for Datagram { bytes, way_back: back, .. } in inbox.iter() {
+                let mut clock = None;
+                for (index, (datagram, query)) in inbox.iter().zip(&mut queries).enumerate() {
+                    if index % QUERIES_PER_CLOCK == 0 {
+                        clock = Some(Instant::now());
+                    }
+                    let Datagram { bytes, way_back: back, .. } = datagram;
                     let local = back.local.map_or(listener.address.ip(), |ip| ip.to_canonical());
                     let client = Client {
                         peer: SocketAddr::new(back.peer.ip().to_canonical(), back.peer.port()),
                         local: SocketAddr::new(local, listener.address.port()),
                         protocol: Protocol::Udp,
                         received,
+                        clock,
                     };
                     let later = || WayBack::Datagram(self.socket.clone(), back);
-                    if let Some(reply) = desk.answer(&listener, bytes, &client, later) {
+                    if let Some(reply) = desk.answer(&listener, bytes, query, &client, later) {
                         outbox.push(reply, Some(back));
                     }
                 }
                 let _ = outbox.flush(&self.socket);
             });
-            count == BATCH
+            count
         })
     }
 }

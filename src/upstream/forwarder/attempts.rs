@@ -90,12 +90,14 @@ impl<W, N: Network> Forwarder<W, N> {
 
     pub(super) fn depart(&mut self, now: Instant, id: usize, index: usize) {
         let exchange = &mut self.exchanges[id];
+        let is_first = exchange.resolves() && exchange.progress.attempts == 1;
         let attempt = &mut exchange.attempts[index];
         let dispatch = Dispatch {
             ticket: Ticket { exchange: id as u32, serial: attempt.serial },
             upstream: &exchange.question.route.members[attempt.member].upstream,
             protocol: attempt.protocol,
             lane: attempt.lane,
+            is_first: is_first && attempt.kind == Kind::Regular,
             query: &exchange.question.bytes,
         };
         attempt.flight = Some(self.network.send(now, dispatch));

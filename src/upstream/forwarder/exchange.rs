@@ -38,7 +38,7 @@ pub enum Purpose {
     /// To get clients an answer from whichever upstream can give one.
     Resolve { hash: u64, history: History, _permit: Option<Permit> },
     /// To pass on another resolver's probe.
-    Relay,
+    Relay { _permit: Option<Permit> },
     /// A probe or health check of our own.
     Errand(Nonce),
 }

@@ -156,6 +156,10 @@ impl<W, N: Network> Forwarder<W, N> {
         }
     }
 
+    pub fn finished(&self) -> impl ExactSizeIterator<Item = &(W, Answer)> {
+        self.finished.iter()
+    }
+
     pub fn take_finished(&mut self) -> Option<(W, Answer)> {
         self.finished.pop_front()
     }

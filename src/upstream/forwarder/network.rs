@@ -26,6 +26,8 @@ pub struct Dispatch<'a> {
     pub upstream: &'a Arc<Upstream>,
     pub protocol: Protocol,
     pub lane: Lane,
+    /// Whether this is the first try at a client's question, so that another follows if it is lost.
+    pub is_first: bool,
     /// The network gives it an ID.
     pub query: &'a [u8],
 }

@@ -110,7 +110,7 @@ impl Monitor {
     pub fn meet_probe(&mut self, now: Instant, nonce: Nonce, arrival: &Arrival<'_>) -> Meeting {
         if self.prober.take_back(now, nonce, arrival, &mut self.desk) {
             Meeting::Returned
-        } else if self.visitors.is_new(now, nonce, arrival.route.usage.stanza) {
+        } else if self.visitors.is_new(now, nonce, arrival.route.usage.stanza, arrival.peer.ip()) {
             Meeting::Foreign
         } else {
             Meeting::Repeated

@@ -49,6 +49,8 @@ struct Watch {
     /// Its entry in the schedule.
     due: Option<Instant>,
     next_sweep: (Instant, Purpose),
+    /// Whether the next sweep is waiting for the turn that it booked under `max_qps`.
+    has_turn: bool,
     last_sweep: Option<Instant>,
     cases: Vec<Case>,
     echo_sources: Vec<IpAddr>,
@@ -116,7 +118,8 @@ impl Prober {
     fn sweep_soon(&mut self, id: Id, earliest: Instant) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
         let allowed = watch.last_sweep.map_or(earliest, |last| last + CHANGE_INTERVAL);
-        watch.next_sweep = (allowed.max(earliest), Purpose::Change);
+        let at = if watch.has_turn { watch.next_sweep.0 } else { allowed.max(earliest) };
+        watch.next_sweep = (at, Purpose::Change);
         self.reschedule(id);
     }
 
@@ -355,6 +358,7 @@ impl Watch {
             seat,
             due: None,
             next_sweep: (now, Purpose::Change),
+            has_turn: false,
             last_sweep: None,
             cases: Vec::new(),
             echo_sources: Vec::new(),
@@ -368,25 +372,37 @@ impl Watch {
     }
 
     fn due_probes(&mut self, now: Instant, desk: &mut Desk) -> Vec<Probe> {
-        let (id, route) = (self.seat.member().loops.id, &self.seat.route);
+        let id = self.seat.member().loops.id;
         let mut probes = Vec::new();
         for case in &mut self.cases {
             if case.begin_round(now) {
                 probes.push(Probe::of_case(id, case, Purpose::Heal(case.id)));
             }
         }
-        let (at, purpose) = self.next_sweep;
-        if at <= now {
-            let jitter = Duration::from_millis(desk.rng.random_range(0..ROUTINE_JITTER_MS));
-            self.next_sweep = (now + ROUTINE_INTERVAL + jitter, Purpose::Routine);
-            let is_known = self.seat.member().loops.covers(route.zone.as_ref(), RecordType::A);
-            if route.is_active(self.seat.member()) && !is_known {
-                self.last_sweep = Some(now);
-                let protocol = route.options.protocol(Protocol::Udp);
-                probes.push(Probe::new(id, route.zone.clone(), RecordType::A, protocol, purpose));
-            }
+        if self.next_sweep.0 <= now {
+            probes.extend(self.sweep(now, desk));
         }
         probes
+    }
+
+    /// The probe of the whole zone, if one is needed and `max_qps` has room for it now.
+    fn sweep(&mut self, now: Instant, desk: &mut Desk) -> Option<Probe> {
+        let (route, member, purpose) = (&self.seat.route, self.seat.member(), self.next_sweep.1);
+        let is_needed =
+            route.is_active(member) && !member.loops.covers(route.zone.as_ref(), RecordType::A);
+        let turn = if is_needed && !self.has_turn { route.usage.sweep_turn(now) } else { now };
+        self.has_turn = turn > now;
+        if self.has_turn {
+            self.next_sweep.0 = turn;
+            return None;
+        }
+        let jitter = Duration::from_millis(desk.rng.random_range(0..ROUTINE_JITTER_MS));
+        self.next_sweep = (now + ROUTINE_INTERVAL + jitter, Purpose::Routine);
+        is_needed.then(|| {
+            self.last_sweep = Some(now);
+            let protocol = route.options.protocol(Protocol::Udp);
+            Probe::new(member.loops.id, route.zone.clone(), RecordType::A, protocol, purpose)
+        })
     }
 
     /// Says whether it is a new one.

@@ -24,6 +24,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Well below the number of IDs.
 const MAX_QUERIES: usize = 16_384;
 
+/// Held for as long as a connection has its descriptor, so that those can be counted.
+pub type Lease = Rc<()>;
+
 pub struct Connection {
     state: RefCell<State>,
     expire: Duration,
@@ -63,7 +66,7 @@ struct Slot {
 }
 
 impl Connection {
-    pub fn open(now: Instant, dial: Dial, events: Rc<Events>) -> Rc<Self> {
+    pub fn open(now: Instant, dial: Dial, lease: Lease, events: Rc<Events>) -> Rc<Self> {
         let state = State {
             load: Load { opened: now, queued: 0, progressed: now, answered_out_of_order: false },
             unsent: Vec::new(),
@@ -76,7 +79,7 @@ impl Connection {
             task: None,
         };
         let connection = Rc::new(Self { state: state.into(), expire: dial.expire, events });
-        tokio::task::spawn_local(connection.clone().run(dial));
+        tokio::task::spawn_local(connection.clone().run(dial, lease));
         connection
     }
 
@@ -140,7 +143,7 @@ impl Connection {
         }
     }
 
-    async fn run(self: Rc<Self>, dial: Dial) {
+    async fn run(self: Rc<Self>, dial: Dial, _lease: Lease) {
         let Err(error) = self.connect_and_carry(dial).await else { return };
         let mut state = self.state.borrow_mut();
         state.is_retired = true;

@@ -1,5 +1,6 @@
 //! The ways to carry a query to one upstream. Each worker has its own sockets and connections.
 
+mod bundling;
 mod connection;
 mod dial;
 mod doh;
@@ -27,7 +28,7 @@ use self::connection::Connection;
 use self::dial::Dial;
 use self::doh::Https;
 use self::doq::Quic;
-use self::pool::Pool;
+use self::pool::{Allowance, Pool};
 use self::udp::{Udp, UdpFlight};
 use super::Id;
 use super::address::Scheme;
@@ -45,6 +46,7 @@ pub struct Transports {
     /// `None` while it is being read from.
     inbox: Option<Inbox>,
     links: AHashMap<Id, (Weak<Upstream>, Link)>,
+    allowance: Allowance,
     events: Rc<Events>,
 }
 
@@ -106,13 +108,17 @@ impl Transports {
         let udp = Udp::new(events.clone(), descriptors)?;
         let datagrams = sys::watch_readable(udp.readiness()?)?;
         let (inbox, links) = (Some(Inbox::new(MAX_DATAGRAM)), AHashMap::new());
-        Ok((Self { udp, inbox, links, events: events.clone() }, Arrivals { datagrams, events }))
+        let allowance = Allowance::new(descriptors);
+        Ok((
+            Self { udp, inbox, links, allowance, events: events.clone() },
+            Arrivals { datagrams, events },
+        ))
     }
 
     fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<Carrier> {
-        let &Dispatch { ticket, upstream, protocol, lane, query } = dispatch;
+        let &Dispatch { ticket, upstream, protocol, lane, query, .. } = dispatch;
         if protocol == Protocol::Udp {
-            return self.udp.send(now, ticket, upstream, query).map(Carrier::Udp);
+            return self.udp.send(now, dispatch).map(Carrier::Udp);
         }
         let link = match self.links.entry(upstream.id) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
@@ -123,7 +129,7 @@ impl Transports {
         let events = &self.events;
         Ok(match &mut link.1 {
             Link::Stream(pool) => {
-                let connection = pool.pick(now, upstream, lane, events)?;
+                let connection = pool.pick(now, upstream, lane, &self.allowance, events)?;
                 let id = connection.send(now, ticket, query);
                 Carrier::Stream(connection, id)
             }
@@ -220,8 +226,8 @@ impl Network for Transports {
 
 impl<W> Forwarder<W, Transports> {
     /// Sends the datagrams that have been queued, in one batch for each upstream.
-    pub fn flush(&mut self) {
-        self.network.udp.flush();
+    pub fn flush(&mut self, now: Instant) {
+        self.network.udp.flush(now);
     }
 
     /// Reads from the sockets that have replies. Says whether there may be more.
@@ -231,7 +237,9 @@ impl<W> Forwarder<W, Transports> {
         for socket in ready {
             has_more |= self.network.udp.receive(socket, &mut inbox);
             for datagram in inbox.iter() {
-                if let Some(ticket) = self.network.udp.ticket(socket, header::id(datagram.bytes)) {
+                if let Some(ticket) =
+                    self.network.udp.note_reply(socket, header::id(datagram.bytes))
+                {
                     self.on_reply(now, ticket, datagram.bytes, datagram.cut_off);
                 }
             }

@@ -7,7 +7,7 @@ use std::io;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Load};
+use super::connection::{Connection, Lease, Load};
 use super::{Events, dial};
 use crate::upstream::address::Scheme;
 use crate::upstream::forwarder::Lane;
@@ -21,6 +21,26 @@ const BUSY_BEFORE_QUEUEING: usize = 4;
 const MAX_DEPTH: usize = 64;
 /// The longest that a query should expect to wait behind others.
 const QUEUE_TIME: Duration = Duration::from_millis(50);
+/// Clients' connections get a third, and UDP sockets a quarter.
+const SHARE_OF_DESCRIPTORS: usize = 4;
+
+/// How many connections one worker may have open to all upstreams. Beyond that, an upstream gets a
+/// new one only if it has none.
+pub struct Allowance {
+    most: usize,
+    /// Each open connection holds a clone.
+    lease: Lease,
+}
+
+impl Allowance {
+    pub fn new(descriptors: usize) -> Self {
+        Self { most: descriptors / SHARE_OF_DESCRIPTORS, lease: Lease::default() }
+    }
+
+    fn is_spent(&self) -> bool {
+        Rc::strong_count(&self.lease) > self.most
+    }
+}
 
 #[derive(Default)]
 pub struct Pool {
@@ -35,10 +55,14 @@ impl Pool {
         now: Instant,
         upstream: &Upstream,
         lane: Lane,
+        allowance: &Allowance,
         events: &Rc<Events>,
     ) -> io::Result<Rc<Connection>> {
         self.prune(now, upstream);
-        let reused = self.reusable(now, upstream, lane).cloned();
+        let is_full = self.connections.len() >= MAX_CONNECTIONS || allowance.is_spent();
+        let least_busy = || self.connections.iter().min_by_key(|it| it.load().queued);
+        let reused = self.reusable(now, upstream, lane);
+        let reused = reused.or_else(|| is_full.then(least_busy).flatten()).cloned();
         let is_tls = upstream.endpoint.scheme == Scheme::Tls;
         upstream
             .meters
@@ -46,7 +70,8 @@ impl Pool {
         if let Some(connection) = reused {
             return Ok(connection);
         }
-        let connection = Connection::open(now, dial(upstream)?, events.clone());
+        let connection =
+            Connection::open(now, dial(upstream)?, allowance.lease.clone(), events.clone());
         self.connections.push(connection.clone());
         Ok(connection)
     }
@@ -83,11 +108,6 @@ impl Pool {
             lane == Lane::Shared && (self.is_concurrent || busy >= BUSY_BEFORE_QUEUEING);
         let moves =
             |load: Load| (1..depth).contains(&load.queued) && now < load.progressed + patience;
-        let is_full = self.connections.len() >= MAX_CONNECTIONS;
-        (may_queue.then(|| with(&moves)).flatten())
-            .or_else(|| with(&|load| load.queued == 0))
-            .or_else(|| {
-                self.connections.iter().filter(|_| is_full).min_by_key(|it| it.load().queued)
-            })
+        (may_queue.then(|| with(&moves)).flatten()).or_else(|| with(&|load| load.queued == 0))
     }
 }

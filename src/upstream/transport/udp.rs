@@ -19,10 +19,11 @@ use slab::Slab;
 use smallvec::SmallVec;
 use socket2::{Domain, Socket};
 
+use super::bundling::{Bundling, Tally};
 use super::{Events, fault};
 use crate::sys::{self, BATCH, Inbox, Outbox};
 use crate::upstream::Id;
-use crate::upstream::forwarder::{Imprint, Ticket};
+use crate::upstream::forwarder::{Dispatch, Imprint, Ticket};
 use crate::upstream::meters::SocketKind;
 use crate::upstream::peer::Upstream;
 use crate::wire::header;
@@ -50,8 +51,8 @@ pub struct Udp {
     /// With this many open, an upstream's newest socket takes every query.
     max_sockets: usize,
     newest: AHashMap<Id, usize>,
-    /// Queued datagrams, and which socket each outbox is for.
-    unsent: Vec<(usize, Outbox)>,
+    unsent: Vec<Unsent>,
+    bundling: Bundling,
     spare_outboxes: Vec<Outbox>,
     /// Freeing so large a block makes glibc tidy its heap, which slows every small allocation.
     spare_tables: Vec<HashTable<(u16, Ticket)>>,
@@ -65,8 +66,16 @@ struct Port {
     socket: Socket,
     upstream: (Id, Weak<Upstream>),
     opened: Instant,
-    uses: usize,
+    tally: Tally,
+    is_watched: bool,
     pending: HashTable<(u16, Ticket)>,
+}
+
+/// The datagrams that are queued for one socket.
+struct Unsent {
+    socket: usize,
+    outbox: Outbox,
+    has_only_first_tries: bool,
 }
 
 pub struct UdpFlight {
@@ -89,6 +98,7 @@ impl Udp {
             max_sockets: (descriptors / SHARE_OF_DESCRIPTORS).clamp(MIN_SOCKETS, MAX_SOCKETS),
             newest: AHashMap::new(),
             unsent: Vec::new(),
+            bundling: Bundling::default(),
             spare_outboxes: Vec::new(),
             spare_tables: Vec::new(),
             maybe_idle: Vec::new(),
@@ -102,17 +112,12 @@ impl Udp {
         self.poll.registry().as_fd().try_clone_to_owned()
     }
 
-    pub fn send(
-        &mut self,
-        now: Instant,
-        ticket: Ticket,
-        upstream: &Arc<Upstream>,
-        query: &[u8],
-    ) -> io::Result<UdpFlight> {
+    pub fn send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<UdpFlight> {
+        let &Dispatch { ticket, upstream, query, is_first, .. } = dispatch;
         let socket = self.socket_for(now, upstream)?;
         let port = &mut self.sockets[socket];
-        upstream.meters.sent(SocketKind::Udp, port.uses > 0);
-        port.uses += 1;
+        upstream.meters.sent(SocketKind::Udp, port.tally.sent > 0);
+        port.tally.sent += 1;
         // Admission keeps the number pending far below the number of IDs.
         let id = loop {
             let id = self.ids.random();
@@ -122,12 +127,15 @@ impl Udp {
         };
         port.pending.insert_unique(hash(id), (id, ticket), |&(id, _)| hash(id));
 
-        let known = self.unsent.iter().rposition(|(key, _)| *key == socket);
+        let known = self.unsent.iter().rposition(|unsent| unsent.socket == socket);
         let position = known.unwrap_or_else(|| {
-            self.unsent.push((socket, self.spare_outboxes.pop().unwrap_or_default()));
+            let outbox = self.spare_outboxes.pop().unwrap_or_default();
+            self.unsent.push(Unsent { socket, outbox, has_only_first_tries: true });
             self.unsent.len() - 1
         });
-        header::set_id(self.unsent[position].1.push(query, None), id);
+        let unsent = &mut self.unsent[position];
+        unsent.has_only_first_tries &= is_first;
+        header::set_id(unsent.outbox.push(query, None), id);
         Ok(UdpFlight { socket, id })
     }
 
@@ -135,8 +143,9 @@ impl Udp {
         let newest = self.newest.get(&upstream.id).copied();
         if let Some(key) = newest {
             let port = &self.sockets[key];
-            let is_fresh =
-                port.uses < MAX_USES && !port.pending.is_empty() && now < port.opened + MAX_AGE;
+            let is_fresh = port.tally.sent < MAX_USES
+                && !port.pending.is_empty()
+                && now < port.opened + MAX_AGE;
             if is_fresh || self.sockets.len() >= self.max_sockets {
                 return Ok(key);
             }
@@ -159,14 +168,17 @@ impl Udp {
         }
         // The kernel picks a random port, and from now on drops what any other address sends.
         socket.connect(&address.into())?;
-        let entry = self.sockets.vacant_entry();
-        let key = entry.key();
-        let source = &mut SourceFd(&socket.as_raw_fd());
-        self.poll.registry().register(source, Token(key), Interest::READABLE)?;
         let upstream = (upstream.id, Arc::downgrade(upstream));
         let pending = self.spare_tables.pop().unwrap_or_else(|| HashTable::with_capacity(MAX_USES));
-        entry.insert(Port { socket, upstream, opened: now, uses: 0, pending });
-        Ok(key)
+        let port = Port {
+            socket,
+            upstream,
+            opened: now,
+            tally: Tally::default(),
+            is_watched: false,
+            pending,
+        };
+        Ok(self.sockets.insert(port))
     }
 
     pub fn forget(&mut self, UdpFlight { socket, id }: UdpFlight) {
@@ -184,24 +196,54 @@ impl Udp {
         Some(Imprint { id: flight.id, port })
     }
 
-    pub fn flush(&mut self) {
+    pub fn flush(&mut self, now: Instant) {
         let mut unsent = std::mem::take(&mut self.unsent);
-        for (key, mut outbox) in unsent.drain(..) {
-            if let Err(error) = outbox.flush(&self.sockets[key].socket) {
+        for Unsent { socket: key, mut outbox, has_only_first_tries } in unsent.drain(..) {
+            let sent = if has_only_first_tries && self.bundling.suits(now, outbox.len()) {
+                self.send_in_bundles(now, key, &mut outbox)
+            } else {
+                outbox.flush(&self.sockets[key].socket)
+            };
+            if let Err(error) = self.watch(key).and(sent) {
                 self.fail(key, &error);
             }
             self.spare_outboxes.push(outbox);
         }
         self.unsent = unsent;
         while let Some(key) = self.maybe_idle.pop() {
-            self.close_if_idle(key);
+            self.close_if_idle(now, key);
         }
     }
 
-    fn close_if_idle(&mut self, key: usize) {
-        let Some(port) = self.sockets.get(key).filter(|port| port.pending.is_empty()) else {
+    fn send_in_bundles(&mut self, now: Instant, key: usize, outbox: &mut Outbox) -> io::Result<()> {
+        let port = &mut self.sockets[key];
+        let (bundled, sent) = outbox.flush_in_bundles(&port.socket);
+        port.tally.bundled += bundled;
+        // The error may be about bundles alone. If it is the upstream's, the hedges will meet it too.
+        if sent.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::ConnectionRefused) {
+            self.bundling.pause(now);
+            return Ok(());
+        }
+        sent
+    }
+
+    /// Comes after a socket's first batch: the kernel tells a watcher of each datagram that leaves.
+    fn watch(&mut self, key: usize) -> io::Result<()> {
+        let port = &mut self.sockets[key];
+        if !port.is_watched {
+            let source = &mut SourceFd(&port.socket.as_raw_fd());
+            self.poll.registry().register(source, Token(key), Interest::READABLE)?;
+            port.is_watched = true;
+        }
+        Ok(())
+    }
+
+    fn close_if_idle(&mut self, now: Instant, key: usize) {
+        let Some(port) = self.sockets.get_mut(key).filter(|port| port.pending.is_empty()) else {
             return;
         };
+        self.bundling.review(now, port.tally);
+        port.tally.bundled = 0;
         let (id, upstream) = &port.upstream;
         if self.newest.get(id) == Some(&key) {
             if self.newest.len() <= self.max_sockets / SHARE_OF_SPARES
@@ -211,8 +253,8 @@ impl Udp {
             }
             self.newest.remove(id);
         }
-        let Port { pending, uses, .. } = self.sockets.remove(key);
-        self.spare_tables.extend((uses <= MAX_USES).then_some(pending));
+        let Port { pending, tally, .. } = self.sockets.remove(key);
+        self.spare_tables.extend((tally.sent <= MAX_USES).then_some(pending));
     }
 
     pub fn tidy(&mut self) {
@@ -259,7 +301,10 @@ impl Udp {
         has_more
     }
 
-    pub fn ticket(&self, key: usize, id: u16) -> Option<Ticket> {
-        self.sockets[key].pending.find(hash(id), |(taken, _)| *taken == id).map(|found| found.1)
+    /// Returns the ticket of the query that has this ID, if it is still wanted.
+    pub fn note_reply(&mut self, key: usize, id: u16) -> Option<Ticket> {
+        let port = &mut self.sockets[key];
+        port.tally.answered += 1;
+        port.pending.find(hash(id), |(taken, _)| *taken == id).map(|found| found.1)
     }
 }

@@ -1,11 +1,14 @@
 //! More misses than the daemon can keep pending.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use super::*;
 
 /// Few enough for a socket's buffer to hold them all.
 const BURST: usize = 40;
+/// Over one batch, and still within a buffer.
+const LONG_BURST: usize = 100;
 const MOST_BURSTS: usize = 500;
 
 /// A daemon at which a flood stays pending, however slow the machine.
@@ -115,4 +118,46 @@ fn a_flood_that_times_out_leaves_nothing_behind() {
     }
     assert_no_leak(&daemon, before);
     daemon.wait_for_answer("test", ANSWER);
+}
+
+/// Asks for so many new names while the daemon is stopped that it finds them in full batches.
+fn assert_a_burst_is_answered(daemon: &Daemon) {
+    let client = daemon.udp().connect();
+    daemon.signal(Signal::STOP);
+    let zones = ["test", "longer.test", "longer.still.test"].iter().cycle().take(LONG_BURST);
+    let mut names: HashSet<_> = zones.map(|zone| fresh_name(zone)).collect();
+    names.iter().for_each(|name| client.send(&query(name, A)));
+    daemon.signal(Signal::CONT);
+    for _ in 0..LONG_BURST {
+        let reply = client.receive();
+        assert_eq!(reply.ips(), [ANSWER]);
+        assert!(names.remove(reply.answers[0].name.to_string().trim_end_matches('.')), "{reply}");
+    }
+}
+
+#[test]
+fn a_burst_of_misses_is_answered_and_so_are_lone_queries_after_it() {
+    let (daemon, _upstream) = start("", |launch| launch.workers(1));
+    for _ in 0..3 {
+        assert_a_burst_is_answered(&daemon);
+        assert_serves(&daemon);
+    }
+    assert_rests(&daemon);
+}
+
+#[test]
+#[ignore = "needs root and nftables"]
+fn a_filter_that_drops_bundles_of_queries_loses_none_and_is_not_sent_more() {
+    in_namespace(|| {
+        let (daemon, upstream) = start("", |launch| launch.workers(1));
+        let rule = format!("udp dport {} meta length > 150 counter drop", upstream.address.port());
+        nft(&format!(
+            "table ip t {{ chain c {{ type filter hook output priority 0; {rule}; }}; }}"
+        ));
+        assert_a_burst_is_answered(&daemon);
+        let dropped = nft("list ruleset");
+        assert!(!dropped.contains("packets 0 "), "nothing was bundled: {dropped}");
+        assert_a_burst_is_answered(&daemon);
+        assert_eq!(nft("list ruleset"), dropped);
+    });
 }

@@ -6,15 +6,17 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use super::*;
 
+/// Returns the limit that it had.
+fn limit_descriptors(daemon: &Daemon, current: Option<u64>) -> Option<u64> {
+    let limits = Rlimit { current, maximum: getrlimit(Resource::Nofile).maximum };
+    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limits).unwrap().current
+}
+
 #[test]
 fn running_out_of_descriptors_is_ridden_out() {
     let chosen = Upstream::answering(ANSWER);
     let (daemon, stock) = start("", |launch| launch.override_file(&chosen.to_string()));
-    let limit = |current| {
-        let limits = Rlimit { current, maximum: getrlimit(Resource::Nofile).maximum };
-        prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limits).unwrap().current
-    };
-    let usual = limit(Some(3));
+    let usual = limit_descriptors(&daemon, Some(3));
     let waiting = daemon.tcp().send(&query(CACHED, A));
 
     // Long enough for it to fail to read the override file again.
@@ -24,10 +26,40 @@ fn running_out_of_descriptors_is_ridden_out() {
     });
     assert_rests(&daemon);
 
-    limit(usual);
+    limit_descriptors(&daemon, usual);
     assert_eq!(waiting.receive().ips(), [ANSWER]);
     assert_serves(&daemon);
     assert!(stock.queries().is_empty(), "the override was dropped");
+}
+
+#[test]
+fn a_resolv_conf_that_cannot_be_opened_for_lack_of_descriptors_stays_in_force() {
+    let upstream = Upstream::answering(ANSWER);
+    let daemon = Daemon::block("forward . ./resolv.conf")
+        .file("resolv.conf", &format!("nameserver {upstream}\n"))
+        .workers(1)
+        .start();
+    assert_serves(&daemon);
+    limit_descriptors(&daemon, Some(3));
+    // Long enough for it to fail to read the file again.
+    throughout(Duration::from_millis(1500), || {
+        assert_eq!(daemon.lookup(&fresh_name("test")).ips(), [ANSWER]);
+    });
+}
+
+#[test]
+fn connections_to_slow_upstreams_cannot_take_every_descriptor() {
+    let (slow, gate) = Upstream::gated(ANSWER);
+    let forward = format!("forward . {slow} {{\nforce_tcp\nread_timeout 1m\n}}");
+    let daemon = Daemon::block(&forward).workers(1).under(&["prlimit", "--nofile=60"]).start();
+    let (before, client) = (descriptors(&daemon), daemon.udp().connect());
+    for _ in 0..100 {
+        client.send(&query(&fresh_name("held.test"), A));
+    }
+    // Long enough for each to be sent again, which asks for a connection of its own.
+    throughout(Duration::from_secs(1), || assert!(descriptors(&daemon) <= before + 20));
+    gate.open();
+    (0..100).for_each(|_| assert_eq!(client.receive().ips(), [ANSWER]));
 }
 
 #[test]

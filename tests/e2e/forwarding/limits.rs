@@ -90,3 +90,31 @@ fn every_query_over_max_qps_still_gets_a_reply() {
     assert!(answered > 0);
     assert_eq!(daemon.upstream_row(".", &upstream)["state"], "healthy");
 }
+
+#[test]
+fn probes_of_many_zones_leave_most_of_max_qps_to_clients() {
+    let upstream = Upstream::answering(FIRST);
+    let zones: String = (0..1000).map(|n| format!("forward zone-{n}.test {upstream}\n")).collect();
+    let daemon = Daemon::block(&stanza(&[&upstream], "max_qps 50")).override_file(&zones).start();
+    while upstream.probes().len() < 20 {
+        assert_eq!(daemon.lookup(&fresh_name("test")).ips(), [FIRST]);
+    }
+    assert!(upstream.queries().len() >= 5, "{} queries", upstream.queries().len());
+}
+
+#[test]
+fn names_shaped_like_probes_have_a_max_concurrent_of_their_own() {
+    let upstream = Upstream::new(|request| {
+        (!request.is_under("silent.test")).then(|| request.answer(FIRST, 300))
+    });
+    let daemon = forwarding(&[&upstream], "max_concurrent 2");
+    let client = daemon.udp().connect();
+    for number in 0..3 {
+        client.send(&query(&format!("unloop-{number:024x}.silent.test"), A));
+    }
+    // REFUSED would tell a real probe's sender that there is no loop.
+    assert_eq!(client.receive().response_code, ServFail);
+    daemon.wait_for_log("concurrent queries exceeded maximum 2");
+    assert_eq!(daemon.lookup("other.test").ips(), [FIRST]);
+    assert_eq!(upstream.matching(|request| request.is_under("silent.test")).len(), 2);
+}

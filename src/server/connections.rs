@@ -1,4 +1,4 @@
-//! The limit on clients' connections, over all workers.
+//! A limit on clients' connections, be they for DNS or HTTP.
 //!
 //! A new connection is always let in. Over the limit, the address that has the most loses its
 //! oldest, so a client that hoards connections crowds out only itself.
@@ -9,10 +9,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
-
-const MAX_CONNECTIONS: usize = 2048;
-/// The rest of the descriptors are for upstreams, files and HTTP.
-const SHARE_OF_DESCRIPTORS: usize = 3;
 
 pub struct Connections {
     limit: usize,
@@ -36,11 +32,8 @@ pub struct Admitted {
 }
 
 impl Connections {
-    pub fn new(descriptors: usize) -> Self {
-        Self {
-            limit: (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MAX_CONNECTIONS),
-            open: Mutex::default(),
-        }
+    pub fn new(limit: usize) -> Self {
+        Self { limit, open: Mutex::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -85,8 +78,12 @@ impl Open {
 }
 
 impl Admitted {
-    pub async fn evicted(&mut self) {
-        let _ = (&mut self.evicted).await;
+    /// Keeps the place while `conversation` lasts, and ends that if the place is taken away.
+    pub async fn during(mut self, conversation: impl Future) {
+        tokio::select! {
+            _ = conversation => {}
+            _ = &mut self.evicted => {}
+        }
     }
 }
 
@@ -102,7 +99,7 @@ mod tests {
 
     #[test]
     fn the_hoarder_loses_its_oldest() {
-        let connections = Arc::new(Connections::new(3 * SHARE_OF_DESCRIPTORS));
+        let connections = Arc::new(Connections::new(3));
         let mut admitted = [1, 2, 2, 3].map(|host| connections.admit([127, 0, 0, host].into()));
         let is_evicted = |one: &mut Admitted| {
             one.evicted.try_recv() == Err(oneshot::error::TryRecvError::Closed)

@@ -1,0 +1,65 @@
+//! Sending datagrams of one length down the kernel's stack as one packet, which is cut up only as
+//! it leaves (UDP segmentation offload).
+
+use std::cmp::Reverse;
+use std::io;
+use std::os::fd::AsFd;
+
+use super::batch::Queued;
+use super::{Outbox, platform};
+
+/// More would save little, and put more at stake in one packet.
+const MAX_SEGMENTS: usize = 16;
+
+impl Outbox {
+    /// As [`Self::flush`] on a connected socket, but in any order. If a bundle is refused, it is
+    /// lost. Returns how many datagrams went in bundles, and the last error.
+    pub fn flush_in_bundles(&mut self, socket: impl AsFd) -> (usize, io::Result<()>) {
+        let bundled = if platform::can_segment(socket.as_fd()) { self.bundle() } else { 0 };
+        (bundled, self.flush(socket))
+    }
+
+    fn bundle(&mut self) -> usize {
+        self.queued.sort_unstable_by_key(|queued| Reverse(queued.bytes.len()));
+        let (mut taken, mut made, mut bundled) = (0, 0, 0);
+        while let Some(first) = self.queued.get(taken) {
+            let (len, rest) = (first.bytes.len(), &self.queued[taken..]);
+            let alike = rest.iter().take_while(|other| other.bytes.len() == len).count();
+            let count = (alike + 1).min(rest.len()).min(MAX_SEGMENTS);
+            let start = self.bytes.len();
+            rest[..count].iter().for_each(|it| self.bytes.extend_from_within(it.bytes.clone()));
+            let segment = u16::try_from(len).ok().filter(|_| count > 1);
+            self.queued[made] = Queued { bytes: start..self.bytes.len(), to: None, segment };
+            bundled += segment.map_or(0, |_| count);
+            (taken, made) = (taken + count, made + 1);
+        }
+        self.queued.truncate(made);
+        bundled
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::net::UdpSocket;
+
+    use super::*;
+
+    #[test]
+    fn bundles_arrive_as_the_datagrams_that_they_were_made_of() {
+        let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        client.connect(server.local_addr().unwrap()).unwrap();
+        let lengths = [[30, 90, 30, 12, 31, 90, 1232].as_slice(), &[40; 40]].concat();
+        let sent: Vec<_> = lengths.iter().zip(0..).map(|(&len, byte)| vec![byte; len]).collect();
+        let mut outbox = Outbox::default();
+        sent.iter().for_each(|datagram| _ = outbox.push(datagram, None));
+
+        let (bundled, outcome) = outbox.flush_in_bundles(&client);
+        outcome.unwrap();
+        assert_eq!(bundled, sent.len());
+        let mut buffer = [0; 2048];
+        let receive = |_| server.recv(&mut buffer).map(|len| buffer[..len].to_vec()).unwrap();
+        let mut received: Vec<_> = sent.iter().map(receive).collect();
+        received.sort();
+        assert_eq!(received, sent);
+    }
+}
