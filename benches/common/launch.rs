@@ -28,7 +28,7 @@ pub struct Shared {
 }
 
 /// Servers run in directories of their own, where a relative path would lead nowhere.
-fn existing(path: &str) -> std::io::Result<PathBuf> {
+pub fn existing(path: &str) -> std::io::Result<PathBuf> {
     std::fs::canonicalize(path)
 }
 

@@ -31,7 +31,7 @@ struct Panel {
 
 impl Chart {
     pub fn add(&mut self, title: &'static str, standings: &Standings) {
-        let bar = |program| Some((program, standings.of(program)?.per_second));
+        let bar = |program| Some((program, standings.of(program)?.medians().per_second));
         let mut bars: Vec<_> = Program::ALL.into_iter().filter_map(bar).collect();
         bars.sort_by(|a, b| b.1.total_cmp(&a.1));
         self.0.push(Panel { title, bars });

@@ -21,6 +21,10 @@ pub struct Options {
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub servers: Vec<Program>,
 
+    /// Another build of unloop, to race beside the first
+    #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = launch::existing)]
+    pub beside: Vec<PathBuf>,
+
     /// How many turns each server gets
     #[arg(long, value_name = "N", default_value_t = 9, value_parser = value_parser!(u16).range(1..))]
     pub rounds: u16,

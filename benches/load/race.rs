@@ -27,7 +27,7 @@ pub struct Figures {
     p99: Duration,
 }
 
-struct Standing {
+pub struct Standing {
     name: String,
     turns: Vec<Figures>,
     right: u64,
@@ -94,7 +94,12 @@ impl Standing {
         Ok(())
     }
 
-    fn medians(&self) -> Figures {
+    /// The median of each round's ratio. Noise that lasts a round or more cancels out.
+    pub fn against(&self, other: &Self, figure: fn(&Figures) -> f64) -> f64 {
+        median(self.turns.iter().zip(&other.turns).map(|(own, its)| figure(own) / figure(its)))
+    }
+
+    pub fn medians(&self) -> Figures {
         let turns = || self.turns.iter();
         Figures {
             per_second: median(turns().map(|turn| turn.per_second)),
@@ -113,23 +118,23 @@ impl Standing {
 }
 
 impl Standings {
-    pub fn named(&self, name: &str) -> Option<Figures> {
-        self.0.iter().find(|standing| standing.name == name).map(Standing::medians)
+    pub fn named(&self, name: &str) -> Option<&Standing> {
+        self.0.iter().find(|standing| standing.name == name)
     }
 
-    pub fn of(&self, program: Program) -> Option<Figures> {
+    pub fn of(&self, program: Program) -> Option<&Standing> {
         self.named(program.name())
     }
 
-    pub fn fastest_peer(&self) -> Option<Figures> {
+    pub fn fastest_peer(&self) -> Option<&Standing> {
         let peers = Program::PEERS.into_iter().filter_map(|peer| self.of(peer));
-        peers.max_by(|a, b| a.per_second.total_cmp(&b.per_second))
+        peers.max_by(|a, b| a.medians().per_second.total_cmp(&b.medians().per_second))
     }
 
     fn print(&self) {
         #[rustfmt::skip]
         let mut table = Table::new([
-            "Server", "Replies/s", "Spread", "Per CPU-second", "CPU", "p50 µs", "p99 µs", "MiB",
+            "Server", "Replies/s", "Spread", "To the first", "Per CPU-second", "CPU", "p50 µs", "p99 µs", "MiB",
             "Forwarded", "Unanswered",
         ]);
         let microseconds = |latency: Duration| match latency {
@@ -142,6 +147,7 @@ impl Standings {
                 standing.name.clone(),
                 grouped(figures.per_second),
                 format!("±{}", percent(standing.spread())),
+                format!("{:.3}", standing.against(&self.0[0], |turn| turn.per_second)),
                 grouped(figures.per_cpu_second),
                 format!("{:.0}%", figures.busy * 100.0),
                 microseconds(figures.p50),

@@ -1,7 +1,7 @@
 //! The closing table: what unloop aims for, and whether this run got there.
 
 use crate::common::table::{Table, paragraph};
-use crate::race::Figures;
+use crate::race::Standing;
 
 #[derive(Clone, Copy)]
 pub enum Goal {
@@ -21,15 +21,17 @@ impl Targets {
     }
 
     /// The ratio of two servers' replies per second, if both took part.
-    pub fn speed(&mut self, what: &str, ours: Option<Figures>, theirs: Option<Figures>, goal: f64) {
+    pub fn speed(
+        &mut self,
+        what: &str,
+        ours: Option<&Standing>,
+        theirs: Option<&Standing>,
+        goal: f64,
+    ) {
         if let Some((ours, theirs)) = ours.zip(theirs) {
-            let per_cpu_second = Some(ours.per_cpu_second / theirs.per_cpu_second);
-            self.add(
-                what,
-                ours.per_second / theirs.per_second,
-                per_cpu_second,
-                Goal::AtLeast(goal),
-            );
+            let per_second = ours.against(theirs, |turn| turn.per_second);
+            let per_cpu_second = ours.against(theirs, |turn| turn.per_cpu_second);
+            self.add(what, per_second, Some(per_cpu_second), Goal::AtLeast(goal));
         }
     }
 

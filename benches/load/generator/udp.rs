@@ -32,9 +32,11 @@ pub fn drive(
     queries: impl Iterator<Item = Query>,
     length: Duration,
     pause: Pause,
+    sorting: Sorting,
 ) -> Result<Tally> {
     let mut upstream = upstream.take_over();
-    let mut bursts = Bursts { queries, by_length: vec![Vec::new(); Query::MAX_LEN + 1] };
+    let by_length = vec![Vec::new(); Query::MAX_LEN + 1];
+    let mut bursts = Bursts { queries, sorting, by_length, waiting: 0 };
     let mut clients = Clients::new(server.address())?;
     let mut inbox = Inbox::new(dns::MAX_MESSAGE);
     let start = Instant::now();
@@ -70,29 +72,51 @@ pub fn ask_all(
     upstream: &Upstream,
     queries: impl Iterator<Item = Query>,
 ) -> Result<()> {
-    let tally = drive(server, upstream, queries, PATIENCE, Pause::Sleep);
+    let tally = drive(server, upstream, queries, PATIENCE, Pause::Sleep, Sorting::Thorough);
     let Tally { right, unanswered, elapsed, .. } = tally.map_err(|error| server.blame(error))?;
     let is_done = unanswered <= right / 100 && elapsed < PATIENCE;
     ensure!(is_done, "{} answered {right} in {elapsed:.0?}, and not {unanswered}", server.name);
     Ok(())
 }
 
-/// Sorts queries by length, since the datagrams of a burst must all be as long.
+/// How far queries are reordered, since the datagrams of a burst must all be as long.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sorting {
+    /// Until a burst is full, which is cheapest.
+    Thorough,
+    /// Within one batch, so that a server sees lengths as mixed as they come. One that bundles
+    /// queries of equal length for its upstream would otherwise be flattered.
+    Slight,
+}
+
 struct Bursts<Queries> {
     queries: Queries,
+    sorting: Sorting,
     by_length: Vec<Vec<Query>>,
+    waiting: usize,
 }
 
 impl<Queries: Iterator<Item = Query>> Bursts<Queries> {
     fn next(&mut self) -> Option<std::vec::Drain<'_, Query>> {
-        for query in &mut self.queries {
+        let room = match self.sorting {
+            Sorting::Thorough => usize::MAX,
+            Sorting::Slight if self.waiting == 0 => BATCH,
+            Sorting::Slight => 0,
+        };
+        let mut full = None;
+        for query in self.queries.by_ref().take(room) {
             let length = query.bytes().len();
             self.by_length[length].push(query);
-            if self.by_length[length].len() == BURST {
-                return Some(self.by_length[length].drain(..));
+            self.waiting += 1;
+            if self.sorting == Sorting::Thorough && self.by_length[length].len() == BURST {
+                full = Some(length);
+                break;
             }
         }
-        self.by_length.iter_mut().find(|rest| !rest.is_empty()).map(|rest| rest.drain(..))
+        let length = full.or_else(|| self.by_length.iter().position(|rest| !rest.is_empty()))?;
+        let count = self.by_length[length].len().min(BURST);
+        self.waiting -= count;
+        Some(self.by_length[length].drain(..count))
     }
 }
 

@@ -6,7 +6,7 @@ use std::net::{SocketAddr, UdpSocket};
 use std::process::ExitCode;
 use std::{env, fs, io, thread};
 
-use mio::{Events, Interest, Poll, Token};
+use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
 use crate::common::sys::{BATCH, Inbox, Outbox};
@@ -46,9 +46,6 @@ impl Responder {
 
 fn in_batches(socket: UdpSocket) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    let mut socket = mio::net::UdpSocket::from_std(socket);
-    let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1));
-    poll.registry().register(&mut socket, Token(0), Interest::READABLE)?;
     let (mut inbox, mut outbox) = (Inbox::new(dns::MAX_MESSAGE), Outbox::default());
     let mut reply = Vec::new();
     loop {
@@ -60,8 +57,9 @@ fn in_batches(socket: UdpSocket) -> io::Result<()> {
         }
         outbox.flush(&socket)?;
         if count < BATCH {
-            // The only possible error is an interruption, such as by a profiler.
-            let _ = poll.poll(&mut events, None);
+            // Unlike epoll, this costs nothing while the socket is busy. The only possible error is
+            // an interruption, such as by a profiler.
+            let _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], None);
         }
     }
 }

@@ -104,17 +104,28 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
 }
 
 impl Bench {
-    /// Starts those of `programs` that we have.
+    /// Starts those of `programs` that we have, and any other builds of unloop.
     pub fn start_each(&self, programs: &[Program], setup: &Setup) -> Result<Vec<Server>> {
         let present = programs.iter().filter(|&&program| self.programs.has(program));
-        present.map(|&program| self.start(program, setup)).collect()
+        let beside = self.options.beside.iter().map(|path| {
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            Ok(Server {
+                name: format!("unloop, {name}"),
+                ..self.start_at(Program::Unloop, path, setup)?
+            })
+        });
+        present.map(|&program| self.start(program, setup)).chain(beside).collect()
     }
 
     /// Starts a forwarder, or the bare responder, and waits until it answers.
     pub fn start(&self, program: Program, setup: &Setup) -> Result<Server> {
+        self.start_at(program, self.programs.path(program)?, setup)
+    }
+
+    fn start_at(&self, program: Program, path: &Path, setup: &Setup) -> Result<Server> {
         let site = Site::new()?;
         let config = setup.config(program, site.address)?;
-        let server = self.launch(program, site, &config, setup.workers)?;
+        let server = self.launch_at(program, path, site, &config, setup.workers)?;
         server.await_answer(&queries::numbered(0))?;
         progress(format_args!("{} is process {}", server.name, server.process.id()));
         Ok(server)
@@ -128,7 +139,17 @@ impl Bench {
         config: &str,
         workers: usize,
     ) -> Result<Server> {
-        let path = self.programs.path(program)?;
+        self.launch_at(program, self.programs.path(program)?, site, config, workers)
+    }
+
+    fn launch_at(
+        &self,
+        program: Program,
+        path: &Path,
+        site: Site,
+        config: &str,
+        workers: usize,
+    ) -> Result<Server> {
         let with = |arguments: &[&str]| {
             let mut command = Command::new(path);
             command.args(arguments);

@@ -16,7 +16,8 @@ use crate::common::dns::Query;
 use crate::common::server::Server;
 use crate::common::table::paragraph;
 use crate::common::upstream::Upstream;
-use crate::generator::{Pause, udp};
+use crate::generator::Pause;
+use crate::generator::udp::{self, Sorting};
 use crate::race::{Standings, race};
 use crate::servers::Program;
 
@@ -96,7 +97,7 @@ fn race_udp(
     mut queries: impl Iterator<Item = Query>,
 ) -> Result<Standings> {
     race(&bench.options, servers, upstream, |server, length| {
-        udp::drive(server, upstream, &mut queries, length, Pause::Spin)
+        udp::drive(server, upstream, &mut queries, length, Pause::Spin, Sorting::Thorough)
     })
 }
 

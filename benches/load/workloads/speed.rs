@@ -8,7 +8,8 @@ use super::{each, fill, race_udp, skip};
 use crate::common::server::Server;
 use crate::common::table::paragraph;
 use crate::common::upstream::Upstream;
-use crate::generator::{self, PATIENCE, Pause, udp};
+use crate::generator::udp::{self, Sorting};
+use crate::generator::{self, PATIENCE, Pause};
 use crate::race::{Standings, race};
 use crate::servers::Program::{self, Bare, Coredns, Dnsdist, Unloop};
 use crate::servers::{Setup, on_path};
@@ -28,7 +29,8 @@ pub fn hits(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let setup = Setup::new(upstream.address);
     let mut servers = bench.start_each(&Program::ALL, &setup)?;
-    for plain in bench.start_each(&[Unloop], &Setup { stock: false, ..setup })? {
+    if bench.programs.has(Unloop) {
+        let plain = bench.start(Unloop, &Setup { stock: false, ..setup })?;
         servers.push(Server { name: PLAIN_UNLOOP.into(), ..plain });
     }
     fill(&servers, &upstream, queries::each_popular_name)?;
@@ -45,7 +47,7 @@ pub fn hits(bench: &mut Bench) -> Result<()> {
 }
 
 pub fn misses(bench: &mut Bench) -> Result<()> {
-    let standings = race_new_names(bench, |setup| setup)?;
+    let standings = race_new_names(bench, Sorting::Slight, |setup| setup)?;
     let ours = standings.of(Unloop);
     bench.targets.speed("New names, against dnsdist", ours, standings.of(Dnsdist), 1.2);
     bench.targets.speed("New names, against CoreDNS", ours, standings.of(Coredns), 4.0);
@@ -54,7 +56,8 @@ pub fn misses(bench: &mut Bench) -> Result<()> {
 }
 
 pub fn force_tcp(bench: &mut Bench) -> Result<()> {
-    let standings = race_new_names(bench, |setup| Setup { force_tcp: true, ..setup })?;
+    let standings =
+        race_new_names(bench, Sorting::Thorough, |setup| Setup { force_tcp: true, ..setup })?;
     let (ours, theirs) = (standings.of(Unloop), standings.of(Coredns));
     bench.targets.speed("TCP to the upstream, against CoreDNS", ours, theirs, 3.0);
     bench.chart.add(FORCE_TCP, &standings);
@@ -97,7 +100,8 @@ pub fn serial(bench: &mut Bench) -> Result<()> {
     })?;
     if let Some((ours, bare)) = standings.of(Unloop).zip(standings.of(Bare)) {
         let what = "One at a time, p50 against the bare responder's";
-        bench.targets.figure(what, ours.p50.div_duration_f64(bare.p50), Goal::AtMost(1.1));
+        let ratio = ours.against(bare, |turn| turn.p50.as_secs_f64());
+        bench.targets.figure(what, ratio, Goal::AtMost(1.1));
     }
     Ok(())
 }
@@ -116,7 +120,7 @@ pub fn two_workers(bench: &mut Bench) -> Result<()> {
     fill(&servers, &upstream, queries::each_popular_name)?;
     let mut names = queries::popular_names();
     let standings = race(&bench.options, &servers, &upstream, |server, length| {
-        udp::drive(server, &upstream, &mut names, length, pause)
+        udp::drive(server, &upstream, &mut names, length, pause, Sorting::Thorough)
     })?;
     let what = "Hits on two workers, against two bare responders";
     bench.targets.speed(what, standings.of(Unloop), standings.of(Bare), 0.93);
@@ -137,8 +141,15 @@ pub fn dnsperf(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn race_new_names(bench: &Bench, adjust: fn(Setup) -> Setup) -> Result<Standings> {
+fn race_new_names(
+    bench: &Bench,
+    sorting: Sorting,
+    adjust: fn(Setup) -> Setup,
+) -> Result<Standings> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::FORWARDERS, &adjust(Setup::new(upstream.address)))?;
-    race_udp(bench, &servers, &upstream, queries::new_names())
+    let mut names = queries::new_names();
+    race(&bench.options, &servers, &upstream, |server, length| {
+        udp::drive(server, &upstream, &mut names, length, Pause::Spin, sorting)
+    })
 }

@@ -191,7 +191,7 @@ impl World {
         let (ours, theirs) = (standings.of(Program::Unloop), standings.of(Program::Coredns));
         if let Some((ours, theirs)) = ours.zip(theirs) {
             let what = format!("Kubernetes {title}, per CPU-second against CoreDNS");
-            let ratio = ours.per_cpu_second / theirs.per_cpu_second;
+            let ratio = ours.against(theirs, |turn| turn.per_cpu_second);
             bench.targets.figure(&what, ratio, Goal::AtLeast(3.0));
         }
         Ok(())
