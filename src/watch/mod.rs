@@ -5,15 +5,16 @@ mod poller;
 mod read;
 mod tracker;
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::AcqRel;
+use std::sync::atomic::Ordering::{AcqRel, Release};
 
 use tokio::sync::Notify;
 
 use poller::Subscription;
-pub use read::{READ_FLAGS, line_end, read, read_open};
+pub use read::{READ_FLAGS, line_end, may_pass, read, read_open};
+use tracker::Snapshot;
 
 /// Notices when any of a set of files appears, disappears or gets other contents.
 ///
@@ -35,10 +36,20 @@ impl Watcher {
         self.subscriptions = paths.iter().map(subscribe).collect();
     }
 
-    /// Whether a file is new here, or has been reported since the last call. Reading it at any other
-    /// time may catch it halfway through an edit.
-    pub fn take_news(&mut self, path: &Path) -> bool {
-        self.subscriptions.get(path).is_none_or(|it| it.has_news.swap(false, AcqRel))
+    /// The files that were followed at the last call, and have not been reported since. Reading one
+    /// of those again could catch it halfway through an edit.
+    pub fn unchanged(&mut self) -> HashSet<PathBuf> {
+        let quiet = self.subscriptions.iter().filter(|(_, it)| !it.has_news.swap(false, AcqRel));
+        quiet.map(|(path, _)| path.clone()).collect()
+    }
+
+    /// Makes news of every file, but for those that look half written.
+    pub fn renew(&mut self) {
+        for (path, subscription) in &self.subscriptions {
+            if Snapshot::take(path).looks_finished {
+                subscription.has_news.store(true, Release);
+            }
+        }
     }
 
     /// Waits for a change. It can be cancelled without losing one.
@@ -82,12 +93,12 @@ mod tests {
         let paths = ["edited", "untouched"].map(|name| dir.path().join(name));
         let mut watcher = Watcher::default();
         watcher.follow(&paths);
-        assert_eq!(paths.each_ref().map(|path| watcher.take_news(path)), [true, true]);
+        assert_eq!(watcher.unchanged(), [].into());
 
         fs::write(&paths[0], "one\n").unwrap();
         expect_change(&mut watcher).await;
         watcher.follow(&paths);
-        assert_eq!(paths.each_ref().map(|path| watcher.take_news(path)), [true, false]);
+        assert_eq!(watcher.unchanged(), [paths[1].clone()].into());
     }
 
     #[tokio::test]

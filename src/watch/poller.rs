@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::hints::{Hint, Hints};
+use super::read::{may_pass, read_once};
 use super::tracker::{Snapshot, Tracker, Verdict};
 use crate::log;
 
@@ -33,6 +34,8 @@ pub(super) struct Subscription {
 
 struct Followed {
     tracker: Tracker,
+    /// Whether someone has failed to read it since it was last reported.
+    is_unread: bool,
     subscriptions: Vec<Weak<Subscription>>,
 }
 
@@ -41,10 +44,20 @@ pub(super) fn subscribe(path: &Path, signal: &Arc<Notify>) -> Arc<Subscription> 
     let mut files = FILES.lock();
     let followed = files.entry(path.to_owned()).or_insert_with(|| {
         let _ = POLLER.try_send(Hint::NewFile);
-        Followed { tracker: Tracker::new(Snapshot::take(path)), subscriptions: Vec::new() }
+        Followed {
+            tracker: Tracker::new(Snapshot::take(path)),
+            is_unread: false,
+            subscriptions: Vec::new(),
+        }
     });
     followed.subscriptions.push(Arc::downgrade(&subscription));
     subscription
+}
+
+pub(super) fn report_when_readable(path: &Path) {
+    if let Some(followed) = FILES.lock().get_mut(path) {
+        followed.is_unread = true;
+    }
 }
 
 fn start() -> SyncSender<Hint> {
@@ -89,10 +102,13 @@ fn followed_paths() -> Vec<PathBuf> {
 
 fn look(path: &Path, hints: &Hints) -> Verdict {
     let snapshot = Snapshot::take(path);
+    let is_unread = FILES.lock().get(path).is_some_and(|followed| followed.is_unread);
+    let is_back = is_unread && !read_once(path, 0).is_err_and(|error| may_pass(&error));
     let mut files = FILES.lock();
     let Some(followed) = files.get_mut(path) else { return Verdict::Same };
     let verdict = followed.tracker.observe(snapshot, hints.writer(path), Instant::now());
-    if verdict == Verdict::Changed {
+    if verdict == Verdict::Changed || verdict == Verdict::Same && is_back {
+        followed.is_unread = false;
         for subscription in followed.subscriptions.iter().filter_map(Weak::upgrade) {
             subscription.has_news.store(true, Release);
             subscription.signal.notify_one();

@@ -12,7 +12,23 @@ pub const READ_FLAGS: OFlags =
     OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// Reads a regular file of at most `limit` bytes. A pipe or a device never blocks the caller.
+///
+/// If a followed file fails for a reason that may pass, it is reported again once it can be read.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    read_once(path, limit).inspect_err(|error| {
+        if may_pass(error) {
+            super::poller::report_when_readable(path);
+        }
+    })
+}
+
+/// Whether an error is the machine's trouble, which says nothing of the file.
+pub fn may_pass(error: &io::Error) -> bool {
+    use libc::{EINTR, EIO, EMFILE, ENFILE, ENOMEM, ESTALE};
+    matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM | EIO | ESTALE | EINTR))
+}
+
+pub(super) fn read_once(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     read_open(rustix::fs::open(path, READ_FLAGS, Mode::empty())?.into(), limit)
 }
 

@@ -20,7 +20,7 @@ const MAX_DELAY: Duration = Duration::from_millis(800);
 pub(super) struct Snapshot {
     fingerprint: u64,
     /// Not missing, empty or cut off within a line, as a file is halfway through an edit.
-    looks_finished: bool,
+    pub looks_finished: bool,
 }
 
 impl Snapshot {
@@ -32,7 +32,7 @@ impl Snapshot {
         if file.is_file() {
             let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
             times.into_iter().for_each(|part| hasher.write_i64(part));
-            if let Ok(contents) = super::read(path, MAX_COMPARED) {
+            if let Ok(contents) = super::read::read_once(path, MAX_COMPARED) {
                 hasher.write(&contents);
                 looks_finished = contents.ends_with(b"\n");
             }

@@ -48,8 +48,10 @@ pub struct InForce {
     /// Why the file was refused, in which case `current` is the last good one.
     pub error: Option<Diagnostic>,
     started: bool,
-    /// Whether the last attempt to copy the file failed, which is logged only once.
-    unsaved: bool,
+    /// The last good file, until it has been copied.
+    unsaved: Option<Vec<u8>>,
+    /// Whether the last attempt to copy it failed, which is logged only once.
+    has_failed_to_save: bool,
 }
 
 impl InForce {
@@ -58,8 +60,8 @@ impl InForce {
     pub fn refresh(&mut self, state: &StateDir) {
         match load(state.override_file()) {
             Ok((parsed, bytes)) => {
-                (self.current, self.error) = (parsed, None);
-                self.save(state, &bytes);
+                (self.current, self.error, self.unsaved) = (parsed, None, Some(bytes));
+                self.save(state);
             }
             Err(error) => {
                 if !self.started {
@@ -71,26 +73,24 @@ impl InForce {
         self.started = true;
     }
 
-    /// Whether the file could not even be read, which may pass with no change to it.
-    pub fn is_unread(&self) -> bool {
-        self.error.as_ref().is_some_and(|error| error.at.is_none())
-    }
-
-    fn save(&mut self, state: &StateDir, bytes: &[u8]) {
+    /// Makes the last good copy, if that is still to be done.
+    pub fn save(&mut self, state: &StateDir) {
+        let Some(bytes) = self.unsaved.take() else { return };
         let copy = state.last_good_override();
         let saved = match read_or_empty(&copy) {
             Ok(known) if known == bytes => Ok(()),
-            _ => state.create().and_then(|()| state_dir::write_atomically(&copy, bytes)),
+            _ => state.create().and_then(|()| state_dir::write_atomically(&copy, &bytes)),
         };
         if let Err(error) = &saved
-            && !self.unsaved
+            && !self.has_failed_to_save
         {
             log::warning!(
                 "cannot write {}: {error}; if the override file breaks, a restart will lose it",
                 copy.display()
             );
         }
-        self.unsaved = saved.is_err();
+        self.has_failed_to_save = saved.is_err();
+        self.unsaved = saved.is_err().then_some(bytes);
     }
 }
 

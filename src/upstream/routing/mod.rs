@@ -96,9 +96,10 @@ impl Routing {
         self.live.is_starting()
     }
 
-    /// Takes effect with the next [`Self::refresh`].
+    /// Takes effect with the next [`Self::refresh`], which reads the files again too.
     pub fn configure(&mut self, surroundings: Surroundings) {
         self.surroundings = surroundings;
+        self.watcher.renew();
     }
 
     /// Waits until there is reason to refresh. It can be cancelled without losing one.
@@ -113,10 +114,13 @@ impl Routing {
     pub fn refresh(&mut self) -> Vec<Change> {
         let mut changes = Vec::new();
         loop {
-            if self.watcher.take_news(self.state.override_file()) || self.overrides.is_unread() {
+            let unchanged = self.watcher.unchanged();
+            self.live.expire_files(|path| !unchanged.contains(path));
+            if unchanged.contains(self.state.override_file()) {
+                self.overrides.save(&self.state);
+            } else {
                 self.read_override();
             }
-            self.live.expire_files(|path| self.watcher.take_news(path));
             let mut files = self.rebuild(&mut changes);
             files.push(self.state.override_file().to_owned());
             files.sort_unstable();

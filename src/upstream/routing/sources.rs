@@ -13,7 +13,7 @@ use crate::cluster::{ServiceEndpoints, ServiceRef};
 use crate::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::upstream::address::{Endpoint, Scheme, Target};
 use crate::upstream::resolv_conf::{self, ResolvConf};
-use crate::{sys, watch};
+use crate::watch;
 
 /// A server, with the file and line that named it.
 pub type Sourced = (Endpoint, String);
@@ -52,9 +52,8 @@ impl File {
             known => known,
         };
         let contents = read(path);
-        // That is our trouble, and says nothing of the file.
-        let is_stale = contents.as_ref().is_err_and(sys::is_out_of_descriptors);
-        known.filter(|_| is_stale).unwrap_or(Self { contents, is_stale })
+        let kept = known.filter(|_| contents.as_ref().is_err_and(watch::may_pass));
+        Self { contents: kept.map_or(contents, |known| known.contents), is_stale: false }
     }
 }
 

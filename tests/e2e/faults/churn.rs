@@ -62,7 +62,8 @@ fn a_thousand_reloads_and_override_edits_lose_no_query() {
                 if round % 2 == 0 { [&first, &second] } else { [&second, &first] };
             daemon.write_block(&format!("cache {}\nforward . {stock}", 100 + round / 3));
             let line = if round % 5 < 2 { format!("nameserver {chosen}") } else { String::new() };
-            daemon.write("state/upstreams.conf", &line);
+            let version = format!("10.0.{}.{}", round / 256, round % 256);
+            daemon.write("state/upstreams.conf", &format!("{line}\nhost {version} version\n"));
             daemon.signal(Signal::HUP);
 
             let start = Instant::now();
@@ -70,6 +71,7 @@ fn a_thousand_reloads_and_override_edits_lose_no_query() {
                 assert!(start.elapsed() < PATIENCE, "reload {round} did not complete");
                 sleep(Duration::from_millis(4));
             }
+            assert_eq!(daemon.lookup("version").ips(), [version]);
         }
         drop(raise);
         load.into_iter().for_each(|client| assert!(client.join().unwrap() > 100));

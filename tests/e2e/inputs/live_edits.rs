@@ -104,3 +104,15 @@ fn an_edit_drops_cached_answers_for_the_zones_that_changed_only() {
     daemon.edit_override("unset --zone corp.test");
     eventually("a fresh answer", || daemon.lookup("a.corp.test").ips() == [SECOND]);
 }
+
+#[test]
+fn one_file_may_be_both_the_override_and_a_resolv_conf() {
+    let [_, first, second] = upstreams();
+    let daemon = Daemon::block(&format!("forward test ./{OVERRIDE}"))
+        .override_file(&nameserver(&first))
+        .env("UNLOOP_OVERRIDE", format!("./{OVERRIDE}"))
+        .start();
+    daemon.wait_for_answer("test", FIRST);
+    daemon.write(OVERRIDE, &nameserver(&second));
+    daemon.wait_for_answer("test", SECOND);
+}
