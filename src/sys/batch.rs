@@ -92,8 +92,6 @@ pub(super) struct Queued {
     pub segment: Option<u16>,
 }
 
-pub(super) type Send = fn(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>;
-
 /// Datagrams waiting to leave through one socket.
 #[derive(Default)]
 pub struct Outbox {
@@ -121,7 +119,11 @@ impl Outbox {
         self.flush_with(platform::send, socket.as_fd())
     }
 
-    pub(super) fn flush_with(&mut self, send: Send, socket: BorrowedFd<'_>) -> io::Result<()> {
+    pub(super) fn flush_with(
+        &mut self,
+        mut send: impl FnMut(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>,
+        socket: BorrowedFd<'_>,
+    ) -> io::Result<()> {
         let mut result = Ok(());
         let mut rest = &self.queued[..];
         while !rest.is_empty() {
@@ -152,6 +154,8 @@ mod tests {
 
     use super::super::portable;
     use super::*;
+
+    type Send = fn(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>;
 
     fn echoes(receive: Receive, send: Send) {
         let server = UdpSocket::bind("127.0.0.1:0").unwrap();

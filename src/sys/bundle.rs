@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use super::batch::Queued;
 use super::{Outbox, platform};
@@ -11,12 +11,41 @@ use super::{Outbox, platform};
 /// More would save little, and put more at stake in one packet.
 const MAX_SEGMENTS: usize = 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bundled {
+    Datagrams(usize),
+    /// The kernel would not take some bundle, whose datagrams have gone singly instead.
+    Refused,
+}
+
+/// As from IPsec, a device without checksum offload, or a small MTU.
+fn is_about_bundles(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE))
+}
+
 impl Outbox {
-    /// As [`Self::flush`] on a connected socket, but in any order. If a bundle is refused, it is
-    /// lost. Returns how many datagrams went in bundles, and the last error.
-    pub fn flush_in_bundles(&mut self, socket: impl AsFd) -> (usize, io::Result<()>) {
-        let bundled = if platform::can_segment(socket.as_fd()) { self.bundle() } else { 0 };
-        (bundled, self.flush(socket))
+    /// As [`Self::flush`] on a connected socket, but in any order.
+    pub fn flush_in_bundles(&mut self, socket: impl AsFd) -> (Bundled, io::Result<()>) {
+        if !platform::can_segment(socket.as_fd()) {
+            return (Bundled::Refused, self.flush(socket));
+        }
+        let mut bundled = Bundled::Datagrams(self.bundle());
+        let send = |socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]| match (
+            platform::send(socket, bytes, queued),
+            queued[0].segment,
+        ) {
+            (Err(error), Some(len)) if is_about_bundles(&error) => {
+                bundled = Bundled::Refused;
+                let mut singly = Self::default();
+                for datagram in bytes[queued[0].bytes.clone()].chunks(len.into()) {
+                    singly.push(datagram, None);
+                }
+                singly.flush(socket).map(|()| 1)
+            }
+            (sent, _) => sent,
+        };
+        let sent = self.flush_with(send, socket.as_fd());
+        (bundled, sent)
     }
 
     fn bundle(&mut self) -> usize {
@@ -44,22 +73,32 @@ mod tests {
 
     use super::*;
 
-    #[test]
-    fn bundles_arrive_as_the_datagrams_that_they_were_made_of() {
+    /// Checks that datagrams of these lengths arrive as they were sent.
+    fn send(lengths: &[usize]) -> Bundled {
         let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         client.connect(server.local_addr().unwrap()).unwrap();
-        let lengths = [[30, 90, 30, 12, 31, 90, 1232].as_slice(), &[40; 40]].concat();
         let sent: Vec<_> = lengths.iter().zip(0..).map(|(&len, byte)| vec![byte; len]).collect();
         let mut outbox = Outbox::default();
         sent.iter().for_each(|datagram| _ = outbox.push(datagram, None));
 
         let (bundled, outcome) = outbox.flush_in_bundles(&client);
         outcome.unwrap();
-        assert_eq!(bundled, sent.len());
-        let mut buffer = [0; 2048];
+        let mut buffer = [0; 1 << 16];
         let receive = |_| server.recv(&mut buffer).map(|len| buffer[..len].to_vec()).unwrap();
         let mut received: Vec<_> = sent.iter().map(receive).collect();
         received.sort();
         assert_eq!(received, sent);
+        bundled
+    }
+
+    #[test]
+    fn bundles_arrive_as_the_datagrams_that_they_were_made_of() {
+        let lengths = [[30, 90, 30, 12, 31, 90, 1232].as_slice(), &[40; 40]].concat();
+        assert_eq!(send(&lengths), Bundled::Datagrams(lengths.len()));
+    }
+
+    #[test]
+    fn a_bundle_that_the_kernel_refuses_goes_singly() {
+        assert_eq!(send(&[30_000, 30_000, 30_000, 20, 10, 10]), Bundled::Refused);
     }
 }

@@ -16,6 +16,7 @@ mod readable;
 mod sockets;
 
 pub use batch::{Datagram, Inbox, Outbox, Return};
+pub use bundle::Bundled;
 #[cfg(target_os = "linux")]
 use linux as platform;
 pub use memory::{prefetch, release_startup_pages};

@@ -1,4 +1,4 @@
-//! When a batch of queries may leave in bundles, which halves the kernel's work on a miss.
+//! When a batch of queries may leave in bundles, which saves the kernel work.
 //!
 //! Some drivers and packet filters drop bundles without a word. So only first tries are bundled,
 //! whose loss a hedge makes good, and a socket whose bundles seem lost ends it for a good while.
@@ -9,7 +9,7 @@ use crate::log;
 
 /// Only a heavy load gives such batches. Any other leaves datagram by datagram, as a capture shows.
 const MIN_BATCH: usize = 16;
-const PAUSE: Duration = Duration::from_secs(600);
+const PAUSE: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Bundling {
@@ -38,7 +38,9 @@ impl Bundling {
 
     pub fn pause(&mut self, now: Instant) {
         if self.resumes.replace(now + PAUSE).is_none_or(|at| at <= now) {
-            log::debug!("plugin/forward: bundles were lost, so queries leave singly for {PAUSE:?}");
+            log::debug!(
+                "plugin/forward: bundles do not get through, so queries leave singly for {PAUSE:?}"
+            );
         }
     }
 }

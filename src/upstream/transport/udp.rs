@@ -21,7 +21,7 @@ use socket2::{Domain, Socket};
 
 use super::bundling::{Bundling, Tally};
 use super::{Events, fault};
-use crate::sys::{self, BATCH, Inbox, Outbox};
+use crate::sys::{self, BATCH, Bundled, Inbox, Outbox};
 use crate::upstream::Id;
 use crate::upstream::forwarder::{Dispatch, Imprint, Ticket};
 use crate::upstream::meters::SocketKind;
@@ -218,11 +218,9 @@ impl Udp {
     fn send_in_bundles(&mut self, now: Instant, key: usize, outbox: &mut Outbox) -> io::Result<()> {
         let port = &mut self.sockets[key];
         let (bundled, sent) = outbox.flush_in_bundles(&port.socket);
-        port.tally.bundled += bundled;
-        // The error may be about bundles alone. If it is the upstream's, the hedges will meet it too.
-        if sent.as_ref().is_err_and(|error| error.kind() != io::ErrorKind::ConnectionRefused) {
-            self.bundling.pause(now);
-            return Ok(());
+        match bundled {
+            Bundled::Datagrams(count) => port.tally.bundled += count,
+            Bundled::Refused => self.bundling.pause(now),
         }
         sent
     }
