@@ -33,6 +33,9 @@ impl Signals {
         let mut hang_up = signal(SignalKind::hangup())?;
         let mut user_1 = signal(SignalKind::user_defined1())?;
         let mut user_2 = signal(SignalKind::user_defined2())?;
+        // A write beyond `ulimit -f` then fails as on a full disk, instead of ending the process.
+        // The handler outlives this.
+        drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let (stopping, stop) = watch::channel(None);
         let reload = Arc::new(Notify::new());
         let reloading = reload.clone();

@@ -11,6 +11,7 @@ mod monitor;
 mod options;
 pub mod override_file;
 mod peer;
+mod permits;
 mod private;
 mod rate;
 pub mod resolv_conf;
@@ -19,6 +20,7 @@ mod routing;
 #[cfg(test)]
 mod simulation;
 mod transport;
+mod usage;
 mod verdict;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

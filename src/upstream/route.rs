@@ -1,26 +1,19 @@
 //! The upstreams of one zone of one `forward` stanza.
 
-use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
-
-use parking_lot::Mutex;
+use std::sync::atomic::AtomicU32;
 
 use super::forwarder::Ghosts;
 use super::options::Options;
 use super::peer::Upstream;
 use super::private::PrivateZones;
-use super::rate::Rate;
+use super::usage::Usage;
 use super::verdict::Loops;
 use super::{Id, next_id};
 use crate::wire::Name;
 
 /// So that a set of members fits in one word.
 pub const MAX_MEMBERS: usize = 64;
-/// The share of `max_qps` that routine probes may take, however many zones there are to probe.
-const SHARE_OF_SWEEPS: u32 = 4;
-const SWEEP_BURST: u32 = 4;
 
 /// It never changes: a change of upstreams makes a new route.
 pub struct Route {
@@ -79,57 +72,6 @@ impl Route {
     /// Whether the two are for the same zone of the same stanza, though perhaps at different times.
     pub(super) fn is_same_place(&self, other: &Self) -> bool {
         self.usage.stanza == other.usage.stanza && self.zone == other.zone
-    }
-}
-
-/// What all the routes of a stanza use up together.
-pub struct Usage {
-    pub(super) stanza: Id,
-    /// By [`Traffic`].
-    exchanges: [AtomicU32; 2],
-    pace: Option<Mutex<Rate>>,
-    sweeps: Option<Mutex<Rate>>,
-}
-
-/// Each has the whole of `max_concurrent`, so that a loop's queries cannot keep out the probes that
-/// would expose it.
-#[derive(Clone, Copy)]
-pub(super) enum Traffic {
-    Queries,
-    ForeignProbes,
-}
-
-/// One of the exchanges that `max_concurrent` allows.
-pub(super) struct Permit(Arc<Usage>, Traffic);
-
-impl Usage {
-    pub(super) fn new(options: &Options) -> Self {
-        let interval = options.max_qps.map(|qps| Duration::from_secs(1) / qps.get());
-        let rate = |share, burst| interval.map(|it| Mutex::new(Rate::new(it * share, burst)));
-        let (pace, sweeps) = (rate(1, 1), rate(SHARE_OF_SWEEPS, SWEEP_BURST));
-        Self { stanza: next_id(), exchanges: Default::default(), pace, sweeps }
-    }
-
-    pub(super) fn permit(self: &Arc<Self>, traffic: Traffic, most: NonZeroU32) -> Option<Permit> {
-        let one_more = |count| (count < most.get()).then_some(count + 1);
-        let taken = self.exchanges[traffic as usize].try_update(Relaxed, Relaxed, one_more);
-        taken.ok().map(|_| Permit(self.clone(), traffic))
-    }
-
-    /// When the next packet may leave under `max_qps`, if that is within `patience`.
-    pub(super) fn departure(&self, now: Instant, patience: Duration) -> Option<Instant> {
-        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().reserve(now, patience))
-    }
-
-    /// Books the time for a routine probe.
-    pub(super) fn sweep_turn(&self, now: Instant) -> Instant {
-        self.sweeps.as_ref().and_then(|it| it.lock().reserve(now, Duration::MAX)).unwrap_or(now)
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.exchanges[self.1 as usize].fetch_sub(1, Relaxed);
     }
 }
 

@@ -85,7 +85,7 @@ impl Admission {
         }
     }
 
-    fn held_by(&self, share: Share) -> usize {
+    pub fn held_by(&self, share: Share) -> usize {
         self.held.get(&share.holder).copied().unwrap_or(0)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::exchange::{Attempt, Kind, Purpose};
+use super::exchange::{Attempt, Kind, Purpose, Waiter};
 use super::{
     Dispatch, Fault, ForwardError, Forwarder, Lane, Letter, MONITOR_WORKER, Network, Ticket,
 };
@@ -12,8 +12,9 @@ use crate::upstream::meters;
 use crate::upstream::route::Seat;
 use crate::wire::{Protocol, SAFE_UDP_SIZE};
 
-/// How long a query may wait for its turn under `max_qps`. Our own may wait longer, so that a queue
-/// full of clients cannot keep a loop from being found.
+/// How long a query may wait for its turn under `max_qps`. The fewer its client has pending, the
+/// longer it may, up to twice this, so that a queue that one client keeps full has room for others.
+/// Our own may wait longer still, so that clients cannot keep a loop from being found.
 const CLIENT_QUEUE: Duration = Duration::from_secs(1);
 const ERRAND_QUEUE: Duration = Duration::from_secs(5);
 
@@ -39,10 +40,11 @@ impl<W, N: Network> Forwarder<W, N> {
         let exchange = &mut self.exchanges[id];
         let route = &exchange.question.route;
         let is_hedge = exchange.attempts.iter().any(|attempt| !attempt.looping);
-        let patience = match exchange.purpose {
+        let held = |waiter: &Waiter<W>| self.admission.held_by(waiter.share) as u32;
+        let patience = || match exchange.purpose {
             Purpose::Errand(_) => ERRAND_QUEUE,
             _ if plan.kind == Kind::Repeat => Duration::ZERO,
-            _ => CLIENT_QUEUE,
+            _ => CLIENT_QUEUE + CLIENT_QUEUE / exchange.waiters.first().map_or(1, held).max(1),
         };
         let Some(departure) = route.usage.departure(now, patience) else {
             if exchange.attempts.is_empty() && exchange.last_error.is_none() {
@@ -128,7 +130,7 @@ impl<W, N: Network> Forwarder<W, N> {
             Fault::Stale => {
                 attempt.lane = Lane::Alone;
                 attempt.flight.take().into_iter().for_each(|flight| self.network.forget(flight));
-                match exchange.question.route.usage.departure(now, ERRAND_QUEUE) {
+                match exchange.question.route.usage.departure(now, || ERRAND_QUEUE) {
                     Some(departure) if departure <= now => self.depart(now, id, index),
                     later => attempt.departure = later.unwrap_or(attempt.deadline),
                 }

@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 use super::attempts::Plan;
 use super::choice::for_foreign_probe;
 use super::exchange::{Exchange, Kind, Purpose};
-use super::waiters::permit;
 use super::{Answer, Asker, ForwardError, Forwarder, Letter, Network, Question};
 use crate::upstream::monitor::{Arrival, Errand, Meeting, Nonce};
-use crate::upstream::route::{Members, Traffic};
+use crate::upstream::route::Members;
 use crate::wire::{Query, header};
 
 /// Shorter than a probe's life, so that its sender hears of a silent branch in time.
@@ -67,15 +66,15 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     fn relay(&mut self, now: Instant, question: Question, asker: Asker, token: W) {
-        let _permit = match permit(&question.route, Traffic::ForeignProbes) {
+        let permit = match self.permit(question.route.usage.foreign_probes.as_ref(), &asker) {
             Ok(permit) => permit,
             Err(error) => return self.finished.push_back((token, Err(error))),
         };
         let Some(waiter) = self.admit(now, &question, asker, token, None) else { return };
         let members = for_foreign_probe(&question);
         let protocol = question.route.options.protocol(asker.protocol);
-        let mut exchange = Exchange::new(question, Purpose::Relay { _permit }, protocol, now);
-        exchange.timeout = RELAY_TIMEOUT;
+        let mut exchange = Exchange::new(question, Purpose::Relay, protocol, now);
+        (exchange.permit, exchange.timeout) = (permit, RELAY_TIMEOUT);
         exchange.add_waiter(waiter);
         let id = self.exchanges.insert(exchange);
         self.send_to_each(now, id, members);

@@ -11,12 +11,15 @@ use super::network::Lane;
 use super::question::{Asker, ForwardError, Question};
 use crate::upstream::health::Standing;
 use crate::upstream::monitor::Nonce;
-use crate::upstream::route::{Member, Members, Permit};
+use crate::upstream::permits::Permit;
+use crate::upstream::route::{Member, Members};
 use crate::wire::Protocol;
 
 pub struct Exchange<W, F> {
     pub question: Question,
     pub purpose: Purpose,
+    /// Its place under `max_concurrent`.
+    pub permit: Option<Permit>,
     pub protocol: Protocol,
     pub started: Instant,
     /// How long each attempt may take.
@@ -36,9 +39,9 @@ pub struct Exchange<W, F> {
 
 pub enum Purpose {
     /// To get clients an answer from whichever upstream can give one.
-    Resolve { hash: u64, history: History, _permit: Option<Permit> },
+    Resolve { hash: u64, history: History },
     /// To pass on another resolver's probe.
-    Relay { _permit: Option<Permit> },
+    Relay,
     /// A probe or health check of our own.
     Errand(Nonce),
 }
@@ -126,6 +129,7 @@ impl<W, F> Exchange<W, F> {
             timeout: question.route.options.read_timeout,
             question,
             purpose,
+            permit: None,
             protocol,
             started: now,
             waiters: SmallVec::new(),

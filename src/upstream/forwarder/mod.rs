@@ -7,6 +7,7 @@ mod admission;
 mod attempts;
 mod choice;
 mod claims;
+mod concurrency;
 mod errands;
 mod exchange;
 mod ghosts;
@@ -34,6 +35,7 @@ pub use question::{Answer, Asker, ForwardError, Question};
 use self::admission::Admission;
 use self::exchange::Exchange;
 use super::monitor::{self, Monitor, Nonce, Suspicion};
+use super::permits::Claim;
 use super::route::{Route, Seat};
 
 /// The worker that probes and checks for all, so that the monitor's state needs no lock.
@@ -71,6 +73,8 @@ enum Letter<W> {
     Ask(Box<(Question, Asker, W)>),
     Suspect(Box<Suspicion>),
     Check(Seat),
+    /// A client has had a place under `max_concurrent` at this one's cost.
+    Evict(Claim),
     /// A verdict or an upstream's health has changed.
     Review,
     Watch(Vec<Arc<Route>>),
@@ -142,6 +146,7 @@ impl<W, N: Network> Forwarder<W, N> {
                 let pending: Vec<_> = self.exchanges.iter().map(|(id, _)| id).collect();
                 pending.into_iter().for_each(|id| self.advance(now, id));
             }
+            Letter::Evict(victim) => self.evict(now, &victim),
             Letter::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),
             Letter::Check(seat) => self.monitor.check(now, seat),
             Letter::Watch(routes) => self.monitor.watch(now, &routes),

@@ -91,7 +91,7 @@ fn next_plan<W, F>(exchange: &mut Exchange<W, F>, field: &Field, now: Instant) -
     };
     let haunted = match purpose {
         Purpose::Resolve { history, .. } => history.pass_over,
-        Purpose::Relay { .. } | Purpose::Errand(_) => Members::NONE,
+        Purpose::Relay | Purpose::Errand(_) => Members::NONE,
     };
     let order = &progress.order;
     if let Some(member) = order.first_of(untried.without(haunted)).or(order.first_of(untried)) {

@@ -9,7 +9,7 @@ use super::choice::Order;
 use super::exchange::{Duplicates, Exchange, Progress, Purpose, Waiter, earliest};
 use super::{Answer, Asker, ForwardError, Forwarder, Network, Question};
 use crate::upstream::meters;
-use crate::upstream::route::{Members, Permit, Route, Traffic};
+use crate::upstream::route::Members;
 use crate::wire::{Message, OptionCode, Rcode, retain_options};
 
 /// Honest duplicates are common, and most are answered before this has passed.
@@ -28,7 +28,7 @@ impl<W, N: Network> Forwarder<W, N> {
         token: W,
     ) {
         let route = &question.route;
-        let _permit = match permit(route, Traffic::Queries) {
+        let permit = match self.permit(route.usage.queries.as_ref(), &asker) {
             Ok(permit) => permit,
             Err(error) => {
                 self.claims.release(hash);
@@ -38,11 +38,11 @@ impl<W, N: Network> Forwarder<W, N> {
         let Some(waiter) = self.admit(now, &question, asker, token, None) else {
             return self.claims.release(hash);
         };
-        let purpose = Purpose::Resolve { hash, history: route.ghosts.recall(hash, now), _permit };
+        let purpose = Purpose::Resolve { hash, history: route.ghosts.recall(hash, now) };
         let (order, protocol) = (Order::new(route, &mut self.rng), asker.protocol);
         let protocol = route.options.protocol(protocol);
         let mut exchange = Exchange::new(question, purpose, protocol, now);
-        exchange.progress.order = order;
+        (exchange.permit, exchange.progress.order) = (permit, order);
         exchange.add_waiter(waiter);
         let id = self.exchanges.insert(exchange);
         self.by_question.insert_unique(hash, (hash, id), |&(hash, _)| hash);
@@ -166,8 +166,8 @@ impl<W, N: Network> Forwarder<W, N> {
         }
         match exchange.purpose {
             Purpose::Errand(nonce) => return self.finish_errand(now, nonce, answer),
-            Purpose::Relay { .. } => {}
-            Purpose::Resolve { hash, history, .. } => {
+            Purpose::Relay => {}
+            Purpose::Resolve { hash, history } => {
                 if let Ok(entry) = self.by_question.find_entry(hash, |&(_, found)| found == id) {
                     entry.remove();
                 }
@@ -217,15 +217,6 @@ fn suspicion_delay<W, F>(exchange: &Exchange<W, F>) -> Duration {
         exchange.attempts.first().map(|first| &exchange.member(first.member).upstream.health);
     let usual = health.and_then(|health| Some((2 * health.round_trip()?).min(health.hedge())));
     usual.unwrap_or_default().max(MIN_SUSPICION_DELAY)
-}
-
-/// A place under `max_concurrent`, if the route has that limit.
-pub(super) fn permit(route: &Route, traffic: Traffic) -> Result<Option<Permit>, ForwardError> {
-    let Some(most) = route.options.max_concurrent else { return Ok(None) };
-    route.usage.permit(traffic, most).map(Some).ok_or_else(|| {
-        meters::REJECTED.inc();
-        ForwardError::TooConcurrent(most.get())
-    })
 }
 
 /// A reply without the EDNS options that were meant for the client whose query was sent.

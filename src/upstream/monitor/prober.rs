@@ -27,6 +27,9 @@ const ROUTINE_JITTER_MS: u64 = 3000;
 const CHANGE_INTERVAL: Duration = Duration::from_secs(1);
 /// With thousands of zones, first probes leave this many at a time.
 const STAGGER: (usize, Duration) = (64, Duration::from_millis(50));
+/// How long a sweep may wait for its turn under `max_qps`, which ranks them: the first of an
+/// upstream, one for a change, a routine one. With no turn, the first two try again after a pause.
+const SWEEP_QUEUE: [Duration; 3] = [Duration::from_secs(2), Duration::from_secs(1), Duration::ZERO];
 /// A probe may circle among replicas and miss us, which shows as SERVFAIL.
 const RETRIES: u8 = 2;
 /// For one upstream of one zone. A loop of the whole zone is always recorded.
@@ -328,6 +331,7 @@ impl Prober {
                     watch.echo_sources.clear();
                 }
                 watch.next_sweep = (now + ROUTINE_INTERVAL, Purpose::Routine);
+                watch.has_turn = false;
                 self.publish(id, desk);
             }
         }
@@ -390,13 +394,18 @@ impl Watch {
         let (route, member, purpose) = (&self.seat.route, self.seat.member(), self.next_sweep.1);
         let is_needed =
             route.is_active(member) && !member.loops.covers(route.zone.as_ref(), RecordType::A);
-        let turn = if is_needed && !self.has_turn { route.usage.sweep_turn(now) } else { now };
-        self.has_turn = turn > now;
-        if self.has_turn {
-            self.next_sweep.0 = turn;
-            return None;
-        }
         let jitter = Duration::from_millis(desk.rng.random_range(0..ROUTINE_JITTER_MS));
+        let is_routine = purpose == Purpose::Routine;
+        if !std::mem::take(&mut self.has_turn) && is_needed {
+            let rank = self.last_sweep.map_or(0, |_| 1 + usize::from(is_routine));
+            let turn = route.usage.sweep_turn(now, SWEEP_QUEUE[rank]);
+            if turn != Some(now) {
+                let pause = if is_routine { ROUTINE_INTERVAL } else { CHANGE_INTERVAL };
+                self.next_sweep.0 = turn.unwrap_or(now + pause + jitter);
+                self.has_turn = turn.is_some();
+                return None;
+            }
+        }
         self.next_sweep = (now + ROUTINE_INTERVAL + jitter, Purpose::Routine);
         is_needed.then(|| {
             self.last_sweep = Some(now);

@@ -8,7 +8,8 @@ use arc_swap::ArcSwap;
 use crate::corefile::Location;
 use crate::upstream::address::Target;
 use crate::upstream::options::Options;
-use crate::upstream::route::{Route, Usage};
+use crate::upstream::route::Route;
+use crate::upstream::usage::Usage;
 use crate::wire::{Name, NameRef};
 
 /// What one load of the Corefile says.

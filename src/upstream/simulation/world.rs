@@ -12,7 +12,7 @@ use super::topology::{Node, NodeId, Topology};
 use crate::upstream::address::Endpoint;
 use crate::upstream::forwarder::{Dispatch, Imprint, Network, Ticket};
 use crate::upstream::peer::Upstream;
-use crate::upstream::route::Usage;
+use crate::upstream::usage::Usage;
 use crate::upstream::verdict::Loops;
 use crate::upstream::{
     Asker, Claims, ForwardError, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Role,

@@ -16,6 +16,8 @@ use crate::upstream::meters::SocketKind;
 use crate::upstream::peer::Upstream;
 
 const MAX_CONNECTIONS: usize = 64;
+/// Enough that a probe need not queue behind its suspect.
+const MIN_CONNECTIONS: usize = 8;
 /// So that a pod's A and AAAA queries are still resolved side by side.
 const BUSY_BEFORE_QUEUEING: usize = 4;
 const MAX_DEPTH: usize = 64;
@@ -25,7 +27,7 @@ const QUEUE_TIME: Duration = Duration::from_millis(50);
 const SHARE_OF_DESCRIPTORS: usize = 4;
 
 /// How many connections one worker may have open to all upstreams. Beyond that, an upstream gets a
-/// new one only if it has none.
+/// new one only while it has fewer than [`MIN_CONNECTIONS`].
 pub struct Allowance {
     most: usize,
     /// Each open connection holds a clone.
@@ -59,7 +61,8 @@ impl Pool {
         events: &Rc<Events>,
     ) -> io::Result<Rc<Connection>> {
         self.prune(now, upstream);
-        let is_full = self.connections.len() >= MAX_CONNECTIONS || allowance.is_spent();
+        let most = if allowance.is_spent() { MIN_CONNECTIONS } else { MAX_CONNECTIONS };
+        let is_full = self.connections.len() >= most;
         let least_busy = || self.connections.iter().min_by_key(|it| it.load().queued);
         let reused = self.reusable(now, upstream, lane);
         let reused = reused.or_else(|| is_full.then(least_busy).flatten()).cloned();

@@ -161,3 +161,30 @@ fn a_filter_that_drops_bundles_of_queries_loses_none_and_is_not_sent_more() {
         assert_eq!(nft("list ruleset"), dropped);
     });
 }
+
+#[test]
+fn one_source_cannot_take_all_of_max_concurrent() {
+    let upstream = Upstream::silent();
+    let forward = format!("forward . {upstream} {{\nmax_concurrent 10\nread_timeout 5m\n}}");
+    let daemon = Daemon::block(&forward).workers(4).start();
+    let noisy = daemon.udp().source(NOISY).connect();
+    (0..10).for_each(|_| noisy.send(&query(&fresh_name("flood.test"), A)));
+    // New ports lead to other workers than the flood's.
+    for host in 1..=5 {
+        assert_eq!(noisy.ask(&query(&fresh_name("flood.test"), A)).response_code, Refused);
+        let name = fresh_name("held.test");
+        daemon.udp().source(&format!("127.0.1.{host}")).send(&query(&name, A));
+        upstream.wait_for_query(&name);
+        assert_eq!(noisy.receive().response_code, Refused, "no place was given up");
+    }
+}
+
+#[test]
+fn one_source_cannot_take_all_of_max_qps() {
+    let upstream = Upstream::answering(ANSWER);
+    let daemon = Daemon::block(&format!("forward . {upstream} {{\nmax_qps 10\n}}")).start();
+    let noisy = daemon.udp().source(NOISY).connect();
+    (0..BURST).for_each(|_| noisy.send(&query(&fresh_name("flood.test"), A)));
+    eventually("a full queue", || noisy.receive().response_code == Refused);
+    assert_eq!(daemon.lookup("other.test").ips(), [ANSWER]);
+}

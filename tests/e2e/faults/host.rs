@@ -48,6 +48,27 @@ fn a_resolv_conf_that_cannot_be_opened_for_lack_of_descriptors_stays_in_force() 
 }
 
 #[test]
+fn a_large_file_that_is_edited_while_descriptors_are_out_is_read_once_they_are_back() {
+    let text =
+        |address| format!("{}host {address} a.test\n", "# too large to compare\n".repeat(5000));
+    let (daemon, _upstream) = start("", |launch| launch.override_file(&text(ANSWER)));
+    let usual = limit_descriptors(&daemon, Some(3));
+    daemon.write("state/upstreams.conf", &text(OTHER_ANSWER));
+    daemon.wait_for_log("Too many open files");
+    limit_descriptors(&daemon, usual);
+    eventually("the edit", || daemon.lookup("a.test").ips() == [OTHER_ANSWER]);
+}
+
+#[test]
+fn a_limit_on_the_size_of_files_is_like_a_full_disk() {
+    let (daemon, _upstream) = start("", |launch| launch.under(&["prlimit", "--fsize=0"]));
+    daemon.write("state/upstreams.conf", &format!("host {OTHER_ANSWER} a.test\n"));
+    daemon.wait_for_log("File too large");
+    eventually("the edit", || daemon.lookup("a.test").ips() == [OTHER_ANSWER]);
+    assert_serves(&daemon);
+}
+
+#[test]
 fn connections_to_slow_upstreams_cannot_take_every_descriptor() {
     let (slow, gate) = Upstream::gated(ANSWER);
     let forward = format!("forward . {slow} {{\nforce_tcp\nread_timeout 1m\n}}");

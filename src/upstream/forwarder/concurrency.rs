@@ -1,0 +1,46 @@
+//! Taking places under `max_concurrent`, and giving them up to clients that have fewer.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{Asker, ForwardError, Forwarder, Letter, Network};
+use crate::upstream::meters;
+use crate::upstream::permits::{Claim, Holder, Permit, Permits};
+
+impl<W, N: Network> Forwarder<W, N> {
+    /// A place among `permits`, if there is such a limit.
+    pub(super) fn permit(
+        &mut self,
+        permits: Option<&Arc<Permits>>,
+        asker: &Asker,
+    ) -> Result<Option<Permit>, ForwardError> {
+        let Some(permits) = permits else { return Ok(None) };
+        let holder = Holder { client: asker.peer.ip(), worker: self.worker };
+        let (permit, victim) = permits.take(holder).ok_or_else(|| rejection(permits))?;
+        if let Some(victim) = victim {
+            self.post(victim.holder.worker, Letter::Evict(victim));
+        }
+        Ok(Some(permit))
+    }
+
+    /// Ends one of the victim's exchanges, unless a place has come free meanwhile.
+    pub(super) fn evict(&mut self, now: Instant, victim: &Claim) {
+        if !victim.permits.is_exceeded() {
+            return;
+        }
+        let its_own = || {
+            let is_its = |permit: &Permit| victim.names(permit);
+            self.exchanges.iter().filter(move |(_, it)| it.permit.as_ref().is_some_and(is_its))
+        };
+        // Other clients may be waiting on it too.
+        let unshared = its_own().find(|(_, exchange)| exchange.waiters.len() == 1);
+        if let Some((id, _)) = unshared.or_else(|| its_own().next()) {
+            self.finish(now, id, Err(rejection(&victim.permits)));
+        }
+    }
+}
+
+fn rejection(permits: &Permits) -> ForwardError {
+    meters::REJECTED.inc();
+    ForwardError::TooConcurrent(permits.most.get())
+}
