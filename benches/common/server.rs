@@ -39,7 +39,7 @@ impl Site {
 
     /// Replaces a file in one step, as the server may be reading it.
     pub fn write(&self, file: &str, contents: &str) -> Result<()> {
-        let draft = self.dir().join("draft");
+        let draft = self.dir().join(format!("{file}.draft"));
         fs::write(&draft, contents)?;
         Ok(fs::rename(draft, self.dir().join(file))?)
     }

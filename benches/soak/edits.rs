@@ -1,6 +1,7 @@
 //! Reloads and override edits, each of which must take effect.
 
 use std::net::Ipv4Addr;
+use std::process::Stdio;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -8,6 +9,7 @@ use rustix::process::Signal;
 
 use crate::common::dns::Query;
 use crate::common::interrupt;
+use crate::common::names::mix;
 use crate::report::Count;
 use crate::world::{EDITED_ZONE, World};
 
@@ -26,6 +28,7 @@ pub fn repeat(world: &World) -> Result<Vec<Count>> {
             world.server.process.signal(Signal::USR1)
         };
         edit(world, &mut reloads, &Query::local(EDITED_ZONE, address), reload)?;
+        kill_writers(world, generation)?;
         let set = || edit_override(world, address, generation);
         edit(world, &mut overrides, &Query::local(OVERRIDDEN_NAME, address), set)?;
         interrupt::sleep(PAUSE)?;
@@ -44,6 +47,22 @@ fn edit(
     let _turn = world.descriptors.lock();
     make()?;
     count.record(world, true, false, world.server.await_answer(shows)?);
+    Ok(())
+}
+
+/// Kills `override set` calls at some point of their race. The next edit fails on a broken file.
+fn kill_writers(world: &World, generation: u32) -> Result<()> {
+    let start = |address| {
+        let mut command = world.server.site.unloop(&world.unloop);
+        command.args(["override", "set", "--host", "killed.test", address]);
+        command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
+    };
+    let writers = [start("192.0.2.1")?, start("192.0.2.2")?];
+    std::thread::sleep(Duration::from_micros(mix(generation.into()) % 10_000));
+    for mut writer in writers {
+        writer.kill()?;
+        writer.wait()?;
+    }
     Ok(())
 }
 

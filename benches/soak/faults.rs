@@ -1,11 +1,12 @@
-//! One fault after another, round and round: the first upstream falls silent, dies and loops, and
-//! then descriptors run out.
+//! One fault after another, round and round: the first upstream falls silent, dies and loops, the
+//! clock jumps, no file can be written, and descriptors run out.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
 
+use crate::clock;
 use crate::common::interrupt::{sleep, wait_until};
 use crate::common::upstream::{Behaviour, Upstream};
 use crate::report::Count;
@@ -21,7 +22,10 @@ pub fn cycle(world: &World, mut first: Upstream) -> Result<Vec<Count>> {
     let mut healed = Count::new("Loops healed");
     let is_looping = || world.server.site.reports_loop(&world.unloop);
     let record = |count: &mut Count, took| count.record(world, true, false, took);
-    while world.goes_on() {
+    for days_ahead in [400, -400].into_iter().cycle().take_while(|_| world.goes_on()) {
+        clock::set(&world.server.site, days_ahead)?;
+        refuse_writes(world)?;
+
         first.behave(Behaviour::Silent);
         sleep(FAULT)?;
         first.behave(Behaviour::Answer);
@@ -57,6 +61,16 @@ fn await_return(world: &World, first: &Upstream) -> Result<Duration> {
     wait_until("the first upstream is used again", || {
         Ok(first.queries() - before > QUERIES || !world.goes_on())
     })
+}
+
+/// Fails every write to a file, as a full disk does. The server's output is such a file.
+fn refuse_writes(world: &World) -> Result<()> {
+    let pid = Some(world.server.process.pid());
+    let none = Rlimit { current: Some(0), ..getrlimit(Resource::Fsize) };
+    let usual = prlimit(pid, Resource::Fsize, none)?;
+    sleep(FAULT)?;
+    prlimit(pid, Resource::Fsize, usual)?;
+    Ok(())
 }
 
 /// Leaves the server unable to open anything, by lowering its limit below what it holds.

@@ -1,6 +1,7 @@
 //! Keeps one unloop under mixed load and faults, and checks its answers, memory and descriptors.
 
 mod clients;
+mod clock;
 #[allow(dead_code, reason = "the load benchmark uses the rest")]
 #[path = "../common/mod.rs"]
 mod common;

@@ -102,7 +102,7 @@ pub fn print(
     sleep(rest)?;
     let cpu_at_rest = process.cpu_time_since(cpu_before)?.div_duration_f64(rest);
 
-    let thirds @ [_, (middle, _), (last, _)] = samples.thirds();
+    let thirds @ [_, (middle, middle_open), (last, last_open)] = samples.thirds();
     let mut table = Table::new(["When", "MiB", "Descriptors"]);
     let at_rest = ("At rest afterwards", (process.resident()?, process.descriptors()?));
     let periods = ["First third", "Middle third", "Last third"].into_iter().zip(thirds);
@@ -121,6 +121,7 @@ pub fn print(
     let checks = [
         (counts.iter().all(|count| count.failed == 0), "requests went unanswered"),
         (last <= (middle * MEMORY_SLACK).max(middle + MEMORY_SLACK_BYTES), "memory grew"),
+        (last_open <= middle_open + middle_open / 4 + SPARE_DESCRIPTORS, "descriptors grew"),
         (descriptors_closed, "descriptors stayed open"),
         (cpu_at_rest <= MOST_CPU_AT_REST, "the server is busy with no clients"),
         (!process.output().contains("panicked"), "a thread panicked"),

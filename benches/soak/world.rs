@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::FairMutex;
 
+use crate::clock;
 use crate::common::corefile::{self, Http};
 use crate::common::dns::Query;
 use crate::common::interrupt;
@@ -22,6 +23,8 @@ pub const SILENT_ZONE: &str = "silent.test";
 pub const EDITED_ZONE: &str = "edited.test";
 /// Small enough to be full early on, after which memory has no reason to grow.
 const CACHE_CAPACITY: u64 = 2_000;
+/// Less than the flood and its retries ask for.
+const MAX_QPS: u32 = 4_000;
 const WORKERS: usize = 2;
 
 pub struct World {
@@ -51,10 +54,13 @@ impl World {
             corefile::cache(CACHE_CAPACITY),
             corefile::forward_in_order(first, second.address),
         ];
+        let rate_limited = format!("forward . {} {{\nmax_qps {MAX_QPS}\n}}", silent.address);
         let fixed_blocks = corefile::block(".", site.address, &main.concat())
-            + &corefile::block(SILENT_ZONE, site.address, &corefile::forward(silent.address));
+            + &corefile::block(SILENT_ZONE, site.address, &rate_limited);
         site.write("Corefile", &fixed_blocks)?;
-        let server = Server::spawn("unloop", &site.unloop_serve(&unloop, WORKERS), site, &[])?;
+        let mut command = site.unloop_serve(&unloop, WORKERS);
+        clock::take_over(&mut command, &site)?;
+        let server = Server::spawn("unloop", &command, site, &[])?;
         server.await_answer(&Query::a(&Name::fresh()))?;
         progress(format_args!("unloop is process {}", server.process.id()));
         Ok(Self {
