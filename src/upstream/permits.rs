@@ -99,6 +99,10 @@ impl Permits {
     pub fn is_exceeded(&self) -> bool {
         self.taken.lock().total > self.most.get().into()
     }
+
+    pub fn heaviest(self: &Arc<Self>) -> Option<Claim> {
+        self.taken.lock().heaviest().map(|holder| Claim { permits: self.clone(), holder })
+    }
 }
 
 impl Claim {

@@ -38,7 +38,7 @@ impl Rate {
         self.next_slot.is_none_or(|slot| slot <= now)
     }
 
-    fn wait(&self, now: Instant) -> Duration {
+    pub fn wait(&self, now: Instant) -> Duration {
         let ahead = self.next_slot.map(|slot| slot.saturating_duration_since(now));
         ahead.unwrap_or_default().saturating_sub(self.credit)
     }

@@ -3,20 +3,24 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::exchange::{Attempt, Kind, Purpose, Waiter};
+use super::exchange::{Attempt, Kind, Purpose};
 use super::{
     Dispatch, Fault, ForwardError, Forwarder, Lane, Letter, MONITOR_WORKER, Network, Ticket,
 };
 use crate::upstream::health::{MAX_HEDGE, Standing};
 use crate::upstream::meters;
 use crate::upstream::route::Seat;
+use crate::upstream::usage::Patience;
 use crate::wire::{Protocol, SAFE_UDP_SIZE};
 
 /// How long a query may wait for its turn under `max_qps`. The fewer its client has pending, the
 /// longer it may, up to twice this, so that a queue that one client keeps full has room for others.
-/// Our own may wait longer still, so that clients cannot keep a loop from being found.
 const CLIENT_QUEUE: Duration = Duration::from_secs(1);
-const ERRAND_QUEUE: Duration = Duration::from_secs(5);
+/// Our own may wait longer still, so that clients cannot keep a loop from being found.
+const ERRAND_QUEUE: Patience =
+    Patience { common: Duration::from_secs(5), express: Some(Duration::from_secs(5)) };
+/// Short, because any client can make up a probe's name.
+const RELAY_EXPRESS: Duration = Duration::from_millis(100);
 
 /// An attempt that is to be made.
 #[derive(Clone, Copy)]
@@ -40,11 +44,17 @@ impl<W, N: Network> Forwarder<W, N> {
         let exchange = &mut self.exchanges[id];
         let route = &exchange.question.route;
         let is_hedge = exchange.attempts.iter().any(|attempt| !attempt.looping);
-        let held = |waiter: &Waiter<W>| self.admission.held_by(waiter.share) as u32;
-        let patience = || match exchange.purpose {
-            Purpose::Errand(_) => ERRAND_QUEUE,
-            _ if plan.kind == Kind::Repeat => Duration::ZERO,
-            _ => CLIENT_QUEUE + CLIENT_QUEUE / exchange.waiters.first().map_or(1, held).max(1),
+        let patience = || {
+            let held = exchange.waiters.first().map_or(1, |it| self.admission.held_by(it.share));
+            let common = CLIENT_QUEUE + CLIENT_QUEUE / held.max(1) as u32;
+            match exchange.purpose {
+                Purpose::Errand(_) => ERRAND_QUEUE,
+                Purpose::Relay => Patience { common, express: Some(RELAY_EXPRESS) },
+                _ if plan.kind == Kind::Repeat => {
+                    Patience { common: Duration::ZERO, express: None }
+                }
+                Purpose::Resolve { .. } => Patience { common, express: None },
+            }
         };
         let Some(departure) = route.usage.departure(now, patience) else {
             if exchange.attempts.is_empty() && exchange.last_error.is_none() {
@@ -130,7 +140,12 @@ impl<W, N: Network> Forwarder<W, N> {
             Fault::Stale => {
                 attempt.lane = Lane::Alone;
                 attempt.flight.take().into_iter().for_each(|flight| self.network.forget(flight));
-                match exchange.question.route.usage.departure(now, || ERRAND_QUEUE) {
+                match exchange
+                    .question
+                    .route
+                    .usage
+                    .departure(now, || Patience { express: None, ..ERRAND_QUEUE })
+                {
                     Some(departure) if departure <= now => self.depart(now, id, index),
                     later => attempt.departure = later.unwrap_or(attempt.deadline),
                 }

@@ -36,6 +36,9 @@ impl<W, N: Network> Forwarder<W, N> {
         let unshared = its_own().find(|(_, exchange)| exchange.waiters.len() == 1);
         if let Some((id, _)) = unshared.or_else(|| its_own().next()) {
             self.finish(now, id, Err(rejection(&victim.permits)));
+        } else if let Some(next) = victim.permits.heaviest() {
+            // Several newcomers picked one victim, who has nothing left here.
+            self.post(next.holder.worker, Letter::Evict(next));
         }
     }
 }

@@ -28,7 +28,7 @@ const CHANGE_INTERVAL: Duration = Duration::from_secs(1);
 /// With thousands of zones, first probes leave this many at a time.
 const STAGGER: (usize, Duration) = (64, Duration::from_millis(50));
 /// How long a sweep may wait for its turn under `max_qps`, which ranks them: the first of an
-/// upstream, one for a change, a routine one. With no turn, the first two try again after a pause.
+/// upstream, one for a change, a routine one. One that gets no turn tries again later.
 const SWEEP_QUEUE: [Duration; 3] = [Duration::from_secs(2), Duration::from_secs(1), Duration::ZERO];
 /// A probe may circle among replicas and miss us, which shows as SERVFAIL.
 const RETRIES: u8 = 2;
@@ -52,14 +52,21 @@ struct Watch {
     /// Its entry in the schedule.
     due: Option<Instant>,
     next_sweep: (Instant, Purpose),
-    /// Whether the next sweep is waiting for the turn that it booked under `max_qps`.
-    has_turn: bool,
+    turn: Turn,
     last_sweep: Option<Instant>,
     cases: Vec<Case>,
     echo_sources: Vec<IpAddr>,
     budget: Budget,
     /// The purposes of its probes in flight.
     open: Vec<Purpose>,
+}
+
+/// How the next sweep stands under `max_qps`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Unasked,
+    Refused,
+    Booked,
 }
 
 #[derive(Clone)]
@@ -121,7 +128,8 @@ impl Prober {
     fn sweep_soon(&mut self, id: Id, earliest: Instant) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
         let allowed = watch.last_sweep.map_or(earliest, |last| last + CHANGE_INTERVAL);
-        let at = if watch.has_turn { watch.next_sweep.0 } else { allowed.max(earliest) };
+        let at =
+            if watch.turn == Turn::Booked { watch.next_sweep.0 } else { allowed.max(earliest) };
         watch.next_sweep = (at, Purpose::Change);
         self.reschedule(id);
     }
@@ -331,7 +339,7 @@ impl Prober {
                     watch.echo_sources.clear();
                 }
                 watch.next_sweep = (now + ROUTINE_INTERVAL, Purpose::Routine);
-                watch.has_turn = false;
+                watch.turn = Turn::Unasked;
                 self.publish(id, desk);
             }
         }
@@ -362,7 +370,7 @@ impl Watch {
             seat,
             due: None,
             next_sweep: (now, Purpose::Change),
-            has_turn: false,
+            turn: Turn::Unasked,
             last_sweep: None,
             cases: Vec::new(),
             echo_sources: Vec::new(),
@@ -396,13 +404,15 @@ impl Watch {
             route.is_active(member) && !member.loops.covers(route.zone.as_ref(), RecordType::A);
         let jitter = Duration::from_millis(desk.rng.random_range(0..ROUTINE_JITTER_MS));
         let is_routine = purpose == Purpose::Routine;
-        if !std::mem::take(&mut self.has_turn) && is_needed {
+        let before = std::mem::replace(&mut self.turn, Turn::Unasked);
+        if before != Turn::Booked && is_needed {
             let rank = self.last_sweep.map_or(0, |_| 1 + usize::from(is_routine));
             let turn = route.usage.sweep_turn(now, SWEEP_QUEUE[rank]);
             if turn != Some(now) {
-                let pause = if is_routine { ROUTINE_INTERVAL } else { CHANGE_INTERVAL };
+                let is_slow = is_routine || before == Turn::Refused;
+                let pause = if is_slow { ROUTINE_INTERVAL } else { CHANGE_INTERVAL };
                 self.next_sweep.0 = turn.unwrap_or(now + pause + jitter);
-                self.has_turn = turn.is_some();
+                self.turn = if turn.is_some() { Turn::Booked } else { Turn::Refused };
                 return None;
             }
         }

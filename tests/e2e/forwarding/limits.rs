@@ -95,11 +95,14 @@ fn every_query_over_max_qps_still_gets_a_reply() {
 fn probes_of_many_zones_leave_most_of_max_qps_to_clients() {
     let upstream = Upstream::answering(FIRST);
     let zones: String = (0..1000).map(|n| format!("forward zone-{n}.test {upstream}\n")).collect();
+    let start = Instant::now();
     let daemon = Daemon::block(&stanza(&[&upstream], "max_qps 50")).override_file(&zones).start();
     eventually("probes", || {
         assert_eq!(daemon.lookup(&fresh_name("test")).ips(), [FIRST]);
         upstream.probes().len() >= 20
     });
+    let (probes, allowed) = (upstream.probes().len(), 5.0 + 12.5 * start.elapsed().as_secs_f64());
+    assert!(probes as f64 <= allowed, "{probes} probes, {allowed} allowed");
 }
 
 #[test]
