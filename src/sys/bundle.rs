@@ -18,9 +18,9 @@ pub enum Bundled {
     Refused,
 }
 
-/// As from IPsec, a device without checksum offload, or a small MTU.
+/// As from IPsec, a device without checksum offload, a small MTU, or this host's packet filter.
 fn is_about_bundles(error: &io::Error) -> bool {
-    matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE))
+    matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE | libc::EPERM))
 }
 
 impl Outbox {

@@ -148,17 +148,23 @@ fn a_burst_of_misses_is_answered_and_so_are_lone_queries_after_it() {
 #[test]
 #[ignore = "needs root and nftables"]
 fn a_filter_that_drops_bundles_of_queries_loses_none_and_is_not_sent_more() {
+    // The sender is told of a drop on the way out, and so needs no second attempt.
     in_namespace(|| {
-        let (daemon, upstream) = start("", |launch| launch.workers(1));
-        let rule = format!("udp dport {} meta length > 150 counter drop", upstream.address.port());
-        nft(&format!(
-            "table ip t {{ chain c {{ type filter hook output priority 0; {rule}; }}; }}"
-        ));
-        assert_a_burst_is_answered(&daemon);
-        let dropped = nft("list ruleset");
-        assert!(!dropped.contains("packets 0 "), "nothing was bundled: {dropped}");
-        assert_a_burst_is_answered(&daemon);
-        assert_eq!(nft("list ruleset"), dropped);
+        for (hook, attempts) in [("output", 1), ("input", 2)] {
+            let upstream = Upstream::answering(ANSWER);
+            let forward = format!("forward . {upstream} {{\nmax_connect_attempts {attempts}\n}}");
+            let daemon = Daemon::block(&forward).workers(1).start();
+            let rule =
+                format!("udp dport {} meta length > 150 counter drop", upstream.address.port());
+            let chain = format!("chain c {{ type filter hook {hook} priority 0; {rule}; }}");
+            nft(&format!("flush ruleset; table ip t {{ {chain}; }}"));
+
+            assert_a_burst_is_answered(&daemon);
+            let dropped = nft("list ruleset");
+            assert!(!dropped.contains("packets 0 "), "nothing was bundled: {dropped}");
+            assert_a_burst_is_answered(&daemon);
+            assert_eq!(nft("list ruleset"), dropped);
+        }
     });
 }
 
