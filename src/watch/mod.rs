@@ -13,8 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Release};
 use tokio::sync::Notify;
 
 use poller::Subscription;
-pub use read::{READ_FLAGS, line_end, may_pass, read, read_open};
-use tracker::Snapshot;
+pub use read::{READ_FLAGS, SMALL_FILE, line_end, may_pass, read, read_open};
 
 /// Notices when any of a set of files appears, disappears or gets other contents.
 ///
@@ -46,7 +45,7 @@ impl Watcher {
     /// Makes news of every file, but for those that look half written.
     pub fn renew(&mut self) {
         for (path, subscription) in &self.subscriptions {
-            if Snapshot::take(path).looks_finished {
+            if poller::is_finished(path) {
                 subscription.has_news.store(true, Release);
             }
         }

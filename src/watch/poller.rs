@@ -13,13 +13,14 @@ use tokio::sync::Notify;
 
 use super::hints::{Hint, Hints};
 use super::read::{may_pass, read_once};
-use super::tracker::{Snapshot, Tracker, Verdict};
+use super::tracker::{Snapshot, Tracker, Verdict, Writer};
 use crate::log;
 
 /// The backstop for changes that raise no event, as on a bind mount or a network file system.
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// The pause after each look. It sets the pace while a file settles or events pour in.
 const PAUSE: Duration = Duration::from_millis(15);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(60);
 const MAX_QUEUED_HINTS: usize = 256;
 
 static FILES: Mutex<BTreeMap<PathBuf, Followed>> = Mutex::new(BTreeMap::new());
@@ -34,8 +35,10 @@ pub(super) struct Subscription {
 
 struct Followed {
     tracker: Tracker,
-    /// Whether someone has failed to read it since it was last reported.
-    is_unread: bool,
+    /// When to report it again, if someone has failed to read it since it was last reported.
+    retry_at: Option<Instant>,
+    retry_pause: Duration,
+    writer: Writer,
     subscriptions: Vec<Weak<Subscription>>,
 }
 
@@ -46,7 +49,9 @@ pub(super) fn subscribe(path: &Path, signal: &Arc<Notify>) -> Arc<Subscription> 
         let _ = POLLER.try_send(Hint::NewFile);
         Followed {
             tracker: Tracker::new(Snapshot::take(path)),
-            is_unread: false,
+            retry_at: None,
+            retry_pause: POLL_INTERVAL,
+            writer: Writer::None,
             subscriptions: Vec::new(),
         }
     });
@@ -56,8 +61,14 @@ pub(super) fn subscribe(path: &Path, signal: &Arc<Notify>) -> Arc<Subscription> 
 
 pub(super) fn report_when_readable(path: &Path) {
     if let Some(followed) = FILES.lock().get_mut(path) {
-        followed.is_unread = true;
+        followed.retry_at.get_or_insert(Instant::now() + followed.retry_pause);
     }
+}
+
+/// Whether a file looks whole, and was not open for writing at the last look.
+pub(super) fn is_finished(path: &Path) -> bool {
+    let is_open = FILES.lock().get(path).is_some_and(|followed| followed.writer == Writer::Open);
+    !is_open && Snapshot::take(path).looks_finished
 }
 
 fn start() -> SyncSender<Hint> {
@@ -102,13 +113,20 @@ fn followed_paths() -> Vec<PathBuf> {
 
 fn look(path: &Path, hints: &Hints) -> Verdict {
     let snapshot = Snapshot::take(path);
-    let is_unread = FILES.lock().get(path).is_some_and(|followed| followed.is_unread);
-    let is_back = is_unread && !read_once(path, 0).is_err_and(|error| may_pass(&error));
+    let retry_at = FILES.lock().get(path).and_then(|followed| followed.retry_at);
+    let is_back = retry_at.is_some_and(|at| at <= Instant::now())
+        && !read_once(path, 0).is_err_and(|error| may_pass(&error));
     let mut files = FILES.lock();
     let Some(followed) = files.get_mut(path) else { return Verdict::Same };
-    let verdict = followed.tracker.observe(snapshot, hints.writer(path), Instant::now());
+    followed.writer = hints.writer(path);
+    let verdict = followed.tracker.observe(snapshot, followed.writer, Instant::now());
     if verdict == Verdict::Changed || verdict == Verdict::Same && is_back {
-        followed.is_unread = false;
+        followed.retry_at = None;
+        // A file that opens may still fail halfway, every time.
+        followed.retry_pause = match verdict {
+            Verdict::Changed => POLL_INTERVAL,
+            _ => (2 * followed.retry_pause).min(MAX_RETRY_PAUSE),
+        };
         for subscription in followed.subscriptions.iter().filter_map(Weak::upgrade) {
             subscription.has_news.store(true, Release);
             subscription.signal.notify_one();

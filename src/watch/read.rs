@@ -7,6 +7,9 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags};
 
+/// For certificates, keys, tokens and the like.
+pub const SMALL_FILE: u64 = 16 << 20;
+
 /// Opening a pipe this way does not wait for a writer.
 pub const READ_FLAGS: OFlags =
     OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);

@@ -61,7 +61,6 @@ impl InForce {
         match load(state.override_file()) {
             Ok((parsed, bytes)) => {
                 (self.current, self.error, self.unsaved) = (parsed, None, Some(bytes));
-                self.save(state);
             }
             Err(error) => {
                 if !self.started {
@@ -71,6 +70,7 @@ impl InForce {
             }
         }
         self.started = true;
+        self.save(state);
     }
 
     /// Makes the last good copy, if that is still to be done.
