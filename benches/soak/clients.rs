@@ -84,5 +84,9 @@ fn scrape(world: &World) -> std::io::Result<bool> {
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: unloop\r\nConnection: close\r\n\r\n")?;
     let mut page = String::new();
     stream.read_to_string(&mut page)?;
-    Ok(page.starts_with("HTTP/1.1 200") && page.contains("coredns_dns_requests_total"))
+    // The log would miss a panic while writes fail.
+    let has_no_panic = page.contains("\ncoredns_panics_total 0\n");
+    Ok(page.starts_with("HTTP/1.1 200")
+        && page.contains("coredns_dns_requests_total")
+        && has_no_panic)
 }

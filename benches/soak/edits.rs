@@ -1,20 +1,23 @@
 //! Reloads and override edits, each of which must take effect.
 
+use std::fs;
 use std::net::Ipv4Addr;
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rustix::process::Signal;
 
 use crate::common::dns::Query;
 use crate::common::interrupt;
 use crate::common::names::mix;
+use crate::common::server::OVERRIDE_FILE;
 use crate::report::Count;
 use crate::world::{EDITED_ZONE, World};
 
 const PAUSE: Duration = Duration::from_millis(200);
 const OVERRIDDEN_NAME: &str = "registry.test";
+const KILLED_NAME: &str = "killed.test";
 /// A third of the clients' names are in it.
 const OVERRIDDEN_ZONE: &str = "example.org";
 
@@ -50,19 +53,26 @@ fn edit(
     Ok(())
 }
 
-/// Kills `override set` calls at some point of their race. The next edit fails on a broken file.
+/// Kills `override set` calls at some point of their race, and checks that no line is lost.
 fn kill_writers(world: &World, generation: u32) -> Result<()> {
     let start = |address| {
         let mut command = world.server.site.unloop(&world.unloop);
-        command.args(["override", "set", "--host", "killed.test", address]);
+        command.args(["override", "set", "--host", KILLED_NAME, address]);
         command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
     };
+    let file = world.server.site.dir().join(OVERRIDE_FILE);
+    let other_lines = || -> Vec<String> {
+        let text = fs::read_to_string(&file).unwrap_or_default();
+        text.lines().filter(|line| !line.contains(KILLED_NAME)).map(Into::into).collect()
+    };
+    let before = other_lines();
     let writers = [start("192.0.2.1")?, start("192.0.2.2")?];
     std::thread::sleep(Duration::from_micros(mix(generation.into()) % 10_000));
     for mut writer in writers {
         writer.kill()?;
         writer.wait()?;
     }
+    ensure!(before.is_empty() || other_lines() == before, "a killed writer damaged the override");
     Ok(())
 }
 
