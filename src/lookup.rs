@@ -8,6 +8,7 @@ use futures_util::future::join;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
+use crate::watch;
 use crate::wire::{
     Flag, MAX_MESSAGE, Message, Name, Rcode, RecordType, Section, build_query, header,
     same_question,
@@ -21,7 +22,9 @@ const RESOLVED_STUBS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::n
 /// Where the host names its own servers, in the order in which to ask them.
 pub const RESOLV_CONFS: [&str; 2] = [ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF];
 
-const HOSTS_FILE: &str = "/etc/hosts";
+pub const HOSTS_FILE: &str = "/etc/hosts";
+/// Some four million lines of usual length.
+pub const MAX_HOSTS_MEBIBYTES: u64 = 128;
 /// How long [`addresses`] waits for each server.
 const SERVER_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -51,7 +54,7 @@ pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Res
 pub async fn addresses(host: &str, servers: &[SocketAddr]) -> io::Result<Vec<IpAddr>> {
     let name: Name =
         host.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
-    let hosts = std::fs::read(HOSTS_FILE).unwrap_or_default();
+    let hosts = watch::read(HOSTS_FILE.as_ref(), MAX_HOSTS_MEBIBYTES << 20).unwrap_or_default();
     let listed = listed_addresses(&String::from_utf8_lossy(&hosts), host);
     if !listed.is_empty() {
         return Ok(listed);

@@ -16,6 +16,8 @@ use rustls::{
     SignatureScheme,
 };
 
+use crate::watch::{self, SMALL_FILE};
+
 /// What a server wants of its clients' certificates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientAuth {
@@ -123,7 +125,7 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    watch::read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Accepts a certificate whoever issued it, once the client has shown that it holds the key.

@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 use crate::log;
 use crate::state_dir::write_atomically;
+use crate::watch::{self, SMALL_FILE};
 
 const FOLDER: &str = "cluster";
 
@@ -21,8 +22,8 @@ impl Saved {
 
     /// A missing or damaged file only means that less is known.
     pub fn load<T: FromStr>(&self) -> Vec<T> {
-        let text = fs::read_to_string(&self.0).unwrap_or_default();
-        text.lines().filter_map(|line| line.parse().ok()).collect()
+        let text = watch::read(&self.0, SMALL_FILE).unwrap_or_default();
+        String::from_utf8_lossy(&text).lines().filter_map(|line| line.parse().ok()).collect()
     }
 
     /// Leaves the disk alone if only the order has changed.
@@ -40,7 +41,7 @@ impl Saved {
 }
 
 fn replace(path: &Path, contents: &[u8]) -> std::io::Result<()> {
-    if fs::read(path).is_ok_and(|present| present == contents) {
+    if watch::read(path, SMALL_FILE).is_ok_and(|present| present == contents) {
         return Ok(());
     }
     match path.parent().map(fs::create_dir) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use kube::core::Request;
@@ -20,6 +20,8 @@ use crate::log;
 
 /// Bounds the memory of a list, which holds one page at a time.
 const PAGE_SIZE: u32 = 250;
+/// More than a page of the largest objects that etcd takes by default.
+const MAX_MEBIBYTES: usize = 512;
 /// The server ends each watch after a time in this range, and the next has fresh credentials.
 const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
 /// A watch that lasts this long shows that the server works.
@@ -204,6 +206,8 @@ async fn read_more(body: &mut Incoming, bytes: &mut Vec<u8>) -> Result<bool> {
     })?;
     if let Some(data) = frame.as_ref().and_then(|frame| frame.data_ref()) {
         bytes.extend_from_slice(data);
+        let is_within_limit = bytes.len() <= MAX_MEBIBYTES << 20;
+        ensure!(is_within_limit, "a page or an event is over the limit of {MAX_MEBIBYTES} MiB");
     }
     Ok(frame.is_some())
 }

@@ -17,6 +17,9 @@ use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
 use crate::upstream::{Change, FixedHosts, Surroundings};
 use crate::wire::Name;
 
+/// A directive keeps something for each of its block's zones on each address, so they multiply.
+const MAX_PAIRS: usize = 2_000_000;
+
 /// An immutable snapshot of what a Corefile means.
 pub struct Config {
     pub listeners: Vec<Arc<Listener>>,
@@ -38,12 +41,18 @@ impl Config {
         loading.carried.forget_unused();
         let mut warnings = corefile.warnings.clone();
         let mut listeners = Listeners::default();
-        let mut blocks = Vec::new();
+        let (mut blocks, mut pairs) = (Vec::new(), 0);
         for parsed in &corefile.blocks {
             let by_name = directives_by_name(parsed)?;
             let spots =
                 spots(parsed, by_name.get("bind").map(Vec::as_slice), loading.mode, &mut warnings)?;
             spots.iter().try_for_each(|spot| listeners.reserve(spot))?;
+            pairs += spots.len() * parsed.directives.len();
+            if let Some(spot) = spots.first().filter(|_| pairs > MAX_PAIRS) {
+                let what = "pairs of a zone and a directive";
+                let message = format!("the Corefile is over the limit of {MAX_PAIRS} {what}");
+                return Err(spot.key.token.error(message));
+            }
             let block =
                 Arc::new(load_block(parsed, &by_name, &spots, &mut loading, &mut warnings)?);
             for (place, spot) in spots.iter().enumerate() {

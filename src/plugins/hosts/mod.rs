@@ -12,12 +12,10 @@ use super::common::{
 };
 use super::{Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
+use crate::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
 use crate::metrics::{Family, Gauge};
 use crate::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
 
-const DEFAULT_FILE: &str = "/etc/hosts";
-/// Some four million lines of usual length.
-const MAX_MEBIBYTES: u64 = 128;
 const OPTIONS: [&str; 5] =
     ["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported"];
 
@@ -35,7 +33,7 @@ static MODIFIED: Family<Gauge> = Family::gauge(
 pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let (path, zones) = match directive.args.split_first() {
         Some((file, zones)) => (setup.path(file), zones),
-        None => (DEFAULT_FILE.into(), &[][..]),
+        None => (HOSTS_FILE.into(), &[][..]),
     };
     let zones = Zones::from(setup.zones_or_default(zones)?);
     let mut scope = Scope { zones: zones.clone(), reverse: true };
@@ -108,10 +106,9 @@ impl FileFormat for HostsFile {
     const OPTIONAL: bool = true;
 
     fn load(&self, path: &Path, files: &mut Files) -> Result<Table, LoadError> {
-        let table =
-            Table::parse(&files.read(path, MAX_MEBIBYTES)?, &self.scope).map_err(|error| {
-                LoadError::Invalid(format!("cannot load {}: {error}", path.display()))
-            })?;
+        let table = Table::parse(&files.read(path, MAX_HOSTS_MEBIBYTES)?, &self.scope).map_err(
+            |error| LoadError::Invalid(format!("cannot load {}: {error}", path.display())),
+        )?;
         let mappings = table.mappings() + self.inline_mappings;
         ENTRIES.with(&[&path.to_string_lossy()]).set(mappings as f64);
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();

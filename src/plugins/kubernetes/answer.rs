@@ -194,7 +194,7 @@ impl Answer<'_> {
                 return look_up(self.request, target, buffer);
             }
             owner = Owner::Name(target);
-            let addresses = match self.view.find(target, self.zone) {
+            let addresses = match self.view.find(target, self.zone, query.qtype) {
                 Some(Node::Alias(next)) => {
                     target = next.as_ref();
                     continue;

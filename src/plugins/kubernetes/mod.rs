@@ -73,7 +73,7 @@ impl Plugin for Kubernetes {
         }
         let view = self.cluster.view();
         let answer = Answer { plugin: self, view: &view, request, zone };
-        match view.find(name, zone) {
+        match view.find(name, zone, request.query.qtype) {
             Some(node) => answer.affirm(node, reply),
             None if self.fallthrough.covers(name) => Step::Next,
             None if view.is_complete => answer.deny(Rcode::NXDOMAIN, reply),

@@ -8,10 +8,12 @@ use smallvec::{SmallVec, smallvec};
 use super::cluster::View;
 use super::options::PodNames;
 use crate::cluster::{Endpoint, Port, Service, ServiceKind, ServiceName};
-use crate::wire::{Name, NameRef};
+use crate::wire::{Name, NameRef, RecordType};
 
 /// The deepest name is `_port._protocol.service.namespace.svc`.
 const MAX_DEPTH: usize = 5;
+/// More than fit in any reply.
+const MAX_SRV_TARGETS: usize = 8192;
 
 pub enum Node<'a> {
     Apex,
@@ -130,7 +132,12 @@ impl<'a> Part<'a> {
 
 impl View<'_> {
     /// What `name`, which lies within `zone`, stands for. `None` if it does not exist.
-    pub fn find<'a>(&'a self, name: NameRef<'a>, zone: NameRef<'_>) -> Option<Node<'a>> {
+    pub fn find<'a>(
+        &'a self,
+        name: NameRef<'a>,
+        zone: NameRef<'_>,
+        qtype: RecordType,
+    ) -> Option<Node<'a>> {
         if let Some(address) = name.reverse_address() {
             let hosts = self.hosts_at(address);
             return (!hosts.is_empty()).then_some(Node::Reverse(hosts));
@@ -154,7 +161,7 @@ impl View<'_> {
                 let name = name.ancestors().nth(front.len())?;
                 let service =
                     self.services.named(&name.wire()[..service.len() + namespace.len() + 2])?;
-                self.find_in_service(name, service, Part::parse(front))
+                self.find_in_service(name, service, Part::parse(front), qtype)
             }
             _ => None,
         }
@@ -174,11 +181,17 @@ impl View<'_> {
         name: NameRef<'a>,
         service: &'a Service,
         part: Part<'_>,
+        qtype: RecordType,
     ) -> Option<Node<'a>> {
         let slices = || self.slices_of(service.name.wire());
         let mut targets = Targets::new();
         let mut add = |label, address, ports: &[Port]| {
-            let ports = ports.iter().filter(|port| part.has_port(port));
+            // A slice may pair a thousand endpoints with a hundred ports.
+            let room = match qtype {
+                RecordType::SRV => MAX_SRV_TARGETS - targets.len(),
+                _ => 1,
+            };
+            let ports = ports.iter().filter(|port| part.has_port(port)).take(room);
             targets.extend(ports.map(|port| Target { label, address, port: port.number }));
         };
         match (&service.kind, part) {

@@ -7,6 +7,7 @@ use rustls::ServerConfig;
 use serde::Deserialize;
 
 use crate::tls::{ClientAuth, server_config};
+use crate::watch::{self, SMALL_FILE};
 
 /// An unknown key is an error, because the one that is ignored might be `basic_auth_users`.
 #[derive(Deserialize)]
@@ -37,11 +38,12 @@ enum ClientAuthType {
 /// Paths in the file are relative to it.
 pub fn read(path: &Path) -> Result<ServerConfig> {
     let text =
-        std::fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let WebConfig { tls_server_config: tls } = serde_saphyr::from_str(&text).map_err(|error| {
-        // The lines after the first quote the file, which may hold secrets.
-        anyhow!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default())
-    })?;
+        watch::read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))?;
+    let WebConfig { tls_server_config: tls } =
+        serde_saphyr::from_slice(&text).map_err(|error| {
+            // The lines after the first quote the file, which may hold secrets.
+            anyhow!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default())
+        })?;
     let client_auth = match tls.client_auth_type {
         None | Some(ClientAuthType::NoClientCert) if tls.client_ca_file.is_some() => {
             return Err(anyhow!("{}: client_ca_file needs a client_auth_type", path.display()));

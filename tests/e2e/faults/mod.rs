@@ -4,6 +4,7 @@ mod churn;
 mod connections;
 mod floods;
 mod host;
+mod limits;
 
 use std::fs;
 use std::thread::sleep;
