@@ -147,13 +147,13 @@ impl<'a> Message<'a> {
     }
 
     pub fn records(&self) -> impl Iterator<Item = Record> + use<'a> {
-        let bytes = self.bytes;
-        let mut at = self.question_end;
-        let sections = Section::ALL.into_iter().flat_map(move |section| {
-            std::iter::repeat_n(section, header::count(bytes, section).into())
-        });
-        sections.map_while(move |section| {
-            Record::read(bytes, at, section).inspect(|record| at = record.end)
+        let (bytes, mut at) = (self.bytes, self.question_end);
+        let [answers, authorities, additionals] =
+            Section::ALL.map(|section| usize::from(header::count(bytes, section)));
+        (0..answers + authorities + additionals).map_while(move |index| {
+            let passed =
+                usize::from(index >= answers) + usize::from(index >= answers + authorities);
+            Record::read(bytes, at, Section::ALL[passed]).inspect(|record| at = record.end)
         })
     }
 
@@ -168,6 +168,14 @@ impl<'a> Message<'a> {
     pub fn rcode(&self) -> Rcode {
         let upper = self.opt.map_or(0, |opt| (opt.ttl >> 24) as u16);
         Rcode(upper << 4 | header::rcode(self.bytes).0)
+    }
+
+    /// The code of a message that has not been parsed. Only one that may have an OPT needs to be.
+    #[inline]
+    pub fn rcode_of(bytes: &[u8]) -> Rcode {
+        let may_have_opt = header::count(bytes, Section::Additional) > 0;
+        let message = may_have_opt.then(|| Message::parse(bytes).ok()).flatten();
+        message.map_or_else(|| header::rcode(bytes), |message| message.rcode())
     }
 
     /// Whether a TSIG or SIG(0) record covers the message, so that it must be relayed as it is.

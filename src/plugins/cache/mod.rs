@@ -197,7 +197,7 @@ impl Cache {
     /// Gives a reply the TTL that a hit would have, and stores it if it may be.
     fn take(&self, request: &Request<'_>, slot: Slot<'_>, now: Tick, reply: &mut Vec<u8>) {
         let query = request.query;
-        let Ok(message) = Message::parse(reply) else { return };
+        let Ok(mut message) = Message::parse(reply) else { return };
         let mut lifetime = lifetime(query, &message, &self.settings);
         if !query.same_question(reply) {
             self.meters(request).drops.inc();
@@ -208,11 +208,13 @@ impl Cache {
             || message.edns().is_some_and(|edns| edns.is_scoped_to_subnet())
         {
             lifetime.kind = None;
-        } else if message.opt().is_some() && strip_opt(reply).is_err() {
-            return;
+        } else if message.opt().is_some() {
+            let Ok(stripped) = strip_opt(reply).and_then(|()| Message::parse(reply)) else {
+                return;
+            };
+            message = stripped;
         }
 
-        let Ok(message) = Message::parse(reply) else { return };
         let new =
             lifetime.kind.and_then(|kind| Entry::new(query, &message, kind, lifetime.ttl, now));
         let is_denial =
@@ -267,8 +269,7 @@ fn serve_stale(
 /// Whether a reply settles its question, so that no stored one should take its place.
 fn is_sound(reply: &[u8]) -> bool {
     !header::flag(reply, Flag::Truncated)
-        && Message::parse(reply)
-            .is_ok_and(|it| matches!(it.rcode(), Rcode::NOERROR | Rcode::NXDOMAIN))
+        && matches!(Message::rcode_of(reply), Rcode::NOERROR | Rcode::NXDOMAIN)
 }
 
 /// Upstreams are always asked for AD, but only a client that asks for it is shown it (RFC 6840).

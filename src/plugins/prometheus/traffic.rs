@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::metrics::{Counter, Family, Histogram, SIZE_BUCKETS, TIME_BUCKETS};
 use crate::plugins::Client;
-use crate::wire::{Message, Protocol, Query, Rcode, RecordType, Section, header};
+use crate::wire::{Message, Protocol, Query, Rcode, RecordType};
 
 static REQUESTS: Family<Counter> = Family::counter(
     "coredns_dns_requests_total",
@@ -124,7 +124,7 @@ impl Traffic {
     #[inline]
     pub fn count_reply(&self, reply: &[u8], client: &Client, author: Author) {
         let (series, proto) = self.by_protocol(client.protocol);
-        let rcode = rcode(reply);
+        let rcode = Message::rcode_of(reply);
         let index = usize::from(rcode.0).min(RCODES);
         let responses = self.responses[author as usize][index].get_or_init(|| {
             let rcode = if index < RCODES { rcode.to_string() } else { OTHER.to_owned() };
@@ -149,11 +149,4 @@ impl Traffic {
     fn labels<'a>(&'a self, rest: &[&'a str]) -> Vec<&'a str> {
         [&[&self.server, &self.zone, ""], rest].concat()
     }
-}
-
-/// Only an OPT can hold more of the code than the header does, and cache hits rarely have one.
-fn rcode(reply: &[u8]) -> Rcode {
-    let may_have_opt = header::count(reply, Section::Additional) > 0;
-    let message = may_have_opt.then(|| Message::parse(reply).ok()).flatten();
-    message.map_or_else(|| header::rcode(reply), |message| message.rcode())
 }

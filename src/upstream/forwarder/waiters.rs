@@ -41,10 +41,12 @@ impl<W, N: Network> Forwarder<W, N> {
         let purpose = Purpose::Resolve { hash, history: route.ghosts.recall(hash, now) };
         let (order, protocol) = (Order::new(route, &mut self.rng), asker.protocol);
         let protocol = route.options.protocol(protocol);
-        let mut exchange = Exchange::new(question, purpose, protocol, now);
+        // It is large, so it is filled in where it is to stay.
+        let place = self.exchanges.vacant_entry();
+        let id = place.key();
+        let exchange = place.insert(Exchange::new(question, purpose, protocol, now));
         (exchange.permit, exchange.progress.order) = (permit, order);
         exchange.add_waiter(waiter);
-        let id = self.exchanges.insert(exchange);
         self.by_question.insert_unique(hash, (hash, id), |&(hash, _)| hash);
         self.advance(now, id);
     }
