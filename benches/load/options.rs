@@ -26,11 +26,11 @@ pub struct Options {
     pub beside: Vec<PathBuf>,
 
     /// How many turns each server gets
-    #[arg(long, value_name = "N", default_value_t = 9, value_parser = value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 61, value_parser = value_parser!(u16).range(1..))]
     pub rounds: u16,
 
     /// The length of a turn
-    #[arg(long, value_name = "S", default_value = "0.5", value_parser = launch::seconds)]
+    #[arg(long, value_name = "S", default_value = "0.1", value_parser = launch::seconds)]
     pub seconds: Duration,
 
     /// Shrink the large data sets: names in memory, hosts lines, zones and Services

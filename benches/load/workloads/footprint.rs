@@ -16,6 +16,8 @@ use crate::{Bench, queries};
 pub fn idle(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::FORWARDERS, &Setup::new(upstream.address))?;
+    // By then its timers have run, and loaded the code that they need.
+    interrupt::sleep(bench.options.all_rounds())?;
     let empty = each(&servers, |server| server.process.resident())?;
     fill(&servers, &upstream, queries::each_popular_name)?;
 
