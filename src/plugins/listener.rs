@@ -47,7 +47,7 @@ impl Listener {
         self.sites.iter().map(|site| &site.block.places[site.place].zone)
     }
 
-    /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing here.
+    /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing.
     ///
     /// Cache refreshes that it calls for are added to `refreshes`, to be started by the caller.
     #[inline]

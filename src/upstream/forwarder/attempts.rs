@@ -19,6 +19,8 @@ const CLIENT_QUEUE: Duration = Duration::from_secs(1);
 /// Our own may wait longer still, so that clients cannot keep a loop from being found.
 const ERRAND_QUEUE: Patience =
     Patience { common: Duration::from_secs(5), express: Some(Duration::from_secs(5)) };
+/// For a query that has had one turn already, on a connection that the server was closing.
+const RESEND_QUEUE: Patience = Patience { express: None, ..ERRAND_QUEUE };
 /// Short, because any client can make up a probe's name.
 const RELAY_EXPRESS: Duration = Duration::from_millis(100);
 
@@ -140,12 +142,7 @@ impl<W, N: Network> Forwarder<W, N> {
             Fault::Stale => {
                 attempt.lane = Lane::Alone;
                 attempt.flight.take().into_iter().for_each(|flight| self.network.forget(flight));
-                match exchange
-                    .question
-                    .route
-                    .usage
-                    .departure(now, || Patience { express: None, ..ERRAND_QUEUE })
-                {
+                match exchange.question.route.usage.departure(now, || RESEND_QUEUE) {
                     Some(departure) if departure <= now => self.depart(now, id, index),
                     later => attempt.departure = later.unwrap_or(attempt.deadline),
                 }
