@@ -50,14 +50,14 @@ pub(super) fn ensure_alone(
     }
 }
 
-/// A host without IPv6 still has a wildcard.
+/// A host that lacks IPv6, or whose security policy denies it, still has a wildcard.
 pub(super) fn on_supported_family<T>(
     address: SocketAddr,
     open: impl Fn(SocketAddr) -> io::Result<T>,
 ) -> io::Result<T> {
     let lacks_ipv6 = |error: &io::Error| {
-        error.raw_os_error() == Some(libc::EAFNOSUPPORT)
-            || error.kind() == ErrorKind::AddrNotAvailable
+        matches!(error.raw_os_error(), Some(libc::EAFNOSUPPORT | libc::EPROTONOSUPPORT))
+            || matches!(error.kind(), ErrorKind::AddrNotAvailable | ErrorKind::PermissionDenied)
     };
     match open(address) {
         Err(error) if address.ip().is_unspecified() && lacks_ipv6(&error) => {
@@ -120,4 +120,22 @@ fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {
         _ => return anyhow!("cannot listen on {address}: {error}"),
     };
     anyhow!("cannot listen on {address}: {error}: {cure}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_wildcard_falls_back_to_ipv4_only_where_ipv6_cannot_be_had() {
+        let falls_back = |code| {
+            let open = |address: SocketAddr| match address {
+                SocketAddr::V4(_) => Ok(()),
+                SocketAddr::V6(_) => Err(io::Error::from_raw_os_error(code)),
+            };
+            on_supported_family("[::]:53".parse().unwrap(), open).is_ok()
+        };
+        assert_eq!([libc::EAFNOSUPPORT, libc::EACCES, libc::EPERM].map(falls_back), [true; 3]);
+        assert_eq!([libc::EADDRINUSE, libc::EMFILE].map(falls_back), [false; 2]);
+    }
 }
