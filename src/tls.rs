@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use rustls::client::danger::HandshakeSignatureValid;
 use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::{self, PemObject};
@@ -16,7 +16,7 @@ use rustls::{
     SignatureScheme,
 };
 
-use crate::watch::{self, SMALL_FILE};
+use crate::watch::read_small;
 
 /// What a server wants of its clients' certificates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +99,7 @@ fn system_roots() -> Result<Arc<RootCertStore>> {
 
 fn read_identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>> {
     let chain = read_certificates(certificate)?;
-    let secret = PrivateKeyDer::from_pem_slice(&read(key)?).map_err(|error| match error {
+    let secret = PrivateKeyDer::from_pem_slice(&read_small(key)?).map_err(|error| match error {
         pem::Error::NoItemsFound => {
             anyhow!("{} holds no unencrypted PEM private key", key.display())
         }
@@ -117,15 +117,11 @@ fn read_identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>
 }
 
 fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&read(path)?)
+    let certificates: Vec<_> = CertificateDer::pem_slice_iter(&read_small(path)?)
         .collect::<Result<_, _>>()
         .map_err(|_| anyhow!("{} is not a valid PEM file", path.display()))?;
     ensure!(!certificates.is_empty(), "{} holds no PEM certificate", path.display());
     Ok(certificates)
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    watch::read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Accepts a certificate whoever issued it, once the client has shown that it holds the key.

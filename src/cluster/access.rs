@@ -7,7 +7,7 @@ use kube::config::Kubeconfig;
 use kube::{Client, Config};
 use serde_json::json;
 
-use crate::watch::{self, SMALL_FILE};
+use crate::watch::read_small;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -62,7 +62,7 @@ impl Access {
 
 fn from_file(path: &Path, context: Option<&str>) -> anyhow::Result<Config> {
     // The kube crate would wait on a pipe, and read a device without end.
-    watch::read(path, SMALL_FILE)?;
+    read_small(path)?;
     let mut file = Kubeconfig::read_from(path).map_err(flatten)?;
     if let Some(context) = context {
         file.current_context = Some(context.to_owned());
@@ -84,7 +84,7 @@ fn from_endpoint(url: &str, certificates: Option<&Certificates>) -> anyhow::Resu
     let (mut cluster, mut user) = (json!({"server": url}), json!({}));
     if let Some(Certificates { certificate, key, authority }) = certificates {
         let readable = |path: &Path| {
-            read(path)?;
+            read_small(path)?;
             anyhow::Ok(serde_json::to_value(path)?)
         };
         user["client-certificate"] = readable(certificate)?;
@@ -116,16 +116,12 @@ fn trim_token_file(config: &mut Config) -> anyhow::Result<()> {
     let Some(path) = user.token_file.as_ref().filter(|_| user.token.is_none()) else {
         return Ok(());
     };
-    let token = String::from_utf8(read(path.as_ref())?).map_err(|_| anyhow!("{path} is not text"))?;
+    let token = String::from_utf8(read_small(path.as_ref())?).map_err(|_| anyhow!("{path} is not text"))?;
     if token.trim() != token {
         user.token = Some(token.trim().to_owned().into());
         user.token_file = None;
     }
     Ok(())
-}
-
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
-    watch::read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// One message from an error and its causes, which the kube crate's errors partly repeat. Only

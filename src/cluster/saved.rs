@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use crate::log;
 use crate::state_dir::write_atomically;
-use crate::watch::{self, SMALL_FILE};
+use crate::watch::read_small;
 
 const FOLDER: &str = "cluster";
 
@@ -22,7 +22,7 @@ impl Saved {
 
     /// A missing or damaged file only means that less is known.
     pub fn load<T: FromStr>(&self) -> Vec<T> {
-        let text = watch::read(&self.0, SMALL_FILE).unwrap_or_default();
+        let text = read_small(&self.0).unwrap_or_default();
         String::from_utf8_lossy(&text).lines().filter_map(|line| line.parse().ok()).collect()
     }
 
@@ -41,7 +41,7 @@ impl Saved {
 }
 
 fn replace(path: &Path, contents: &[u8]) -> std::io::Result<()> {
-    if watch::read(path, SMALL_FILE).is_ok_and(|present| present == contents) {
+    if read_small(path).is_ok_and(|present| present == contents) {
         return Ok(());
     }
     match path.parent().map(fs::create_dir) {

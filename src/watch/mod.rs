@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::{AcqRel, Release};
 use tokio::sync::Notify;
 
 use poller::Subscription;
-pub use read::{READ_FLAGS, SMALL_FILE, line_end, may_pass, read, read_open};
+pub use read::{READ_FLAGS, line_end, may_pass, read, read_open, read_small};
 
 /// Notices when any of a set of files appears, disappears or gets other contents.
 ///

@@ -5,10 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
+use anyhow::Context;
 use rustix::fs::{Mode, OFlags};
 
 /// For certificates, keys, tokens and the like.
-pub const SMALL_FILE: u64 = 16 << 20;
+const SMALL_FILE: u64 = 16 << 20;
 
 /// Opening a pipe this way does not wait for a writer.
 pub const READ_FLAGS: OFlags =
@@ -23,6 +24,11 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
             super::poller::report_when_readable(path);
         }
     })
+}
+
+/// Reads a file of at most [`SMALL_FILE`] bytes, and names it in any error.
+pub fn read_small(path: &Path) -> anyhow::Result<Vec<u8>> {
+    read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))
 }
 
 /// Whether an error is the machine's trouble, which says nothing of the file.

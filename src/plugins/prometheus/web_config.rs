@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use rustls::ServerConfig;
 use serde::Deserialize;
 
 use crate::tls::{ClientAuth, server_config};
-use crate::watch::{self, SMALL_FILE};
+use crate::watch::read_small;
 
 /// An unknown key is an error, because the one that is ignored might be `basic_auth_users`.
 #[derive(Deserialize)]
@@ -37,8 +37,7 @@ enum ClientAuthType {
 
 /// Paths in the file are relative to it.
 pub fn read(path: &Path) -> Result<ServerConfig> {
-    let text =
-        watch::read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))?;
+    let text = read_small(path)?;
     let WebConfig { tls_server_config: tls } =
         serde_saphyr::from_slice(&text).map_err(|error| {
             // The lines after the first quote the file, which may hold secrets.

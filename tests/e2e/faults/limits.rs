@@ -2,11 +2,6 @@
 
 use super::*;
 
-fn check(sandbox: &Sandbox, corefile: &str) -> Finished {
-    sandbox.write("Corefile", corefile);
-    sandbox.run(&["check", "Corefile"])
-}
-
 #[test]
 fn a_file_that_is_huge_or_endless_is_refused_unread() {
     let sandbox = Sandbox::new();
@@ -24,19 +19,19 @@ fn a_file_that_is_huge_or_endless_is_refused_unread() {
     let with_cluster = with_cluster.into_iter().filter(|_| cfg!(feature = "kubernetes"));
     for (directive, mebibytes) in directives.into_iter().chain(with_cluster) {
         let with =
-            |file| check(&sandbox, &format!(". {{\n{}\n}}\n", directive.replace("FILE", file)));
+            |file| sandbox.check(&format!(". {{\n{}\n}}\n", directive.replace("FILE", file)));
         with("./huge").says(&format!("limit of {mebibytes} MiB"));
         with("./pipe").says("not a regular file");
         with("/dev/zero").says("not a regular file");
     }
     fs::rename(sandbox.path("huge"), sandbox.override_file()).unwrap();
-    check(&sandbox, ". {\nwhoami\n}\n").expect_code(1).says("limit of 8 MiB");
+    sandbox.check(". {\nwhoami\n}\n").expect_code(1).says("limit of 8 MiB");
 }
 
 #[test]
 fn too_many_listeners_are_refused() {
     let keys: String = (2000..3025).map(|port| format!(".:{port} ")).collect();
-    let refused = check(&Sandbox::new(), &format!("{keys}{{\nwhoami\n}}\n"));
+    let refused = Sandbox::new().check(&format!("{keys}{{\nwhoami\n}}\n"));
     refused.expect_code(1).says("more than 1024 listeners");
 }
 
@@ -44,7 +39,7 @@ fn too_many_listeners_are_refused() {
 fn zones_times_directives_are_limited() {
     let keys: String = (0..2000).map(|n| format!("z{n}.test ")).collect();
     let stanzas = "forward . 127.0.0.1:54\n".repeat(2000);
-    let refused = check(&Sandbox::new(), &format!("{keys}{{\n{stanzas}}}\n"));
+    let refused = Sandbox::new().check(&format!("{keys}{{\n{stanzas}}}\n"));
     refused.expect_code(1).says("limit of 2000000 pairs").says("Corefile:1");
 }
 

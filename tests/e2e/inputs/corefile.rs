@@ -3,9 +3,7 @@
 use super::*;
 
 fn check(corefile: &str) -> Finished {
-    let sandbox = Sandbox::new();
-    sandbox.write("Corefile", corefile);
-    sandbox.run(&["check", "Corefile"])
+    Sandbox::new().check(corefile)
 }
 
 #[test]

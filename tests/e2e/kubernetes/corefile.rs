@@ -8,9 +8,7 @@ use super::{outcome, warnings};
 use crate::support::*;
 
 fn check(directives: &str) -> Finished {
-    let sandbox = Sandbox::new();
-    sandbox.write("Corefile", format!(".:53 {{\n{directives}\n}}\n"));
-    sandbox.run(&["check", "Corefile"])
+    Sandbox::new().check(&format!(".:53 {{\n{directives}\n}}\n"))
 }
 
 #[test]

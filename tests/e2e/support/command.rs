@@ -51,6 +51,13 @@ impl Sandbox {
         path
     }
 
+    /// Runs `unloop check` on a Corefile with this text.
+    #[track_caller]
+    pub fn check(&self, corefile: &str) -> Finished {
+        self.write("Corefile", corefile);
+        self.run(&["check", "Corefile"])
+    }
+
     pub fn read(&self, relative: &str) -> String {
         fs::read_to_string(self.path(relative)).unwrap()
     }
