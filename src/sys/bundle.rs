@@ -23,6 +23,14 @@ fn is_about_bundles(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EIO | libc::EINVAL | libc::EMSGSIZE | libc::EPERM))
 }
 
+fn send_singly(socket: BorrowedFd<'_>, bundle: &[u8], segment: u16) -> io::Result<()> {
+    let mut outbox = Outbox::default();
+    for datagram in bundle.chunks(segment.into()) {
+        outbox.push(datagram, None);
+    }
+    outbox.flush(socket)
+}
+
 impl Outbox {
     /// As [`Self::flush`] on a connected socket, but in any order.
     pub fn flush_in_bundles(&mut self, socket: impl AsFd) -> (Bundled, io::Result<()>) {
@@ -30,19 +38,15 @@ impl Outbox {
             return (Bundled::Refused, self.flush(socket));
         }
         let mut bundled = Bundled::Datagrams(self.bundle());
-        let send = |socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]| match (
-            platform::send(socket, bytes, queued),
-            queued[0].segment,
-        ) {
-            (Err(error), Some(len)) if is_about_bundles(&error) => {
-                bundled = Bundled::Refused;
-                let mut singly = Self::default();
-                for datagram in bytes[queued[0].bytes.clone()].chunks(len.into()) {
-                    singly.push(datagram, None);
+        let send = |socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]| {
+            let (sent, first) = (platform::send(socket, bytes, queued), &queued[0]);
+            match first.segment {
+                Some(len) if sent.as_ref().is_err_and(is_about_bundles) => {
+                    bundled = Bundled::Refused;
+                    send_singly(socket, &bytes[first.bytes.clone()], len).map(|()| 1)
                 }
-                singly.flush(socket).map(|()| 1)
+                _ => sent,
             }
-            (sent, _) => sent,
         };
         let sent = self.flush_with(send, socket.as_fd());
         (bundled, sent)

@@ -42,7 +42,7 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    // It is then built where it is to stay.
+    // Inlined, so that the result is built where it is to stay.
     #[inline(always)]
     pub fn parse(packet: &'a [u8]) -> Result<Self, Refusal> {
         if packet.len() < header::LEN || header::flag(packet, Flag::Response) {

@@ -27,9 +27,10 @@ const ROUTINE_JITTER_MS: u64 = 3000;
 const CHANGE_INTERVAL: Duration = Duration::from_secs(1);
 /// With thousands of zones, first probes leave this many at a time.
 const STAGGER: (usize, Duration) = (64, Duration::from_millis(50));
-/// How long a sweep may wait for its turn under `max_qps`, which ranks them: the first of an
-/// upstream, one for a change, a routine one. One that gets no turn tries again later.
-const SWEEP_QUEUE: [Duration; 3] = [Duration::from_secs(2), Duration::from_secs(1), Duration::ZERO];
+/// How long a sweep may wait for its turn under `max_qps`, which ranks them: a routine one may not
+/// wait at all. One that gets no turn tries again later.
+const FIRST_SWEEP_QUEUE: Duration = Duration::from_secs(2);
+const CHANGE_SWEEP_QUEUE: Duration = Duration::from_secs(1);
 /// A probe may circle among replicas and miss us, which shows as SERVFAIL.
 const RETRIES: u8 = 2;
 /// For one upstream of one zone. A loop of the whole zone is always recorded.
@@ -406,8 +407,12 @@ impl Watch {
         let is_routine = purpose == Purpose::Routine;
         let before = std::mem::replace(&mut self.turn, Turn::Unasked);
         if before != Turn::Booked && is_needed {
-            let rank = self.last_sweep.map_or(0, |_| 1 + usize::from(is_routine));
-            let turn = route.usage.sweep_turn(now, SWEEP_QUEUE[rank]);
+            let patience = match self.last_sweep {
+                None => FIRST_SWEEP_QUEUE,
+                Some(_) if is_routine => Duration::ZERO,
+                Some(_) => CHANGE_SWEEP_QUEUE,
+            };
+            let turn = route.usage.sweep_turn(now, patience);
             if turn != Some(now) {
                 let is_slow = is_routine || before == Turn::Refused;
                 let pause = if is_slow { ROUTINE_INTERVAL } else { CHANGE_INTERVAL };

@@ -115,7 +115,7 @@ impl Routing {
         let mut changes = Vec::new();
         loop {
             let unchanged = self.watcher.unchanged();
-            self.live.expire_files(|path| !unchanged.contains(path));
+            self.live.expire_files_but(&unchanged);
             if unchanged.contains(self.state.override_file()) {
                 self.overrides.save(&self.state);
             } else {

@@ -1,6 +1,6 @@
 //! What files, Services and host names stand for at the moment.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -47,20 +47,22 @@ struct File {
 
 impl File {
     fn refreshed(known: Option<Self>, path: &Path) -> Self {
-        let known = match known {
-            Some(known) if !known.is_stale => return known,
-            known => known,
+        let contents = match known {
+            None => read(path),
+            Some(known) if !known.is_stale => known.contents,
+            Some(known) => match read(path) {
+                Err(error) if watch::may_pass(&error) => known.contents,
+                new => new,
+            },
         };
-        let contents = read(path);
-        let kept = known.filter(|_| contents.as_ref().is_err_and(watch::may_pass));
-        Self { contents: kept.map_or(contents, |known| known.contents), is_stale: false }
+        Self { contents, is_stale: false }
     }
 }
 
 impl Live {
-    /// Has the next pass read these files again.
-    pub fn expire_files(&mut self, mut has_changed: impl FnMut(&Path) -> bool) {
-        self.files.iter_mut().for_each(|(path, file)| file.is_stale |= has_changed(path));
+    /// Has the next pass read all other files again.
+    pub fn expire_files_but(&mut self, unchanged: &HashSet<PathBuf>) {
+        self.files.iter_mut().for_each(|(path, file)| file.is_stale = !unchanged.contains(path));
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
