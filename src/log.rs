@@ -2,6 +2,7 @@
 //!
 //! Callers only append to a bounded buffer, so a slow or closed output never holds up a query.
 
+use std::cell::Cell;
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
 use std::sync::Once;
@@ -14,6 +15,8 @@ use parking_lot::{Condvar, Mutex};
 const MAX_BACKLOG: usize = 1 << 20;
 /// Room that only warnings may use, so that a flood of query logs cannot hide a loop.
 const WARNING_RESERVE: usize = 1 << 16;
+/// A buffer that has grown beyond this is shrunk once it is empty.
+const MAX_IDLE_BUFFER: usize = 1 << 17;
 const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,6 +27,7 @@ pub enum Level {
     Error,
 }
 
+#[derive(Default)]
 struct Backlog {
     text: String,
     dropped: u64,
@@ -84,13 +88,29 @@ fn append(prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
         return println!("{prefix}{}", OneLine(text));
     }
     WRITER.call_once(|| drop(std::thread::Builder::new().name("log".into()).spawn(drain)));
-    let mut backlog = BACKLOG.lock();
-    if backlog.text.len() >= limit {
-        backlog.dropped += 1;
-        return;
-    }
-    let _ = writeln!(backlog.text, "{prefix}{}", OneLine(text));
+    append_to(&BACKLOG, prefix, text, limit);
     FILLED.notify_one();
+}
+
+/// Formats before it locks: a `Display` may log or panic, and the panic hook logs too.
+fn append_to(backlog: &Mutex<Backlog>, prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
+    thread_local! {
+        static SPARE_LINE: Cell<String> = const { Cell::new(String::new()) };
+    }
+    let mut line = SPARE_LINE.try_with(Cell::take).unwrap_or_default();
+    let _ = writeln!(line, "{prefix}{}", OneLine(text));
+
+    let mut backlog = backlog.lock();
+    if backlog.text.len() < limit {
+        backlog.text.push_str(&line);
+    } else {
+        backlog.dropped += 1;
+    }
+    drop(backlog);
+
+    line.clear();
+    line.shrink_to(MAX_IDLE_BUFFER);
+    let _ = SPARE_LINE.try_with(|spare| spare.set(line));
 }
 
 fn drain() {
@@ -99,6 +119,10 @@ fn drain() {
         let mut backlog = BACKLOG.lock();
         backlog.writing = false;
         DRAINED.notify_all();
+        if backlog.text.is_empty() {
+            backlog.text.shrink_to(MAX_IDLE_BUFFER);
+            text.shrink_to(MAX_IDLE_BUFFER);
+        }
         FILLED.wait_while(&mut backlog, |backlog| backlog.text.is_empty());
         std::mem::swap(&mut text, &mut backlog.text);
         backlog.writing = true;
@@ -140,7 +164,25 @@ impl fmt::Write for Escaping<'_, '_> {
 
 #[cfg(test)]
 mod tests {
-    use super::OneLine;
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
+    use super::*;
+
+    #[test]
+    fn a_display_that_panics_can_be_reported_and_leaves_no_partial_line() {
+        let backlog = Mutex::default();
+        let log = |text: fmt::Arguments<'_>| append_to(&backlog, "", text, MAX_BACKLOG);
+        let faulty = fmt::from_fn(|_| {
+            // As the panic hook does. With the lock held, it would wait for ever.
+            if !backlog.is_locked() {
+                log(format_args!("the report"));
+            }
+            panic!("a bug")
+        });
+        catch_unwind(AssertUnwindSafe(|| log(format_args!("half of {faulty}")))).unwrap_err();
+        log(format_args!("the next line"));
+        assert_eq!(backlog.lock().text, "the report\nthe next line\n");
+    }
 
     #[test]
     fn text_cannot_start_a_new_line_or_steer_a_terminal() {
