@@ -187,6 +187,6 @@ impl Desk {
 
 /// The panic hook has logged and counted it.
 #[inline]
-fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }
