@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::Sleep;
 
-use super::desk::{WayBack, Worker};
+use super::desk::{WayBack, Worker, shielded};
 use crate::framed::Framed;
 use crate::plugins::{Client, Listener, Timeouts};
 use crate::wire::Query;
@@ -176,9 +176,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
                     self.pending += 1;
                     WayBack::Stream(ReplySlot { conversation: self.slots.clone(), reply: None })
                 };
-                if let Some(reply) =
-                    desk.answer(&listener, packet, &mut Query::parse(packet), &self.client, later)
-                {
+                // Query by query, so that the misses before a panic are still sent on.
+                let reply = shielded(|| {
+                    let mut query = Query::parse(packet);
+                    desk.answer(&listener, packet, &mut query, &self.client, later)
+                });
+                if let Some(reply) = reply.flatten() {
                     self.stream.queue(reply);
                 }
                 self.queries += 1;

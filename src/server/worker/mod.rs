@@ -16,7 +16,7 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::desk::{Waiter, Worker};
+use self::desk::{Waiter, Worker, shielded};
 use super::connections::Connections;
 use super::sockets::Pair;
 use crate::metrics::{self, Family, Gauge};
@@ -188,14 +188,15 @@ fn work(
             crew.mailboxes[index].backlog.fetch_sub(batch.len(), Relaxed);
             worker.with(|desk, now| {
                 for order in batch.drain(..) {
-                    match order {
+                    // One by one, so that a panic loses no other order.
+                    shielded(|| match order {
                         Order::Mail(mail) => desk.forwarder.receive(now, mail),
                         Order::Serve(post) => {
                             _ = tokio::task::spawn_local(serve(worker.clone(), post))
                         }
                         Order::Tidy => desk.forwarder.tidy(),
                         Order::Report(report) => _ = report.send(()),
-                    }
+                    });
                 }
             });
             tokio::task::yield_now().await;
@@ -226,6 +227,54 @@ async fn collect_datagrams(worker: Worker, arrivals: Rc<Arrivals>) {
 async fn collect_events(worker: Worker, arrivals: Rc<Arrivals>) {
     loop {
         arrivals.event().await;
-        worker.with(|desk, now| desk.forwarder.collect_events(now));
+        // A panic uses up one event, and nothing would announce the others again.
+        worker.with(|desk, now| while shielded(|| desk.forwarder.collect_events(now)).is_none() {});
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::Pin;
+    use std::sync::Barrier;
+    use std::task::{self, Wake, Waker};
+
+    use super::*;
+
+    struct OnWake<F>(F);
+
+    impl<F: Fn()> Wake for OnWake<F> {
+        fn wake(self: Arc<Self>) {
+            self.0();
+        }
+    }
+
+    /// Makes worker 0 run `action` as part of an order, for as long as the result is kept.
+    fn order_action(
+        crew: &Crew,
+        action: impl Fn() + Send + Sync + 'static,
+    ) -> oneshot::Receiver<()> {
+        let (report, mut reported) = oneshot::channel();
+        let waker = Waker::from(Arc::new(OnWake(action)));
+        let _ = Pin::new(&mut reported).poll(&mut task::Context::from_waker(&waker));
+        crew.order(0, Order::Report(report));
+        reported
+    }
+
+    #[test]
+    fn a_panic_does_not_lose_the_other_orders_of_its_batch() {
+        let crew = Crew::start(NonZeroUsize::new(1), 1024).unwrap();
+        let barrier = Arc::new(Barrier::new(2));
+        let for_worker = barrier.clone();
+        let _blocking = order_action(&crew, move || {
+            for_worker.wait();
+            for_worker.wait();
+        });
+        // The worker is blocked between the two waits, so these orders form one batch.
+        barrier.wait();
+        let _faulty = order_action(&crew, || panic!("a bug"));
+        let (report, reported) = oneshot::channel();
+        crew.order(0, Order::Report(report));
+        barrier.wait();
+        assert_eq!(reported.blocking_recv(), Ok(()));
     }
 }

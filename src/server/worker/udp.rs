@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use smallvec::SmallVec;
 
-use super::desk::{WORTH_ANTICIPATING, WayBack, Worker};
+use super::desk::{WORTH_ANTICIPATING, WayBack, Worker, shielded};
 use crate::log;
 use crate::plugins::{Client, Listener};
 use crate::sys::{self, BATCH, Datagram, Inbox, Outbox};
-use crate::wire::{Protocol, Query};
+use crate::wire::{Protocol, Query, Refusal};
 
 /// A longer query is cut off, and so gets FORMERR. The extra cache line keeps the slots from all
 /// falling in the same set of the processor's cache.
@@ -87,6 +87,9 @@ impl Socket {
     }
 
     /// Says how many queries there were. Fewer than [`BATCH`] means that no more are waiting.
+    ///
+    /// Panics are caught query by query. Otherwise one would lose the rest of the batch, and leave
+    /// replies in the outbox for another socket to send.
     fn serve_batch(&self) -> usize {
         BUFFERS.with_borrow_mut(|(inbox, outbox)| {
             // A call that does not block is never interrupted.
@@ -94,9 +97,11 @@ impl Socket {
             let listener = self.listener.load();
             self.worker.with(|desk, received| {
                 let mut queries = SmallVec::<[_; BATCH]>::new();
-                queries.extend(inbox.iter().map(|datagram| Query::parse(datagram.bytes)));
+                queries.extend(inbox.iter().map(|datagram| {
+                    shielded(|| Query::parse(datagram.bytes)).unwrap_or(Err(Refusal::Ignore))
+                }));
                 if count >= WORTH_ANTICIPATING {
-                    listener.anticipate(queries.iter().flatten());
+                    shielded(|| listener.anticipate(queries.iter().flatten()));
                 }
                 let mut clock = None;
                 for (index, (datagram, query)) in inbox.iter().zip(&mut queries).enumerate() {
@@ -113,9 +118,11 @@ impl Socket {
                         clock,
                     };
                     let later = || WayBack::Datagram(self.socket.clone(), back);
-                    if let Some(reply) = desk.answer(&listener, bytes, query, &client, later) {
-                        outbox.push(reply, Some(back));
-                    }
+                    shielded(|| {
+                        if let Some(reply) = desk.answer(&listener, bytes, query, &client, later) {
+                            outbox.push(reply, Some(back));
+                        }
+                    });
                 }
                 let _ = outbox.flush(&self.socket);
             });
