@@ -1,4 +1,4 @@
-//! Requests to one API server: paced, counted, and with refusals put into words.
+//! Requests to one API server: paced, counted, and held back for as long as it asks.
 
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -6,19 +6,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use http::{StatusCode, Uri};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Access;
 use super::connection::Connection;
+use super::refusal::Refusal;
+use super::{Access, retry_after};
 use crate::metrics::{Buckets, Counter, Family, Histogram};
 
 /// Above the minute after which the server gives up by itself.
 pub const REQUEST_PATIENCE: Duration = Duration::from_secs(70);
-const MAX_STATUS_SIZE: usize = 1 << 16;
 
 /// The default buckets of Prometheus's Go client.
 static BUCKETS: Buckets = Buckets {
@@ -59,6 +57,8 @@ pub struct ApiServer {
     state_dir: PathBuf,
     pace: Mutex<Pace>,
     in_flight: Option<Semaphore>,
+    /// The host and port that `access` last led to.
+    authority: Mutex<String>,
 }
 
 impl ApiServer {
@@ -68,6 +68,7 @@ impl ApiServer {
             state_dir: state_dir.to_owned(),
             pace: Mutex::new(Pace { limits, caught_up: Instant::now() }),
             in_flight: limits.in_flight.map(|count| Semaphore::new(count.get() as usize)),
+            authority: Mutex::default(),
         }
     }
 
@@ -77,25 +78,16 @@ impl ApiServer {
         reused: &mut Option<Connection>,
         target: &Uri,
     ) -> Result<Incoming> {
-        let asked = Instant::now();
-        let wait = self.pace.lock().next_wait(asked);
-        tokio::time::sleep(wait).await;
-        let _permit = match &self.in_flight {
-            Some(slots) => Some(slots.acquire().await?),
-            None => None,
+        let (mut connection, _permit, held_back) = loop {
+            let asked = Instant::now();
+            let permit = self.wait_for_turn().await?;
+            let held_back = asked.elapsed();
+            let connection = self.connect(reused.take()).await?;
+            // Only now is the server known for sure, and another watcher may have been refused.
+            if retry_after::remaining(connection.authority()).is_none() {
+                break (connection, permit, held_back);
+            }
         };
-        let held_back = asked.elapsed();
-
-        let mut connection = reused.take();
-        if let Some(open) = &mut connection
-            && open.is_spent().await
-        {
-            connection = None;
-        }
-        let connection = reused.insert(match connection {
-            Some(connection) => connection,
-            None => Connection::open(&self.access, &self.state_dir).await?,
-        });
 
         let sent = Instant::now();
         let response = within(REQUEST_PATIENCE, connection.get(target)).await;
@@ -107,9 +99,34 @@ impl ApiServer {
 
         let (head, body) = response?.into_parts();
         if head.status.is_success() {
+            *reused = Some(connection);
             return Ok(body);
         }
-        Err(Refusal::read(head.status, body).await.into())
+        let refusal = Refusal::read(&head, body).await;
+        refusal.hold_back_requests(host);
+        Err(refusal.into())
+    }
+
+    async fn wait_for_turn(&self) -> Result<Option<SemaphorePermit<'_>>> {
+        let authority = self.authority.lock().clone();
+        retry_after::wait(&authority).await;
+        let wait = self.pace.lock().next_wait(Instant::now());
+        tokio::time::sleep(wait).await;
+        Ok(match &self.in_flight {
+            Some(slots) => Some(slots.acquire().await?),
+            None => None,
+        })
+    }
+
+    async fn connect(&self, reused: Option<Connection>) -> Result<Connection> {
+        if let Some(mut connection) = reused
+            && !connection.is_spent().await
+        {
+            return Ok(connection);
+        }
+        let connection = Connection::open(&self.access, &self.state_dir).await?;
+        connection.authority().clone_into(&mut self.authority.lock());
+        Ok(connection)
     }
 }
 
@@ -130,37 +147,6 @@ impl Pace {
         let Limits { spacing, burst, .. } = self.limits;
         self.caught_up = self.caught_up.max(now) + spacing;
         (self.caught_up - now).saturating_sub(spacing.saturating_mul(burst))
-    }
-}
-
-/// The `Status` object of a failed request or of a watch's `ERROR` event.
-#[derive(Debug, Default, Deserialize, thiserror::Error)]
-#[serde(default)]
-#[error("{} ({})", self.meaning(), format_args!("{code} {message}").to_string().trim_end())]
-pub struct Refusal {
-    code: u16,
-    message: String,
-}
-
-impl Refusal {
-    async fn read(status: StatusCode, body: Incoming) -> Self {
-        let body = Limited::new(body, MAX_STATUS_SIZE).collect();
-        let body = tokio::time::timeout(REQUEST_PATIENCE, body).await.ok().and_then(Result::ok);
-        let told = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
-        Self { code: status.as_u16(), ..told.unwrap_or_default() }
-    }
-
-    /// Whether the server no longer has the history that was asked for.
-    pub fn is_expiry(&self) -> bool {
-        self.code == StatusCode::GONE
-    }
-
-    fn meaning(&self) -> &'static str {
-        match StatusCode::from_u16(self.code) {
-            Ok(StatusCode::UNAUTHORIZED) => "the credentials were rejected",
-            Ok(StatusCode::FORBIDDEN) => "the permission is missing",
-            _ => "the API server refused",
-        }
     }
 }
 

@@ -15,6 +15,8 @@ cfg_select! {
         mod locate;
         mod mirror;
         mod objects;
+        mod refusal;
+        mod retry_after;
         mod saved;
         mod watch;
 

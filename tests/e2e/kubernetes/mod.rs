@@ -1,9 +1,11 @@
 //! The `kubernetes` and `autopath` directives and `k8s://` upstreams, against a real API server.
 
 mod corefile;
+mod mock_api;
 mod objects;
 mod outages;
 mod pod;
+mod refusals;
 mod shared;
 mod tenant;
 
