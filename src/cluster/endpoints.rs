@@ -1,6 +1,8 @@
 //! `k8s://` upstreams: the ready endpoints of a Service, on its DNS port.
+//!
+//! While none is ready, terminating endpoints that still serve are used, as kube-proxy uses them.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,7 +12,7 @@ use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
 use tokio::sync::Notify;
 
-use super::objects::{Port, SERVICE_NAME_LABEL, Slice, Transport};
+use super::objects::{Port, SERVICE_NAME_LABEL, Transport, UpstreamSlice};
 use super::saved::Saved;
 use super::{Access, ApiServer, Index, Limits, Mirror, Selection, ServiceRef};
 use crate::log;
@@ -20,7 +22,7 @@ const DNS_PORT: u16 = 53;
 /// Each upstream is probed, so a large Service is used only in part. A `forward` takes as many.
 const MAX_ENDPOINTS: usize = 15;
 
-/// A Service's ready DNS endpoints, followed until this is dropped.
+/// A Service's DNS endpoints, followed until this is dropped.
 pub struct ServiceEndpoints {
     current: Arc<Mutex<Current>>,
     _tasks: [Task; 2],
@@ -124,14 +126,13 @@ fn arrange(mut addresses: Vec<SocketAddr>, order: &RandomState) -> Vec<SocketAdd
 }
 
 #[derive(Default)]
-struct OwnSlices(Vec<Arc<Slice>>);
+struct OwnSlices(Vec<Arc<UpstreamSlice>>);
 
 impl OwnSlices {
     fn addresses(&self) -> Result<Vec<SocketAddr>, &'static str> {
-        let mut addresses = Vec::new();
-        for slice in &self.0 {
-            let Some(port) = dns_port(&slice.ports) else { continue };
-            addresses.extend(slice.endpoints.iter().map(|one| SocketAddr::new(one.address, port)));
+        let mut addresses = self.on_dns_port(|slice| &slice.ready);
+        if addresses.is_empty() {
+            addresses = self.on_dns_port(|slice| &slice.terminating);
         }
         match (self.0.is_empty(), addresses.is_empty()) {
             (true, _) => Err("the Service has no ready endpoints, or does not exist"),
@@ -139,16 +140,25 @@ impl OwnSlices {
             _ => Ok(addresses),
         }
     }
+
+    fn on_dns_port(&self, chosen: fn(&UpstreamSlice) -> &[IpAddr]) -> Vec<SocketAddr> {
+        let mut addresses = Vec::new();
+        for slice in &self.0 {
+            let Some(port) = dns_port(&slice.ports) else { continue };
+            addresses.extend(chosen(slice).iter().map(|&address| SocketAddr::new(address, port)));
+        }
+        addresses
+    }
 }
 
 impl Index for OwnSlices {
-    type Object = Slice;
+    type Object = UpstreamSlice;
 
-    fn insert(&mut self, slice: &Arc<Slice>) {
+    fn insert(&mut self, slice: &Arc<UpstreamSlice>) {
         self.0.push(slice.clone());
     }
 
-    fn remove(&mut self, slice: &Arc<Slice>) {
+    fn remove(&mut self, slice: &Arc<UpstreamSlice>) {
         self.0.retain(|known| !Arc::ptr_eq(known, slice));
     }
 }

@@ -263,6 +263,19 @@ struct EndpointJson {
 #[derive(Default, Deserialize)]
 struct Conditions {
     ready: Option<bool>,
+    serving: Option<bool>,
+    terminating: Option<bool>,
+}
+
+/// The defaults are those of the API.
+impl Conditions {
+    fn is_ready(&self) -> bool {
+        self.ready.unwrap_or(true)
+    }
+
+    fn serves_while_terminating(&self) -> bool {
+        self.serving.unwrap_or(true) && self.terminating.unwrap_or(false)
+    }
 }
 
 #[derive(Deserialize)]
@@ -275,7 +288,7 @@ impl EndpointJson {
         let is_pod_name = self.hostname.is_none();
         let name = self.hostname.or_else(|| self.target_ref?.name);
         let name = name.filter(|name| (1..64).contains(&name.len()) && !name.contains('.'));
-        let addresses = self.addresses.filter(|_| self.conditions.ready != Some(false));
+        let addresses = self.addresses.filter(|_| self.conditions.is_ready());
         addresses.into_iter().flatten().filter_map(move |address| {
             Some(Endpoint { address: address.parse().ok()?, name: name.clone(), is_pod_name })
         })
@@ -295,6 +308,38 @@ impl Object for Slice {
         let service = ServiceName::new(&metadata.labels.service_name?, &metadata.namespace)?;
         let endpoints: Box<[_]> = endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
         (!endpoints.is_empty()).then(|| Self { service, ports: compact_ports(ports), endpoints })
+    }
+}
+
+/// The addresses in an EndpointSlice that queries can be forwarded to, if it has any.
+#[derive(PartialEq)]
+pub struct UpstreamSlice {
+    pub ports: Box<[Port]>,
+    pub ready: Box<[IpAddr]>,
+    /// Only those that still serve.
+    pub terminating: Box<[IpAddr]>,
+}
+
+impl Object for UpstreamSlice {
+    const GROUP_PATH: &str = Slice::GROUP_PATH;
+    const PLURAL: &str = Slice::PLURAL;
+    type Json = SliceJson;
+
+    fn metadata(json: &SliceJson) -> &Metadata {
+        &json.metadata
+    }
+
+    fn compact(SliceJson { endpoints, ports, .. }: SliceJson) -> Option<Self> {
+        let endpoints = endpoints?;
+        let addresses = |wanted: fn(&Conditions) -> bool| -> Box<[_]> {
+            let chosen = endpoints.iter().filter(|endpoint| wanted(&endpoint.conditions));
+            let texts = chosen.flat_map(|endpoint| &endpoint.addresses).flatten();
+            texts.flat_map(|text| text.parse()).collect()
+        };
+        let ready = addresses(Conditions::is_ready);
+        let terminating = addresses(Conditions::serves_while_terminating);
+        let has_any = !ready.is_empty() || !terminating.is_empty();
+        has_any.then(|| Self { ports: compact_ports(ports), ready, terminating })
     }
 }
 

@@ -8,6 +8,7 @@ mod pod;
 mod refusals;
 mod shared;
 mod tenant;
+mod terminating;
 
 use crate::support::*;
 
