@@ -24,7 +24,7 @@ use super::forward::{self, LaterStanzas};
 use super::{Outcome, Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::upstream;
-use crate::wire::{Flag, Message, Query, Rcode, RecordType, header, strip_opt};
+use crate::wire::{Flag, Message, Query, Rcode, RecordType, Section, header, strip_opt};
 
 /// The pause after a refresh that brought back only what we had.
 const ECHO_PAUSE: Duration = Duration::from_secs(1);
@@ -268,7 +268,10 @@ fn serve_stale(
 
 /// Whether a reply settles its question, so that no stored one should take its place.
 fn is_sound(reply: &[u8]) -> bool {
-    !header::flag(reply, Flag::Truncated)
+    // `kubernetes` leaves out the answers that would not fit, which is no failure.
+    let has_authoritative_answers =
+        || header::flag(reply, Flag::Authoritative) && header::count(reply, Section::Answer) > 0;
+    (!header::flag(reply, Flag::Truncated) || has_authoritative_answers())
         && matches!(Message::rcode_of(reply), Rcode::NOERROR | Rcode::NXDOMAIN)
 }
 
