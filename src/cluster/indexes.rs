@@ -1,18 +1,17 @@
 //! The ways in which queries look objects up. A change touches only that object's own entries.
 
-use std::borrow::Borrow;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 use std::net::IpAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use ahash::{HashMap, HashSet};
 use k8s_openapi::jiff::Timestamp;
 use smallvec::SmallVec;
 
-use super::Index;
 use super::objects::{Metadata, Namespace, Pod, Service, ServiceName, Slice};
+use super::{Index, PortGroup};
 use crate::metrics::{Buckets, Family, Histogram};
 
 static PROGRAMMING_DURATION: Family<Histogram> = Family::histogram(
@@ -76,14 +75,27 @@ impl Index for Services {
 
 #[derive(Default)]
 pub struct Slices {
-    by_service: Groups<ServiceName, Slice>,
+    by_service: HashMap<ServiceName, ServiceSlices>,
     by_address: Groups<IpAddr, Slice>,
 }
 
+#[derive(Default)]
+struct ServiceSlices {
+    slices: SmallVec<[Arc<Slice>; 1]>,
+    /// Without pod names and with them. The first query after a change makes these, because the
+    /// endpoints of most Services are never asked for.
+    port_groups: [OnceLock<Box<[PortGroup]>>; 2],
+}
+
 impl Slices {
-    /// `service` is as [`ServiceName::wire`] gives it.
-    pub fn of(&self, service: &[u8]) -> impl Iterator<Item = &Slice> + use<'_> {
-        self.by_service.get(service)
+    pub fn has_any(&self, service: &ServiceName) -> bool {
+        self.by_service.contains_key(service)
+    }
+
+    pub fn port_groups(&self, service: &ServiceName, use_pod_names: bool) -> &[PortGroup] {
+        let Some(own) = self.by_service.get(service) else { return &[] };
+        own.port_groups[usize::from(use_pod_names)]
+            .get_or_init(|| PortGroup::all_of(&own.slices, use_pod_names))
     }
 
     pub fn at(&self, address: IpAddr) -> impl Iterator<Item = &Slice> {
@@ -95,13 +107,21 @@ impl Index for Slices {
     type Object = Slice;
 
     fn insert(&mut self, slice: &Arc<Slice>) {
-        self.by_service.insert(slice.service.clone(), slice);
-        slice.endpoints.iter().for_each(|endpoint| self.by_address.insert(endpoint.address, slice));
+        let own = self.by_service.entry(slice.service.clone()).or_default();
+        own.slices.push(slice.clone());
+        own.port_groups = Default::default();
+        slice.addresses().for_each(|address| self.by_address.insert(address, slice));
     }
 
     fn remove(&mut self, slice: &Arc<Slice>) {
-        self.by_service.remove(slice.service.clone(), slice);
-        slice.endpoints.iter().for_each(|endpoint| self.by_address.remove(endpoint.address, slice));
+        if let Some(own) = self.by_service.get_mut(&slice.service) {
+            own.slices.retain(|member| !Arc::ptr_eq(member, slice));
+            own.port_groups = Default::default();
+            if own.slices.is_empty() {
+                self.by_service.remove(&slice.service);
+            }
+        }
+        slice.addresses().for_each(|address| self.by_address.remove(address, slice));
     }
 
     fn observe_change(metadata: &Metadata) {
@@ -146,10 +166,7 @@ impl<K, T> Default for Groups<K, T> {
 }
 
 impl<K: Eq + Hash, T> Groups<K, T> {
-    fn get<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> impl Iterator<Item = &T> + use<'_, K, T, Q>
-    where
-        K: Borrow<Q>,
-    {
+    fn get(&self, key: &K) -> impl Iterator<Item = &T> + use<'_, K, T> {
         self.0.get(key).into_iter().flatten().map(Arc::as_ref)
     }
 

@@ -12,9 +12,11 @@ cfg_select! {
         mod connection;
         mod endpoints;
         mod indexes;
+        mod label;
         mod locate;
         mod mirror;
         mod objects;
+        mod port_group;
         mod refusal;
         mod retry_after;
         mod saved;
@@ -24,9 +26,11 @@ cfg_select! {
         pub use api_server::{ApiServer, Limits};
         pub use endpoints::ServiceEndpoints;
         pub use indexes::{Namespaces, Pods, Services, Slices};
+        pub use label::{Label, undash};
         pub use locate::resolve_through;
         pub use mirror::{Index, Mirror, Progress, Selection};
-        pub use objects::{Endpoint, Port, Service, ServiceKind, ServiceName, Slice};
+        pub use objects::{Port, Service, ServiceKind, ServiceName, Slice};
+        pub use port_group::{Member, PortGroup};
     }
     _ => {
         mod absent;

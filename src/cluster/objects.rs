@@ -11,6 +11,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::Label;
 use crate::wire::Name;
 
 /// The label that ties an EndpointSlice to its Service.
@@ -80,7 +81,7 @@ impl Borrow<[u8]> for ServiceName {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Transport {
     #[default]
@@ -91,7 +92,7 @@ pub enum Transport {
     Other,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Port {
     /// Empty if it has none.
     pub name: Box<str>,
@@ -160,6 +161,7 @@ pub struct Service {
 
 #[derive(Debug, PartialEq)]
 pub enum ServiceKind {
+    /// The addresses are sorted.
     ClusterIp { addresses: Box<[IpAddr]>, ports: Box<[Port]> },
     Headless,
     ExternalName(Name),
@@ -212,10 +214,9 @@ impl Object for Service {
             ServiceKind::Headless
         } else {
             let addresses = spec.cluster_ips.unwrap_or_else(|| vec![spec.cluster_ip]);
-            ServiceKind::ClusterIp {
-                addresses: addresses.iter().flat_map(|address| address.parse()).collect(),
-                ports: compact_ports(spec.ports),
-            }
+            let mut addresses: Box<[_]> = addresses.iter().flat_map(|text| text.parse()).collect();
+            addresses.sort_unstable();
+            ServiceKind::ClusterIp { addresses, ports: compact_ports(spec.ports) }
         };
         Some(Self { name: ServiceName::new(&metadata.name, &metadata.namespace)?, kind })
     }
@@ -226,21 +227,34 @@ impl Object for Service {
 pub struct Slice {
     pub service: ServiceName,
     pub ports: Box<[Port]>,
+    /// Sorted by address.
     pub endpoints: Box<[Endpoint]>,
+}
+
+impl Slice {
+    /// Each once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.endpoints.chunk_by(|a, b| a.address == b.address).map(|same| same[0].address)
+    }
+
+    pub fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = &Endpoint> {
+        let first = self.endpoints.partition_point(|endpoint| endpoint.address < address);
+        self.endpoints[first..].iter().take_while(move |endpoint| endpoint.address == address)
+    }
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Endpoint {
     pub address: IpAddr,
-    /// Its host name, or else its pod's name. Always a valid label.
+    /// Its host name, or else its pod's name. Always a valid label, in lower case.
     name: Option<Box<str>>,
     is_pod_name: bool,
 }
 
 impl Endpoint {
-    /// Its own label, unless it is to be named after its address.
-    pub fn name(&self, use_pod_names: bool) -> Option<&str> {
-        self.name.as_deref().filter(|_| use_pod_names || !self.is_pod_name)
+    pub fn label(&self, use_pod_names: bool) -> Label<'_> {
+        let name = self.name.as_deref().filter(|_| use_pod_names || !self.is_pod_name);
+        name.map_or(Label::Dashed(self.address), Label::Given)
     }
 }
 
@@ -288,6 +302,7 @@ impl EndpointJson {
         let is_pod_name = self.hostname.is_none();
         let name = self.hostname.or_else(|| self.target_ref?.name);
         let name = name.filter(|name| (1..64).contains(&name.len()) && !name.contains('.'));
+        let name = name.map(|name| name.to_ascii_lowercase().into_boxed_str());
         let addresses = self.addresses.filter(|_| self.conditions.is_ready());
         addresses.into_iter().flatten().filter_map(move |address| {
             Some(Endpoint { address: address.parse().ok()?, name: name.clone(), is_pod_name })
@@ -306,7 +321,8 @@ impl Object for Slice {
 
     fn compact(SliceJson { metadata, endpoints, ports }: SliceJson) -> Option<Self> {
         let service = ServiceName::new(&metadata.labels.service_name?, &metadata.namespace)?;
-        let endpoints: Box<[_]> = endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
+        let mut endpoints: Box<[_]> = endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
+        endpoints.sort_by_key(|endpoint| endpoint.address);
         (!endpoints.is_empty()).then(|| Self { service, ports: compact_ports(ports), endpoints })
     }
 }
@@ -406,8 +422,8 @@ mod tests {
         assert_eq!(slice.service.wire(), b"\x03web\x04shop");
         assert_eq!(slice.service.namespace(), b"shop");
         assert_eq!(slice.ports[0].number, None);
-        let kept: Vec<_> = slice.endpoints.iter().map(|e| (e.address, e.name(true))).collect();
-        assert_eq!(kept, [(IpAddr::from([10, 0, 0, 1]), None)]);
+        let kept: Vec<_> = slice.endpoints.iter().map(|one| one.label(true)).collect();
+        assert_eq!(kept, [Label::Dashed([10, 0, 0, 1].into())]);
 
         let empty = json!({"metadata": metadata, "ports": null, "endpoints": null});
         assert_eq!(compact::<Slice>(empty), None);

@@ -1,16 +1,20 @@
 //! Writing the records of a name into the reply.
+//!
+//! Little more is written than the client can take. A reply that lacks records is marked as
+//! truncated here, so that `cache` does not keep it for a client that could take more.
 
+use std::cell::Cell;
 use std::net::IpAddr;
-
-use smallvec::SmallVec;
 
 use super::Kubernetes;
 use super::cluster::View;
-use super::names::{Host, Label, Node, Target};
-use crate::cluster::ServiceKind;
+use super::names::{Host, Node};
+use super::sample::{Items, Sample};
+use super::targets::Targets;
+use crate::cluster::{Label, ServiceKind};
 use crate::plugins::common::editing::{decoded, resolve_alias, send};
 use crate::plugins::{Request, Step};
-use crate::wire::{Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section};
+use crate::wire::{Flag, Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section, header};
 
 const SCHEMA_VERSION: &[u8] = b"\x051.1.0";
 const SCHEMA_VERSION_TTL: u32 = 28_800;
@@ -21,15 +25,33 @@ const MAX_SOA_TTL: u32 = 300;
 const TOTAL_WEIGHT: usize = 100;
 const MAX_ALIASES: usize = 11;
 const MAX_NAME: usize = 255;
+/// Written beyond the client's limit, because `rewrite` may yet shorten the names in a reply.
+const SPARE_BYTES: usize = 512;
+/// A compressed owner, and the type, class, TTL and length.
+const RECORD_HEAD: usize = 12;
+/// An SRV record's priority, weight and port.
+const SRV_NUMBERS: usize = 6;
+const IPV4_LEN: usize = 4;
+const IPV6_LEN: usize = 16;
 
 pub struct Answer<'a> {
-    pub plugin: &'a Kubernetes,
-    pub view: &'a View<'a>,
-    pub request: &'a Request<'a>,
-    pub zone: NameRef<'a>,
+    plugin: &'a Kubernetes,
+    view: &'a View<'a>,
+    request: &'a Request<'a>,
+    zone: NameRef<'a>,
+    lacks_records: Cell<bool>,
 }
 
-impl Answer<'_> {
+impl<'a> Answer<'a> {
+    pub fn new(
+        plugin: &'a Kubernetes,
+        view: &'a View<'a>,
+        request: &'a Request<'a>,
+        zone: NameRef<'a>,
+    ) -> Self {
+        Self { plugin, view, request, zone, lacks_records: Cell::new(false) }
+    }
+
     /// Replies for a name that exists.
     pub fn affirm(&self, node: Node<'_>, buffer: &mut Vec<u8>) -> Step {
         let query = self.request.query;
@@ -44,11 +66,12 @@ impl Answer<'_> {
             (RecordType::CNAME, Node::Alias(target)) => {
                 self.add_name(reply, target.as_ref().wire());
             }
-            (RecordType::SRV, Node::Service { name, mut targets }) => {
-                self.add_services(reply, name, &mut targets);
+            (RecordType::SRV, Node::Service { name, targets }) => {
+                self.add_services(reply, name, &targets);
             }
-            (RecordType::PTR, Node::Reverse(hosts)) => {
+            (RecordType::PTR, Node::Reverse(address)) => {
                 let domain = self.plugin.domain.as_ref();
+                let hosts = self.fitting_hosts(self.view.hosts_at(address), domain);
                 hosts.iter().for_each(|host| self.add_name(reply, &host.wire(domain)));
             }
             (RecordType::TXT, Node::SchemaVersion) => {
@@ -62,6 +85,13 @@ impl Answer<'_> {
         if buffer.len() == query.question_end() {
             return self.deny(Rcode::NOERROR, buffer);
         }
+        self.finish(buffer)
+    }
+
+    fn finish(&self, buffer: &mut [u8]) -> Step {
+        if self.lacks_records.get() {
+            header::set_flag(buffer, Flag::Truncated, true);
+        }
         Step::Reply
     }
 
@@ -70,19 +100,37 @@ impl Answer<'_> {
         Step::Reply
     }
 
+    /// Chooses the items for one section, whose records each have at least `data_len` bytes of data.
+    /// Sections do not share their room, because `minimal` may drop all but the answers.
+    fn fitting<T>(&self, data_len: usize, choose: impl FnOnce(usize) -> Sample<T>) -> Items<T> {
+        let room = self.request.query.size_limit(self.request.client.protocol) + SPARE_BYTES;
+        let sample = choose(room / (RECORD_HEAD + data_len));
+        self.lacks_records.update(|lacks| lacks || !sample.is_whole);
+        sample.items
+    }
+
+    fn fitting_hosts<'h>(
+        &self,
+        hosts: impl Iterator<Item = Host<'h>>,
+        zone: NameRef<'_>,
+    ) -> Items<Host<'h>> {
+        self.fitting(zone.wire().len(), |most| Sample::first(hosts, most))
+    }
+
     /// Those of the family asked for, each once.
-    fn addresses(&self, node: Node<'_>) -> SmallVec<[IpAddr; 8]> {
-        let mut addresses: SmallVec<_> = match node {
-            Node::Pod(address) => [address].into_iter().collect(),
-            Node::Service { targets, .. } => targets.iter().map(|target| target.address).collect(),
-            Node::NameServer => self.name_servers().iter().map(|&(_, address)| address).collect(),
-            _ => SmallVec::new(),
-        };
-        let wants_v4 = self.request.query.qtype == RecordType::A;
-        addresses.retain(|address: &mut IpAddr| address.is_ipv4() == wants_v4);
-        addresses.sort_unstable();
-        addresses.dedup();
-        addresses
+    fn addresses(&self, node: Node<'_>) -> Items<IpAddr> {
+        let qtype = self.request.query.qtype;
+        let wants_v4 = qtype == RecordType::A;
+        let is_wanted = |address: &IpAddr| address.is_ipv4() == wants_v4;
+        self.fitting(if wants_v4 { IPV4_LEN } else { IPV6_LEN }, |most| match node {
+            Node::Service { targets, .. } => targets.addresses(qtype, most),
+            Node::Pod(address) => Sample::first([address].into_iter().filter(is_wanted), most),
+            Node::NameServer => {
+                let addresses = self.name_servers().into_iter().map(|(_, address)| address);
+                Sample::first(addresses.filter(is_wanted), most)
+            }
+            _ => Sample { items: Items::new(), is_whole: true },
+        })
     }
 
     fn add_addresses(&self, reply: &mut Reply<'_>, owner: Owner<'_>, addresses: &[IpAddr]) {
@@ -99,35 +147,29 @@ impl Answer<'_> {
         }
     }
 
-    fn add_services(
-        &self,
-        reply: &mut Reply<'_>,
-        service: NameRef<'_>,
-        targets: &mut [Target<'_>],
-    ) {
+    fn add_services(&self, reply: &mut Reply<'_>, service: NameRef<'_>, targets: &Targets<'_>) {
         let ttl = self.plugin.ttl;
         let weight = (TOTAL_WEIGHT / targets.len()).max(1) as u16;
-        let usable = |same: &[Target<'_>]| {
-            let (label, port) = (same[0].label.wire(), same.iter().find_map(|target| target.port)?);
-            (label.len() + service.wire().len() <= MAX_NAME).then_some((label, port))
+        let usable = |label: Label<'_>| {
+            Some(label.wire()).filter(|label| label.len() + service.wire().len() <= MAX_NAME)
         };
 
-        targets.sort_unstable_by_key(|target| (target.label, target.port));
-        let by_port = targets.chunk_by(|a, b| (a.label, a.port) == (b.label, b.port));
-        for (label, port) in by_port.filter_map(usable) {
+        let data_len = SRV_NUMBERS + service.wire().len();
+        for (label, port) in self.fitting(data_len, |most| targets.labels_and_ports(most)) {
+            let Some(label) = usable(label) else { continue };
             // RFC 2782 forbids compressing the target.
             let numbers = [0, weight, port].map(u16::to_be_bytes);
             let data = [numbers.as_flattened(), &label, service.wire()];
             reply.record(Section::Answer, Owner::Question, RecordType::SRV, ttl, &data);
         }
+        if self.lacks_records.get() {
+            return;
+        }
 
         let pointer = self.request.query.pointer_to(service);
-        targets.sort_unstable_by_key(|target| (target.label, target.address));
-        for same in targets.chunk_by(|a, b| (a.label, a.address) == (b.label, b.address)) {
-            if let Some((label, _)) = usable(same) {
-                let owner = Owner::Encoded(&[&label, &pointer]);
-                reply.address(Section::Additional, owner, ttl, same[0].address);
-            }
+        for (label, address) in self.fitting(IPV4_LEN, |most| targets.labels_and_addresses(most)) {
+            let Some(label) = usable(label) else { continue };
+            reply.address(Section::Additional, Owner::Encoded(&[&label, &pointer]), ttl, address);
         }
     }
 
@@ -164,7 +206,7 @@ impl Answer<'_> {
 
         let mut servers = Vec::new();
         for &address in own {
-            for endpoint in self.view.endpoints_at(address) {
+            for endpoint in self.fitting_hosts(self.view.endpoints_at(address), self.zone) {
                 let Some(service) = self.view.services.named(endpoint.service.wire()) else {
                     continue;
                 };
@@ -194,7 +236,7 @@ impl Answer<'_> {
                 return look_up(self.request, target, buffer);
             }
             owner = Owner::Name(target);
-            let addresses = match self.view.find(target, self.zone, query.qtype) {
+            let addresses = match self.view.find(target, self.zone) {
                 Some(Node::Alias(next)) => {
                     target = next.as_ref();
                     continue;
@@ -207,7 +249,7 @@ impl Answer<'_> {
                 break;
             }
             self.add_addresses(reply, owner, &addresses);
-            return Step::Reply;
+            return self.finish(buffer);
         }
         self.deny(Rcode::NOERROR, buffer)
     }

@@ -8,7 +8,8 @@ use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames, Rules};
 use crate::cluster::{
-    ApiServer, Index, Mirror, Namespaces, Pods, Progress, Selection, Services, Slice, Slices,
+    ApiServer, Index, Mirror, Namespaces, Pods, PortGroup, Progress, Selection, ServiceName,
+    Services, Slice, Slices,
 };
 use crate::plugins::{Readiness, Setup};
 use crate::task::Task;
@@ -127,8 +128,13 @@ impl View<'_> {
         (only.is_empty() || only.contains(namespace)) && self.namespaces.contains(namespace)
     }
 
-    pub fn slices_of(&self, service: &[u8]) -> impl Iterator<Item = &Slice> + use<'_> {
-        self.slices.as_ref().map(|slices| slices.of(service)).into_iter().flatten()
+    pub fn has_endpoints(&self, service: &ServiceName) -> bool {
+        self.slices.as_ref().is_some_and(|slices| slices.has_any(service))
+    }
+
+    pub fn port_groups(&self, service: &ServiceName) -> &[PortGroup] {
+        let use_pod_names = self.rules.endpoint_pod_names;
+        self.slices.as_ref().map_or(&[], |slices| slices.port_groups(service, use_pod_names))
     }
 
     pub fn slices_at(&self, address: IpAddr) -> impl Iterator<Item = &Slice> {

@@ -4,6 +4,8 @@ mod answer;
 mod cluster;
 mod names;
 mod options;
+mod sample;
+mod targets;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -72,8 +74,8 @@ impl Plugin for Kubernetes {
             return Step::Reply;
         }
         let view = self.cluster.view();
-        let answer = Answer { plugin: self, view: &view, request, zone };
-        match view.find(name, zone, request.query.qtype) {
+        let answer = Answer::new(self, &view, request, zone);
+        match view.find(name, zone) {
             Some(node) => answer.affirm(node, reply),
             None if self.fallthrough.covers(name) => Step::Next,
             None if view.is_complete => answer.deny(Rcode::NXDOMAIN, reply),

@@ -1,6 +1,7 @@
 //! The `kubernetes` and `autopath` directives and `k8s://` upstreams, against a real API server.
 
 mod corefile;
+mod large_services;
 mod mock_api;
 mod objects;
 mod outages;
