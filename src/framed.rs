@@ -75,6 +75,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
         append(&mut self.output, message);
     }
 
+    /// Queues one message, of at most 65,535 bytes, that is in several parts.
+    pub fn queue_parts(&mut self, parts: &[&[u8]]) {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let length = u16::try_from(len).unwrap_or(u16::MAX);
+        let end = self.output.len() + 2 + usize::from(length);
+        self.output.reserve(2 + len);
+        self.output.extend_from_slice(&length.to_be_bytes());
+        parts.iter().for_each(|part| self.output.extend_from_slice(part));
+        self.output.truncate(end);
+    }
+
     /// Queues what [`append`] has framed.
     pub fn queue_frames(&mut self, frames: &[u8]) {
         self.output.extend_from_slice(frames);
@@ -106,6 +117,22 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
             self.needs_flush = false;
         }
         Poll::Ready(Ok(()))
+    }
+
+    /// The memory that the buffers take.
+    pub fn capacity(&self) -> usize {
+        self.input.capacity() + self.output.capacity()
+    }
+
+    /// Whether the buffers are empty, but larger than they start.
+    pub fn can_shrink(&self) -> bool {
+        self.unread.is_empty() && self.output.is_empty() && self.capacity() > 2 * MIN_READ
+    }
+
+    pub fn shrink(&mut self) {
+        if self.can_shrink() {
+            (self.input, self.unread, self.output) = Default::default();
+        }
     }
 
     pub fn into_inner(self) -> S {

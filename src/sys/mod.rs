@@ -24,7 +24,7 @@ pub use platform::report_destinations;
 #[cfg(not(target_os = "linux"))]
 use portable as platform;
 pub use readable::watch_readable;
-pub use sockets::{interface_index, is_out_of_descriptors, udp_socket};
+pub use sockets::{interface_index, is_out_of_descriptors, limit_unsent, udp_socket};
 
 /// The most datagrams that one system call moves.
 pub const BATCH: usize = 64;

@@ -20,6 +20,14 @@ pub fn interface_index(name: &str) -> io::Result<u32> {
     index.ok_or_else(|| io::Error::other(format!("there is no interface {name}")))
 }
 
+/// Limits what the kernel takes ahead of sending it, on each connection that `listener` accepts.
+pub fn limit_unsent(listener: &std::net::TcpListener, bytes: u32) {
+    #[cfg(target_os = "linux")]
+    let _ = socket2::SockRef::from(listener).set_tcp_notsent_lowat(bytes);
+    #[cfg(not(target_os = "linux"))]
+    let _ = (listener, bytes);
+}
+
 pub fn is_out_of_descriptors(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
 }

@@ -15,14 +15,14 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
-use tokio_rustls::TlsAcceptor;
 
 use super::pages::{Pages, Site};
 use crate::log::{info, warning};
-use crate::server::connections::Connections;
+use crate::server::connections::{Account, Connections, Limits, tls};
 use crate::server::sockets::on_supported_family;
 
-const MAX_CONNECTIONS: usize = 32;
+/// Only TLS can reach the limit on bytes. hyper's buffers count as full from the start.
+const LIMITS: Limits = Limits { connections: 32, bytes: 2 << 20, bytes_each: 2 * MAX_REQUEST };
 const BACKLOG: u32 = 128;
 const MAX_REQUEST: usize = 16 << 10;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -65,7 +65,7 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 
 pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pages>) {
     // Refusing newcomers instead would let idle connections fail a liveness probe.
-    let connections = Arc::new(Connections::new(MAX_CONNECTIONS));
+    let connections = Arc::new(Connections::new(LIMITS));
     let mut failing = false;
     loop {
         let accepted = socket.accept().await;
@@ -76,8 +76,9 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
                 if was_failing {
                     info!("plugin/{}: accepting connections again", site.directive());
                 }
-                let conversation = timeout(CONNECTION_TIMEOUT, greet(stream, site, pages.clone()));
-                tokio::spawn(connections.admit(peer.ip()).during(conversation));
+                let admitted = connections.admit(peer.ip().to_canonical());
+                let conversation = greet(stream, site, pages.clone(), admitted.account.clone());
+                tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, conversation)));
                 // Its request has probably arrived: serve it before a newcomer can evict it.
                 tokio::task::yield_now().await;
             }
@@ -93,9 +94,9 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
     }
 }
 
-async fn greet(stream: TcpStream, site: Arc<Site>, pages: Arc<Pages>) {
-    let Some(tls) = site.tls.clone() else { return answer(stream, &site, &pages).await };
-    if let Ok(stream) = TlsAcceptor::from(tls).accept(stream).await {
+async fn greet(stream: TcpStream, site: Arc<Site>, pages: Arc<Pages>, account: Arc<Account>) {
+    let Some(config) = site.tls.clone() else { return answer(stream, &site, &pages).await };
+    if let Ok(stream) = tls::accept(config, stream, account).await {
         answer(stream, &site, &pages).await;
     }
 }
@@ -108,6 +109,8 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, site: &Site, pages:
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MAX_REQUEST)
+        // Without this, hyper may copy the whole page for the connection.
+        .writev(true)
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);

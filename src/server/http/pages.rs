@@ -15,6 +15,8 @@ use crate::metrics;
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 /// How old a metrics page may be and still go to another client.
 const PAGE_REUSE: Duration = Duration::from_secs(1);
+/// While older pages hold more than this, the newest is reused whatever its age.
+const MAX_OLDER_PAGES: usize = 1 << 20;
 
 /// The paths that one address serves.
 #[derive(Default)]
@@ -40,7 +42,7 @@ impl Site {
 #[derive(Default)]
 pub struct Pages {
     pub ready: Ready,
-    metrics_being_sent: Mutex<Option<(Instant, Weak<String>)>>,
+    metrics_being_sent: Mutex<PagesBeingSent>,
 }
 
 impl Pages {
@@ -60,17 +62,33 @@ impl Pages {
         response
     }
 
+    fn metrics(&self) -> Bytes {
+        let page = self.metrics_being_sent.lock().reuse_or_render(Instant::now(), metrics::render);
+        Bytes::from_owner(SharedPage(page))
+    }
+}
+
+/// Each with the time when it was made, oldest first.
+#[derive(Default)]
+struct PagesBeingSent(Vec<(Instant, Weak<String>)>);
+
+impl PagesBeingSent {
     /// Shares a page that is still on its way out, so that clients who never read cannot each hold
     /// a copy of a large one. A small page is gone at once, and so always fresh.
-    fn metrics(&self) -> Bytes {
-        let mut last = self.metrics_being_sent.lock();
-        let recent = last.as_ref().filter(|(made, _)| made.elapsed() < PAGE_REUSE);
-        let page = recent.and_then(|(_, page)| page.upgrade()).unwrap_or_else(|| {
-            let page = Arc::new(metrics::render());
-            *last = Some((Instant::now(), Arc::downgrade(&page)));
-            page
-        });
-        Bytes::from_owner(SharedPage(page))
+    fn reuse_or_render(&mut self, now: Instant, render: impl FnOnce() -> String) -> Arc<String> {
+        self.0.retain(|(_, page)| page.strong_count() > 0);
+        if let Some(((made, newest), older)) = self.0.split_last()
+            && let Some(newest) = newest.upgrade()
+        {
+            let older = older.iter().filter_map(|(_, page)| page.upgrade());
+            let older_bytes: usize = older.map(|page| page.len()).sum();
+            if now - *made < PAGE_REUSE || older_bytes > MAX_OLDER_PAGES {
+                return newest;
+            }
+        }
+        let page = Arc::new(render());
+        self.0.push((now, Arc::downgrade(&page)));
+        page
     }
 }
 
@@ -79,5 +97,22 @@ struct SharedPage(Arc<String>);
 impl AsRef<[u8]> for SharedPage {
     fn as_ref(&self) -> &[u8] {
         self.0.as_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn unread_pages_do_not_pile_up() {
+        let (mut pages, start) = (PagesBeingSent::default(), Instant::now());
+        let mut get = |seconds: u32| {
+            pages.reuse_or_render(start + seconds * PAGE_REUSE, || "x".repeat(MAX_OLDER_PAGES + 1))
+        };
+        let [first, second, third] = [0, 2, 4].map(&mut get);
+        assert!(!Arc::ptr_eq(&first, &second) && Arc::ptr_eq(&second, &third));
+        drop(first);
+        assert!(!Arc::ptr_eq(&third, &get(6)));
     }
 }

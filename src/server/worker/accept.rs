@@ -8,14 +8,16 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
-use tokio_rustls::TlsAcceptor;
 
 use super::conversation::Conversation;
 use super::desk::Worker;
 use crate::plugins::{Client, Listener};
+use crate::server::connections::{Account, tls};
 use crate::wire::Protocol;
 use crate::{log, sys};
 
+/// The kernel would otherwise hold megabytes for each client that does not read.
+const MAX_UNSENT_IN_KERNEL: u32 = 64 << 10;
 const PAUSE: Duration = Duration::from_millis(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
@@ -25,6 +27,7 @@ pub async fn serve(
     socket: std::net::TcpListener,
     closing: watch::Receiver<()>,
 ) {
+    sys::limit_unsent(&socket, MAX_UNSENT_IN_KERNEL);
     let socket = match TcpListener::from_std(socket) {
         Ok(socket) => socket,
         Err(error) => return log::error!("cannot serve {}: {error}", listener.load().label),
@@ -34,8 +37,9 @@ pub async fn serve(
         match socket.accept().await {
             Ok((stream, peer)) => {
                 let admitted = worker.crew.connections.admit(peer.ip().to_canonical());
+                let (account, closing) = (admitted.account.clone(), closing.clone());
                 let talk =
-                    converse(worker.clone(), listener.clone(), stream, peer, closing.clone());
+                    converse(worker.clone(), listener.clone(), stream, peer, account, closing);
                 tokio::task::spawn_local(admitted.during(talk));
                 // Lets an evicted connection close before the next is taken.
                 tokio::task::yield_now().await;
@@ -63,6 +67,7 @@ async fn converse(
     listener: Arc<ArcSwap<Listener>>,
     stream: TcpStream,
     peer: SocketAddr,
+    account: Arc<Account>,
     closing: watch::Receiver<()>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
@@ -75,18 +80,18 @@ async fn converse(
         received: Instant::now(),
         clock: None,
     };
-    let (tls, patience) = {
+    let (config, patience) = {
         let listener = listener.load();
         (listener.tls.clone(), listener.timeouts.read)
     };
-    let Some(tls) = tls else {
-        return Conversation::new(worker, listener, stream, client).run(closing).await;
+    let Some(config) = config else {
+        return Conversation::new(worker, listener, stream, client, account).run(closing).await;
     };
     // TLS needs several kilobytes of state, which plain connections should not carry.
     Box::pin(async {
         let stream =
-            tokio::time::timeout(patience, TlsAcceptor::from(tls).accept(stream)).await??;
-        Conversation::new(worker, listener, stream, client).run(closing).await
+            tokio::time::timeout(patience, tls::accept(config, stream, account.clone())).await??;
+        Conversation::new(worker, listener, stream, client, account).run(closing).await
     })
     .await
 }

@@ -4,17 +4,18 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::Instant;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio::time::Sleep;
 
 use super::desk::{WayBack, Worker, shielded};
 use crate::framed::Framed;
 use crate::plugins::{Client, Listener, Timeouts};
+use crate::server::connections::{Account, Use};
 use crate::wire::Query;
 
 /// Beyond either, nothing more is read until the client has taken some replies.
@@ -22,10 +23,12 @@ const MAX_PENDING: usize = 256;
 const MAX_BACKLOG: usize = 32 << 10;
 /// After this many queries, the worker's other sockets get a turn.
 const TURN: usize = 256;
+/// A connection that has been quiet for this long frees its buffers. It is less than any timeout.
+const SHRINK_AFTER: Duration = Duration::from_millis(500);
 
 /// Where a late reply goes. Dropping it says that there will be none.
 pub struct ReplySlot {
-    conversation: mpsc::UnboundedSender<Option<Vec<u8>>>,
+    account: Arc<Account>,
     reply: Option<Vec<u8>>,
 }
 
@@ -37,7 +40,7 @@ impl ReplySlot {
 
 impl Drop for ReplySlot {
     fn drop(&mut self) {
-        let _ = self.conversation.send(self.reply.take());
+        self.account.push_late_reply(self.reply.take());
     }
 }
 
@@ -47,8 +50,8 @@ pub struct Conversation<S> {
     timeouts: Timeouts,
     stream: Framed<S>,
     client: Client,
-    slots: mpsc::UnboundedSender<Option<Vec<u8>>>,
-    late_replies: mpsc::UnboundedReceiver<Option<Vec<u8>>>,
+    account: Arc<Account>,
+    /// Queries whose replies have not reached `stream` yet.
     pending: usize,
     queries: u64,
     is_reading: bool,
@@ -64,8 +67,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
         listener: Arc<ArcSwap<Listener>>,
         stream: S,
         client: Client,
+        account: Arc<Account>,
     ) -> Self {
-        let (slots, late_replies) = mpsc::unbounded_channel();
         let timeouts = listener.load().timeouts;
         Self {
             worker,
@@ -73,8 +76,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
             timeouts,
             stream: Framed::new(stream),
             client,
-            slots,
-            late_replies,
+            account,
             pending: 0,
             queries: 0,
             is_reading: true,
@@ -90,7 +92,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
         loop {
             let has_queries = poll_fn(|context| {
                 self.is_reading = self.is_reading && closing.as_mut().poll(context).is_pending();
-                self.poll_queries(context, alarm.as_mut())
+                let has_queries = self.poll_queries(context, alarm.as_mut());
+                self.account.report(Use::Buffers, self.stream.capacity());
+                has_queries
             });
             if !has_queries.await? {
                 break;
@@ -98,6 +102,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
             this_turn += self.take_queries();
             if this_turn >= TURN {
                 this_turn = 0;
+                self.account.report(Use::Buffers, self.stream.capacity());
                 tokio::task::yield_now().await;
             }
         }
@@ -116,26 +121,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
         context: &mut Context<'_>,
         mut alarm: Pin<&mut Sleep>,
     ) -> Poll<io::Result<bool>> {
-        let mut replies = Vec::new();
-        while self.pending > 0
-            && self.late_replies.poll_recv_many(context, &mut replies, MAX_PENDING).is_ready()
-        {
-            self.pending -= replies.len();
-            replies.drain(..).flatten().for_each(|reply| self.stream.queue(&reply));
-        }
-
-        let backlog = self.stream.backlog();
-        let is_flushed = self.stream.poll_flush(context)?.is_ready();
-        let has_moved = self.stream.backlog() < backlog;
-        if has_moved {
-            self.last_activity = Instant::now();
-        }
-        self.blocked_since = match self.blocked_since {
-            _ if is_flushed => None,
-            Some(since) if !has_moved => Some(since),
-            _ => Some(Instant::now()),
-        };
-
+        self.write(context)?;
         while self.has_room() {
             if self.stream.has_message() {
                 return Poll::Ready(Ok(true));
@@ -150,6 +136,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
             }
         }
 
+        if self.blocked_since.is_none() && self.is_reading && self.stream.can_shrink() {
+            alarm.as_mut().reset((self.last_activity + SHRINK_AFTER).into());
+            if !self.account.is_memory_short() {
+                ready!(alarm.as_mut().poll(context));
+            }
+            self.stream.shrink();
+        }
+
         let deadline = match self.blocked_since {
             Some(since) => since + self.timeouts.write,
             None if self.pending > 0 => return Poll::Pending,
@@ -158,9 +152,47 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
             None => self.last_activity + self.timeouts.idle,
         };
         alarm.as_mut().reset(deadline.into());
-        alarm
-            .poll(context)
-            .map(|()| if is_flushed { Ok(false) } else { Err(io::ErrorKind::TimedOut.into()) })
+        alarm.poll(context).map(|()| match self.blocked_since {
+            Some(_) => Err(io::ErrorKind::TimedOut.into()),
+            None => Ok(false),
+        })
+    }
+
+    /// Writes until the client takes no more, or nothing is left.
+    fn write(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        let mut has_moved = false;
+        let is_flushed = loop {
+            while self.pending > 0
+                && self.stream.backlog() < MAX_BACKLOG
+                && let Poll::Ready(reply) = self.account.poll_late_reply(context)
+            {
+                self.pending -= 1;
+                if let Some(reply) = reply {
+                    self.stream.queue_parts(&reply.parts());
+                }
+            }
+            let backlog = self.stream.backlog();
+            let is_flushed = self.stream.poll_flush(context)?.is_ready();
+            has_moved |= self.stream.backlog() < backlog;
+            let has_made_room = backlog >= MAX_BACKLOG && self.stream.backlog() < MAX_BACKLOG;
+            if !has_made_room {
+                break is_flushed;
+            }
+        };
+        if has_moved {
+            self.note_activity(Instant::now());
+        }
+        self.blocked_since = match self.blocked_since {
+            _ if is_flushed => None,
+            Some(since) if !has_moved => Some(since),
+            _ => Some(Instant::now()),
+        };
+        Ok(())
+    }
+
+    fn note_activity(&mut self, now: Instant) {
+        self.last_activity = now;
+        self.account.note_progress(now);
     }
 
     /// Returns how many it took.
@@ -168,13 +200,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
         let (worker, listener) = (self.worker.clone(), self.listener.load_full());
         let before = self.queries;
         worker.with(|desk, now| {
-            (self.client.received, self.last_activity) = (now, now);
+            self.client.received = now;
+            self.note_activity(now);
             while self.has_room()
                 && let Some(packet) = self.stream.next_message()
             {
                 let later = || {
                     self.pending += 1;
-                    WayBack::Stream(ReplySlot { conversation: self.slots.clone(), reply: None })
+                    WayBack::Stream(ReplySlot { account: self.account.clone(), reply: None })
                 };
                 // Query by query, so that the misses before a panic are still sent on.
                 let reply = shielded(|| {

@@ -17,7 +17,7 @@ use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use self::desk::{Waiter, Worker, shielded};
-use super::connections::Connections;
+use super::connections::{Connections, Limits};
 use super::sockets::Pair;
 use crate::metrics::{self, Family, Gauge};
 use crate::plugins::Listener;
@@ -30,6 +30,10 @@ use crate::upstream::{
 /// How much mail that clients have caused may wait for one worker.
 const MAX_BACKLOG: usize = 4096;
 const MAX_CONNECTIONS: usize = 2048;
+/// What all clients' TCP and TLS connections may hold.
+const MAX_CONNECTION_BYTES: usize = 22 << 20;
+/// A connection's task and socket, without its buffers.
+const BYTES_PER_CONNECTION: usize = 3 << 10;
 /// For clients' connections. The rest are for upstreams, files and HTTP.
 const SHARE_OF_DESCRIPTORS: usize = 3;
 
@@ -76,9 +80,11 @@ impl Crew {
             (0..count).map(|_| mpsc::unbounded_channel()).unzip();
         let mailbox = |orders| Mailbox { orders, backlog: 0.into(), waiting_clients: 0.into() };
         let connections = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MAX_CONNECTIONS);
+        let limits =
+            Limits { connections, bytes: MAX_CONNECTION_BYTES, bytes_each: BYTES_PER_CONNECTION };
         let crew = Self {
             mailboxes: senders.into_iter().map(mailbox).collect(),
-            connections: Arc::new(Connections::new(connections)),
+            connections: Arc::new(Connections::new(limits)),
         };
         let claims = Arc::new(Claims::new(count, rand::random()));
         for (index, orders) in receivers.into_iter().enumerate() {

@@ -18,12 +18,16 @@ fn with_certificates(launch: Launch, authority: &Authority) -> Launch {
 }
 
 fn listener(authority: &Authority, options: &str) -> Launch {
+    listener_with(authority, options, "")
+}
+
+pub fn listener_with(authority: &Authority, options: &str, directives: &str) -> Launch {
     let tls = format!("tls server.pem server.key ca.pem {{\n{options}\n}}");
-    let corefile = format!("tls://.:@port {{\nbind 127.0.0.1\n{tls}\nwhoami\n}}");
+    let corefile = format!("tls://.:@port {{\nbind 127.0.0.1\n{tls}\n{directives}\nwhoami\n}}");
     with_certificates(Daemon::corefile(&corefile), authority)
 }
 
-fn ask(authority: &Authority, server: SocketAddr, client: Option<&Identity>) -> io::Result<()> {
+pub fn ask(authority: &Authority, server: SocketAddr, client: Option<&Identity>) -> io::Result<()> {
     let mut stream = authority.connect(server, client);
     let question = query("a.test", A);
     let bytes = question.bytes();
@@ -113,7 +117,7 @@ fn a_wrong_key_stops_the_start_and_a_missing_one_only_warns_a_check() {
     sandbox.run(&["check", "Corefile"]).success().says("cannot read server.pem");
 }
 
-fn metrics_over_tls(authority: &Authority, address: SocketAddr, more: &str) -> Launch {
+pub fn metrics_over_tls(authority: &Authority, address: SocketAddr, more: &str) -> Launch {
     let config = "tls_server_config:\n  cert_file: ../server.pem\n  key_file: ../server.key\n";
     let launch = Daemon::block(&format!("prometheus {address} {{\ntls web/config.yml\n}}\nwhoami"));
     with_certificates(launch, authority).file("web/config.yml", &format!("{config}{more}"))

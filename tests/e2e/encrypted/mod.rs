@@ -1,6 +1,7 @@
 //! TLS listeners, and upstreams over TLS, HTTPS and QUIC.
 
 mod authority;
+mod connection_memory;
 mod http1;
 mod listeners;
 mod server;

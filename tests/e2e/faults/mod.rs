@@ -1,6 +1,7 @@
 //! Floods, hostile clients and a failing host. None may spin, leak or stop UDP service.
 
 mod churn;
+mod connection_memory;
 mod connections;
 mod floods;
 mod host;

@@ -1,0 +1,140 @@
+//! The bytes that one connection holds. Any thread may use its account.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::{Context, Poll, Waker};
+use std::time::Instant;
+
+use parking_lot::Mutex;
+
+use super::Connections;
+use super::eviction::Candidate;
+use super::late_replies::{LateReplies, LateReply};
+
+/// What a connection's task holds memory for.
+#[derive(Clone, Copy)]
+pub enum Use {
+    Task,
+    Buffers,
+    Tls,
+}
+
+pub struct Account {
+    connections: Arc<Connections>,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// By [`Use`].
+    reported: [usize; 3],
+    /// They are kept here, not in the task, so that an eviction frees them at once. One reply from
+    /// an upstream can bring thousands before any task runs.
+    late_replies: LateReplies,
+    task: Option<Waker>,
+    /// Since when the client has sent no whole query and taken none of what is ready for it.
+    stalled_since: Instant,
+    is_closed: bool,
+}
+
+impl Account {
+    pub(super) fn new(connections: Arc<Connections>) -> Self {
+        let state = State {
+            reported: [0; 3],
+            late_replies: LateReplies::default(),
+            task: None,
+            stalled_since: Instant::now(),
+            is_closed: false,
+        };
+        Self { connections, state: Mutex::new(state) }
+    }
+
+    pub(super) fn connections(&self) -> &Connections {
+        &self.connections
+    }
+
+    /// Replaces the last figure for `purpose`. This may evict any connection, this one included.
+    pub fn report(&self, purpose: Use, bytes: usize) {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            return;
+        }
+        let before = std::mem::replace(&mut state.reported[purpose as usize], bytes);
+        if bytes < before {
+            self.connections.total.subtract(before - bytes);
+        } else if bytes > before {
+            self.connections.total.add(bytes - before);
+            drop(state);
+            self.connections.enforce_byte_limit();
+        }
+    }
+
+    pub fn note_progress(&self, now: Instant) {
+        self.state.lock().stalled_since = now;
+    }
+
+    /// Whether connections should keep no empty buffers.
+    pub fn is_memory_short(&self) -> bool {
+        self.connections.total.get() > self.connections.limits.bytes / 2
+    }
+
+    /// `None` says that a pending query gets no reply.
+    pub fn push_late_reply(&self, reply: Option<Vec<u8>>) {
+        let mut state = self.state.lock();
+        if state.is_closed {
+            return;
+        }
+        if state.late_replies.is_empty() {
+            state.stalled_since = Instant::now();
+        }
+        state.late_replies.push(reply.map(|bytes| LateReply::new(bytes, &self.connections.total)));
+        let task = state.task.take();
+        drop(state);
+        self.connections.enforce_byte_limit();
+        if let Some(task) = task {
+            task.wake();
+        }
+    }
+
+    pub fn poll_late_reply(&self, context: &Context<'_>) -> Poll<Option<LateReply>> {
+        let mut state = self.state.lock();
+        let Some(reply) = state.late_replies.pop() else {
+            state.task = Some(context.waker().clone());
+            return Poll::Pending;
+        };
+        Poll::Ready(reply)
+    }
+
+    pub(super) fn candidate(&self, number: u64) -> Candidate {
+        let state = self.state.lock();
+        let bytes = state.reported.iter().sum::<usize>() + state.late_replies.bytes();
+        Candidate { number, bytes, stalled_since: state.stalled_since }
+    }
+
+    /// Frees the late replies, and returns what the task holds. That figure no longer changes.
+    pub(super) fn close(&self) -> usize {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        state.late_replies = LateReplies::default();
+        state.task = None;
+        state.reported.iter().sum()
+    }
+}
+
+/// The bytes of all the connections under one limit.
+#[derive(Clone, Default)]
+pub struct Total(Arc<AtomicUsize>);
+
+impl Total {
+    pub fn get(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+
+    pub fn add(&self, bytes: usize) {
+        self.0.fetch_add(bytes, SeqCst);
+    }
+
+    pub fn subtract(&self, bytes: usize) {
+        self.0.fetch_sub(bytes, SeqCst);
+    }
+}

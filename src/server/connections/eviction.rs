@@ -1,0 +1,75 @@
+//! The order in which connections are closed when they hold too many bytes.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::net::IpAddr;
+use std::time::Instant;
+
+pub struct Candidate {
+    pub number: u64,
+    pub bytes: usize,
+    pub stalled_since: Instant,
+}
+
+/// Always from the client that now holds most. Of its connections, small ones go last, and the
+/// others in the order in which they stalled. So a connection that is being read from outlasts
+/// those beside it that are not.
+pub struct Victims {
+    /// Each client's bytes, and its index in `clients`.
+    by_bytes: BinaryHeap<(usize, usize)>,
+    /// The next to go is the last.
+    clients: Vec<(IpAddr, Vec<Candidate>)>,
+}
+
+impl Victims {
+    pub fn rank(clients: impl Iterator<Item = (IpAddr, Vec<Candidate>)>) -> Self {
+        let (mut clients, mut by_bytes) = (Vec::from_iter(clients), BinaryHeap::new());
+        for (index, (_, own)) in clients.iter_mut().enumerate() {
+            let bytes: usize = own.iter().map(|candidate| candidate.bytes).sum();
+            let small = bytes / own.len().max(1) / 2;
+            own.sort_unstable_by_key(|it| (it.bytes > small, Reverse(it.stalled_since)));
+            by_bytes.push((bytes, index));
+        }
+        Self { by_bytes, clients }
+    }
+}
+
+impl Iterator for Victims {
+    /// A client, and the number of its connection.
+    type Item = (IpAddr, u64);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            let (bytes, index) = self.by_bytes.pop()?;
+            let (client, own) = &mut self.clients[index];
+            if let Some(victim) = own.pop() {
+                self.by_bytes.push((bytes - victim.bytes, index));
+                return Some((*client, victim.number));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn the_heaviest_client_first_loses_what_is_large_and_stalled() {
+        let start = Instant::now();
+        // A higher number has made progress more recently.
+        let candidate = |(number, bytes)| Candidate {
+            number,
+            bytes,
+            stalled_since: start + Duration::from_secs(number),
+        };
+        let clients = [
+            ([127, 0, 0, 1].into(), [(0, 100)].map(candidate).into()),
+            ([127, 0, 0, 2].into(), [(1, 4), (2, 60), (3, 60), (4, 90)].map(candidate).into()),
+        ];
+        let order: Vec<_> = Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
+        assert_eq!(order, [2, 3, 0, 4, 1]);
+    }
+}

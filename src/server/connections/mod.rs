@@ -1,0 +1,247 @@
+//! Limits on clients' connections, be they for DNS or HTTP: on their number, and on their bytes.
+//!
+//! A new connection is always let in, and a buffer may always grow. Over a limit, connections of
+//! the address that has the most are closed, so a client that hoards crowds out only itself.
+
+mod account;
+mod eviction;
+mod late_replies;
+pub mod tls;
+
+use std::collections::{BTreeMap, HashMap};
+use std::future::poll_fn;
+use std::net::IpAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use self::account::Total;
+pub use self::account::{Account, Use};
+use self::eviction::{Candidate, Victims};
+use crate::log;
+
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub connections: usize,
+    /// For all connections together.
+    pub bytes: usize,
+    /// What each connection counts as, before any buffer that it reports.
+    pub bytes_each: usize,
+}
+
+pub struct Connections {
+    limits: Limits,
+    total: Total,
+    open: Mutex<Open>,
+}
+
+#[derive(Default)]
+struct Open {
+    /// By number, so oldest first.
+    by_client: HashMap<IpAddr, BTreeMap<u64, OpenConnection>>,
+    len: usize,
+    last_number: u64,
+    /// The part of the total that evicted connections will free when their tasks next run.
+    evicted_bytes: usize,
+    last_warning: Option<Instant>,
+}
+
+struct OpenConnection {
+    account: Arc<Account>,
+    /// Dropping it ends the connection's task.
+    _evict: oneshot::Sender<()>,
+}
+
+/// A connection's place, which it gives up when this is dropped.
+pub struct Admitted {
+    pub account: Arc<Account>,
+    client: IpAddr,
+    number: u64,
+    evicted: oneshot::Receiver<()>,
+}
+
+impl Connections {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, total: Total::default(), open: Mutex::default() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.open.lock().len
+    }
+
+    pub fn admit(self: &Arc<Self>, client: IpAddr) -> Admitted {
+        let account = Arc::new(Account::new(self.clone()));
+        let (_evict, evicted) = oneshot::channel();
+        let mut open = self.open.lock();
+        if open.len >= self.limits.connections {
+            open.evict_oldest_of_most();
+        }
+        open.len += 1;
+        open.last_number += 1;
+        let number = open.last_number;
+        let connection = OpenConnection { account: account.clone(), _evict };
+        open.by_client.entry(client).or_default().insert(number, connection);
+        drop(open);
+        account.report(Use::Task, self.limits.bytes_each);
+        Admitted { account, client, number, evicted }
+    }
+
+    pub fn evict_one(&self) {
+        self.open.lock().evict_oldest_of_most();
+    }
+
+    fn is_over_limit(&self) -> bool {
+        self.total.get() > self.limits.bytes
+    }
+
+    /// Must follow every rise of the total, with no account locked.
+    fn enforce_byte_limit(&self) {
+        if !self.is_over_limit() {
+            return;
+        }
+        let mut open = self.open.lock();
+        let staying = |open: &Open| self.total.get().saturating_sub(open.evicted_bytes);
+        if staying(&open) <= self.limits.bytes {
+            return;
+        }
+        // Ranking reads every connection, so it makes room for more than one buffer.
+        let target = self.limits.bytes - self.limits.bytes / 8;
+        let mut victims = Victims::rank(open.candidates());
+        let mut heaviest = None;
+        while staying(&open) > target
+            && let Some((client, number)) = victims.next()
+        {
+            heaviest.get_or_insert(client);
+            open.evict(client, number);
+        }
+        if let Some(client) = heaviest
+            && open.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
+        {
+            open.last_warning = Some(Instant::now());
+            let mebibytes = self.limits.bytes >> 20;
+            log::warning!(
+                "client connections hold over {mebibytes} MiB: closing some, first those of {client}"
+            );
+        }
+    }
+}
+
+impl Open {
+    fn candidates(&self) -> impl Iterator<Item = (IpAddr, Vec<Candidate>)> {
+        self.by_client.iter().map(|(&client, own)| {
+            (client, own.iter().map(|(&number, it)| it.account.candidate(number)).collect())
+        })
+    }
+
+    fn evict_oldest_of_most(&mut self) {
+        let oldest = self.by_client.iter().filter_map(|(&client, own)| {
+            Some((std::cmp::Reverse(own.len()), *own.first_key_value()?.0, client))
+        });
+        if let Some((_, number, client)) = oldest.min() {
+            self.evict(client, number);
+        }
+    }
+
+    /// Does nothing the second time.
+    fn evict(&mut self, client: IpAddr, number: u64) {
+        let Some(own) = self.by_client.get_mut(&client) else { return };
+        let Some(connection) = own.remove(&number) else { return };
+        if own.is_empty() {
+            self.by_client.remove(&client);
+        }
+        self.len -= 1;
+        self.evicted_bytes += connection.account.close();
+    }
+}
+
+impl Admitted {
+    /// Keeps the place while `conversation` lasts, and ends that if the place is taken away.
+    pub fn during(mut self, conversation: impl Future) -> impl Future<Output = ()> {
+        let mut conversation = Box::pin(conversation);
+        poll_fn(move |context| {
+            if Pin::new(&mut self.evicted).poll(context).is_ready() {
+                return Poll::Ready(());
+            }
+            // Evicted connections have yet to free their buffers. Their tasks go first, or all the
+            // tasks that are ready ahead of them could grow theirs.
+            if self.account.connections().is_over_limit() {
+                context.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+            conversation.as_mut().poll(context).map(drop)
+        })
+    }
+}
+
+impl Drop for Admitted {
+    fn drop(&mut self) {
+        let connections = self.account.connections();
+        let mut open = connections.open.lock();
+        open.evict(self.client, self.number);
+        let bytes = self.account.close();
+        open.evicted_bytes -= bytes;
+        connections.total.subtract(bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::pin::pin;
+    use std::task::{Context, Waker};
+
+    use super::*;
+
+    fn admit<const N: usize>(
+        connections: usize,
+        hosts: [u8; N],
+    ) -> (Arc<Connections>, [Admitted; N]) {
+        let all =
+            Arc::new(Connections::new(Limits { connections, bytes: 100_000, bytes_each: 100 }));
+        let admitted = hosts.map(|host| all.admit([127, 0, 0, host].into()));
+        (all, admitted)
+    }
+
+    fn is_evicted(one: &mut Admitted) -> bool {
+        one.evicted.try_recv() == Err(oneshot::error::TryRecvError::Closed)
+    }
+
+    #[test]
+    fn the_hoarder_loses_its_oldest() {
+        let (connections, mut admitted) = admit(3, [1, 2, 2, 3]);
+        assert_eq!(admitted.each_mut().map(is_evicted), [false, true, false, false]);
+        assert_eq!(connections.len(), 3);
+        drop(admitted);
+        assert_eq!((connections.len(), connections.total.get()), (0, 0));
+    }
+
+    #[test]
+    fn no_connection_runs_until_an_evicted_one_has_freed_its_bytes() {
+        let (_connections, [mut heavy, light]) = admit(9, [1, 2]);
+        heavy.account.report(Use::Buffers, 90_000);
+        light.account.report(Use::Buffers, 20_000);
+        assert!(is_evicted(&mut heavy));
+
+        let (mut task, context) =
+            (pin!(light.during(async {})), &mut Context::from_waker(Waker::noop()));
+        assert!(task.as_mut().poll(context).is_pending());
+        drop(heavy);
+        assert!(task.poll(context).is_ready());
+    }
+
+    #[test]
+    fn late_replies_are_freed_by_the_eviction_itself() {
+        let (connections, [mut deaf]) = admit(9, [1]);
+        for byte in 0..50 {
+            deaf.account.push_late_reply(Some(vec![byte; 30_000]));
+            assert!(!connections.is_over_limit());
+        }
+        assert!(is_evicted(&mut deaf));
+        assert_eq!(connections.total.get(), 100);
+    }
+}
