@@ -49,6 +49,10 @@ fn inspect_reply(message: &Message<'_>) {
     message.kind(RecordType::A);
     message.edns().map(|edns| edns.is_scoped_to_subnet());
     message.records().for_each(|record| drop(message.name_at(record.start)));
+    message.aliases().count();
+    if let Some(expanded) = wire::expand_names(message) {
+        assert!(Message::parse(&expanded).is_ok_and(|it| wire::expand_names(&it).is_none()));
+    }
     let whole = &message.bytes()[..message.end()];
     let mut stripped = whole.to_vec();
     if wire::strip_opt(&mut stripped).is_ok() {

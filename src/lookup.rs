@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join;
@@ -10,8 +11,8 @@ use tokio::net::{TcpStream, UdpSocket};
 
 use crate::watch;
 use crate::wire::{
-    Flag, MAX_MESSAGE, Message, Name, Rcode, RecordType, Section, build_query, header,
-    same_question,
+    Flag, MAX_MESSAGE, Message, Name, NameRef, Rcode, RecordType, Section, bare_error, build_query,
+    header, same_question,
 };
 
 pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
@@ -27,6 +28,7 @@ pub const HOSTS_FILE: &str = "/etc/hosts";
 pub const MAX_HOSTS_MEBIBYTES: u64 = 128;
 /// How long [`addresses`] waits for each server.
 const SERVER_PATIENCE: Duration = Duration::from_secs(2);
+const REPEAT_INTERVAL: Duration = Duration::from_millis(700);
 
 pub fn is_resolved_stub(ip: IpAddr) -> bool {
     RESOLVED_STUBS.iter().any(|stub| ip == *stub)
@@ -48,26 +50,49 @@ pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Res
     Ok(reply)
 }
 
-/// The addresses of a host name, from the hosts file or else the first of `servers` that has any.
+/// Where a client's query for a name would go.
+pub enum Destination {
+    /// Nowhere: the override has its addresses.
+    Fixed(Vec<IpAddr>),
+    /// The override keeps the name to these servers.
+    Only(Vec<SocketAddr>),
+    /// These, and then the host's own servers may be asked too.
+    First(Vec<SocketAddr>),
+}
+
+pub type Routes = Arc<dyn Fn(NameRef<'_>) -> Destination + Send + Sync>;
+
+/// The addresses of a host name, from the hosts file or else the first of `groups` that has any.
 ///
-/// The list is never empty, and has IPv4 first.
-pub async fn addresses(host: &str, servers: &[SocketAddr]) -> io::Result<Vec<IpAddr>> {
+/// Within a group, a server is asked only if those before it fail. The list is never empty, and has
+/// IPv4 first.
+pub async fn addresses(host: &str, groups: &[&[SocketAddr]]) -> io::Result<Vec<IpAddr>> {
     let name: Name =
         host.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
-    let hosts = watch::read(HOSTS_FILE.as_ref(), MAX_HOSTS_MEBIBYTES << 20).unwrap_or_default();
-    let listed = listed_addresses(&String::from_utf8_lossy(&hosts), host);
+    let wanted = host.to_owned();
+    let listed = tokio::task::spawn_blocking(move || {
+        let hosts = watch::read(HOSTS_FILE.as_ref(), MAX_HOSTS_MEBIBYTES << 20).unwrap_or_default();
+        listed_addresses(&String::from_utf8_lossy(&hosts), &wanted)
+    });
+    let listed = listed.await?;
     if !listed.is_empty() {
         return Ok(listed);
     }
     let mut reasons = Vec::new();
-    for &server in servers {
-        let of_type = |qtype| addresses_at(server, &name, qtype);
-        let (v4, v6) = join(of_type(RecordType::A), of_type(RecordType::AAAA)).await;
-        let found: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
-        match v4.and(v6) {
-            _ if !found.is_empty() => return Ok(found),
-            Ok(_) => reasons.push(format!("{server}: it has no A or AAAA record")),
-            Err(error) => reasons.push(format!("{server}: {error}")),
+    for &group in groups {
+        for &server in group {
+            let of_type = |qtype| addresses_at(server, &name, qtype);
+            let (v4, v6) = join(of_type(RecordType::A), of_type(RecordType::AAAA)).await;
+            let found: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
+            let error = match v4.and(v6) {
+                _ if !found.is_empty() => return Ok(found),
+                Ok(_) => io::Error::new(io::ErrorKind::NotFound, "it has no A or AAAA record"),
+                Err(error) => error,
+            };
+            reasons.push(format!("{server}: {error}"));
+            if error.kind() == io::ErrorKind::NotFound {
+                break;
+            }
         }
     }
     if reasons.is_empty() {
@@ -97,7 +122,9 @@ async fn addresses_at(
     let reply = ask(server, &build_query(name.as_ref(), qtype), SERVER_PATIENCE).await?;
     let message = Message::parse(&reply).map_err(io::Error::other)?;
     if message.rcode() != Rcode::NOERROR {
-        return Err(io::Error::other(format!("it replied {}", message.rcode())));
+        let is_denial = message.rcode() == Rcode::NXDOMAIN;
+        let kind = if is_denial { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+        return Err(io::Error::new(kind, format!("it replied {}", message.rcode())));
     }
     let answers = message.records().filter(|record| record.section == Section::Answer);
     let addresses = answers.filter(|record| record.rtype == qtype).filter_map(|record| {
@@ -128,7 +155,8 @@ impl Exchange {
     fn is_answered_by(&self, reply: &[u8]) -> bool {
         header::flag(reply, Flag::Response)
             && header::id(reply) == header::id(&self.query)
-            && same_question(&self.query[header::LEN..self.question_end], reply)
+            && (same_question(&self.query[header::LEN..self.question_end], reply)
+                || bare_error(reply).is_some())
     }
 
     async fn over_udp(&self) -> io::Result<Vec<u8>> {
@@ -138,12 +166,17 @@ impl Exchange {
         };
         let socket = UdpSocket::bind((any, 0)).await?;
         socket.connect(self.server).await?;
-        socket.send(&self.query).await?;
-        let mut buffer = vec![0; MAX_MESSAGE];
+        let (mut buffer, mut sends) =
+            (vec![0; MAX_MESSAGE], tokio::time::interval(REPEAT_INTERVAL));
         loop {
-            let length = socket.recv(&mut buffer).await?;
-            if self.is_answered_by(&buffer[..length]) {
-                return Ok(buffer[..length].to_vec());
+            tokio::select! {
+                _ = sends.tick() => drop(socket.send(&self.query).await?),
+                length = socket.recv(&mut buffer) => {
+                    let reply = &buffer[..length?];
+                    if self.is_answered_by(reply) {
+                        return Ok(reply.to_vec());
+                    }
+                }
             }
         }
     }
@@ -243,12 +276,12 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn the_first_server_that_knows_the_name_counts() {
+    async fn a_denial_ends_a_group_of_servers_but_not_the_search() {
         let (denies, _a) = serve(socket().await, |packet| vec![reply_to(packet, Rcode::NXDOMAIN)]);
         let (knows, _b) = serve(socket().await, |packet| vec![reply_to(packet, Rcode::NOERROR)]);
-        assert_eq!(addresses("a.test", &[denies, knows]).await.unwrap(), [ADDRESS]);
+        assert_eq!(addresses("a.test", &[&[denies], &[knows]]).await.unwrap(), [ADDRESS]);
         assert_eq!(
-            addresses("a.test", &[denies]).await.unwrap_err().to_string(),
+            addresses("a.test", &[&[denies, knows]]).await.unwrap_err().to_string(),
             format!("cannot resolve a.test: {denies}: it replied NXDOMAIN")
         );
     }

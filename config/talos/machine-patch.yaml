@@ -25,7 +25,12 @@ configFiles:
               allow net 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 169.254.0.0/16
               block
           }
+          local {
+              localhost_prefix off
+          }
           cache {
+              success 9984 3600 0
+              denial 9984 1800 0
               serve_stale 1h verify 1800ms 30 30s
           }
           # Any `nameserver` line in the override outranks this.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::ServiceRef;
-use crate::wire::Name;
+use crate::lookup::Routes;
 
 pub const NOT_BUILT: &str = "this unloop was built without the `kubernetes` cargo feature";
 
@@ -27,4 +27,4 @@ impl ServiceEndpoints {
     }
 }
 
-pub fn resolve_through(_upstreams: Vec<(Name, SocketAddr)>) {}
+pub fn resolve_through(_routes: Routes) {}

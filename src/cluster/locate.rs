@@ -10,18 +10,18 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
 
-use crate::lookup::RESOLV_CONFS;
+use crate::lookup::{Destination, RESOLV_CONFS, Routes};
 use crate::wire::Name;
 use crate::{lookup, watch};
 
 const MAX_FILE_SIZE: u64 = 1 << 20;
 const DNS_PORT: u16 = 53;
 
-static UPSTREAMS: Mutex<Vec<(Name, SocketAddr)>> = Mutex::new(Vec::new());
+static ROUTES: Mutex<Option<Routes>> = Mutex::new(None);
 
-/// Offers the daemon's plain DNS upstreams, each with its zone, for finding API servers.
-pub fn resolve_through(upstreams: Vec<(Name, SocketAddr)>) {
-    *UPSTREAMS.lock() = upstreams;
+/// Offers the daemon's routes for finding API servers.
+pub fn resolve_through(routes: Routes) {
+    *ROUTES.lock() = Some(routes);
 }
 
 /// The addresses of `host`. The list is never empty.
@@ -29,7 +29,7 @@ pub async fn addresses(host: &str) -> io::Result<Vec<IpAddr>> {
     if let Some(address) = own_cluster_address(host) {
         return Ok(vec![address]);
     }
-    let system = SystemResolver::read();
+    let system = tokio::task::spawn_blocking(SystemResolver::read).await?;
     let error = match first_answer(&[host.to_owned()], &system).await {
         Err(error) if !host.ends_with('.') => error,
         result => return result,
@@ -45,16 +45,9 @@ fn own_cluster_address(host: &str) -> Option<IpAddr> {
     std::env::var("KUBERNETES_SERVICE_HOST").ok().filter(|_| is_own)?.parse().ok()
 }
 
-/// Asks everyone at once, so that silent servers cost one wait, but heeds them in order.
+/// Asks for every name at once, so that silent servers cost one wait, but heeds them in order.
 async fn first_answer(hosts: &[String], system: &SystemResolver) -> io::Result<Vec<IpAddr>> {
-    let mut lookups = FuturesOrdered::new();
-    for host in hosts {
-        let servers = servers_for(host, &UPSTREAMS.lock(), &system.servers);
-        // The first lookup, with no server, is of the hosts file alone.
-        for server in std::iter::once(None).chain(servers.into_iter().map(Some)) {
-            lookups.push_back(async move { lookup::addresses(host, server.as_slice()).await });
-        }
-    }
+    let mut lookups: FuturesOrdered<_> = hosts.iter().map(|host| along_route(host, system)).collect();
     let mut last_error = io::ErrorKind::NotFound.into();
     while let Some(result) = lookups.next().await {
         match result {
@@ -65,22 +58,18 @@ async fn first_answer(hosts: &[String], system: &SystemResolver) -> io::Result<V
     Err(last_error)
 }
 
-/// The upstreams that a query for `host` would reach, then the system's name servers.
-fn servers_for(
-    host: &str,
-    upstreams: &[(Name, SocketAddr)],
-    system: &[SocketAddr],
-) -> Vec<SocketAddr> {
-    let Ok(name) = host.parse::<Name>() else { return Vec::new() };
-    let serving = |zone| upstreams.iter().filter(move |(served, _)| served.as_ref() == zone);
-    let nearest = name.as_ref().ancestors().find(|&zone| serving(zone).next().is_some());
-    let mut servers = Vec::new();
-    for server in nearest.into_iter().flat_map(serving).map(|(_, server)| server).chain(system) {
-        if !servers.contains(server) {
-            servers.push(*server);
+async fn along_route(host: &str, system: &SystemResolver) -> io::Result<Vec<IpAddr>> {
+    let routes = ROUTES.lock().clone();
+    let destination = routes.zip(host.parse::<Name>().ok()).map(|(routes, name)| routes(name.as_ref()));
+    match destination.unwrap_or(Destination::First(Vec::new())) {
+        Destination::Fixed(addresses) => Ok(addresses),
+        Destination::Only(servers) => lookup::addresses(host, &[&servers]).await,
+        Destination::First(servers) => {
+            let others = system.servers.chunks(1).filter(|one| !servers.contains(&one[0]));
+            let groups: Vec<_> = [&servers[..]].into_iter().chain(others).collect();
+            lookup::addresses(host, &groups).await
         }
     }
-    servers
 }
 
 #[derive(Default)]
@@ -108,20 +97,5 @@ impl SystemResolver {
             Some("search" | "domain") => self.search.extend(words.map(str::to_owned)),
             _ => {}
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_name_goes_only_to_the_upstreams_of_its_nearest_zone() {
-        let server = |last| SocketAddr::from(([192, 0, 2, last], 53));
-        let upstreams = [(".", 1), ("corp.test", 2), ("corp.test", 3), ("other.test", 4)]
-            .map(|(zone, last)| (zone.parse().unwrap(), server(last)));
-        let system = [server(3), server(9)];
-        assert_eq!(servers_for("api.corp.test", &upstreams, &system), [2, 3, 9].map(server));
-        assert_eq!(servers_for("api.test", &upstreams, &system), [1, 3, 9].map(server));
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -12,10 +11,10 @@ use tokio::runtime::{Builder, Runtime};
 use super::resolvers::Nameserver;
 use crate::lookup;
 use crate::survey::{Known, Unknown, listed};
-use crate::wire::{Message, Name, Rcode, RecordType, Section, build_query};
+use crate::wire::{Message, Name, Rcode, RecordType, Section, bare_error, build_query};
 
-/// As long as CoreDNS waits for an upstream.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// As long as CoreDNS waits for its only upstream.
+const PATIENCE: Duration = Duration::from_secs(4);
 
 pub(super) struct Asker(Runtime);
 
@@ -26,6 +25,8 @@ pub(super) enum Outcome {
     NoAddress,
     NoSuchName,
     Failure(Rcode),
+    /// REFUSED without the question: the server turns this host away, whatever it asks.
+    AccessDenied,
     NoReply(String),
 }
 
@@ -59,17 +60,18 @@ impl Asker {
 
 async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
-    let attempt = async || lookup::ask(server.endpoint.socket_address()?, &query, PATIENCE).await;
-    let reply = match attempt().await {
-        // One lost datagram is not a fault.
-        Err(error) if error.kind() == io::ErrorKind::TimedOut => attempt().await,
-        reply => reply,
-    };
+    let reply =
+        async { lookup::ask(server.endpoint.socket_address()?, &query, PATIENCE).await }.await;
     reply.map_or_else(|error| Outcome::NoReply(error.to_string()), |reply| Outcome::of(&reply))
 }
 
 impl Outcome {
     fn of(reply: &[u8]) -> Self {
+        match bare_error(reply) {
+            Some(Rcode::REFUSED) => return Self::AccessDenied,
+            Some(other) => return Self::Failure(other),
+            None => {}
+        }
         let Ok(message) = Message::parse(reply) else {
             return Self::NoReply("its reply is malformed".to_owned());
         };
@@ -105,6 +107,7 @@ impl fmt::Display for Outcome {
             Self::NoAddress => f.write_str("answers NOERROR with no address"),
             Self::NoSuchName => f.write_str("answers NXDOMAIN"),
             Self::Failure(rcode) => write!(f, "answers {rcode}"),
+            Self::AccessDenied => f.write_str("refuses this host, whatever it asks (REFUSED)"),
             Self::NoReply(why) => write!(f, "does not answer: {why}"),
         }
     }

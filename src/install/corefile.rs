@@ -68,7 +68,12 @@ impl Corefile {
             "{HEADER}\
 # `unloop override set` outranks the upstreams here. After an edit: `systemctl reload unloop`.
 .:53 {{
-{start}    cache {{
+{start}    local {{
+        localhost_prefix off
+    }}
+    cache {{
+        success 9984 3600 0
+        denial 9984 1800 0
         serve_stale 1h verify 1800ms 30 30s
     }}
     forward . {upstreams} {{
@@ -82,7 +87,10 @@ impl Corefile {
             text += &format!(
                 "
 {domain}:53 {{
-{start}    cache 30
+{start}    cache {{
+        success 9984 30 0
+        denial 9984 30 0
+    }}
     forward . {} {{
         policy sequential
     }}

@@ -89,6 +89,13 @@ impl<S: Series> Family<S> {
     pub fn remove(&self, values: &[&str]) {
         self.series.lock().remove(&owned(values));
     }
+
+    /// Stops exporting the series whose value for `label` is not kept.
+    pub fn retain(&self, label: &str, is_kept: impl Fn(&str) -> bool) {
+        if let Some(position) = self.labels.iter().position(|name| *name == label) {
+            self.series.lock().retain(|values, _| is_kept(&values[position]));
+        }
+    }
 }
 
 /// A family of gauges that are always 1, whose meaning is in their labels. It stores no series:

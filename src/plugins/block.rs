@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::cache::Store;
 use super::forward::Stanza;
-use super::traversal::QueryBytes;
 use super::{BlockSettings, Failure, Outcome, Place, Plugin, Request, Step};
-use crate::wire::{Flag, Message, Query, Reply, header};
+use crate::wire::{Flag, Query, Reply, SAFE_UDP_SIZE, header};
 
 pub struct Block {
     pub settings: BlockSettings,
@@ -77,23 +76,11 @@ impl Block {
         }
     }
 
-    /// Applies `bufsize` to a query as parsed.
+    /// Lowers the EDNS size of a query as parsed, and so the size of its replies, to what `bufsize` allows.
+    #[inline]
     pub(super) fn limit_size(&self, query: &mut Query<'_>) {
-        if let Some((edns, most)) = query.edns.as_mut().zip(self.settings.udp_size) {
-            edns.udp_size = edns.udp_size.min(most);
+        if let Some(edns) = &mut query.edns {
+            edns.udp_size = edns.udp_size.min(self.settings.udp_size.unwrap_or(SAFE_UDP_SIZE));
         }
-    }
-
-    /// A copy of a query, with the size that `bufsize` allows written into it.
-    pub(super) fn own_copy(&self, query: &Query<'_>) -> QueryBytes {
-        let mut bytes = QueryBytes::from_slice(query.bytes());
-        if let Some((edns, most)) =
-            query.edns.zip(self.settings.udp_size).filter(|_| !query.is_signed())
-            && let Some(opt) = Message::parse(&bytes).ok().and_then(|message| message.opt())
-        {
-            let size = edns.udp_size.min(most).to_be_bytes();
-            bytes[opt.class_offset()..][..2].copy_from_slice(&size);
-        }
-        bytes
     }
 }

@@ -14,8 +14,8 @@ use super::placement::{Listeners, Spot, spots};
 use super::setup::Carried;
 use super::{BlockSettings, Mode, Place, Setup, forward, prometheus};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
-use crate::upstream::{Change, FixedHosts, Surroundings};
-use crate::wire::Name;
+use crate::upstream::{Changes, OverriddenNames, Surroundings};
+use crate::wire::{Name, NameRef};
 
 /// A directive keeps something for each of its block's zones on each address, so they multiply.
 const MAX_PAIRS: usize = 2_000_000;
@@ -31,7 +31,7 @@ pub struct Config {
 pub struct Loading<'a> {
     pub mode: Mode,
     pub state_dir: &'a Path,
-    pub hosts: &'a Arc<FixedHosts>,
+    pub overridden: &'a Arc<OverriddenNames>,
     pub carried: &'a mut Carried,
 }
 
@@ -82,17 +82,18 @@ impl Config {
     }
 
     /// Drops the cached answers of names that now go to other upstreams.
-    pub fn forget_answers(&self, changes: &[Change]) {
-        let changes: HashMap<_, _> =
-            changes.iter().map(|it| (Arc::as_ptr(&it.stanza), it)).collect();
-        let change = |stanza: &forward::Stanza| changes.get(&Arc::as_ptr(&stanza.spec.stanza));
+    pub fn forget_answers(&self, changes: &Changes) {
+        let by_stanza: HashMap<_, _> =
+            changes.stanzas.iter().map(|it| (Arc::as_ptr(&it.stanza), it)).collect();
+        let change = |stanza: &forward::Stanza| by_stanza.get(&Arc::as_ptr(&stanza.spec.stanza));
         for block in &self.blocks {
             let Some(cache) = &block.cache else { continue };
-            if block.stanzas.iter().any(|stanza| change(stanza).is_some()) {
-                cache.purge(|name| {
+            if changes.may_affect_aliases() || block.stanzas.iter().any(|it| change(it).is_some()) {
+                let goes_elsewhere = |name: NameRef<'_>| {
                     let mut reached = forward::reached_by(&block.stanzas, name);
                     reached.any(|stanza| change(stanza).is_some_and(|it| it.affects(name)))
-                });
+                };
+                cache.purge(goes_elsewhere, |target| changes.affects_alias_to(target));
             }
         }
     }
@@ -157,12 +158,13 @@ fn load_block(
         chain: Vec::new(),
         cache: None,
         stanzas: Arc::default(),
+        overridden: loading.overridden,
         warnings,
         carried: loading.carried,
     };
     for (name, loader) in DIRECTIVES {
         if *name == "cache" && by_name.contains_key("forward") {
-            setup.add(HostLines(loading.hosts.clone()));
+            setup.add(HostLines(loading.overridden.clone()));
         }
         let Some(uses) = by_name.get(name) else { continue };
         match (loader, uses.as_slice()) {

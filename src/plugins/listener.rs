@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::cache::{Hint, Intent};
-use super::traversal::{Served, Traversal};
+use super::traversal::{QueryBytes, Served, Traversal};
 use super::{Client, Outcome, Request, Step, Timeouts, prometheus};
 use crate::corefile::Scheme;
 use crate::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
@@ -38,7 +38,7 @@ pub(super) struct Site {
 
 impl Site {
     pub fn request<'a>(&'a self, query: &'a Query<'a>, client: &'a Client) -> Request<'a> {
-        Request { query, client, place: &self.block.places[self.place] }
+        Request { query, client, place: &self.block.places[self.place], provenance: None }
     }
 }
 
@@ -67,13 +67,13 @@ impl Listener {
         site.block.limit_size(query);
         let request = site.request(query, client);
         match site.block.descend(0, &request, reply) {
-            (position, Step::Reply | Step::Recalled { refresh: false }) => {
+            (position, Step::Reply | Step::Recalled { refresh: false, .. }) => {
                 let mut outcome = Outcome::Answered;
                 site.block.ascend(0..position, &request, &mut outcome, reply);
                 conclude(&request, &outcome, reply)
             }
             (position, step) => {
-                let query = site.block.own_copy(query);
+                let query = QueryBytes::from_slice(query.bytes());
                 Traversal::new(self.clone(), *client, index, query, 0..position)
                     .act(step, reply, refreshes)
             }

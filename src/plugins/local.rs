@@ -47,7 +47,9 @@ struct Local {
 impl Local {
     /// The zone of a name that is ours. A name that stands for `localhost` is a zone to itself.
     fn zone<'a>(&self, name: NameRef<'a>) -> Option<NameRef<'a>> {
-        let zone = name.ancestors().find(|ancestor| ZONES.contains(&ancestor.wire()));
+        // Every query of the default configuration passes here, so most must leave at the first test.
+        let own = ZONES.iter().find(|zone| name.wire().ends_with(zone));
+        let zone = own.and_then(|zone| name.ancestors().find(|ancestor| ancestor.wire() == *zone));
         let prefixed = self.localhost_prefix && name.labels().next() == Some(b"localhost");
         if prefixed || zone.is_some_and(|zone| zone.wire() == LOCALHOST) {
             Some(name)

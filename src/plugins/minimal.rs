@@ -16,7 +16,7 @@ impl Plugin for Minimal {
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
         let (Outcome::Answered, Ok(message)) = (outcome, Message::parse(reply)) else { return };
         let kind = message.kind(request.query.qtype);
-        if message.is_signed() || !matches!(kind, ReplyKind::Answer | ReplyKind::DanglingAlias) {
+        if message.is_signed() || !matches!(kind, ReplyKind::Answer | ReplyKind::Incomplete) {
             return;
         }
         let Some(rest) = message.records().find(|record| record.section != Section::Answer) else {

@@ -8,6 +8,8 @@ mod listener;
 mod placement;
 mod settings;
 mod setup;
+#[cfg(test)]
+mod simulation;
 mod step;
 mod traversal;
 

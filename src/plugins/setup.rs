@@ -10,6 +10,7 @@ use super::forward::LaterStanzas;
 use super::{BlockSettings, Place, Plugin};
 use crate::corefile::{Diagnostic, Token};
 use crate::task::Task;
+use crate::upstream::OverriddenNames;
 use crate::wire::Name;
 
 /// Why a Corefile is being loaded.
@@ -45,6 +46,7 @@ pub struct Setup<'a> {
     pub(super) chain: Vec<Box<dyn Plugin>>,
     pub(super) cache: Option<Arc<Store>>,
     pub(super) stanzas: LaterStanzas,
+    pub(super) overridden: &'a Arc<OverriddenNames>,
     pub(super) warnings: &'a mut Vec<Diagnostic>,
     pub(super) carried: &'a mut Carried,
 }

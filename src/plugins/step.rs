@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::upstream::Route;
+use crate::upstream::{Provenance, Route, StandIn};
 use crate::wire::{ExtendedError, Name, Protocol, Query, Rcode};
 
 /// Who asked, where and when.
@@ -47,6 +47,8 @@ pub struct Request<'a> {
     pub query: &'a Query<'a>,
     pub client: &'a Client,
     pub place: &'a Place,
+    /// Where the reply came from, once an upstream has had a part in it.
+    pub provenance: Option<&'a Provenance>,
 }
 
 /// An error raised inside unloop, as opposed to an error code relayed from an upstream.
@@ -90,6 +92,7 @@ pub enum Step {
     /// the rest of the chain is run as well, for this plugin's eyes alone.
     Recalled {
         refresh: bool,
+        stand_in: Option<Arc<StandIn>>,
     },
     /// As `Next`, but upstreams get only so long. `refresh` lets them finish in the background.
     Verify {

@@ -11,9 +11,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::cache::{Half, Hint, Intent};
 use super::listener::{Listener, conclude};
-use super::{Client, Failure, Outcome, Resume, Step, forward};
-use crate::upstream::{Answer, Asker, Question};
-use crate::wire::{Query, Rcode, Reply, Section, header};
+use super::{Client, Failure, Outcome, Request, Resume, Step, forward};
+use crate::upstream::{Answer, Asker, Provenance, Question, StandIn, UpstreamReply};
+use crate::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, Section, header};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
 const MAX_DEPTH: usize = 16;
@@ -57,6 +57,7 @@ struct Frame {
     /// What that one does when what it is waiting for ends.
     then: Option<Resume>,
     gives_up: Option<Instant>,
+    provenance: Provenance,
 }
 
 enum Move {
@@ -70,7 +71,7 @@ enum Move {
 
 impl Frame {
     fn new(site: usize, query: QueryBytes, passed: Range<usize>) -> Self {
-        Self { site, query, passed, then: None, gives_up: None }
+        Self { site, query, passed, then: None, gives_up: None, provenance: Provenance::default() }
     }
 }
 
@@ -108,7 +109,7 @@ impl Traversal {
     /// Starts loading the parts of the cache where a batch of answers will be stored.
     pub fn anticipate<'a>(answered: impl Iterator<Item = (&'a Self, &'a Answer)>) {
         Hint::prefetch_all(answered.filter_map(|(Self(state), answer)| {
-            let (frame, reply) = (state.frames.last()?, answer.as_ref().ok()?);
+            let (frame, reply) = (state.frames.last()?, &answer.as_ref().ok()?.bytes);
             let cache = state.listener.sites[frame.site].block.cache.as_ref()?;
             let is_empty = header::count(reply, Section::Answer) == 0;
             let half = if is_empty { Half::Denial } else { Half::Success };
@@ -125,8 +126,9 @@ impl Traversal {
             let State { listener, client, frames, subqueries, background } = &mut *self.0;
             let depth = frames.len();
             let Some(frame) = frames.last_mut() else { return Served::Silence };
-            let Ok(query) = Query::parse(&frame.query) else { return Served::Silence };
+            let Ok(mut query) = Query::parse(&frame.query) else { return Served::Silence };
             let site = &listener.sites[frame.site];
+            site.block.limit_size(&mut query);
             let (block, request) = (&site.block, site.request(&query, client));
             let position = frame.passed.end;
             let refresh = || {
@@ -148,8 +150,10 @@ impl Traversal {
             // Moves that stay within this frame follow one another without parsing it again.
             if let Move::Receive(answer) = next {
                 let outcome = match answer {
-                    Ok(bytes) => {
-                        reply.clone_from(&bytes);
+                    Ok(UpstreamReply { bytes, provenance }) => {
+                        frame.provenance.merge(provenance);
+                        reply.clear();
+                        reply.extend_from_slice(&bytes);
                         if query.is_signed() {
                             header::set_id(reply, query.id())
                         } else {
@@ -175,12 +179,20 @@ impl Traversal {
                     Move::Act(step)
                 }
                 Move::Up(mut outcome) => {
+                    let provenance = std::mem::take(&mut frame.provenance);
+                    let request = Request { provenance: Some(&provenance), ..request };
                     block.ascend(frame.passed.clone(), &request, &mut outcome, reply);
                     match depth {
                         1 if *background => return Served::Silence,
-                        1 => return conclude(&request, &outcome, reply),
+                        1 => {
+                            if let Some(stand_in) = &provenance.stand_in {
+                                limit_ttls(stand_in, &query, reply);
+                            }
+                            return conclude(&request, &outcome, reply);
+                        }
                         _ => frames.pop(),
                     };
+                    frames[depth - 2].provenance.merge(provenance);
                     Move::Resume(outcome)
                 }
                 Move::Act(Step::Next) => {
@@ -193,8 +205,9 @@ impl Traversal {
                     frame.gives_up = Some(frame.gives_up.map_or(limit, |sooner| sooner.min(limit)));
                     Move::Act(Step::Next)
                 }
-                Move::Act(Step::Recalled { refresh: wanted }) => {
+                Move::Act(Step::Recalled { refresh: wanted, stand_in }) => {
                     refreshes.extend(wanted.then(refresh));
+                    frame.provenance.merge(Provenance { stand_in, is_bare_error: false });
                     Move::Up(Outcome::Answered)
                 }
                 Move::Act(Step::Reply) => Move::Up(Outcome::Answered),
@@ -252,6 +265,15 @@ impl Traversal {
         self.0.subqueries += 1;
         Move::Down
     }
+}
+
+/// A client's own cache must not keep a stand-in's reply for long after the earlier upstream is back.
+fn limit_ttls(stand_in: &StandIn, query: &Query<'_>, reply: &mut [u8]) {
+    let Some(message) = Message::parse(reply).ok().filter(|it| !it.is_signed()) else { return };
+    let most = stand_in.max_client_ttl(message.kind(query.qtype) == ReplyKind::Answer);
+    let too_long: Vec<_> =
+        message.records().filter(|it| it.rtype != RecordType::OPT && it.ttl > most).collect();
+    too_long.iter().for_each(|record| record.set_ttl(reply, most));
 }
 
 /// A plugin that looks a name up goes on to write a reply of its own, which gets RA like any other.

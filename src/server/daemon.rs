@@ -18,7 +18,7 @@ use super::{Launch, PortSharing, VERSION, http, status_report, version_lines};
 use crate::corefile::Scheme;
 use crate::metrics::{Counter, Family, Info};
 use crate::plugins::{Config, Readiness};
-use crate::state_dir::StateDir;
+use crate::state_dir::{LastGoodCopy, StateDir};
 use crate::upstream::Routing;
 use crate::{log, sys};
 
@@ -42,6 +42,7 @@ struct Daemon {
     sharing: PortSharing,
     loader: Arc<Loader>,
     loaded: Loaded,
+    last_good_corefile: LastGoodCopy,
     /// The Corefile on disk as it was last tried, whether or not it loaded.
     tried: String,
     load_error: Option<String>,
@@ -62,7 +63,8 @@ pub async fn live(launch: Launch) -> Result<()> {
     let _watchdog = process::feed_watchdog(&crew);
 
     let routing = Routing::new(state.clone());
-    let loader = Arc::new(Loader::new(origin, state.clone(), routing.hosts(), keep_last_good));
+    let loader =
+        Arc::new(Loader::new(origin, state.clone(), routing.overridden_names(), keep_last_good));
     let (mut daemon, sockets) = Daemon::bind(loader, state, sharing, routing, crew)?;
     let running = async {
         daemon.start(sockets).await;
@@ -119,6 +121,7 @@ impl Daemon {
             },
             state,
             sharing,
+            last_good_corefile: loader.last_good_copy(),
             loader,
             loaded,
             load_error,
@@ -133,12 +136,12 @@ impl Daemon {
 
     /// Waits, briefly, for what the configuration depends on, and then serves.
     async fn start(&mut self, sockets: listeners::Prepared) {
-        self.adopt();
+        self.adopt().await;
         self.attend(until_ready(readiness(&self.loaded.config))).await;
         while self.routing.is_starting() && self.started.elapsed() < FIRST_LOOKUP_LIMIT {
             self.attend(sleep(POLL)).await;
         }
-        self.routing.refresh();
+        self.routing.refresh().await;
         self.listeners.commit(sockets, &self.crew);
         self.crew.watch(self.routing.routes());
         self.crew.roll_call().await;
@@ -186,7 +189,7 @@ impl Daemon {
             prepare(&loaded.config, &self.listeners, &self.endpoints, &self.crew, self.sharing)?;
 
         self.loaded = loaded;
-        self.adopt();
+        self.adopt().await;
         self.listeners.commit(sockets, &self.crew);
         self.endpoints.commit(sites);
         self.crew.watch(self.routing.routes());
@@ -196,7 +199,7 @@ impl Daemon {
     }
 
     /// Readies the loaded configuration for its first query.
-    fn adopt(&mut self) {
+    async fn adopt(&mut self) {
         let Loaded { config, digest, .. } = &self.loaded;
         log::enable_debug(config.settings().any(|settings| settings.debug));
         config.warnings.iter().for_each(|warning| log::warning!("{warning}"));
@@ -205,8 +208,10 @@ impl Daemon {
         }
         config.announce();
         self.routing.configure(config.surroundings());
-        config.forget_answers(&self.routing.refresh());
-        self.loader.keep(&mut self.loaded);
+        config.forget_answers(&self.routing.refresh().await);
+        if let Some(text) = self.loaded.copy.take() {
+            self.last_good_corefile.save(text.into_bytes()).await;
+        }
     }
 
     async fn stop(mut self, stop: Stop) {
@@ -232,7 +237,7 @@ impl Daemon {
             tokio::select! {
                 outcome = &mut until => return outcome,
                 () = self.routing.changed() => {
-                    self.loaded.config.forget_answers(&self.routing.refresh());
+                    self.loaded.config.forget_answers(&self.routing.refresh().await);
                     if !self.listeners.is_empty() {
                         self.crew.watch(self.routing.routes());
                     }
@@ -253,7 +258,8 @@ impl Daemon {
 
     fn status(&self) -> Status {
         let config = &self.loaded.config;
-        let mut warnings = self.routing.warnings();
+        let (now, mut warnings) = (Instant::now(), self.routing.warnings());
+        warnings.extend(status_report::upstream_warnings(self.routing.routes(), now));
         for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
             if !warnings.contains(&problem) {
                 warnings.push(problem);
@@ -267,7 +273,7 @@ impl Daemon {
             corefile: self.loader.origin.name(),
             override_file: self.state.override_file().display().to_string(),
             listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
-            upstreams: status_report::upstream_rows(self.routing.routes(), Instant::now()),
+            upstreams: status_report::upstream_rows(self.routing.routes(), now),
             cache: status_report::cache_figures(config),
             load_error: self.load_error.clone(),
             override_error: self.routing.override_error().map(ToString::to_string),

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
-use crate::log;
 use crate::plugins::{Carried, Config, Loading, Mode};
-use crate::state_dir::{StateDir, write_atomically};
-use crate::upstream::FixedHosts;
+use crate::state_dir::{LastGoodCopy, StateDir};
+use crate::upstream::OverriddenNames;
 
 const BUILTIN: &str = include_str!("../../config/Corefile");
 const BUILTIN_NAME: &str = "built-in Corefile";
@@ -108,8 +107,8 @@ fn replace_arguments(
 
 /// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
 pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
-    let (hosts, carried) = (&Arc::default(), &mut Carried::default());
-    let loading = Loading { mode: Mode::Check, state_dir, hosts, carried };
+    let (overridden, carried) = (&Arc::default(), &mut Carried::default());
+    let loading = Loading { mode: Mode::Check, state_dir, overridden, carried };
     Config::load(&origin.or_stand_in(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
@@ -125,14 +124,14 @@ pub(super) struct Loaded {
     pub config: Config,
     pub digest: String,
     /// The text to keep as the last good Corefile, once it is in force.
-    copy: Option<String>,
+    pub copy: Option<String>,
 }
 
 /// Its methods read files, and so block.
 pub(super) struct Loader {
     pub origin: Origin,
     state: StateDir,
-    hosts: Arc<FixedHosts>,
+    overridden: Arc<OverriddenNames>,
     carried: Mutex<Carried>,
     keeps_last_good: bool,
 }
@@ -141,10 +140,10 @@ impl Loader {
     pub fn new(
         origin: Origin,
         state: StateDir,
-        hosts: Arc<FixedHosts>,
+        overridden: Arc<OverriddenNames>,
         keeps_last_good: bool,
     ) -> Self {
-        Self { origin, state, hosts, carried: Mutex::default(), keeps_last_good }
+        Self { origin, state, overridden, carried: Mutex::default(), keeps_last_good }
     }
 
     pub fn first(&self) -> Result<Loaded, Diagnostic> {
@@ -182,7 +181,8 @@ impl Loader {
 
     fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
         let (state_dir, carried) = (self.state.path(), &mut *self.carried.lock());
-        let loading = Loading { mode: Mode::Serve, state_dir, hosts: &self.hosts, carried };
+        let loading =
+            Loading { mode: Mode::Serve, state_dir, overridden: &self.overridden, carried };
         Ok(Loaded {
             config: Config::load(corefile, loading)?,
             digest: corefile.digest(),
@@ -190,13 +190,7 @@ impl Loader {
         })
     }
 
-    pub fn keep(&self, loaded: &mut Loaded) {
-        let Some(copy) = loaded.copy.take() else { return };
-        let path = self.state.path().join(LAST_GOOD);
-        let is_same =
-            crate::watch::read(&path, copy.len() as u64).is_ok_and(|old| old == copy.as_bytes());
-        if !is_same && let Err(error) = write_atomically(&path, copy.as_bytes()) {
-            log::warning!("cannot keep the last good Corefile as {}: {error}", path.display());
-        }
+    pub fn last_good_copy(&self) -> LastGoodCopy {
+        LastGoodCopy::new(self.state.clone(), self.state.path().join(LAST_GOOD), "Corefile")
     }
 }

@@ -35,6 +35,8 @@ pub struct UpstreamRow {
     /// Whether it is used only when the others loop or are down.
     pub fallback: bool,
     pub round_trip_ms: Option<f64>,
+    /// The code of nearly all its replies, if that is an error. `NOERROR` stands for empty replies.
+    pub failing_with: Option<String>,
     #[serde(rename = "loop")]
     pub evidence: Option<LoopEvidence>,
 }

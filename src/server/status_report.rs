@@ -1,12 +1,12 @@
 //! The rows of `unloop status`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::status::{CacheFigures, LoopEvidence, State, UpstreamRow};
 use crate::plugins::{Config, cache_totals};
-use crate::upstream::{Explanation, Member, Role, Route, Standing, Verdict};
+use crate::upstream::{Explanation, HealthState, Member, Role, Route, UnprovedLoop, Verdict};
 
 pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
     let mut rows = Vec::new();
@@ -17,13 +17,14 @@ pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
                 zone: route.zone.to_string(),
                 address: member.upstream.to_string(),
                 source: member.source.clone(),
-                state: if health.standing() == Standing::Down {
+                state: if health.state() == HealthState::Down {
                     State::Down
                 } else {
                     State::Healthy
                 },
                 fallback: member.role == Role::Fallback,
                 round_trip_ms: health.round_trip().map(|time| time.as_micros() as f64 / 1e3),
+                failing_with: health.usual_error(now).map(|error| error.0.to_string()),
                 evidence: None,
             };
             let findings = member.loops.findings();
@@ -44,6 +45,25 @@ pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
         }
     }
     merged(rows)
+}
+
+/// What is wrong with upstreams that are neither down nor proved to loop.
+pub fn upstream_warnings(routes: &[Arc<Route>], now: Instant) -> BTreeSet<String> {
+    let mut warnings = BTreeSet::new();
+    for Member { upstream, source, loops, .. } in routes.iter().flat_map(|route| &route.members) {
+        if let Some(error) = upstream.health.usual_error(now) {
+            warnings.insert(format!("upstream {upstream} ({source}) {error}"));
+        }
+        if let Some(unproved) = loops.unproved(now) {
+            let UnprovedLoop { name, qtype, asked_again_from, .. } = &*unproved;
+            warnings.insert(format!(
+                "upstream {upstream} ({source}) left {name} {qtype} unanswered several times, while \
+                 {asked_again_from} kept asking it again, so it was held back for a few seconds. If \
+                 the upstream forwards from that address, this is a loop that no probe can prove"
+            ));
+        }
+    }
+    warnings
 }
 
 /// One line of the override applies to every stanza above its zone. It gets one row, the worst.

@@ -1,6 +1,7 @@
 //! The state directory: the override, its last good copy and the control socket.
 
 mod files;
+mod last_good;
 
 use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
@@ -13,6 +14,7 @@ use rustix::fs::Access;
 use rustix::process::geteuid;
 
 pub use files::{LockedFile, write_atomically};
+pub use last_good::LastGoodCopy;
 
 pub const SYSTEM_DIR: &str = "/var/lib/unloop";
 const OVERRIDE_NAME: &str = "upstreams.conf";

@@ -1,5 +1,6 @@
 //! The metrics of forwarding, under CoreDNS's present and former names and under unloop's own.
 
+use std::collections::HashSet;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
@@ -97,6 +98,26 @@ totals! {
     PROBES = "unloop_probes_sent_total", "Loop probes sent.";
     HEDGED = "unloop_hedged_queries_total", "Queries sent while an earlier try was still pending.";
     SHED = "unloop_shed_queries_total", "Misses refused for lack of room, or by max_qps.";
+}
+
+/// Stops exporting the series of every upstream but these.
+pub fn keep_only(upstreams: &HashSet<&str>) {
+    let is_kept = |to: &str| upstreams.contains(to);
+    for family in [
+        &CHECK_FAILURES,
+        &CONNECTIONS_REUSED,
+        &CONNECTIONS_OPENED,
+        &FORMER_REQUESTS,
+        &FORMER_RESPONSES,
+        &FORMER_CHECK_FAILURES,
+        &FORMER_CONNECTIONS_REUSED,
+        &FORMER_CONNECTIONS_OPENED,
+        &LOOPS_DETECTED,
+    ] {
+        family.retain("to", is_kept);
+    }
+    [&DURATION, &FORMER_DURATION].iter().for_each(|family| family.retain("to", is_kept));
+    LOOPING.retain("to", is_kept);
 }
 
 /// The kinds of socket, as the `proto` label names them.

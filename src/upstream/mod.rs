@@ -19,6 +19,7 @@ mod route;
 mod routing;
 #[cfg(test)]
 mod simulation;
+mod stand_in;
 mod transport;
 mod usage;
 mod verdict;
@@ -27,16 +28,22 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use forwarder::{
     Answer, Asker, Claims, ForwardError, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Question,
+    UpstreamReply,
 };
-pub use health::Standing;
+#[cfg(test)]
+pub use forwarder::{AttemptId, Dispatch, Fault, Network, SentIdAndPort};
+pub use health::{HealthState, UsualError};
 pub use monitor::Explanation;
 pub use options::{Options, Policy, Trust};
 pub use route::{Member, Role, Route};
 pub use routing::{
-    Change, FixedHosts, Routing, Stanza, StanzaSpec, Surroundings, problem_with_file,
+    Changes, OverriddenNames, Routing, Stanza, StanzaSpec, Surroundings, problem_with_file,
 };
-pub use transport::{Arrivals, DohMethod, Transports};
-pub use verdict::Verdict;
+#[cfg(test)]
+pub use simulation::seeds as simulation_seeds;
+pub use stand_in::{Provenance, StandIn};
+pub use transport::{Allowance, Arrivals, DohMethod, Transports};
+pub use verdict::{UnprovedLoop, Verdict};
 
 use crate::wire::NameRef;
 

@@ -41,7 +41,8 @@ pub struct Link {
     /// An upstream is down once more checks than this fail in a row. `None` turns checks off.
     pub max_fails: Option<NonZeroU32>,
     pub check_interval: Duration,
-    pub check_name: Name,
+    /// `None` if the Corefile names no domain.
+    pub check_name: Option<Name>,
     pub check_recursion: bool,
     pub expire: Duration,
     pub max_age: Option<Duration>,
@@ -88,7 +89,7 @@ impl Default for Options {
                 force_tcp: false,
                 max_fails: NonZeroU32::new(2),
                 check_interval: Duration::from_millis(500),
-                check_name: Name::root(),
+                check_name: None,
                 check_recursion: true,
                 expire: Duration::from_secs(10),
                 max_age: None,

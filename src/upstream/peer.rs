@@ -21,7 +21,7 @@ pub struct Upstream {
 impl Upstream {
     pub(super) fn new(endpoint: Endpoint, link: Link) -> Self {
         let meters = Meters::new(SocketAddr::new(endpoint.ip, endpoint.port).to_string());
-        Self { id: next_id(), health: Health::new(link.max_fails), endpoint, link, meters }
+        Self { id: next_id(), health: Health::default(), endpoint, link, meters }
     }
 
     /// How a query really travels when plain DNS would take `wanted`.

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
-use super::forwarder::Ghosts;
 use super::options::Options;
 use super::peer::Upstream;
 use super::private::PrivateZones;
 use super::usage::Usage;
 use super::verdict::Loops;
 use super::{Id, next_id};
-use crate::wire::Name;
+use crate::wire::{Name, NameRef};
 
 /// So that a set of members fits in one word.
 pub const MAX_MEMBERS: usize = 64;
@@ -24,7 +23,6 @@ pub struct Route {
     pub(super) options: Arc<Options>,
     pub(super) usage: Arc<Usage>,
     pub(super) private: Arc<PrivateZones>,
-    pub(super) ghosts: Ghosts,
     /// For `round_robin`.
     pub(super) turn: AtomicU32,
 }
@@ -42,7 +40,7 @@ pub struct Member {
 pub enum Role {
     Primary,
     /// A server of a local stub, used where the stub, the member at this position, loops.
-    StandIn {
+    BehindStub {
         stub: usize,
     },
     Fallback,
@@ -57,14 +55,34 @@ impl Route {
         private: Arc<PrivateZones>,
     ) -> Self {
         debug_assert!(members.len() <= MAX_MEMBERS);
-        let (ghosts, turn) = Default::default();
-        Self { id: next_id(), zone, members, options, usage, private, ghosts, turn }
+        Self { id: next_id(), zone, members, options, usage, private, turn: AtomicU32::new(0) }
+    }
+
+    #[cfg(test)]
+    pub(super) fn for_test(
+        endpoints: impl IntoIterator<Item = super::address::Endpoint>,
+        options: Options,
+    ) -> Arc<Self> {
+        let member = |endpoint| Member {
+            upstream: Arc::new(Upstream::new(endpoint, options.link.clone())),
+            role: Role::Primary,
+            source: "test".to_owned(),
+            loops: Arc::new(Loops::new()),
+        };
+        let (members, usage) = (endpoints.into_iter().map(member).collect(), Usage::new(&options));
+        Arc::new(Self::new(Name::root(), members, options.into(), usage.into(), Arc::default()))
+    }
+
+    /// Whether a member may ever be shown this name. A fallback is not shown private ones.
+    pub(super) fn may_ask(&self, member: usize, name: NameRef<'_>) -> bool {
+        let Member { role, upstream, .. } = &self.members[member];
+        *role != Role::Fallback || self.private.allows(name, upstream.endpoint.ip)
     }
 
     /// Whether a member has any part to play at the moment.
     pub fn is_active(&self, member: &Member) -> bool {
         match member.role {
-            Role::StandIn { stub } => self.members[stub].loops.any(|_| true),
+            Role::BehindStub { stub } => self.members[stub].loops.any(|_| true),
             Role::Primary | Role::Fallback => true,
         }
     }
@@ -103,6 +121,11 @@ impl Members {
         Self(1 << index)
     }
 
+    /// All the positions that come before this one.
+    pub fn before(index: usize) -> Self {
+        Self((1 << index) - 1)
+    }
+
     pub fn add(&mut self, index: usize) {
         self.0 |= 1 << index;
     }
@@ -115,16 +138,13 @@ impl Members {
         self.0 == 0
     }
 
-    pub fn len(self) -> u32 {
-        self.0.count_ones()
-    }
-
     pub fn first(self) -> Option<usize> {
         (!self.is_empty()).then(|| self.0.trailing_zeros() as usize)
     }
 
     pub fn iter(self) -> impl Iterator<Item = usize> {
-        (0..MAX_MEMBERS).filter(move |&index| self.has(index))
+        let rest = |left: &Self| Some(Self(left.0 & left.0.wrapping_sub(1)));
+        std::iter::successors(Some(self), rest).map_while(Self::first)
     }
 
     pub fn or(self, other: Self) -> Self {

@@ -33,6 +33,7 @@ struct Pace {
 }
 
 /// How long a packet may wait for its turn in each lane.
+#[derive(Clone, Copy)]
 pub struct Patience {
     pub common: Duration,
     pub express: Option<Duration>,
@@ -66,8 +67,8 @@ impl Usage {
     }
 
     /// Books the time at which the next packet may leave, if that is within `patience`.
-    pub fn departure(&self, now: Instant, patience: impl FnOnce() -> Patience) -> Option<Instant> {
-        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().departure(now, &patience()))
+    pub fn departure(&self, now: Instant, patience: Patience) -> Option<Instant> {
+        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().departure(now, &patience))
     }
 
     /// Books the time for a probe of a whole zone, if that is within `patience`.

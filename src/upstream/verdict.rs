@@ -2,12 +2,16 @@
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 
+use super::health::Recoveries;
 use super::{Id, next_id};
 use crate::wire::{Name, NameRef, Protocol, RecordType};
+
+/// How long `status` goes on showing a loop that was never proved.
+const UNPROVED_MEMORY: Duration = Duration::from_secs(300);
 
 /// The questions that come back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,14 +58,35 @@ pub struct Findings {
     pub(super) echo_sources: Vec<IpAddr>,
 }
 
+/// A question that a healthy upstream left unanswered time after time, while it kept coming in again.
+pub struct UnprovedLoop {
+    pub name: Name,
+    pub qtype: RecordType,
+    pub asked_again_from: IpAddr,
+    pub at: Instant,
+}
+
 pub struct Loops {
     pub(super) id: Id,
+    pub(super) recoveries: Recoveries,
+    unproved: ArcSwapOption<UnprovedLoop>,
     findings: ArcSwapOption<Findings>,
 }
 
 impl Loops {
     pub(super) fn new() -> Self {
-        Self { id: next_id(), findings: ArcSwapOption::empty() }
+        let (recoveries, unproved, findings) = Default::default();
+        Self { id: next_id(), recoveries, unproved, findings }
+    }
+
+    pub(super) fn suspect(&self, unproved: UnprovedLoop) {
+        self.unproved.store(Some(Arc::new(unproved)));
+    }
+
+    /// The latest one, unless it is old or has been proved since.
+    pub fn unproved(&self, now: Instant) -> Option<Arc<UnprovedLoop>> {
+        let recent = self.unproved.load_full().filter(|it| now < it.at + UNPROVED_MEMORY);
+        recent.filter(|it| !self.covers(it.name.as_ref(), it.qtype))
     }
 
     /// `None` while there is no verdict.

@@ -15,12 +15,20 @@ impl OptionCode {
     pub const TCP_KEEPALIVE: Self = Self(11);
     pub const PADDING: Self = Self(12);
     pub const EXTENDED_ERROR: Self = Self(15);
+
+    /// Whether an upstream may answer differently because of this option. Any unknown one may.
+    pub fn may_change_answer(self) -> bool {
+        // 5 to 7 and 14 only report the DNSSEC algorithms and keys that a client knows.
+        !matches!(self.0, 3 | 5..=7 | 9..=12 | 14 | 15)
+    }
 }
 
 /// The contents of an OPT record.
 #[derive(Clone, Copy, Debug)]
 pub struct Edns<'a> {
     pub udp_size: u16,
+    /// Where that size stands in the message.
+    size_offset: u16,
     pub version: u8,
     pub dnssec_ok: bool,
     pub raw_options: &'a [u8],
@@ -30,10 +38,31 @@ impl<'a> Edns<'a> {
     pub(super) fn read(message: &'a [u8], opt: Record) -> Option<Self> {
         Some(Self {
             udp_size: read_u16(message, opt.class_offset())?,
+            size_offset: opt.class_offset().try_into().ok()?,
             version: (opt.ttl >> 16) as u8,
             dnssec_ok: opt.ttl & DNSSEC_OK != 0,
             raw_options: message.get(opt.rdata())?,
         })
+    }
+
+    /// Writes `udp_size` into a copy of the message that this was read from.
+    pub fn write_size(&self, message: &mut [u8]) {
+        if let Some(field) =
+            message.get_mut(self.size_offset.into()..).and_then(<[_]>::first_chunk_mut)
+        {
+            *field = self.udp_size.to_be_bytes();
+        }
+    }
+
+    /// The options that `wanted` picks, as they stand in a message.
+    pub fn encoded_options(&self, wanted: impl Fn(OptionCode) -> bool) -> Vec<u8> {
+        let mut encoded = Vec::new();
+        for (code, data) in self.options().filter(|(code, _)| wanted(*code)) {
+            encoded.extend_from_slice(&code.0.to_be_bytes());
+            encoded.extend_from_slice(&(data.len() as u16).to_be_bytes());
+            encoded.extend_from_slice(data);
+        }
+        encoded
     }
 
     /// The options in order, up to the first that is cut off.

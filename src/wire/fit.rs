@@ -2,7 +2,7 @@
 
 use super::{
     CLASSIC_UDP_SIZE, Edns, Flag, Malformed, Message, OptionCode, Query, Rcode, Reply, Section,
-    header, push_opt, strip_opt,
+    header, push_opt, retain_options, strip_opt,
 };
 
 /// The options that CoreDNS hands back to the client when a reply has no OPT of its own.
@@ -62,6 +62,10 @@ fn advertised(edns: Edns<'_>) -> u16 {
 
 #[cold]
 fn truncate(reply: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {
+    retain_options(reply, |code| code != OptionCode::PADDING);
+    if reply.len() <= limit {
+        return Ok(());
+    }
     let message = Message::parse(reply)?;
     let mut opt = Vec::new();
     if let Some(record) = message.opt() {

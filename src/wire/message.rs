@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::name::{MAX_LABEL, MAX_NAME};
-use super::{Edns, Name, Rcode, RecordType, header, read_u16};
+use super::{Edns, Name, NameRef, Rcode, RecordType, header, read_u16};
 
-const POINTER: u8 = 0xc0;
+pub(super) const POINTER: u8 = 0xc0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the DNS message is malformed")]
@@ -37,6 +37,10 @@ pub struct Record {
 
 impl Record {
     const FIELDS_LEN: usize = 10;
+
+    pub(super) fn type_offset(&self) -> usize {
+        self.fields
+    }
 
     pub fn class_offset(&self) -> usize {
         self.fields + 2
@@ -73,24 +77,6 @@ impl Record {
         let ttl = u32::from_be_bytes([a, b, c, d]);
         (end <= message.len()).then_some(Self { section, rtype, ttl, start, fields, end })
     }
-}
-
-/// What a reply says about its question.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ReplyKind {
-    /// NOERROR with records of the type asked for.
-    Answer,
-    /// NOERROR with only an alias and no SOA: the rest of the chain is missing.
-    DanglingAlias,
-    /// NOERROR with no answer and no SOA: a referral, or an empty reply.
-    Referral,
-    /// NOERROR with an SOA and no record of the type asked for.
-    NoData,
-    /// NXDOMAIN with an SOA and no answer.
-    NoDomain,
-    /// NXDOMAIN without an SOA, or at the end of an alias chain.
-    OtherNoDomain,
-    Error,
 }
 
 /// A message whose question and records all lie within its bytes.
@@ -184,13 +170,22 @@ impl<'a> Message<'a> {
     }
 
     /// The name at an offset, such as a record's `start`, with compression undone.
-    pub fn name_at(&self, mut at: usize) -> Result<Name, Malformed> {
-        let mut labels = Vec::new();
+    pub fn name_at(&self, at: usize) -> Result<Name, Malformed> {
+        // Length bytes are at most 63, below every letter, so they pass through unchanged.
+        self.spelling_at(at).map(|name| NameRef(&name.to_ascii_lowercase()).to_name())
+    }
+
+    /// The same as wire bytes, in the letter case that it has in the message.
+    pub(super) fn spelling_at(&self, mut at: usize) -> Result<Vec<u8>, Malformed> {
+        let mut name = Vec::new();
         // Pointers may only lead backwards, which rules out cycles.
         let mut floor = at;
-        while labels.len() < MAX_NAME {
+        while name.len() < MAX_NAME {
             match *self.bytes.get(at).ok_or(Malformed)? {
-                0 => return Name::from_labels(labels).map_err(|_| Malformed),
+                0 => {
+                    name.push(0);
+                    return Ok(name);
+                }
                 POINTER.. => {
                     at = usize::from(read_u16(self.bytes, at).ok_or(Malformed)? & 0x3fff);
                     if at >= floor {
@@ -198,40 +193,20 @@ impl<'a> Message<'a> {
                     }
                     floor = at;
                 }
-                length => {
+                length if usize::from(length) <= MAX_LABEL => {
                     let end = at + 1 + usize::from(length);
-                    labels.push(self.bytes.get(at + 1..end).ok_or(Malformed)?);
+                    name.extend_from_slice(self.bytes.get(at..end).ok_or(Malformed)?);
                     at = end;
                 }
+                _ => break,
             }
         }
         Err(Malformed)
     }
-
-    pub fn kind(&self, asked: RecordType) -> ReplyKind {
-        let (mut answered, mut has_soa) = (false, false);
-        for record in self.records() {
-            match record.section {
-                Section::Answer => answered |= record.rtype == asked || asked == RecordType::ANY,
-                Section::Authority => has_soa |= record.rtype == RecordType::SOA,
-                Section::Additional => break,
-            }
-        }
-        let empty = header::count(self.bytes, Section::Answer) == 0;
-        match self.rcode() {
-            Rcode::NOERROR if answered => ReplyKind::Answer,
-            Rcode::NOERROR if has_soa => ReplyKind::NoData,
-            Rcode::NOERROR if empty => ReplyKind::Referral,
-            Rcode::NOERROR => ReplyKind::DanglingAlias,
-            Rcode::NXDOMAIN if has_soa && empty => ReplyKind::NoDomain,
-            Rcode::NXDOMAIN => ReplyKind::OtherNoDomain,
-            _ => ReplyKind::Error,
-        }
-    }
 }
 
 /// The offset after the name that starts at `start`.
-fn skip_name(message: &[u8], start: usize) -> Option<usize> {
+pub(super) fn skip_name(message: &[u8], start: usize) -> Option<usize> {
     let mut at = start;
     while at - start < MAX_NAME {
         match *message.get(at)? {

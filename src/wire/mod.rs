@@ -1,8 +1,9 @@
 //! DNS messages as bytes: reading, building and patching them. No I/O.
 //!
-//! Nothing here decodes RDATA or re-encodes a message, so what an upstream sent reaches the client
+//! Nothing here decodes more of a record than its names, so what an upstream sent reaches the client
 //! unchanged unless there is a reason to change it. Code that must edit records uses hickory-proto.
 
+mod chain;
 mod codes;
 mod edns;
 mod fit;
@@ -12,15 +13,18 @@ mod name;
 #[cfg(test)]
 mod properties;
 mod query;
+mod rebuild;
 mod reply;
 
+pub use chain::ReplyKind;
 pub use codes::{Class, Rcode, RecordType};
 pub use edns::{Edns, ExtendedError, OptionCode, add_option, push_opt, retain_options};
 pub use fit::fit_to_client;
 pub use header::Flag;
-pub use message::{Malformed, Message, Record, ReplyKind, Section, strip_opt};
+pub use message::{Malformed, Message, Record, Section, strip_opt};
 pub use name::{Name, NameRef};
-pub use query::{Query, Refusal, build_query, same_question};
+pub use query::{Query, Refusal, bare_error, build_query, same_question};
+pub use rebuild::{Rebuilder, expand_names};
 pub use reply::{Owner, Reply};
 
 /// The largest message that the two-byte length prefix of TCP can carry.

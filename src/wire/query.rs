@@ -5,8 +5,8 @@ use std::sync::LazyLock;
 
 use super::name::{MAX_LABEL, MAX_NAME};
 use super::{
-    CLASSIC_UDP_SIZE, Class, Edns, Flag, MAX_MESSAGE, Message, NameRef, Protocol, Rcode,
-    RecordType, Section, header, push_opt, read_u16,
+    CLASSIC_UDP_SIZE, Class, Edns, Flag, MAX_MESSAGE, Message, NameRef, OptionCode, Protocol,
+    Rcode, RecordType, Section, header, push_opt, read_u16,
 };
 
 /// Why a packet is not handled as a query.
@@ -36,6 +36,7 @@ pub struct Query<'a> {
     key_hash: Cell<Option<u64>>,
     name_len: u8,
     signed: bool,
+    has_selectors: bool,
     pub qtype: RecordType,
     pub qclass: Class,
     pub edns: Option<Edns<'a>>,
@@ -79,6 +80,7 @@ impl<'a> Query<'a> {
             key_hash: Cell::new(None),
             name_len: name.len() as u8,
             signed: message.is_signed(),
+            has_selectors: edns.is_some_and(|it| it.options().any(|(code, _)| is_selector(code))),
             qtype: RecordType(read_u16(packet, name_end)?),
             qclass: Class(read_u16(packet, name_end + 2)?),
             edns,
@@ -96,13 +98,21 @@ impl<'a> Query<'a> {
         NameRef(&start[..self.name_len.into()])
     }
 
-    /// A hash of the name, type and class, under a random key that lasts as long as the process.
+    /// The EDNS options that select among answers, such as a customer's tag. Nearly always none.
+    #[inline]
+    pub fn selectors(&self) -> Option<Vec<u8>> {
+        self.edns.filter(|_| self.has_selectors).map(|edns| edns.encoded_options(is_selector))
+    }
+
+    /// A hash of the name, type, class and selectors, under a random key that lasts as long as the
+    /// process.
     #[inline]
     pub fn key_hash(&self) -> u64 {
         static HASHER: LazyLock<ahash::RandomState> = LazyLock::new(Default::default);
         self.key_hash.get().unwrap_or_else(|| {
             let kind = u32::from(self.qtype.0) << 16 | u32::from(self.qclass.0);
             let hash = HASHER.hash_one((kind, self.name().wire()));
+            let hash = self.selectors().map_or(hash, |options| HASHER.hash_one((hash, options)));
             self.key_hash.set(Some(hash));
             hash
         })
@@ -176,6 +186,20 @@ impl<'a> Query<'a> {
         }
         query
     }
+}
+
+/// A client's subnet is no selector, because the reply says whether it mattered (RFC 7871).
+fn is_selector(code: OptionCode) -> bool {
+    code.may_change_answer() && code != OptionCode::CLIENT_SUBNET
+}
+
+/// The error in a reply that has no question, as a server sends before it has read the query.
+pub fn bare_error(packet: &[u8]) -> Option<Rcode> {
+    let has_question = packet.len() > header::LEN && header::questions(packet) > 0;
+    let is_bare =
+        packet.len() >= header::LEN && header::flag(packet, Flag::Response) && !has_question;
+    let rcode = header::rcode(packet);
+    (is_bare && !matches!(rcode, Rcode::NOERROR | Rcode::NXDOMAIN)).then_some(rcode)
 }
 
 /// Whether `message` has `question` as its only one, with the name in any letter case.

@@ -1,4 +1,4 @@
-//! A nameserver that this host relies on does not answer.
+//! A nameserver that this host relies on does not answer, or gives an error for nearly everything.
 
 use crate::doctor::live::Outcome;
 use crate::doctor::report::Severity;
@@ -6,6 +6,7 @@ use crate::doctor::resolvers::Nameserver;
 use crate::doctor::{Facts, Notes, fixes};
 use crate::server::status::{State, UpstreamRow};
 use crate::survey::{Known, Unknown, quoted};
+use crate::upstream::UsualError;
 use crate::upstream::address::{Scheme, Target};
 use crate::upstream::override_file::Override;
 
@@ -80,10 +81,14 @@ fn unloops_own(facts: &Facts) -> Known<Vec<Upstream>> {
     for row in status.upstreams.iter().filter(|row| row.state != State::Looping) {
         let UpstreamRow { zone, address, source, .. } = row.clone();
         let server = address.parse().ok().and_then(|target| plain_server(target, source.clone()));
-        match server.filter(|_| facts.asker().is_ok()) {
+        let error = row.failing_with.as_ref().and_then(|code| code.parse().ok()).map(UsualError);
+        match server.filter(|_| facts.asker().is_ok() && error.is_none()) {
             Some(server) => to_ask.push((zone, server)),
             None => {
-                let fault = (row.state == State::Down).then(|| "is down, says the daemon".into());
+                let fault = match row.state {
+                    State::Down => Some("is down, says the daemon".to_owned()),
+                    State::Healthy | State::Looping => error.map(|error| error.to_string()),
+                };
                 judged.push(Upstream { zone, address, source, fault });
             }
         }
@@ -101,14 +106,15 @@ fn plain_server(target: Target, source: String) -> Option<Nameserver> {
     }
 }
 
-/// Any reply will do: a server for private zones may well refuse the question.
+/// Any reply to the question will do: a server for private zones may well refuse the question.
 fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Known<Vec<Upstream>> {
     if servers.is_empty() {
         return Ok(Vec::new());
     }
     let outcomes = facts.asker()?.greet(servers.iter().map(|(_, server)| server));
     let judge = |((zone, server), outcome): ((String, Nameserver), Outcome)| {
-        let fault = (!outcome.is_reply()).then(|| outcome.to_string());
+        let fault =
+            (!outcome.is_reply() || outcome == Outcome::AccessDenied).then(|| outcome.to_string());
         Upstream { zone, address: server.address(), source: server.source, fault }
     };
     Ok(servers.into_iter().zip(outcomes).map(judge).collect())

@@ -1,9 +1,12 @@
 //! One cached reply: its bytes without an OPT, and where its TTLs are.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::lifetime::Lifetime;
 use crate::sys;
+use crate::upstream::StandIn;
 use crate::wire::{Flag, Message, Name, Query, Rcode, Section, header};
 
 /// Milliseconds since a cache was made, on the monotonic clock.
@@ -23,7 +26,9 @@ impl Tick {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    Success,
+    Answer,
+    /// A referral, or a reply with no records. It is counted among the answers.
+    Empty,
     Denial,
     /// SERVFAIL or NOTIMP from an upstream. It is counted among the denials.
     Error,
@@ -54,6 +59,7 @@ const SERVED: u8 = 2;
 pub struct Entry {
     /// The reply, with its question in lower case, and then the offset of each TTL.
     bytes: Box<[u8]>,
+    extras: Option<Box<Extras>>,
     stored: Tick,
     pub ttl: u32,
     pub hash: u32,
@@ -65,6 +71,15 @@ pub struct Entry {
     refresh: AtomicU8,
     variant: Variant,
     pub kind: Kind,
+    /// False if it came with a TTL of 0, which means "for this query alone".
+    pub may_be_stale: bool,
+}
+
+/// What few entries have.
+struct Extras {
+    /// See [`Query::selectors`].
+    selectors: Option<Vec<u8>>,
+    stand_in: Option<Arc<StandIn>>,
 }
 
 impl Entry {
@@ -72,10 +87,11 @@ impl Entry {
     pub fn new(
         query: &Query<'_>,
         reply: &Message<'_>,
-        kind: Kind,
-        ttl: u32,
+        lifetime: &Lifetime,
+        stand_in: Option<&Arc<StandIn>>,
         now: Tick,
     ) -> Option<Self> {
+        let kind = lifetime.kind?;
         let reply_len = u16::try_from(reply.end()).ok()?;
         let records: usize =
             Section::ALL.iter().map(|&it| usize::from(header::count(reply.bytes(), it))).sum();
@@ -84,11 +100,18 @@ impl Entry {
         bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
         let name = query.name().wire();
         bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
-        header::set_flag(&mut bytes, Flag::Authoritative, false);
+        // glibc takes an empty reply with neither flag for a failure.
+        if header::flag(&bytes, Flag::RecursionAvailable) {
+            header::set_flag(&mut bytes, Flag::Authoritative, false);
+        }
+        let extras = Extras { selectors: query.selectors(), stand_in: stand_in.cloned() };
+        let has_extras = extras.selectors.is_some() || extras.stand_in.is_some();
         Some(Self {
             bytes: bytes.into(),
+            extras: has_extras.then(|| extras.into()),
+            may_be_stale: lifetime.offered > 0,
             stored: now,
-            ttl,
+            ttl: lifetime.ttl,
             hash: 0,
             last_used: AtomicU32::new(now.coarse()),
             no_refresh_before: AtomicU32::new(0),
@@ -123,17 +146,30 @@ impl Entry {
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.bytes.len() + self.selectors().map_or(0, Vec::len)
     }
 
-    pub fn name(&self) -> Option<Name> {
-        Message::parse(self.reply()).and_then(|reply| reply.name_at(header::LEN)).ok()
+    #[inline]
+    fn selectors(&self) -> Option<&Vec<u8>> {
+        self.extras.as_ref()?.selectors.as_ref()
+    }
+
+    #[inline]
+    pub fn stand_in(&self) -> Option<&Arc<StandIn>> {
+        self.extras.as_ref()?.stand_in.as_ref()
+    }
+
+    /// The name asked for, and the targets of the aliases that it leads through.
+    pub fn names(&self) -> Option<(Name, impl Iterator<Item = Name>)> {
+        let reply = Message::parse(self.reply()).ok()?;
+        Some((reply.name_at(header::LEN).ok()?, reply.aliases().map(|(_, target)| target)))
     }
 
     #[inline]
     pub fn answers(&self, query: &Query<'_>) -> bool {
         let (name, question) = (query.name().wire(), query.question());
         self.variant == Variant::of(query)
+            && self.selectors() == query.selectors().as_ref()
             && (self.bytes.get(header::LEN..query.question_end())).is_some_and(|own| {
                 own.starts_with(name) && own[name.len()..] == question[name.len()..]
             })
@@ -148,9 +184,11 @@ impl Entry {
         }
     }
 
-    /// Writes the reply for one client, with this TTL on every record.
+    /// Writes the reply for one client, with this TTL on every record, or less if it is a stand-in's.
     #[inline]
     pub fn write(&self, query: &Query<'_>, ttl: u32, now: Tick, reply: &mut Vec<u8>) {
+        let ttl =
+            self.stand_in().map_or(ttl, |it| ttl.min(it.max_client_ttl(self.kind == Kind::Answer)));
         let (bytes, offsets) = self.bytes.split_at(self.reply_len.into());
         reply.clear();
         reply.extend_from_slice(bytes);
@@ -213,8 +251,7 @@ impl Entry {
 
 /// The data of a reply's answers, whatever their order.
 fn data<'a>(reply: &Message<'a>) -> (Rcode, Vec<&'a [u8]>) {
-    let answers = reply.records().take_while(|record| record.section == Section::Answer);
-    let mut data: Vec<_> = answers.map(|record| &reply.bytes()[record.rdata()]).collect();
+    let mut data: Vec<_> = reply.answers().map(|record| &reply.bytes()[record.rdata()]).collect();
     data.sort_unstable();
     (reply.rcode(), data)
 }

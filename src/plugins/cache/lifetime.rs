@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use super::entry::Kind;
 use super::settings::Settings;
 use super::store::Half;
+use crate::upstream::Provenance;
 use crate::wire::{Flag, Message, Query, Rcode, Record, RecordType, ReplyKind, Section, header};
 
 /// What CoreDNS takes the TTL of a referral or an empty reply to be.
@@ -21,7 +22,12 @@ pub struct Lifetime {
     pub ttl: u32,
 }
 
-pub fn lifetime(query: &Query<'_>, reply: &Message<'_>, settings: &Settings) -> Lifetime {
+pub fn lifetime(
+    query: &Query<'_>,
+    reply: &Message<'_>,
+    provenance: &Provenance,
+    settings: &Settings,
+) -> Lifetime {
     let reply_kind = reply.kind(query.qtype);
     let is_denial =
         matches!(reply_kind, ReplyKind::NoData | ReplyKind::NoDomain | ReplyKind::OtherNoDomain);
@@ -30,20 +36,26 @@ pub fn lifetime(query: &Query<'_>, reply: &Message<'_>, settings: &Settings) -> 
         Some(minimum) => sane(record.ttl).min(sane(minimum)),
         None => sane(record.ttl),
     });
-    let offered = ttls.min().filter(|_| reply_kind != ReplyKind::Referral).unwrap_or(NOMINAL_TTL);
+    let nominal = (reply_kind == ReplyKind::Referral).then_some(NOMINAL_TTL);
+    let offered = ttls.chain(nominal).min().unwrap_or(NOMINAL_TTL);
     let limits = &settings.halves[if is_denial { Half::Denial } else { Half::Success } as usize];
     let mut ttl = offered.max(limits.min_ttl).min(limits.max_ttl);
     let kind = match reply_kind {
-        ReplyKind::Answer | ReplyKind::Referral => Some(Kind::Success),
+        ReplyKind::Answer => Some(Kind::Answer),
+        ReplyKind::Referral => Some(Kind::Empty),
         ReplyKind::NoData | ReplyKind::NoDomain => Some(Kind::Denial),
         ReplyKind::Error if matches!(reply.rcode(), Rcode::SERVFAIL | Rcode::NOTIMP) => {
             ttl = settings.servfail.as_secs() as u32;
             Some(Kind::Error)
         }
-        ReplyKind::DanglingAlias | ReplyKind::OtherNoDomain | ReplyKind::Error => None,
+        ReplyKind::Incomplete | ReplyKind::OtherNoDomain | ReplyKind::Error => None,
     };
+    if let Some(stand_in) = &provenance.stand_in {
+        ttl = ttl.min(stand_in.max_cache_ttl(reply_kind == ReplyKind::Answer));
+    }
     let is_fit = |kind: &Kind| {
         ttl > 0
+            && !provenance.is_bare_error
             && !header::flag(reply.bytes(), Flag::Truncated)
             && query.same_question(reply.bytes())
             && !settings.halves[Half::from(*kind) as usize].disabled.covers(query.name())

@@ -23,11 +23,11 @@ use super::common::Zones;
 use super::forward::{self, LaterStanzas};
 use super::{Outcome, Plugin, Request, Setup, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::upstream;
-use crate::wire::{Flag, Message, Query, Rcode, RecordType, Section, header, strip_opt};
+use crate::upstream::{self, Provenance};
+use crate::wire::{Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt};
 
-/// The pause after a refresh that brought back only what we had.
-const ECHO_PAUSE: Duration = Duration::from_secs(1);
+/// The pause after a refresh that has brought nothing better.
+const REFRESH_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let settings = Settings::parse(directive, setup)?;
@@ -60,15 +60,19 @@ impl Plugin for Cache {
         let (meters, now) = (self.meters(request), self.store.tick(request.client.received));
         meters.requests.inc();
         let step = self.store.visit(self.store.slot(query), |entry| {
-            let step = match entry.age(now) {
+            let step = match current(entry)?.age(now) {
                 Age::Fresh { seconds_left } => {
                     self.serve_fresh(entry, seconds_left, query, now, reply)
+                }
+                // The earlier upstream is healthy, so it must have its full time to answer.
+                Age::Expired { .. } if entry.stand_in().is_some_and(|it| it.is_for_one_query()) => {
+                    return None;
                 }
                 Age::Expired { since } => {
                     serve_stale(entry, self.stale(entry, since)?, query, now, reply)
                 }
             };
-            if let Step::Recalled { refresh } = step {
+            if let Step::Recalled { refresh, .. } = step {
                 meters.hits[Half::from(entry.kind) as usize].inc();
                 if refresh {
                     meters.prefetches.inc();
@@ -91,11 +95,17 @@ impl Plugin for Cache {
         if self.applies_to(request) && !upstream::is_probe(query.name()) {
             let (slot, now) = (self.store.slot(query), self.store.tick(request.client.now()));
             let is_answered = matches!(outcome, Outcome::Answered);
-            let is_sound = is_answered && is_sound(reply);
-            if !is_sound && self.fall_back(request, slot, now, reply) {
+            let no_upstream = Provenance::default();
+            let provenance = request.provenance.unwrap_or(&no_upstream);
+            let is_replaced = if is_answered && is_sound(reply) {
+                self.prefer_stored(request, provenance, slot, now, reply)
+            } else {
+                self.fall_back(request, slot, now, reply)
+            };
+            if is_replaced {
                 *outcome = Outcome::Answered;
             } else if is_answered {
-                self.take(request, slot, now, reply);
+                self.take(request, provenance, slot, now, reply);
             }
         }
         if !query.is_signed() {
@@ -135,12 +145,12 @@ impl Cache {
         self.settings
             .stale
             .as_ref()
-            .filter(|stale| since < stale.window && entry.kind != Kind::Error)
+            .filter(|stale| since < stale.window && entry.kind != Kind::Error && entry.may_be_stale)
     }
 
     /// The TTL that an entry would be served with now, if it may be served.
     fn ttl_now(&self, entry: &Entry, now: Tick) -> Option<u32> {
-        match entry.age(now) {
+        match current(entry)?.age(now) {
             Age::Fresh { .. } if self.settings.keep_ttl => Some(entry.ttl),
             Age::Fresh { seconds_left } => Some(seconds_left),
             Age::Expired { since } => self.stale(entry, since).map(|stale| stale.ttl),
@@ -161,7 +171,7 @@ impl Cache {
                 && u64::from(left) <= (u64::from(entry.ttl) * prefetch.percent).div_ceil(100)
         });
         entry.write(query, if self.settings.keep_ttl { entry.ttl } else { left }, now, reply);
-        Step::Recalled { refresh: is_due && entry.begin_refresh(now) }
+        recalled(entry, is_due && begin_refresh(entry, query, now))
     }
 
     /// Replaces a failure with the stored answer, if there is one that may still be served.
@@ -174,31 +184,80 @@ impl Cache {
     ) -> bool {
         let served = self.store.visit(slot, |entry| {
             let ttl = self.ttl_now(entry, now).filter(|_| entry.kind != Kind::Error);
-            let Some(ttl) = ttl else {
-                entry.rest(now, Duration::ZERO);
-                return None;
-            };
-            let stale = self
-                .settings
-                .stale
-                .as_ref()
-                .filter(|_| matches!(entry.age(now), Age::Expired { .. }));
-            entry.write(request.query, ttl, now, reply);
-            // A prefetch that fails at once would otherwise be repeated for every hit.
-            entry.rest(now, stale.map_or(ECHO_PAUSE, |stale| stale.recheck));
-            if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
-                self.meters(request).served_stale.inc();
+            match ttl {
+                Some(ttl) => self.serve_instead(entry, ttl, request, now, reply),
+                None => end_refresh(entry, request.query, now, Duration::ZERO),
             }
-            Some(())
+            ttl
         });
         served.is_some()
     }
 
+    /// Replaces a sound reply with the stored one, if that may still be served and is to be trusted more.
+    fn prefer_stored(
+        &self,
+        request: &Request<'_>,
+        provenance: &Provenance,
+        slot: Slot<'_>,
+        now: Tick,
+        reply: &mut Vec<u8>,
+    ) -> bool {
+        let is_stand_ins = provenance.stand_in.is_some();
+        if !is_stand_ins && !self.settings.prefer_positive {
+            return false;
+        }
+        let kind = Message::parse(reply).map(|reply| reply.kind(request.query.qtype));
+        let is_answer = kind == Ok(ReplyKind::Answer);
+        let served = self.store.visit(slot, |entry| {
+            let ttl = self.ttl_now(entry, now).filter(|_| entry.kind == Kind::Answer)?;
+            // A stand-in may deny a private name, and its answer is not needed while the entry is fresh.
+            let beats_stand_in = is_stand_ins
+                && entry.stand_in().is_none()
+                && (!is_answer || matches!(entry.age(now), Age::Fresh { .. }));
+            let is_preferred = self.settings.prefer_positive
+                && !is_answer
+                && (is_stand_ins || entry.stand_in().is_none());
+            (beats_stand_in || is_preferred).then(|| {
+                self.serve_instead(entry, ttl, request, now, reply);
+                if !entry.is_resting(now) {
+                    end_refresh(entry, request.query, now, REFRESH_PAUSE);
+                }
+            })
+        });
+        served.is_some()
+    }
+
+    /// Writes an entry over the reply that its refresh has brought.
+    fn serve_instead(
+        &self,
+        entry: &Entry,
+        ttl: u32,
+        request: &Request<'_>,
+        now: Tick,
+        reply: &mut Vec<u8>,
+    ) {
+        let is_expired = matches!(entry.age(now), Age::Expired { .. });
+        let stale = self.settings.stale.as_ref().filter(|_| is_expired);
+        entry.write(request.query, ttl, now, reply);
+        // A prefetch that fails at once would otherwise be repeated for every hit.
+        end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
+        if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
+            self.meters(request).served_stale.inc();
+        }
+    }
+
     /// Gives a reply the TTL that a hit would have, and stores it if it may be.
-    fn take(&self, request: &Request<'_>, slot: Slot<'_>, now: Tick, reply: &mut Vec<u8>) {
+    fn take(
+        &self,
+        request: &Request<'_>,
+        provenance: &Provenance,
+        slot: Slot<'_>,
+        now: Tick,
+        reply: &mut Vec<u8>,
+    ) {
         let query = request.query;
         let Ok(mut message) = Message::parse(reply) else { return };
-        let mut lifetime = lifetime(query, &message, &self.settings);
+        let mut lifetime = lifetime(query, &message, provenance, &self.settings);
         if !query.same_question(reply) {
             self.meters(request).drops.inc();
         }
@@ -215,27 +274,27 @@ impl Cache {
             message = stripped;
         }
 
-        let new =
-            lifetime.kind.and_then(|kind| Entry::new(query, &message, kind, lifetime.ttl, now));
-        let is_denial =
-            matches!(lifetime.kind, Some(Kind::Denial)) || message.rcode() == Rcode::NXDOMAIN;
-        let asked = self.store.tick(request.client.received);
-        let evicted = self.store.replace(slot, asked, new, |old| {
-            let Some(served_ttl) = self.ttl_now(old, now) else { return false };
-            let is_outranked =
-                self.settings.prefer_positive && is_denial && old.kind == Kind::Success;
+        if wants_recursion(query) {
+            let new = Entry::new(query, &message, &lifetime, provenance.stand_in.as_ref(), now);
+            let asked = self.store.tick(request.client.received);
             // Storing our own answer as new would keep it alive for as long as a loop lasts.
-            let is_echo = lifetime.offered <= served_ttl
-                && !self.settings.keep_ttl
-                && old.may_be_echoed_by(&message)
-                && self.stanzas.get().is_some_and(|stanzas| forward::loops_for(stanzas, request));
-            if is_outranked || is_echo {
-                old.rest(now, ECHO_PAUSE);
+            let evicted = self.store.replace(slot, asked, new, |old| {
+                let is_echo =
+                    self.ttl_now(old, now).is_some_and(|served| lifetime.offered <= served)
+                        && !self.settings.keep_ttl
+                        && old.may_be_echoed_by(&message)
+                        && self
+                            .stanzas
+                            .get()
+                            .is_some_and(|stanzas| forward::loops_for(stanzas, request));
+                if is_echo {
+                    old.rest(now, REFRESH_PAUSE);
+                }
+                is_echo
+            });
+            if let Some(kind) = lifetime.kind.filter(|_| evicted > 0) {
+                self.meters(request).evictions[Half::from(kind) as usize].add(evicted as u64);
             }
-            is_outranked || is_echo
-        });
-        if let Some(kind) = lifetime.kind.filter(|_| evicted > 0) {
-            self.meters(request).evictions[Half::from(kind) as usize].add(evicted as u64);
         }
 
         if !message.is_signed() {
@@ -256,13 +315,41 @@ fn serve_stale(
 ) -> Step {
     match stale.mode {
         StaleMode::Verify { wait } if !entry.is_resting(now) => {
-            let is_first = entry.begin_refresh(now);
+            let is_first = begin_refresh(entry, query, now);
             wait.map_or(Step::Next, |patience| Step::Verify { patience, refresh: is_first })
         }
         _ => {
             entry.write(query, stale.ttl, now, reply);
-            Step::Recalled { refresh: entry.begin_refresh(now) }
+            recalled(entry, begin_refresh(entry, query, now))
         }
+    }
+}
+
+/// The entry, unless it is a stand-in's and the upstream that it stood in for is back.
+#[inline]
+fn current(entry: &Entry) -> Option<&Entry> {
+    entry.stand_in().is_none_or(|it| !it.has_ended()).then_some(entry)
+}
+
+#[inline]
+fn recalled(entry: &Entry, refresh: bool) -> Step {
+    Step::Recalled { refresh, stand_in: entry.stand_in().cloned() }
+}
+
+/// Without RD, an upstream may refuse, or tell only what it has cached. So such a query reads the
+/// cache, but changes nothing in it.
+#[inline]
+fn wants_recursion(query: &Query<'_>) -> bool {
+    query.flag(Flag::RecursionDesired)
+}
+
+fn begin_refresh(entry: &Entry, query: &Query<'_>, now: Tick) -> bool {
+    wants_recursion(query) && entry.begin_refresh(now)
+}
+
+fn end_refresh(entry: &Entry, query: &Query<'_>, now: Tick, pause: Duration) {
+    if wants_recursion(query) {
+        entry.rest(now, pause);
     }
 }
 
@@ -273,6 +360,8 @@ fn is_sound(reply: &[u8]) -> bool {
         || header::flag(reply, Flag::Authoritative) && header::count(reply, Section::Answer) > 0;
     (!header::flag(reply, Flag::Truncated) || has_authoritative_answers())
         && matches!(Message::rcode_of(reply), Rcode::NOERROR | Rcode::NXDOMAIN)
+        && (header::flag(reply, Flag::RecursionAvailable)
+            || !Message::parse(reply).is_ok_and(|it| it.is_lame()))
 }
 
 /// Upstreams are always asked for AD, but only a client that asks for it is shown it (RFC 6840).

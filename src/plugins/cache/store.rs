@@ -26,7 +26,10 @@ pub enum Half {
 
 impl From<Kind> for Half {
     fn from(kind: Kind) -> Self {
-        if kind == Kind::Success { Self::Success } else { Self::Denial }
+        match kind {
+            Kind::Answer | Kind::Empty => Self::Success,
+            Kind::Denial | Kind::Error => Self::Denial,
+        }
     }
 }
 
@@ -188,13 +191,21 @@ impl Store {
         self.shards.get().into_iter().flatten()
     }
 
-    /// Drops the entries whose names `is_stale` picks, and the replies that are on their way.
-    pub fn purge(&self, is_stale: impl Fn(NameRef<'_>) -> bool) {
+    /// Drops the entries whose names or aliases' targets these pick, and the replies that are on
+    /// their way.
+    pub fn purge(
+        &self,
+        by_name: impl Fn(NameRef<'_>) -> bool,
+        by_target: impl Fn(NameRef<'_>) -> bool,
+    ) {
         self.books.trusted_from.store(self.tick(Instant::now()).0 + 1, Relaxed);
         for shard in self.shards() {
             for table in shard.0.write().iter_mut() {
-                let goes =
-                    |entry: &mut Entry| entry.name().is_none_or(|name| is_stale(name.as_ref()));
+                let goes = |entry: &mut Entry| {
+                    entry.names().is_none_or(|(name, mut targets)| {
+                        by_name(name.as_ref()) || targets.any(|it| by_target(it.as_ref()))
+                    })
+                };
                 table.extract_if(goes).for_each(|entry| self.release(&entry));
             }
         }

@@ -1,5 +1,6 @@
 //! `forward`: picks the stanza and the route for a query. The forwarder does the rest.
 
+mod aliases;
 mod options;
 
 use std::collections::HashMap;
@@ -9,7 +10,7 @@ use super::common::Zones;
 use super::{Failure, Mode, Outcome, Plugin, Request, Resume, Setup, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::upstream::address::Target;
-use crate::upstream::{self, ForwardError, StanzaSpec};
+use crate::upstream::{self, ForwardError, OverriddenNames, StanzaSpec};
 use crate::wire::{
     ExtendedError, Message, Name, NameRef, Query, Rcode, RecordType, Reply, Section, header,
 };
@@ -66,7 +67,7 @@ pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(
     }
     let stanzas = setup.stanzas.get_or_init(|| stanzas.into()).clone();
     setup.settings.all_classes = true;
-    setup.add(Forward(stanzas));
+    setup.add(Forward { stanzas, overridden: setup.overridden.clone() });
     Ok(())
 }
 
@@ -151,11 +152,15 @@ impl HandOn {
     }
 }
 
-struct Forward(Arc<[Stanza]>);
+#[derive(Clone)]
+struct Forward {
+    stanzas: Arc<[Stanza]>,
+    overridden: Arc<OverriddenNames>,
+}
 
 impl Plugin for Forward {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
-        match forward_from(&self.0, 0, request) {
+        match self.forward_from(0, request) {
             Some(_) if is_coredns_probe(request.query) => {
                 Reply::new(reply, request.query, Rcode::NXDOMAIN);
                 Step::Reply
@@ -165,24 +170,30 @@ impl Plugin for Forward {
     }
 }
 
-/// The step for the first matching stanza from position `first` on.
-fn forward_from(stanzas: &Arc<[Stanza]>, first: usize, request: &Request<'_>) -> Option<Step> {
-    let name = request.query.name();
-    let position = (first..stanzas.len()).find(|&position| stanzas[position].matches(name))?;
-    let stanza = &stanzas[position];
-    let Some(route) = stanza.route(request) else {
-        return Some(Step::Fail(failure(&ForwardError::NoUpstream, request.query)));
-    };
-    let then = (!stanza.hand_on.is_never()).then(|| {
-        let stanzas = stanzas.clone();
-        Box::new(move |request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
-            let goes_on =
-                matches!(outcome, Outcome::Answered) && stanzas[position].hand_on.applies_to(reply);
-            let next = goes_on.then(|| forward_from(&stanzas, position + 1, request));
-            next.flatten().unwrap_or_else(|| outcome.into())
-        }) as Resume
-    });
-    Some(Step::Forward { route, then })
+impl Forward {
+    /// The step for the first matching stanza from position `first` on.
+    fn forward_from(&self, first: usize, request: &Request<'_>) -> Option<Step> {
+        let (name, stanzas) = (request.query.name(), &self.stanzas);
+        let position = (first..stanzas.len()).find(|&position| stanzas[position].matches(name))?;
+        let Some(route) = stanzas[position].route(request) else {
+            return Some(Step::Fail(failure(&ForwardError::NoUpstream, request.query)));
+        };
+        let looks_at_reply = !stanzas[position].hand_on.is_never() || !self.overridden.is_empty();
+        let then = looks_at_reply.then(|| {
+            let this = self.clone();
+            Box::new(move |request: &Request<'_>, outcome, reply: &mut Vec<u8>| match outcome {
+                Outcome::Answered => this.after_reply(position, request, reply),
+                failed => failed.into(),
+            }) as Resume
+        });
+        Some(Step::Forward { route, then })
+    }
+
+    fn after_reply(&self, position: usize, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
+        let goes_on = self.stanzas[position].hand_on.applies_to(reply);
+        let next = goes_on.then(|| self.forward_from(position + 1, request)).flatten();
+        next.unwrap_or_else(|| aliases::follow(&self.overridden, request, reply))
+    }
 }
 
 /// CoreDNS's `loop` plugin exits if it sees `HINFO DIGITS.DIGITS.ZONE` a third time.

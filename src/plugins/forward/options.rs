@@ -162,7 +162,7 @@ fn health_check(option: &Directive, options: &mut Options) -> Result<(), Diagnos
         match word.as_str() {
             "no_rec" => options.link.check_recursion = false,
             "domain" => {
-                options.link.check_name = words.next().ok_or_else(usage)?.parse("a name")?
+                options.link.check_name = Some(words.next().ok_or_else(usage)?.parse("a name")?)
             }
             _ => return Err(word.unknown("setting", &["no_rec", "domain"])),
         }

@@ -129,7 +129,7 @@ mod tests {
         };
         let place = Place { index: 0, server: String::new(), zone: Name::root() };
         let query = Query::parse(&packet).unwrap();
-        let request = Request { query: &query, client: &client, place: &place };
+        let request = Request { query: &query, client: &client, place: &place, provenance: None };
         Entry { format: &Format::parse(format), request: &request, reply: None }.to_string()
     }
 

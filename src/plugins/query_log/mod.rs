@@ -91,7 +91,7 @@ impl Class {
     fn of(reply: &Message<'_>, asked: RecordType) -> Self {
         let has_answers = header::count(reply.bytes(), Section::Answer) > 0;
         match reply.kind(asked) {
-            ReplyKind::Answer | ReplyKind::DanglingAlias | ReplyKind::Referral => Self::Success,
+            ReplyKind::Answer | ReplyKind::Incomplete | ReplyKind::Referral => Self::Success,
             ReplyKind::NoData if has_answers => Self::Success,
             ReplyKind::NoData | ReplyKind::NoDomain => Self::Denial,
             ReplyKind::OtherNoDomain | ReplyKind::Error => Self::Error,

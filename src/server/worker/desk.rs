@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::Crew;
 use super::conversation::ReplySlot;
 use crate::plugins::{Client, Listener, Served, Traversal, Waiting};
-use crate::sys::{Outbox, Return};
+use crate::sys::{BATCH, Outbox, Return};
 use crate::upstream::{Forwarder, Transports};
 use crate::wire::{Query, Rcode, Refusal, Reply};
 
@@ -178,7 +178,12 @@ impl Desk {
                     self.late.push((socket, self.spare_outboxes.pop().unwrap_or_default()));
                     self.late.len() - 1
                 });
-                self.late[position].1.push(&self.reply, Some(to));
+                let (socket, outbox) = &mut self.late[position];
+                outbox.push(&self.reply, Some(to));
+                // One reply from upstream may be for thousands of clients.
+                if outbox.len() >= BATCH {
+                    let _ = outbox.flush(&*socket);
+                }
             }
             (Some(Served::Reply), WayBack::Nowhere) | (Some(Served::Silence) | None, _) => {}
         }

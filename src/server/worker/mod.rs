@@ -24,7 +24,7 @@ use crate::plugins::Listener;
 use crate::sys::BATCH;
 use crate::task::Task;
 use crate::upstream::{
-    Arrivals, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Route, Transports,
+    Allowance, Arrivals, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Route, Transports,
 };
 
 /// How much mail that clients have caused may wait for one worker.
@@ -64,6 +64,12 @@ enum Order {
     Report(oneshot::Sender<()>),
 }
 
+impl Order {
+    fn weight(&self) -> usize {
+        if let Self::Mail(mail) = self { mail.weight() } else { 1 }
+    }
+}
+
 /// Sockets for a worker to serve, until the other end of `closing` is dropped.
 pub struct Post {
     pub listener: Arc<ArcSwap<Listener>>,
@@ -87,13 +93,22 @@ impl Crew {
             connections: Arc::new(Connections::new(limits)),
         };
         let claims = Arc::new(Claims::new(count, rand::random()));
+        let allowance = Allowance::new(descriptors);
         for (index, orders) in receivers.into_iter().enumerate() {
-            let (crew, claims) = (crew.clone(), claims.clone());
+            let (crew, claims, allowance) = (crew.clone(), claims.clone(), allowance.clone());
             let (report, started) = std::sync::mpsc::channel();
             let thread = std::thread::Builder::new().name(format!("worker-{index}"));
             let spawned = thread.spawn(move || {
                 let ready = || _ = report.send(Ok(()));
-                let _ = report.send(work(index, crew, claims, descriptors / count, orders, ready));
+                let _ = report.send(work(
+                    index,
+                    crew,
+                    claims,
+                    allowance,
+                    descriptors / count,
+                    orders,
+                    ready,
+                ));
             });
             spawned
                 .and_then(|_| started.recv().map_err(io::Error::other)?)
@@ -148,7 +163,7 @@ impl Crew {
     }
 
     fn order(&self, worker: usize, order: Order) {
-        self.mailboxes[worker].backlog.fetch_add(1, Relaxed);
+        self.mailboxes[worker].backlog.fetch_add(order.weight(), Relaxed);
         let _ = self.mailboxes[worker].orders.send(order);
     }
 
@@ -167,6 +182,7 @@ fn work(
     index: usize,
     crew: Crew,
     claims: Arc<Claims>,
+    allowance: Arc<Allowance>,
     descriptors: usize,
     mut orders: mpsc::UnboundedReceiver<Order>,
     ready: impl FnOnce(),
@@ -176,7 +192,7 @@ fn work(
         .enable_all()
         .build_local(Default::default())?;
     runtime.block_on(async {
-        let (transports, arrivals) = Transports::new(descriptors)?;
+        let (transports, arrivals) = Transports::new(descriptors, allowance)?;
         let worker = Worker::new(
             index,
             crew.clone(),
@@ -191,7 +207,7 @@ fn work(
         ready();
         let mut batch = Vec::new();
         while orders.recv_many(&mut batch, BATCH).await > 0 {
-            crew.mailboxes[index].backlog.fetch_sub(batch.len(), Relaxed);
+            crew.mailboxes[index].backlog.fetch_sub(batch.iter().map(Order::weight).sum(), Relaxed);
             worker.with(|desk, now| {
                 for order in batch.drain(..) {
                     // One by one, so that a panic loses no other order.

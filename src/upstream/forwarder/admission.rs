@@ -32,8 +32,12 @@ pub struct Share {
 
 impl Share {
     pub fn new(client: IpAddr, route: Id, query_len: usize) -> Self {
-        Self { holder: (client, route), units: 1 + query_len / BYTES_PER_UNIT }
+        Self { holder: (client, route), units: units(query_len) }
     }
+}
+
+pub fn units(query_len: usize) -> usize {
+    1 + query_len / BYTES_PER_UNIT
 }
 
 pub struct Admission {

@@ -6,7 +6,9 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::question::Key;
+use super::Question;
+use super::abandoned::AbandonedAttempts;
+use super::pending::Hashes;
 
 /// With a thousand exchanges pending, about one new question in thirty meets a taken slot.
 const SLOTS: usize = 1 << 15;
@@ -21,20 +23,23 @@ pub struct Claims {
     hasher: ahash::RandomState,
     /// Empty for a single worker.
     slots: Box<[AtomicU32]>,
+    pub(super) abandoned: AbandonedAttempts,
 }
 
 impl Claims {
     pub fn new(workers: usize, [a, b, c, d]: [u64; 4]) -> Self {
         let slots = (0..if workers > 1 { SLOTS } else { 0 }).map(|_| AtomicU32::new(0)).collect();
-        Self { workers, hasher: ahash::RandomState::with_seeds(a, b, c, d), slots }
+        let hasher = ahash::RandomState::with_seeds(a, b, c, d);
+        Self { workers, hasher, slots, abandoned: AbandonedAttempts::default() }
     }
 
     pub(super) fn workers(&self) -> usize {
         self.workers
     }
 
-    pub(super) fn hash(&self, key: &Key) -> u64 {
-        self.hasher.hash_one(key)
+    pub(super) fn hashes(&self, question: &Question) -> Hashes {
+        let key = self.hasher.hash_one(&question.key);
+        Hashes { key, key_and_variant: self.hasher.hash_one((key, &question.variant)) }
     }
 
     /// Claims a question for `worker`, or else says which worker has it.

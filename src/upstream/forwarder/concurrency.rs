@@ -30,15 +30,28 @@ impl<W, N: Network> Forwarder<W, N> {
         }
         let its_own = || {
             let is_its = |permit: &Permit| victim.names(permit);
-            self.exchanges.iter().filter(move |(_, it)| it.permit.as_ref().is_some_and(is_its))
+            self.pending.iter().filter(move |(_, it)| it.permit.as_ref().is_some_and(is_its))
         };
-        // Other clients may be waiting on it too.
-        let unshared = its_own().find(|(_, exchange)| exchange.waiters.len() == 1);
+        let unshared = its_own().find(|(_, pending)| pending.waiters.len() == 1);
         if let Some((id, _)) = unshared.or_else(|| its_own().next()) {
-            self.finish(now, id, Err(rejection(&victim.permits)));
+            self.take_permit_from(now, id, victim);
         } else if let Some(next) = victim.permits.heaviest() {
             // Several newcomers picked one victim, who has nothing left here.
             self.post(next.holder.worker, Letter::Evict(next));
+        }
+    }
+
+    /// Another client that waits for the exchange keeps it going, if it can get a permit of its own.
+    fn take_permit_from(&mut self, now: Instant, id: usize, victim: &Claim) {
+        let (error, client) = (rejection(&victim.permits), victim.holder.client);
+        self.pending[id].permit = None;
+        self.fail_waiters(id, |_, waiter| {
+            (waiter.asker.peer.ip() == client).then(|| error.clone())
+        });
+        let heir = self.pending[id].waiters.first().map(|waiter| waiter.asker);
+        match heir.map(|heir| self.permit(Some(&victim.permits), &heir)) {
+            Some(Ok(permit)) => self.pending[id].permit = permit,
+            Some(Err(_)) | None => self.abort(now, id, error),
         }
     }
 }

@@ -3,30 +3,42 @@
 
 use std::time::{Duration, Instant};
 
-use super::attempts::Plan;
-use super::choice::for_foreign_probe;
-use super::exchange::{Exchange, Kind, Purpose};
-use super::{Answer, Asker, ForwardError, Forwarder, Letter, Network, Question};
+use super::exchange::{Event, Exchange, Goal, Order, Settings, for_foreign_probe};
+use super::pending::{Pending, Purpose};
+use super::{Answer, Asker, ForwardError, Forwarder, Lane, Letter, Network, Question};
 use crate::upstream::monitor::{Arrival, Errand, Meeting, Nonce};
 use crate::upstream::route::Members;
+use crate::upstream::usage::Patience;
 use crate::wire::{Query, header};
 
 /// Shorter than a probe's life, so that its sender hears of a silent branch in time.
 const RELAY_TIMEOUT: Duration = Duration::from_millis(1500);
+/// Longer than a client's query may wait under `max_qps`, so that clients cannot keep a loop from
+/// being found.
+const ERRAND_QUEUE: Patience =
+    Patience { common: Duration::from_secs(5), express: Some(Duration::from_secs(5)) };
+/// Short, because any client can make up a probe's name.
+const RELAY_EXPRESS: Duration = Duration::from_millis(100);
 
 impl<W, N: Network> Forwarder<W, N> {
     /// Does what the monitor has asked for.
     pub(super) fn run_errands(&mut self, now: Instant) {
-        while let Some(Errand { nonce, seat, query, protocol, timeout }) =
+        while let Some(Errand { nonce, seat, query, protocol, lane, timeout }) =
             self.monitor.take_errand()
         {
             let Ok(query) = Query::parse(&query) else { continue };
-            let question = Question::new(seat.route, &query, false);
-            let mut exchange = Exchange::new(question, Purpose::Errand(nonce), protocol, now);
-            exchange.timeout = timeout;
-            let id = self.exchanges.insert(exchange);
+            let goal = Goal::AskOnce(Members::one(seat.index), lane);
+            let settings = Settings {
+                goal,
+                order: Order::default(),
+                protocol,
+                timeout,
+                queue_limit: ERRAND_QUEUE,
+            };
+            let exchange = Exchange::new(now, Question::new(seat.route, &query, false), settings);
+            let id = self.pending.insert(Pending::new(exchange, Purpose::Errand(nonce), None));
             self.errands.insert(nonce, id);
-            self.send_to_each(now, id, Members::one(seat.index));
+            self.drive(now, id, Event::Tick);
         }
         if self.monitor.take_news() {
             (0..self.claims.workers()).for_each(|worker| self.post(worker, Letter::Review));
@@ -35,7 +47,7 @@ impl<W, N: Network> Forwarder<W, N> {
 
     pub(super) fn finish_errand(&mut self, now: Instant, nonce: Nonce, answer: Answer) {
         self.errands.remove(&nonce);
-        self.monitor.errand_ended(now, nonce, answer.map(|reply| header::rcode(&reply)));
+        self.monitor.errand_ended(now, nonce, answer.map(|reply| header::rcode(&reply.bytes)));
     }
 
     /// Takes a query that has a probe's name.
@@ -47,15 +59,13 @@ impl<W, N: Network> Forwarder<W, N> {
         asker: Asker,
         token: W,
     ) {
-        let flight = self.errands.get(&nonce).and_then(|&id| {
-            self.exchanges[id].attempts.first().and_then(|attempt| attempt.flight.as_ref())
-        });
+        let sent = self.errands.get(&nonce).and_then(|&id| self.pending[id].in_flight.first());
         let arrival = Arrival {
             route: &question.route,
             peer: asker.peer,
             local: asker.local,
             id: header::id(&question.bytes),
-            sent_as: flight.and_then(|flight| self.network.imprint(flight)),
+            sent_as: sent.and_then(|sent| self.network.sent_id_and_port(&sent.handle)),
         };
         match self.monitor.meet_probe(now, nonce, &arrival) {
             Meeting::Returned => self.finished.push_back((token, Err(ForwardError::ReturnedProbe))),
@@ -71,19 +81,17 @@ impl<W, N: Network> Forwarder<W, N> {
             Err(error) => return self.finished.push_back((token, Err(error))),
         };
         let Some(waiter) = self.admit(now, &question, asker, token, None) else { return };
-        let members = for_foreign_probe(&question);
-        let protocol = question.route.options.protocol(asker.protocol);
-        let mut exchange = Exchange::new(question, Purpose::Relay, protocol, now);
-        (exchange.permit, exchange.timeout) = (permit, RELAY_TIMEOUT);
-        exchange.add_waiter(waiter);
-        let id = self.exchanges.insert(exchange);
-        self.send_to_each(now, id, members);
-    }
-
-    fn send_to_each(&mut self, now: Instant, id: usize, members: Members) {
-        for member in members.iter() {
-            self.attempt(now, id, Plan::only(member, Kind::Regular));
-        }
-        self.advance(now, id);
+        let common = self.queue_limit(&question, &waiter);
+        let settings = Settings {
+            goal: Goal::AskOnce(for_foreign_probe(&question), Lane::Idle),
+            order: Order::default(),
+            protocol: question.route.options.protocol(asker.protocol),
+            timeout: RELAY_TIMEOUT,
+            queue_limit: Patience { common, express: Some(RELAY_EXPRESS) },
+        };
+        let exchange = Exchange::new(now, question, settings);
+        let id = self.pending.insert(Pending::new(exchange, Purpose::Relay, permit));
+        self.add_waiter(id, waiter);
+        self.drive(now, id, Event::Tick);
     }
 }

@@ -3,18 +3,16 @@
 //! It does no I/O and reads no clock: its owner feeds it questions, replies, mail and the time, and
 //! collects what it has finished and what it has to say to the other workers.
 
+mod abandoned;
 mod admission;
-mod attempts;
-mod choice;
 mod claims;
 mod concurrency;
 mod errands;
 mod exchange;
-mod ghosts;
 mod network;
+mod pending;
 mod question;
-mod replies;
-mod strategy;
+mod received;
 mod timers;
 mod waiters;
 
@@ -23,17 +21,18 @@ use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use ahash::AHashMap;
 use hashbrown::HashTable;
 use rand::rngs::StdRng;
 use slab::Slab;
 
 pub use claims::{Claims, MAX_WORKERS};
-pub(super) use ghosts::Ghosts;
-pub use network::{Dispatch, Fault, Imprint, Lane, Network, Ticket};
-pub use question::{Answer, Asker, ForwardError, Question};
+pub use network::{AttemptId, Dispatch, Fault, Lane, Network, SentIdAndPort};
+pub use question::{Answer, Asker, ForwardError, Question, UpstreamReply};
 
 use self::admission::Admission;
-use self::exchange::Exchange;
+use self::exchange::Event;
+use self::pending::{Hashes, Pending};
 use super::monitor::{self, Monitor, Nonce, Suspicion};
 use super::permits::Claim;
 use super::route::{Route, Seat};
@@ -45,12 +44,15 @@ pub const MONITOR_WORKER: usize = 0;
 pub struct Forwarder<W, N: Network> {
     worker: usize,
     claims: Arc<Claims>,
-    pub(super) network: N,
+    pub network: N,
     rng: StdRng,
 
-    exchanges: Slab<Exchange<W, N::Flight>>,
+    pending: Slab<Pending<W, N::SendHandle>>,
     /// The exchanges that a duplicate can join, with their hashes.
     by_question: HashTable<(u64, usize)>,
+    /// For the hash of a key, the newest exchange that has EDNS options of its own. A loop may change
+    /// those on each round, and must be noticed all the same.
+    by_key: AHashMap<u64, usize>,
     /// An entry counts only while it equals its exchange's `alarm`.
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
     last_serial: u32,
@@ -72,7 +74,11 @@ pub struct Mail<W>(Letter<W>);
 enum Letter<W> {
     Ask(Box<(Question, Asker, W)>),
     Suspect(Box<Suspicion>),
-    Check(Seat),
+    /// The upstream has sent nothing since a query left for it at this time.
+    Check {
+        seat: Seat,
+        since: Instant,
+    },
     /// A client has had a place under `max_concurrent` at this one's cost.
     Evict(Claim),
     /// A verdict or an upstream's health has changed.
@@ -84,6 +90,14 @@ impl<W> Mail<W> {
     /// Tells [`MONITOR_WORKER`] which routes are in force.
     pub fn watch(routes: Vec<Arc<Route>>) -> Self {
         Self(Letter::Watch(routes))
+    }
+
+    /// How much of a worker's backlog it takes. A large query counts for more, which bounds memory.
+    pub fn weight(&self) -> usize {
+        match &self.0 {
+            Letter::Ask(ask) => admission::units(ask.0.bytes.len()),
+            _ => 1,
+        }
     }
 
     /// Whether clients can cause any amount of it, so that it must be refused when a worker lags.
@@ -101,7 +115,8 @@ impl<W, N: Network> Forwarder<W, N> {
             network,
             monitor: Monitor::new(rand::SeedableRng::from_rng(&mut rng)),
             rng,
-            exchanges: Slab::new(),
+            pending: Slab::new(),
+            by_key: AHashMap::new(),
             by_question: HashTable::new(),
             timers: BinaryHeap::new(),
             last_serial: 0,
@@ -114,26 +129,43 @@ impl<W, N: Network> Forwarder<W, N> {
 
     /// `token` comes back exactly once, from [`Self::take_finished`] of this forwarder or another.
     pub fn ask(&mut self, now: Instant, question: Question, asker: Asker, token: W) {
-        let nonce = monitor::nonce_of(question.key.name.as_ref());
-        let hash = self.claims.hash(&question.key);
-        let elsewhere = match nonce {
+        let elsewhere = match monitor::nonce_of(question.key.name.as_ref()) {
             Some(nonce) if self.worker == MONITOR_WORKER => {
                 return self.meet_probe(now, nonce, question, asker, token);
             }
             Some(_) => MONITOR_WORKER,
             None => {
-                let is_it =
-                    |&(_, id): &(u64, usize)| self.exchanges[id].question.key == question.key;
-                if let Some(&(_, id)) = self.by_question.find(hash, is_it) {
+                let hashes = self.claims.hashes(&question);
+                if let Some(id) = self.find_same(hashes, &question) {
                     return self.join(now, id, &question, asker, token);
                 }
-                match self.claims.claim(hash, self.worker) {
-                    Ok(()) => return self.begin(now, hash, question, asker, token),
+                if let Some(id) = self.find_similar(hashes, &question) {
+                    if let Some(error) = self.as_echo(id, &asker) {
+                        return self.finished.push_back((token, Err(error)));
+                    }
+                    self.note_duplicate(now, id, &asker);
+                }
+                match self.claims.claim(hashes.key, self.worker) {
+                    Ok(()) => return self.begin(now, hashes, question, asker, token),
                     Err(holder) => holder,
                 }
             }
         };
         self.post(elsewhere, Letter::Ask(Box::new((question, asker, token))));
+    }
+
+    fn find_same(&self, hashes: Hashes, question: &Question) -> Option<usize> {
+        let is_it = |&(_, id): &(u64, usize)| {
+            let pending = &self.pending[id].exchange.question;
+            pending.key == question.key && pending.variant == question.variant
+        };
+        self.by_question.find(hashes.key_and_variant, is_it).map(|&(_, id)| id)
+    }
+
+    /// An exchange for the same name and type, but with other EDNS options.
+    fn find_similar(&self, hashes: Hashes, question: &Question) -> Option<usize> {
+        let id = (!question.variant.content.is_empty()).then(|| self.by_key.get(&hashes.key))??;
+        Some(*id).filter(|&id| self.pending[id].exchange.question.key == question.key)
     }
 
     pub fn receive(&mut self, now: Instant, mail: Mail<W>) {
@@ -143,12 +175,12 @@ impl<W, N: Network> Forwarder<W, N> {
                 self.ask(now, question, asker, token);
             }
             Letter::Review => {
-                let pending: Vec<_> = self.exchanges.iter().map(|(id, _)| id).collect();
-                pending.into_iter().for_each(|id| self.advance(now, id));
+                let pending: Vec<_> = self.pending.iter().map(|(id, _)| id).collect();
+                pending.into_iter().for_each(|id| self.drive(now, id, Event::Tick));
             }
             Letter::Evict(victim) => self.evict(now, &victim),
             Letter::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),
-            Letter::Check(seat) => self.monitor.check(now, seat),
+            Letter::Check { seat, since } => self.monitor.check(now, seat, since),
             Letter::Watch(routes) => self.monitor.watch(now, &routes),
         }
         self.run_errands(now);
@@ -166,7 +198,11 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     pub fn take_finished(&mut self) -> Option<(W, Answer)> {
-        self.finished.pop_front()
+        let next = self.finished.pop_front();
+        if next.is_none() {
+            self.finished.shrink_to(pending::USUAL_CAPACITY);
+        }
+        next
     }
 
     /// The next piece of mail, and the worker that it is for.

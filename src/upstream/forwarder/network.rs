@@ -8,21 +8,25 @@ use crate::wire::Protocol;
 
 /// Names one attempt. The forwarder ignores news about one that has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket {
+pub struct AttemptId {
     pub(super) exchange: u32,
     pub(super) serial: u32,
 }
 
-/// Whether a query may queue behind others on a connection.
+/// Which connections a query may go on. It means nothing over UDP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
+    /// It may queue behind others.
     Shared,
     /// Many servers answer one query at a time, and a probe must not wait behind its suspect.
-    Alone,
+    Idle,
+    /// A query that left at this time is late, perhaps because its connection is dead. So this one
+    /// needs a new connection, or one that has brought a reply since and would not hold it up.
+    AliveSince(Instant),
 }
 
 pub struct Dispatch<'a> {
-    pub ticket: Ticket,
+    pub attempt: AttemptId,
     pub upstream: &'a Arc<Upstream>,
     pub protocol: Protocol,
     pub lane: Lane,
@@ -34,7 +38,7 @@ pub struct Dispatch<'a> {
 
 /// What a query looked like as it left.
 #[derive(Clone, Copy, Debug)]
-pub struct Imprint {
+pub struct SentIdAndPort {
     pub id: u16,
     pub port: u16,
 }
@@ -49,12 +53,12 @@ pub enum Fault {
 /// Replies and faults are reported later, never from within these calls.
 pub trait Network {
     /// A query on its way.
-    type Flight;
+    type SendHandle;
 
-    fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> Self::Flight;
+    fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> Self::SendHandle;
 
-    /// Called once for each flight, however it ended.
-    fn forget(&mut self, flight: Self::Flight);
+    /// Called once for each handle, however it ended.
+    fn forget(&mut self, handle: Self::SendHandle);
 
-    fn imprint(&self, flight: &Self::Flight) -> Option<Imprint>;
+    fn sent_id_and_port(&self, handle: &Self::SendHandle) -> Option<SentIdAndPort>;
 }

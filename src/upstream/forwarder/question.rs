@@ -1,35 +1,55 @@
 //! What the forwarder is asked, by whom, and how that can end.
 
+use std::borrow::Cow;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
 use crate::upstream::Id;
 use crate::upstream::route::Route;
+use crate::upstream::stand_in::Provenance;
 use crate::wire::{
-    Class, Flag, Name, OptionCode, Protocol, Query, RecordType, header, retain_options, strip_opt,
+    CLASSIC_UDP_SIZE, Class, Flag, Message, Name, OptionCode, Protocol, Query, RecordType,
+    SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
 };
 
-/// Queries with equal keys share one exchange.
+/// What is asked of whom. A query that comes back through a loop still has the same key.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     route: Id,
     pub name: Name,
     pub qtype: RecordType,
-    qclass: Class,
-    /// The opcode, and the flags that can change an answer.
-    flags: u8,
-    /// What makes an answer one client's own: its subnet, or all that it signed.
-    personal: Box<[u8]>,
+    pub qclass: Class,
 }
 
-/// A query, and the route that it is to take.
+/// Everything else in a query that may change the answer.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Variant {
+    header_flags: [u8; 2],
+    dnssec_ok: bool,
+    /// The EDNS options that may, or else all of a query that has other records, such as a signature.
+    pub content: Box<[u8]>,
+}
+
+/// A query, and the route that it is to take. Those with equal keys and variants share an exchange.
 pub struct Question {
     pub(super) route: Arc<Route>,
     pub(super) key: Key,
+    pub(super) variant: Variant,
     /// As it goes upstream, but for the ID.
     pub(super) bytes: Vec<u8>,
     question_end: usize,
+}
+
+/// The EDNS that a query is sent with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    AsAsked,
+    /// Only what the answer depends on, and the smallest size: for a path that drops the rest.
+    Minimal,
+    WithoutEdns,
+    /// The largest size that is safe over UDP.
+    FullSize,
 }
 
 impl Question {
@@ -37,47 +57,78 @@ impl Question {
     /// cache can tell the clients that ask later.
     pub fn new(route: Arc<Route>, query: &Query<'_>, want_ad: bool) -> Self {
         let mut bytes = query.bytes().to_vec();
-        let personal = if query.is_signed() {
-            &query.bytes()[2..]
-        } else {
+        if !query.is_signed() {
             if want_ad {
                 header::set_flag(&mut bytes, Flag::AuthenticData, true);
             }
-            query.edns.and_then(|edns| edns.option(OptionCode::CLIENT_SUBNET)).unwrap_or_default()
+            if let Some(edns) = query.edns {
+                edns.write_size(&mut bytes);
+                // It is about the client's connection, and is an error over UDP and QUIC.
+                if edns.option(OptionCode::TCP_KEEPALIVE).is_some() {
+                    retain_options(&mut bytes, |code| code != OptionCode::TCP_KEEPALIVE);
+                }
+            }
+        }
+        let records: u16 = Section::ALL.map(|section| header::count(&bytes, section)).iter().sum();
+        let content = match query.edns {
+            _ if records > query.edns.is_some().into() => bytes[2..].to_vec(),
+            Some(edns) => edns.encoded_options(OptionCode::may_change_answer),
+            None => Vec::new(),
         };
-        let flags = [Flag::RecursionDesired, Flag::CheckingDisabled, Flag::AuthenticData]
-            .map(|flag| header::flag(&bytes, flag))
-            .into_iter()
-            .chain([query.dnssec_ok()])
-            .fold(header::opcode(&bytes), |flags, flag| flags << 1 | u8::from(flag));
-        let key = Key {
-            route: route.id,
-            name: query.name().to_name(),
-            qtype: query.qtype,
-            qclass: query.qclass,
-            flags,
-            personal: personal.into(),
+        let variant = Variant {
+            header_flags: [bytes[2], bytes[3]],
+            dnssec_ok: query.dnssec_ok(),
+            content: content.into(),
         };
-        Self { route, key, bytes, question_end: query.question_end() }
+        let (name, qtype, qclass) = (query.name().to_name(), query.qtype, query.qclass);
+        let key = Key { route: route.id, name, qtype, qclass };
+        Self { route, key, variant, bytes, question_end: query.question_end() }
     }
 
-    /// Removes the EDNS options that are not part of the key, or else an OPT that says nothing more.
-    /// Says whether there was anything to remove.
-    pub(super) fn simplify(&mut self) -> bool {
-        let before = self.bytes.len();
-        retain_options(&mut self.bytes, |code| code == OptionCode::CLIENT_SUBNET);
-        let is_needless = self.bytes.len() == before
-            && self.key.personal.is_empty()
-            && Query::parse(&self.bytes).is_ok_and(|query| !query.dnssec_ok());
-        if is_needless {
-            let _ = strip_opt(&mut self.bytes);
+    /// The query in another form. A signed one cannot change.
+    pub(super) fn in_form(&self, form: Form) -> Cow<'_, [u8]> {
+        let parsed = (form != Form::AsAsked).then(|| Message::parse(&self.bytes).ok()).flatten();
+        let Some(message) = parsed.filter(|it| !it.is_signed()) else {
+            return (&self.bytes).into();
+        };
+        let (edns, mut bytes) = (message.edns(), self.bytes.clone());
+        let _ = strip_opt(&mut bytes);
+        let needed = edns.iter().flat_map(|it| it.options());
+        let needed = needed.filter(|(code, _)| code.may_change_answer());
+        let dnssec_ok = self.variant.dnssec_ok;
+        match form {
+            Form::Minimal if dnssec_ok || !self.variant.content.is_empty() && edns.is_some() => {
+                push_opt(&mut bytes, CLASSIC_UDP_SIZE, dnssec_ok, needed);
+            }
+            Form::FullSize if edns.is_some_and(|it| it.udp_size >= SAFE_UDP_SIZE) => {
+                return (&self.bytes).into();
+            }
+            Form::FullSize => push_opt(&mut bytes, SAFE_UDP_SIZE, dnssec_ok, needed),
+            Form::AsAsked | Form::Minimal | Form::WithoutEdns => {}
         }
-        self.bytes.len() < before
+        bytes.into()
+    }
+
+    /// Whether sending it in this form would change anything.
+    pub(super) fn differs_in(&self, form: Form) -> bool {
+        *self.in_form(form) != self.bytes
+    }
+
+    /// The same question, without what only the first client's query had.
+    pub(super) fn minimal(&self) -> Option<Self> {
+        let bytes = self.in_form(Form::Minimal);
+        let query = Query::parse(&bytes).ok().filter(|_| *bytes != self.bytes)?;
+        Some(Self::new(self.route.clone(), &query, false))
     }
 
     /// The question section.
     pub(super) fn section(&self) -> &[u8] {
         &self.bytes[header::LEN..self.question_end]
+    }
+
+    /// The OPT and any other records.
+    pub(super) fn records(&self) -> &[u8] {
+        &self.bytes[self.question_end..]
     }
 }
 
@@ -100,6 +151,8 @@ pub enum ForwardError {
     /// In CoreDNS's words, which `consolidate` patterns are written for.
     #[error("{0}")]
     Network(Arc<str>),
+    #[error("{0} keeps leaving this question unanswered, so it is not asked for a few seconds")]
+    HeldBack(Arc<str>),
     #[error("no upstream is configured")]
     NoUpstream,
     #[error("no healthy proxies")]
@@ -119,4 +172,11 @@ pub enum ForwardError {
 }
 
 /// A reply to the same question, though perhaps under another's ID and spelling.
-pub type Answer = Result<Vec<u8>, ForwardError>;
+#[derive(Clone, Debug)]
+pub struct UpstreamReply {
+    /// Thousands of clients may be waiting for one large reply.
+    pub bytes: Arc<[u8]>,
+    pub provenance: Provenance,
+}
+
+pub type Answer = Result<UpstreamReply, ForwardError>;

@@ -79,6 +79,11 @@ impl Case {
         is_due
     }
 
+    /// A probe has returned after its round counted it as lost. The verdict has its proof.
+    pub fn note_late_return(&mut self) {
+        self.unproved_rounds = 0;
+    }
+
     pub fn probe_ended(&mut self, fate: Fate) -> Next {
         let Some(round) = &mut self.round else { return Next::Wait };
         round.fate = round.fate.max(fate);

@@ -26,7 +26,7 @@ pub(super) use suspicion::Suspicion;
 use self::checks::Checks;
 use self::prober::Prober;
 use self::visitors::Visitors;
-use super::forwarder::{ForwardError, Imprint};
+use super::forwarder::{ForwardError, Lane, SentIdAndPort};
 use super::route::{Route, Seat};
 use crate::wire::{Protocol, Rcode};
 
@@ -41,8 +41,6 @@ pub(super) struct Monitor {
 struct Desk {
     rng: StdRng,
     errands: VecDeque<Errand>,
-    /// Upstreams that failed a probe in a way that a health check should follow up.
-    to_check: Vec<Seat>,
     /// Upstreams that have come back up, perhaps as something else.
     to_probe: Vec<super::Id>,
     /// Whether pending queries should take another look at their upstreams.
@@ -55,6 +53,7 @@ pub(super) struct Errand {
     pub seat: Seat,
     pub query: Vec<u8>,
     pub protocol: Protocol,
+    pub lane: Lane,
     pub timeout: Duration,
 }
 
@@ -65,7 +64,7 @@ pub(super) struct Arrival<'a> {
     pub local: SocketAddr,
     pub id: u16,
     /// How the probe left, if it is ours.
-    pub sent_as: Option<Imprint>,
+    pub sent_as: Option<SentIdAndPort>,
 }
 
 pub(super) enum Meeting {
@@ -81,8 +80,8 @@ type Ending = Result<Rcode, ForwardError>;
 
 impl Monitor {
     pub fn new(rng: StdRng) -> Self {
-        let (errands, to_check, to_probe) = Default::default();
-        let desk = Desk { rng, errands, to_check, to_probe, has_news: false };
+        let (errands, to_probe) = Default::default();
+        let desk = Desk { rng, errands, to_probe, has_news: false };
         Self {
             checks: Checks::default(),
             prober: Prober::default(),
@@ -98,9 +97,14 @@ impl Monitor {
         self.on_time(now);
     }
 
-    /// Starts health checks, which the caller has claimed.
-    pub fn check(&mut self, now: Instant, seat: Seat) {
-        self.checks.start(now, seat, &mut self.desk);
+    /// Starts health checks, which the caller has claimed. A query that left at `since` is unanswered.
+    pub fn check(&mut self, now: Instant, seat: Seat, since: Instant) {
+        self.checks.start(now, seat, since, &mut self.desk);
+    }
+
+    /// An errand may have had to wait under `max_qps`.
+    pub fn errand_left(&mut self, now: Instant, nonce: Nonce) {
+        self.checks.left(now, nonce);
     }
 
     pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion) {
@@ -142,11 +146,6 @@ impl Monitor {
     }
 
     fn pass_notes(&mut self, now: Instant) {
-        while let Some(seat) = self.desk.to_check.pop() {
-            if seat.upstream().health.claim_checks() {
-                self.check(now, seat);
-            }
-        }
         while let Some(upstream) = self.desk.to_probe.pop() {
             self.prober.probe_soon(now, upstream);
         }

@@ -3,7 +3,7 @@
 //! A verdict starts as narrow as its proof: one suffix, one type. It then grows by further proof
 //! alone, a label at a time towards the zone, and last to every type.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,12 +15,15 @@ use super::probe::longest_probeable;
 use super::report::Reporter;
 use super::suspicion::Budget;
 use super::{Arrival, Desk, Ending, Errand, Nonce, Suspicion, explain};
+use crate::upstream::forwarder::Lane;
 use crate::upstream::route::{Role, Route, Seat};
 use crate::upstream::verdict::{Extent, Findings, Verdict};
 use crate::upstream::{Id, meters};
 use crate::wire::{Name, Protocol, Rcode, RecordType, build_query};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// How much longer a probe that drew no reply is proof if it returns, as it does from a slow loop.
+const LATE_RETURN: Duration = Duration::from_secs(8);
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(15);
 const ROUTINE_JITTER_MS: u64 = 3000;
 /// However often the configuration changes, an upstream is probed for it no more often than this.
@@ -43,6 +46,9 @@ pub struct Prober {
     by_upstream: HashMap<Id, Vec<Id>>,
     schedule: BTreeSet<(Instant, Id)>,
     in_flight: HashMap<Nonce, Probe>,
+    /// The probes that have timed out and may still return, and when each is forgotten.
+    overdue: HashMap<Nonce, Probe>,
+    overdue_until: VecDeque<(Instant, Nonce)>,
     last_case: u32,
     reporter: Reporter,
 }
@@ -187,7 +193,14 @@ impl Prober {
         let is_whole_zone = probe.suffix == seat.route.zone;
         let Some(name) = nonce.name_under(probe.suffix.as_ref(), is_whole_zone) else { return };
         let (query, protocol) = (build_query(name.as_ref(), probe.qtype), probe.protocol);
-        desk.errands.push_back(Errand { nonce, seat, query, protocol, timeout: TIMEOUT });
+        desk.errands.push_back(Errand {
+            nonce,
+            seat,
+            query,
+            protocol,
+            lane: Lane::Idle,
+            timeout: TIMEOUT,
+        });
         meters::PROBES.inc();
         watch.open.push(probe.purpose);
         self.in_flight.insert(nonce, probe);
@@ -201,7 +214,10 @@ impl Prober {
         arrival: &Arrival<'_>,
         desk: &mut Desk,
     ) -> bool {
-        let Some(probe) = self.in_flight.get_mut(&nonce) else { return false };
+        self.forget_overdue(now);
+        let is_late = self.overdue.contains_key(&nonce);
+        let probes = if is_late { &mut self.overdue } else { &mut self.in_flight };
+        let Some(probe) = probes.get_mut(&nonce) else { return false };
         let Some(watch) = self.watches.get_mut(&probe.watch) else { return false };
         if !watch.seat.route.is_same_place(arrival.route) {
             return false;
@@ -218,6 +234,9 @@ impl Prober {
             cause: explain::cause(watch.seat.upstream(), arrival),
             since: now,
         };
+        if let (true, Purpose::Heal(id)) = (is_late, probe.purpose) {
+            watch.cases.iter_mut().filter(|case| case.id == id).for_each(Case::note_late_return);
+        }
         let is_new_source = watch.note_echo_source(arrival.peer.ip());
         let is_new_loop = !matches!(probe.purpose, Purpose::Heal(_))
             && self.open_case(now, &probe, verdict, desk);
@@ -225,6 +244,12 @@ impl Prober {
             self.publish(probe.watch, desk);
         }
         true
+    }
+
+    fn forget_overdue(&mut self, now: Instant) {
+        while let Some((_, nonce)) = self.overdue_until.pop_front_if(|(until, _)| *until <= now) {
+            self.overdue.remove(&nonce);
+        }
     }
 
     /// Records a verdict, unless it adds nothing or there is no room, and sets about widening it.
@@ -285,7 +310,7 @@ impl Prober {
 
     fn wake_stand_ins(&mut self, now: Instant, route: &Route, looping: Id) {
         for member in &route.members {
-            if matches!(member.role, Role::StandIn { stub } if route.members[stub].loops.id == looping)
+            if matches!(member.role, Role::BehindStub { stub } if route.members[stub].loops.id == looping)
             {
                 self.sweep_soon(member.loops.id, now);
             }
@@ -295,6 +320,11 @@ impl Prober {
     pub fn ended(&mut self, now: Instant, nonce: Nonce, ending: &Ending, desk: &mut Desk) {
         let Some(probe) = self.in_flight.remove(&nonce) else { return };
         let (id, purpose) = (probe.watch, probe.purpose);
+        if ending.is_err() && !probe.returned {
+            self.forget_overdue(now);
+            self.overdue.insert(nonce, probe.clone());
+            self.overdue_until.push_back((now + LATE_RETURN, nonce));
+        }
         let Some(watch) = self.watches.get_mut(&id) else { return };
         if let Some(position) = watch.open.iter().position(|open| *open == purpose) {
             watch.open.swap_remove(position);
@@ -309,9 +339,6 @@ impl Prober {
             (Purpose::Heal(case), _) => self.heal(now, id, case, fate, desk),
             (_, Fate::Failed) if probe.retries > 0 => {
                 self.send(Probe { retries: probe.retries - 1, ..probe }, desk);
-            }
-            (Purpose::Change | Purpose::Routine, Fate::Lost) => {
-                desk.to_check.push(watch.seat.clone());
             }
             // If the parent returned, this case has given way to the parent's.
             (Purpose::Parent(case), _) => self.try_other_type(id, case, desk),
@@ -336,6 +363,7 @@ impl Prober {
             Next::Healed => {
                 let case = watch.cases.remove(position);
                 self.reporter.ended(&watch.seat, &case.verdict, "no longer loops");
+                watch.seat.member().loops.recoveries.add();
                 if watch.cases.is_empty() {
                     watch.echo_sources.clear();
                 }

@@ -78,7 +78,7 @@ impl Reporter {
         if self.overflows.take(now) {
             log::warning!(
                 "plugin/loop: upstream {} loops for more than {MAX_VERDICTS} separate zones; the \
-                 rest are not recorded, and wait for a hedge",
+                 rest are not recorded, and their queries wait for the timeout",
                 seat.upstream(),
             );
         }

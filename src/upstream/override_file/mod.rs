@@ -13,9 +13,9 @@ use std::path::Path;
 
 use super::address::Target;
 use crate::corefile::Diagnostic;
-use crate::state_dir::{self, StateDir};
+use crate::state_dir::StateDir;
+use crate::watch;
 use crate::wire::Name;
-use crate::{log, watch};
 
 pub use edit::{Change, Subject};
 
@@ -48,49 +48,26 @@ pub struct InForce {
     /// Why the file was refused, in which case `current` is the last good one.
     pub error: Option<Diagnostic>,
     started: bool,
-    /// The last good file, until it has been copied.
-    unsaved: Option<Vec<u8>>,
-    /// Whether the last attempt to copy it failed, which is logged only once.
-    has_failed_to_save: bool,
 }
 
 impl InForce {
-    /// Reads the file again. A good one is copied into the state directory. A broken one leaves the
-    /// last good one in force: the one in memory or, on the first call, that copy.
-    pub fn refresh(&mut self, state: &StateDir) {
+    /// Reads the file again, and returns it if it is good. A broken one leaves the last good one in
+    /// force: the one in memory or, on the first call, the copy in the state directory.
+    pub fn refresh(&mut self, state: &StateDir) -> Option<Vec<u8>> {
+        let is_first = !std::mem::replace(&mut self.started, true);
         match load(state.override_file()) {
             Ok((parsed, bytes)) => {
-                (self.current, self.error, self.unsaved) = (parsed, None, Some(bytes));
+                (self.current, self.error) = (parsed, None);
+                Some(bytes)
             }
             Err(error) => {
-                if !self.started {
+                if is_first {
                     self.current = Override::last_good(state);
                 }
                 self.error = Some(error);
+                None
             }
         }
-        self.started = true;
-        self.save(state);
-    }
-
-    /// Makes the last good copy, if that is still to be done.
-    pub fn save(&mut self, state: &StateDir) {
-        let Some(bytes) = self.unsaved.take() else { return };
-        let copy = state.last_good_override();
-        let saved = match read_or_empty(&copy) {
-            Ok(known) if known == bytes => Ok(()),
-            _ => state.create().and_then(|()| state_dir::write_atomically(&copy, &bytes)),
-        };
-        if let Err(error) = &saved
-            && !self.has_failed_to_save
-        {
-            log::warning!(
-                "cannot write {}: {error}; if the override file breaks, a restart will lose it",
-                copy.display()
-            );
-        }
-        self.has_failed_to_save = saved.is_err();
-        self.unsaved = saved.is_err().then_some(bytes);
     }
 }
 

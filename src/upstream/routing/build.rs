@@ -1,6 +1,6 @@
 //! Making a stanza's routes from its spec and the override, keeping what is known of upstreams.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::sources::{Sourced, Sources};
@@ -20,6 +20,13 @@ use crate::wire::{Name, NameRef};
 pub struct Upstreams(HashMap<(Endpoint, Link), Weak<Upstream>>);
 
 impl Upstreams {
+    /// Forgets the others. One that is named again later starts afresh, as its metrics do.
+    pub fn keep_those_of(&mut self, routes: &[Arc<Route>]) {
+        let members = routes.iter().flat_map(|route| &route.members);
+        let in_use: HashSet<_> = members.map(|member| member.upstream.id).collect();
+        self.0.retain(|_, upstream| upstream.upgrade().is_some_and(|it| in_use.contains(&it.id)));
+    }
+
     fn get(&mut self, endpoint: Endpoint, link: &Link) -> Arc<Upstream> {
         let slot = self.0.entry((endpoint.clone(), link.clone())).or_default();
         slot.upgrade().unwrap_or_else(|| {
@@ -47,7 +54,6 @@ impl<'a> Builder<'a> {
         (overrides, override_name): (&'a Override, &'a str),
         private: Arc<PrivateZones>,
     ) -> Self {
-        upstreams.0.retain(|_, upstream| upstream.strong_count() > 0);
         let mut zones_under = HashMap::<_, Vec<_>>::new();
         for zone in overrides.zones.keys() {
             for ancestor in zone.as_ref().ancestors().skip(1) {
@@ -104,7 +110,8 @@ impl<'a> Builder<'a> {
         let mut origins = Vec::new();
         let primaries = self.expand(targets, options, &mut origins);
         let has_primaries = !origins.is_empty();
-        let fallbacks = self.expand(&fallbacks, options, &mut origins);
+        // A fallback's answers are a stand-in's, and end with it.
+        let fallbacks = self.expand(&fallbacks, options, &mut Vec::new());
         let seats = self.seating(zone, primaries, fallbacks);
 
         let old_members = old.map_or(&[][..], |old| &old.route.members);
@@ -142,7 +149,7 @@ impl<'a> Builder<'a> {
     ) -> Vec<Sourced> {
         let mut servers = Vec::new();
         for &(target, ref source) in targets {
-            let found = self.sources.expand(target, source, &options.resolvers);
+            let found = self.sources.expand(target, source, &options.resolvers, self.overrides);
             match target {
                 Target::ResolvConf(_) => {
                     origins
@@ -185,7 +192,7 @@ impl<'a> Builder<'a> {
                 stand_ins.retain(|(server, _)| primaries.iter().all(|(named, _)| named != server));
                 stand_ins
                     .into_iter()
-                    .for_each(|it| seat(&mut seats, it, Role::StandIn { stub }, room));
+                    .for_each(|it| seat(&mut seats, it, Role::BehindStub { stub }, room));
             }
         }
         fallbacks.into_iter().for_each(|it| seat(&mut seats, it, Role::Fallback, MAX_MEMBERS));

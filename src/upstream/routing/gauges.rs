@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::upstream::health::Standing;
-use crate::upstream::meters::{LOOPING, LOOPS_DETECTED, UP};
+use crate::upstream::health::HealthState;
+use crate::upstream::meters::{self, LOOPING, LOOPS_DETECTED, UP};
 use crate::upstream::route::{Route, Seat};
 
 /// The `to` label of a zone without upstreams, which counts as down so that alerts fire for it.
@@ -33,6 +33,7 @@ impl Gauges {
             LOOPING.remove(&[&zone, &to]);
             LOOPS_DETECTED.remove(&[&zone, &to]);
         }
+        meters::keep_only(&by_labels.keys().map(|[_, to]| to.as_str()).collect());
         for (labels, seats) in by_labels {
             let values = labels.each_ref().map(String::as_str);
             let (seats, same_seats) = (seats.clone(), seats);
@@ -52,7 +53,7 @@ fn any(seats: &[Seat], test: fn(&Seat) -> bool) -> Option<bool> {
 }
 
 fn is_down(seat: &Seat) -> bool {
-    seat.upstream().health.standing() == Standing::Down
+    seat.upstream().health.state() == HealthState::Down
 }
 
 fn loops(seat: &Seat) -> bool {

@@ -34,8 +34,9 @@ pub struct Known {
 }
 
 impl HostAddresses {
-    pub fn follow(question: HostQuestion, changed: Arc<Notify>) -> Self {
-        let known = Arc::<Mutex<Known>>::default();
+    /// `addresses` stand until a lookup succeeds.
+    pub fn follow(question: HostQuestion, addresses: Vec<IpAddr>, changed: Arc<Notify>) -> Self {
+        let known = Arc::new(Mutex::new(Known { addresses, problem: None }));
         Self { _task: Task::spawn(keep_resolved(question, known.clone(), changed)), known }
     }
 
@@ -45,10 +46,10 @@ impl HostAddresses {
 }
 
 async fn keep_resolved(question: HostQuestion, known: Arc<Mutex<Known>>, changed: Arc<Notify>) {
-    let mut retry = FIRST_RETRY;
+    let (mut retry, groups) = (FIRST_RETRY, Vec::from_iter(question.resolvers.chunks(1)));
     loop {
         let before = known.lock().clone();
-        let (after, pause) = match lookup::addresses(&question.host, &question.resolvers).await {
+        let (after, pause) = match lookup::addresses(&question.host, &groups).await {
             Ok(mut addresses) => {
                 // Servers rotate their answers, which is no change.
                 addresses.sort_unstable();

@@ -2,9 +2,10 @@
 //! names. This runs on the control thread, and workers see each result whole.
 
 mod build;
-mod fixed_hosts;
 mod gauges;
 mod host_names;
+mod overridden_names;
+mod own_lookups;
 mod sources;
 mod stanza;
 
@@ -13,22 +14,23 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-pub use fixed_hosts::FixedHosts;
+pub use overridden_names::OverriddenNames;
 pub use sources::problem_with_file;
-pub use stanza::{Change, Stanza, StanzaSpec};
+pub use stanza::{Stanza, StanzaSpec};
 
 use self::build::{Builder, Upstreams};
 use self::gauges::Gauges;
+use self::own_lookups::OwnRoutes;
 use self::sources::{Live, Sources};
-use super::address::Scheme;
+use self::stanza::Change;
 use super::meters;
-use super::override_file::InForce;
+use super::override_file::{InForce, Override};
 use super::private::PrivateZones;
 use super::route::Route;
 use crate::corefile::Diagnostic;
-use crate::state_dir::StateDir;
+use crate::state_dir::{LastGoodCopy, StateDir};
 use crate::watch::Watcher;
-use crate::wire::Name;
+use crate::wire::{Name, NameRef};
 use crate::{cluster, log};
 
 /// What routing needs to know of the Corefile in force.
@@ -40,11 +42,45 @@ pub struct Surroundings {
     pub private_zones: Vec<Name>,
 }
 
+/// What a refresh has sent elsewhere.
+#[derive(Default)]
+pub struct Changes {
+    pub stanzas: Vec<Change>,
+    /// The names and zones whose own lines in the override have changed.
+    hosts: HashSet<Name>,
+    zones: HashSet<Name>,
+}
+
+impl Changes {
+    pub fn may_affect_aliases(&self) -> bool {
+        !self.hosts.is_empty() || !self.zones.is_empty()
+    }
+
+    /// Whether an alias that leads to this name now has another answer.
+    pub fn affects_alias_to(&self, target: NameRef<'_>) -> bool {
+        self.hosts.contains(target.wire())
+            || target.ancestors().any(|zone| self.zones.contains(zone.wire()))
+    }
+
+    fn add_overrides(&mut self, before: &Override, after: &Override) {
+        let hosts = before.hosts.keys().chain(after.hosts.keys());
+        self.hosts.extend(hosts.filter(|&it| before.hosts.get(it) != after.hosts.get(it)).cloned());
+        let is_changed = |zone: &&Name| {
+            let [before, after] = [before, after]
+                .map(|it| it.zones.get(*zone).into_iter().flatten().map(|(target, _line)| target));
+            !zone.as_ref().is_root() && !before.eq(after)
+        };
+        self.zones
+            .extend(before.zones.keys().chain(after.zones.keys()).filter(is_changed).cloned());
+    }
+}
+
 pub struct Routing {
     state: StateDir,
     surroundings: Surroundings,
     overrides: InForce,
-    hosts: Arc<FixedHosts>,
+    last_good_override: LastGoodCopy,
+    overridden: Arc<OverriddenNames>,
     private: Arc<PrivateZones>,
     upstreams: Upstreams,
     routes: Vec<Arc<Route>>,
@@ -59,10 +95,15 @@ impl Routing {
     pub fn new(state: StateDir) -> Self {
         meters::export_totals();
         Self {
+            last_good_override: LastGoodCopy::new(
+                state.clone(),
+                state.last_good_override(),
+                "override file",
+            ),
             state,
             surroundings: Surroundings::default(),
             overrides: InForce::default(),
-            hosts: Arc::default(),
+            overridden: Arc::default(),
             private: Arc::default(),
             upstreams: Upstreams::default(),
             routes: Vec::new(),
@@ -74,8 +115,8 @@ impl Routing {
         }
     }
 
-    pub fn hosts(&self) -> Arc<FixedHosts> {
-        self.hosts.clone()
+    pub fn overridden_names(&self) -> Arc<OverriddenNames> {
+        self.overridden.clone()
     }
 
     /// Every route in force, in the order of the Corefile.
@@ -110,18 +151,16 @@ impl Routing {
         }
     }
 
-    /// Reads the sources that have changed, and says which stanzas now get their answers elsewhere.
-    pub fn refresh(&mut self) -> Vec<Change> {
-        let mut changes = Vec::new();
+    /// Reads the sources that have changed, and says which names now get their answers elsewhere.
+    pub async fn refresh(&mut self) -> Changes {
+        let mut changes = Changes::default();
         loop {
             let unchanged = self.watcher.unchanged();
             self.live.expire_files_but(&unchanged);
-            if unchanged.contains(self.state.override_file()) {
-                self.overrides.save(&self.state);
-            } else {
-                self.read_override();
+            if !unchanged.contains(self.state.override_file()) {
+                self.read_override(&mut changes).await;
             }
-            let mut files = self.rebuild(&mut changes);
+            let mut files = self.rebuild(&mut changes.stanzas);
             files.push(self.state.override_file().to_owned());
             files.sort_unstable();
             if files == self.followed {
@@ -131,34 +170,35 @@ impl Routing {
             self.watcher.follow(&files);
             self.followed = files;
         }
+        self.upstreams.keep_those_of(&self.routes);
         self.gauges.follow(&self.routes);
-        cluster::resolve_through(self.plain_upstreams());
+        let zones =
+            self.routes.iter().map(|route| &route.zone).filter(|zone| !zone.as_ref().is_root());
+        self.overridden.set_zones(
+            zones.filter(|zone| self.overrides.current.zones.contains_key(*zone)).cloned(),
+        );
+        let own_routes = OwnRoutes {
+            routes: self.routes.clone(),
+            overridden: self.overridden.clone(),
+            listeners: self.surroundings.listeners.clone(),
+        };
+        cluster::resolve_through(Arc::new(move |name| own_routes.destination(name)));
         changes
     }
 
-    /// Each zone's plain DNS upstreams, other than ourselves.
-    fn plain_upstreams(&self) -> Vec<(Name, SocketAddr)> {
-        let of_route = |route: &Arc<Route>| {
-            let members = route.members.iter().filter(|member| route.is_active(member));
-            let plain = members.filter(|member| member.upstream.endpoint.scheme == Scheme::Dns);
-            let addresses =
-                plain.filter_map(|member| member.upstream.endpoint.socket_address().ok());
-            let others = addresses.filter(|address| !self.surroundings.listeners.contains(address));
-            others.map(|address| (route.zone.clone(), address)).collect::<Vec<_>>()
-        };
-        self.routes.iter().flat_map(of_route).collect()
-    }
-
-    fn read_override(&mut self) {
+    async fn read_override(&mut self, changes: &mut Changes) {
         let before =
             (self.overrides.current.clone(), self.override_error().map(ToString::to_string));
-        self.overrides.refresh(&self.state);
+        if let Some(good) = self.overrides.refresh(&self.state) {
+            self.last_good_override.save(good).await;
+        }
         let error = self.override_error().map(ToString::to_string);
         meters::OVERRIDE_BROKEN.with(&[]).set(error.is_some().into());
         if (&self.overrides.current, &error) == (&before.0, &before.1) {
             return;
         }
-        self.hosts.replace(&self.overrides.current.hosts);
+        changes.add_overrides(&before.0, &self.overrides.current);
+        self.overridden.set_hosts(self.overrides.current.hosts.clone());
         let file = self.state.override_file().display();
         match error {
             Some(error) => log::error!("override: {error}; the last good override stays in force"),
@@ -174,15 +214,20 @@ impl Routing {
         let Surroundings { stanzas, listeners, private_zones } = &self.surroundings;
         let overrides = &self.overrides.current;
         let zones = stanzas.iter().flat_map(|spec| &spec.zones).chain(overrides.zones.keys());
+        let mut sources = Sources::new(&mut self.live, listeners, self.state.path());
         // They matter only to a fallback, and a change of them makes every route anew.
-        let zones = zones.chain(private_zones).filter(|_| !overrides.fallback.is_empty());
-        let private = PrivateZones::new(zones.cloned());
+        let private = match overrides.fallback[..] {
+            [] => PrivateZones::default(),
+            _ => PrivateZones::new(
+                zones.chain(private_zones).cloned(),
+                sources.search_domains(stanzas),
+            ),
+        };
         if *self.private != private {
             self.private = Arc::new(private);
         }
 
         let name = self.state.override_file().file_name().unwrap_or_default().to_string_lossy();
-        let sources = Sources::new(&mut self.live, listeners, self.state.path());
         let mut builder =
             Builder::new(sources, &mut self.upstreams, (overrides, &name), self.private.clone());
         let (mut all, mut seen) = (Vec::new(), HashSet::new());

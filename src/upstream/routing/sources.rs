@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
 use super::host_names::{HostAddresses, HostQuestion, Known};
+use super::stanza::StanzaSpec;
 use crate::cluster::{ServiceEndpoints, ServiceRef};
 use crate::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::upstream::address::{Endpoint, Scheme, Target};
+use crate::upstream::override_file::Override;
 use crate::upstream::resolv_conf::{self, ResolvConf};
 use crate::watch;
+use crate::wire::Name;
 
 /// A server, with the file and line that named it.
 pub type Sourced = (Endpoint, String);
@@ -97,6 +100,7 @@ impl<'a> Sources<'a> {
         target: &Target,
         source: &str,
         resolvers: &[SocketAddr],
+        overrides: &Override,
     ) -> Vec<Sourced> {
         let endpoints = match target {
             Target::Server(endpoint) => vec![endpoint.clone()],
@@ -113,7 +117,7 @@ impl<'a> Sources<'a> {
                     interface: None,
                     server_name: server_name.clone(),
                 };
-                self.host(host, resolvers).addresses.into_iter().map(endpoint).collect()
+                self.host(host, resolvers, overrides).into_iter().map(endpoint).collect()
             }
         };
         endpoints.into_iter().map(|endpoint| (endpoint, source.to_owned())).collect()
@@ -134,12 +138,28 @@ impl<'a> Sources<'a> {
         servers
     }
 
+    /// The search domains of the host's own resolv.conf files, and of those that stanzas forward to.
+    pub fn search_domains(&mut self, stanzas: &[Arc<StanzaSpec>]) -> Vec<Name> {
+        let named =
+            stanzas.iter().flat_map(|spec| &spec.targets).filter_map(|(target, _)| match target {
+                Target::ResolvConf(path) => Some(path.as_path()),
+                Target::Server(_) | Target::Service(_) | Target::Host { .. } => None,
+            });
+        let mut domains = Vec::new();
+        for path in RESOLV_CONFS.map(Path::new).into_iter().chain(named) {
+            let listed = self.file(path).into_iter().flat_map(|file| &file.search);
+            domains.extend(listed.flat_map(|domain| domain.parse::<Name>()));
+        }
+        domains
+    }
+
+    fn file(&mut self, path: &Path) -> Option<&ResolvConf> {
+        let read = || File::refreshed(self.live.files.remove(path), path);
+        self.files.entry(path.to_owned()).or_insert_with(read).contents.as_ref().ok()
+    }
+
     fn nameservers(&mut self, path: &Path) -> Vec<Sourced> {
-        let file = self
-            .files
-            .entry(path.to_owned())
-            .or_insert_with(|| File::refreshed(self.live.files.remove(path), path));
-        let lines = file.contents.iter().flat_map(|file| &file.nameservers);
+        let lines = self.file(path).into_iter().flat_map(|file| &file.nameservers);
         lines
             .map(|(endpoint, line)| (endpoint.clone(), format!("{}:{line}", path.display())))
             .collect()
@@ -154,24 +174,47 @@ impl<'a> Sources<'a> {
         followed.addresses()
     }
 
-    fn host(&mut self, host: &str, resolvers: &[SocketAddr]) -> Known {
+    fn host(&mut self, host: &str, resolvers: &[SocketAddr], overrides: &Override) -> Vec<IpAddr> {
+        let name = host.parse::<Name>().unwrap_or_else(|_| Name::root());
+        if let Some(addresses) = overrides.hosts.get(&name) {
+            return addresses.clone();
+        }
         let resolvers = match resolvers {
-            [] => self.system_resolvers(),
+            [] => self.resolvers_in(overrides, &name).unwrap_or_else(|| self.system_resolvers()),
             named => named.to_vec(),
         };
         let question = HostQuestion { host: host.to_owned(), resolvers };
         let followed = self.hosts.entry(question.clone()).or_insert_with(|| {
-            let known = self.live.hosts.remove(&question);
-            known.unwrap_or_else(|| HostAddresses::follow(question, self.live.changed.clone()))
+            self.live.hosts.remove(&question).unwrap_or_else(|| {
+                // The new resolvers may be dead, while the addresses that the old ones gave still work.
+                let earlier = self.live.hosts.iter().find(|(asked, _)| asked.host == host);
+                let addresses = earlier.map(|(_, it)| it.known().addresses).unwrap_or_default();
+                HostAddresses::follow(question, addresses, self.live.changed.clone())
+            })
         });
-        followed.known()
+        followed.known().addresses
+    }
+
+    /// The plain DNS servers of the override's `forward` line for a name, if it has any.
+    fn resolvers_in(&mut self, overrides: &Override, name: &Name) -> Option<Vec<SocketAddr>> {
+        let mut zones = name.as_ref().ancestors().filter(|zone| !zone.is_root());
+        let lines = zones.find_map(|zone| overrides.zones.get(&zone.to_name()))?;
+        let targets = lines.iter().filter(|(target, _)| !matches!(target, Target::Host { .. }));
+        let servers: Vec<_> =
+            targets.flat_map(|(target, _)| self.expand(target, "", &[], overrides)).collect();
+        Some(self.plain_addresses(servers)).filter(|addresses| !addresses.is_empty())
+    }
+
+    fn plain_addresses(&self, servers: impl IntoIterator<Item = Sourced>) -> Vec<SocketAddr> {
+        let endpoints = servers.into_iter().map(|(endpoint, _)| endpoint);
+        let others = endpoints.filter(|it| it.scheme == Scheme::Dns && !self.is_ours(it));
+        others.flat_map(|endpoint| endpoint.socket_address()).collect()
     }
 
     /// The host's own servers, but never ourselves: the name may be that of our only upstream.
     fn system_resolvers(&mut self) -> Vec<SocketAddr> {
         let listed = RESOLV_CONFS.map(|path| self.nameservers(Path::new(path)));
-        let others = listed.into_iter().flatten().filter(|(endpoint, _)| !self.is_ours(endpoint));
-        others.filter_map(|(endpoint, _)| endpoint.socket_address().ok()).collect()
+        self.plain_addresses(listed.into_iter().flatten())
     }
 
     pub fn is_ours(&self, endpoint: &Endpoint) -> bool {

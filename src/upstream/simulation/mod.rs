@@ -14,7 +14,7 @@ use rand::{RngExt, SeedableRng};
 
 use self::topology::{Node, NodeId, Topology};
 use self::world::{Weather, World};
-use super::Standing;
+use super::HealthState;
 use crate::wire::{Name, Rcode, RecordType};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -86,7 +86,7 @@ impl Trial {
     fn tick(&mut self) {
         self.world.run_for(TICK);
         for (node, upstream, member) in self.world.links() {
-            if member.upstream.health.standing() == Standing::Down {
+            if member.upstream.health.state() == HealthState::Down {
                 self.ever_down.insert(upstream);
             }
             for verdict in member.loops.findings().iter().flat_map(|found| &found.verdicts) {
@@ -151,7 +151,7 @@ fn sample(question: usize) -> (Name, RecordType) {
     (format!("any.{zone}").parse().unwrap(), qtype)
 }
 
-fn seeds() -> Range<u64> {
+pub fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("UNLOOP_SIMULATION_SEEDS") else { return 0..80 };
     let (first, end) = text.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()

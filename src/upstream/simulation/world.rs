@@ -10,13 +10,10 @@ use rand::{RngExt, SeedableRng};
 
 use super::topology::{Node, NodeId, Topology};
 use crate::upstream::address::Endpoint;
-use crate::upstream::forwarder::{Dispatch, Imprint, Network, Ticket};
-use crate::upstream::peer::Upstream;
-use crate::upstream::usage::Usage;
-use crate::upstream::verdict::Loops;
+use crate::upstream::forwarder::{AttemptId, Dispatch, Network, SentIdAndPort};
 use crate::upstream::{
-    Asker, Claims, ForwardError, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Role,
-    Route, is_probe,
+    Asker, Claims, ForwardError, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Route,
+    is_probe,
 };
 use crate::wire::{
     Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
@@ -32,7 +29,7 @@ pub struct Weather {
 #[derive(Clone)]
 enum Sender {
     Client,
-    Worker { node: NodeId, worker: usize, ticket: Ticket },
+    Worker { node: NodeId, worker: usize, attempt: AttemptId },
     Relay { node: NodeId, behind: Box<Sender> },
 }
 
@@ -46,25 +43,25 @@ type Waiter = (Sender, Vec<u8>);
 
 #[derive(Default)]
 struct Wire {
-    unsent: Vec<(Ticket, NodeId, Vec<u8>)>,
-    in_flight: HashSet<Ticket>,
+    unsent: Vec<(AttemptId, NodeId, Vec<u8>)>,
+    in_flight: HashSet<AttemptId>,
 }
 
 impl Network for Wire {
-    type Flight = Ticket;
+    type SendHandle = AttemptId;
 
-    fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> Ticket {
+    fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
         let IpAddr::V4(ip) = dispatch.upstream.endpoint.ip else { unreachable!() };
-        self.unsent.push((dispatch.ticket, ip.octets()[3].into(), dispatch.query.to_vec()));
-        assert!(self.in_flight.insert(dispatch.ticket));
-        dispatch.ticket
+        self.unsent.push((dispatch.attempt, ip.octets()[3].into(), dispatch.query.to_vec()));
+        assert!(self.in_flight.insert(dispatch.attempt));
+        dispatch.attempt
     }
 
-    fn forget(&mut self, flight: Ticket) {
-        assert!(self.in_flight.remove(&flight));
+    fn forget(&mut self, handle: AttemptId) {
+        assert!(self.in_flight.remove(&handle));
     }
 
-    fn imprint(&self, _flight: &Ticket) -> Option<Imprint> {
+    fn sent_id_and_port(&self, _flight: &AttemptId) -> Option<SentIdAndPort> {
         None
     }
 }
@@ -101,19 +98,8 @@ impl World {
             let Node::Unloop { upstreams, policy, workers } = node else { continue };
             let options =
                 Options { policy: *policy, failover: vec![Rcode::SERVFAIL], ..Options::default() };
-            let member = |&node: &NodeId| Member {
-                upstream: Arc::new(Upstream::new(
-                    Endpoint::plain(address(node)),
-                    options.link.clone(),
-                )),
-                role: Role::Primary,
-                source: format!("node {id}"),
-                loops: Arc::new(Loops::new()),
-            };
-            let (members, usage) =
-                (upstreams.iter().map(member).collect(), Usage::new(&options).into());
-            let route =
-                Arc::new(Route::new(Name::root(), members, options.into(), usage, Arc::default()));
+            let endpoints = upstreams.iter().map(|&node| Endpoint::plain(address(node)));
+            let route = Route::for_test(endpoints, options);
             let claims = Arc::new(Claims::new(*workers, rng.random()));
             let worker = |index| {
                 Forwarder::new(index, claims.clone(), Wire::default(), StdRng::from_rng(&mut rng))
@@ -182,9 +168,9 @@ impl World {
             Event::Reply { to: Sender::Relay { behind, .. }, packet } => {
                 self.reply(*behind, packet)
             }
-            Event::Reply { to: Sender::Worker { node, worker, ticket }, packet } => {
+            Event::Reply { to: Sender::Worker { node, worker, attempt }, packet } => {
                 let worker = &mut self.instances.get_mut(&node).unwrap().workers[worker];
-                worker.on_reply(self.now, ticket, &packet, false);
+                worker.on_reply(self.now, attempt, &packet, false);
             }
             Event::Reply { to: Sender::Client, packet } => {
                 let name =
@@ -241,19 +227,19 @@ impl World {
         let (mut packets, mut replies, mut letters) = (Vec::new(), Vec::new(), Vec::new());
         for (&node, instance) in &mut self.instances {
             for (worker, forwarder) in instance.workers.iter_mut().enumerate() {
-                for (ticket, to, packet) in forwarder.network.unsent.drain(..) {
+                for (attempt, to, packet) in forwarder.network.unsent.drain(..) {
                     packets.push(Event::Query {
                         to,
-                        sender: Sender::Worker { node, worker, ticket },
+                        sender: Sender::Worker { node, worker, attempt },
                         packet,
                     });
                 }
                 while let Some(((sender, query), answer)) = forwarder.take_finished() {
                     let mut failure = Vec::new();
-                    let is_probe = answer == Err(ForwardError::ReturnedProbe);
+                    let is_probe = matches!(answer, Err(ForwardError::ReturnedProbe));
                     let rcode = if is_probe { Rcode::NXDOMAIN } else { Rcode::SERVFAIL };
                     Reply::new(&mut failure, &Query::parse(&query).unwrap(), rcode);
-                    replies.push((sender, answer.unwrap_or(failure)));
+                    replies.push((sender, answer.map_or(failure, |it| it.bytes.to_vec())));
                 }
                 while let Some((worker, mail)) = forwarder.take_mail() {
                     letters.push(Event::Mail { node, worker, mail });

@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 use ahash::AHashMap;
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use super::allowance::Lease;
 use super::dial::Dial;
 use super::{Events, fault};
 use crate::framed::Framed;
-use crate::upstream::forwarder::{Fault, Ticket};
+use crate::upstream::forwarder::{AttemptId, Fault};
 use crate::wire::header;
 
 /// A connection that owes replies and has sent none for this long takes no more queries.
@@ -23,9 +24,10 @@ const STALL: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Well below the number of IDs.
 const MAX_QUERIES: usize = 16_384;
-
-/// Held for as long as a connection has its descriptor, so that those can be counted.
-pub type Lease = Rc<()>;
+/// Fewer unsent bytes than this are an ordinary batch, and are not counted against the allowance.
+const USUAL_UNSENT: usize = 4 << 10;
+/// Buffers that a large message has grown beyond this are given back.
+const MAX_KEPT_BUFFERS: usize = 32 << 10;
 
 pub struct Connection {
     state: RefCell<State>,
@@ -37,8 +39,12 @@ struct State {
     load: Load,
     /// Queries with their length prefixes, which the task has yet to take.
     unsent: Vec<u8>,
+    /// How many bytes the task has taken and not yet written.
+    backlog: usize,
+    /// `None` once the connection has closed.
+    lease: Option<Lease>,
     queries: AHashMap<u16, Slot>,
-    /// How many of those have a ticket.
+    /// How many of those have a attempt.
     wanted: usize,
     sent: u64,
     /// The number of the latest query to have been answered.
@@ -55,12 +61,13 @@ pub struct Load {
     pub queued: usize,
     /// When it last replied, or was given work after having none.
     pub progressed: Instant,
+    pub replied: Option<Instant>,
     pub answered_out_of_order: bool,
 }
 
 /// An ID is in use until its query has been both answered and forgotten.
 struct Slot {
-    ticket: Option<Ticket>,
+    attempt: Option<AttemptId>,
     number: u64,
     answered: bool,
 }
@@ -68,8 +75,16 @@ struct Slot {
 impl Connection {
     pub fn open(now: Instant, dial: Dial, lease: Lease, events: Rc<Events>) -> Rc<Self> {
         let state = State {
-            load: Load { opened: now, queued: 0, progressed: now, answered_out_of_order: false },
+            load: Load {
+                opened: now,
+                queued: 0,
+                progressed: now,
+                replied: None,
+                answered_out_of_order: false,
+            },
             unsent: Vec::new(),
+            backlog: 0,
+            lease: Some(lease),
             queries: AHashMap::new(),
             wanted: 0,
             sent: 0,
@@ -79,7 +94,7 @@ impl Connection {
             task: None,
         };
         let connection = Rc::new(Self { state: state.into(), expire: dial.expire, events });
-        tokio::task::spawn_local(connection.clone().run(dial, lease));
+        tokio::task::spawn_local(connection.clone().run(dial));
         connection
     }
 
@@ -108,7 +123,7 @@ impl Connection {
     }
 
     /// Returns the ID that the query was given.
-    pub fn send(&self, now: Instant, ticket: Ticket, query: &[u8]) -> u16 {
+    pub fn send(&self, now: Instant, attempt: AttemptId, query: &[u8]) -> u16 {
         let state = &mut *self.state.borrow_mut();
         let id = loop {
             let id = rand::random();
@@ -118,7 +133,7 @@ impl Connection {
         };
         state
             .queries
-            .insert(id, Slot { ticket: Some(ticket), number: state.sent, answered: false });
+            .insert(id, Slot { attempt: Some(attempt), number: state.sent, answered: false });
         state.sent += 1;
         state.wanted += 1;
         if state.load.queued == 0 {
@@ -126,6 +141,7 @@ impl Connection {
         }
         state.load.queued += 1;
         header::set_id(crate::framed::append(&mut state.unsent, query), id);
+        state.count_unsent();
         state.wake_task();
         id
     }
@@ -133,7 +149,7 @@ impl Connection {
     pub fn forget(&self, id: u16) {
         let state = &mut *self.state.borrow_mut();
         let Some(slot) = state.queries.get_mut(&id) else { return };
-        slot.ticket = None;
+        slot.attempt = None;
         if slot.answered {
             state.queries.remove(&id);
         }
@@ -143,14 +159,19 @@ impl Connection {
         }
     }
 
-    async fn run(self: Rc<Self>, dial: Dial, _lease: Lease) {
-        let Err(error) = self.connect_and_carry(dial).await else { return };
+    pub fn is_backed_up(&self) -> bool {
+        self.state.borrow().unsent_bytes() > 0
+    }
+
+    async fn run(self: Rc<Self>, dial: Dial) {
+        let ended = self.connect_and_carry(dial).await;
         let mut state = self.state.borrow_mut();
-        state.is_retired = true;
+        (state.is_retired, state.lease, state.unsent) = (true, None, Vec::new());
+        let Err(error) = ended else { return };
         let fault = if state.latest_answered.is_some() { Fault::Stale } else { fault(&error) };
         let unanswered = state.queries.values().filter(|slot| !slot.answered);
-        for ticket in unanswered.filter_map(|slot| slot.ticket) {
-            self.events.push(ticket, Err(fault.clone()));
+        for attempt in unanswered.filter_map(|slot| slot.attempt) {
+            self.events.push(attempt, Err(fault.clone()));
         }
     }
 
@@ -217,17 +238,25 @@ impl Connection {
         let state = &mut *self.state.borrow_mut();
         stream.queue_frames(&state.unsent);
         state.unsent.clear();
+        state.unsent.shrink_to(USUAL_UNSENT);
         // Replies that came before a failed write are still good.
         let written = stream.poll_flush(context);
-        while let Poll::Ready(is_open) = stream.poll_fill(context) {
+        state.backlog = stream.backlog();
+        state.count_unsent();
+        while self.events.poll_room(context).is_ready()
+            && let Poll::Ready(is_open) = stream.poll_fill(context)
+        {
             if !is_open? {
                 return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "EOF"));
             }
             let now = Instant::now();
             while let Some(reply) = stream.next_message() {
-                if let Some(ticket) = state.note_reply(header::id(reply), now) {
-                    self.events.push(ticket, Ok(reply.to_vec()));
+                if let Some(attempt) = state.note_reply(header::id(reply), now) {
+                    self.events.push(attempt, Ok(reply.to_vec()));
                 }
+            }
+            if stream.capacity() > MAX_KEPT_BUFFERS {
+                stream.shrink();
             }
         }
         if let Poll::Ready(Err(error)) = written { Err(error) } else { Ok(()) }
@@ -235,23 +264,32 @@ impl Connection {
 }
 
 impl State {
+    fn unsent_bytes(&self) -> usize {
+        (self.unsent.len() + self.backlog).saturating_sub(USUAL_UNSENT)
+    }
+
+    fn count_unsent(&mut self) {
+        let count = self.unsent_bytes();
+        self.lease.iter_mut().for_each(|lease| lease.set_unsent_bytes(count));
+    }
+
     fn wake_task(&mut self) {
         self.task.take().into_iter().for_each(Waker::wake);
     }
 
-    /// The ticket to tell, if any. It keeps its slot, in case this is not the true reply.
-    fn note_reply(&mut self, id: u16, now: Instant) -> Option<Ticket> {
+    /// The attempt to tell, if any. It keeps its slot, in case this is not the true reply.
+    fn note_reply(&mut self, id: u16, now: Instant) -> Option<AttemptId> {
         let slot = self.queries.get_mut(&id)?;
-        let ticket = slot.ticket;
+        let attempt = slot.attempt;
         if !std::mem::replace(&mut slot.answered, true) {
             self.load.queued -= 1;
-            self.load.progressed = now;
+            (self.load.progressed, self.load.replied) = (now, Some(now));
             self.load.answered_out_of_order |= self.latest_answered > Some(slot.number);
             self.latest_answered = self.latest_answered.max(Some(slot.number));
         }
-        if ticket.is_none() {
+        if attempt.is_none() {
             self.queries.remove(&id);
         }
-        ticket
+        attempt
     }
 }

@@ -23,6 +23,7 @@ use tokio_rustls::client::TlsStream;
 use super::dial::Dial;
 use super::multiplex::{Connection, Fault, Multiplexer, explain};
 use crate::task::Task;
+use crate::upstream::forwarder::Lane;
 use crate::wire::{MAX_MESSAGE, Message, RecordType};
 
 const PATH: &str = "/dns-query";
@@ -49,8 +50,8 @@ impl Https {
     }
 
     /// Waits for as long as it takes: drop the future to give up.
-    pub async fn exchange(&self, query: &[u8]) -> io::Result<Vec<u8>> {
-        self.0.exchange(query.to_vec()).await
+    pub async fn exchange(&self, query: &[u8], lane: Lane) -> io::Result<Vec<u8>> {
+        self.0.exchange(query.to_vec(), lane).await
     }
 }
 

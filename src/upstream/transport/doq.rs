@@ -9,6 +9,7 @@ use quinn::{ClientConfig, Endpoint, RecvStream, TransportConfig, VarInt};
 
 use super::dial::Dial;
 use super::multiplex::{Connection, Fault, Multiplexer, explain};
+use crate::upstream::forwarder::Lane;
 use crate::wire::{Message, OptionCode, push_opt, strip_opt};
 
 const ALPN: &[u8] = b"doq";
@@ -23,8 +24,8 @@ impl Quic {
     }
 
     /// Waits for as long as it takes: drop the future to give up.
-    pub async fn exchange(&self, query: &[u8]) -> io::Result<Vec<u8>> {
-        self.0.exchange(without_keepalive(query).unwrap_or_else(|| query.to_vec())).await
+    pub async fn exchange(&self, query: &[u8], lane: Lane) -> io::Result<Vec<u8>> {
+        self.0.exchange(without_keepalive(query).unwrap_or_else(|| query.to_vec()), lane).await
     }
 }
 

@@ -1,5 +1,6 @@
 //! The ways to carry a query to one upstream. Each worker has its own sockets and connections.
 
+mod allowance;
 mod bundling;
 mod connection;
 mod dial;
@@ -9,12 +10,13 @@ mod multiplex;
 mod pool;
 mod udp;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
 use std::time::Instant;
 
 use ahash::AHashMap;
@@ -22,17 +24,18 @@ use rustls::pki_types::ServerName;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
+pub use allowance::Allowance;
 pub use doh::DohMethod;
 
 use self::connection::Connection;
 use self::dial::Dial;
 use self::doh::Https;
 use self::doq::Quic;
-use self::pool::{Allowance, Pool};
-use self::udp::{Udp, UdpFlight};
+use self::pool::Pool;
+use self::udp::{Udp, UdpHandle};
 use super::Id;
 use super::address::Scheme;
-use super::forwarder::{Dispatch, Fault, Forwarder, Imprint, Network, Ticket};
+use super::forwarder::{AttemptId, Dispatch, Fault, Forwarder, Network, SentIdAndPort};
 use super::peer::Upstream;
 use crate::sys::{self, Inbox};
 use crate::task::Task;
@@ -40,13 +43,15 @@ use crate::wire::{Protocol, header};
 
 /// A larger reply is fetched over TCP.
 const MAX_DATAGRAM: usize = 4096;
+/// Connections stop reading while so many bytes of replies wait for the forwarder.
+const MAX_QUEUED_BYTES: usize = 256 << 10;
 
 pub struct Transports {
     udp: Udp,
     /// `None` while it is being read from.
     inbox: Option<Inbox>,
     links: AHashMap<Id, (Weak<Upstream>, Link)>,
-    allowance: Allowance,
+    allowance: Arc<Allowance>,
     events: Rc<Events>,
 }
 
@@ -57,16 +62,16 @@ enum Link {
     Quic(Rc<Quic>),
 }
 
-pub struct Flight(Carrier);
+pub struct SendHandle(Carrier);
 
 enum Carrier {
-    Udp(UdpFlight),
+    Udp(UdpHandle),
     Stream(Rc<Connection>, u16),
     /// Dropping it cancels the request.
     Request {
         _task: Task,
     },
-    Grounded,
+    SendFailed,
 }
 
 type Event = Result<Vec<u8>, Fault>;
@@ -74,18 +79,30 @@ type Event = Result<Vec<u8>, Fault>;
 /// What tasks, and failed sends, have to tell the forwarder.
 #[derive(Default)]
 struct Events {
-    queue: RefCell<VecDeque<(Ticket, Event)>>,
+    queue: RefCell<VecDeque<(AttemptId, Event)>>,
+    queued_bytes: Cell<usize>,
     bell: Notify,
 }
 
 impl Events {
-    fn push(&self, ticket: Ticket, event: Event) {
-        self.queue.borrow_mut().push_back((ticket, event));
+    fn push(&self, attempt: AttemptId, event: Event) {
+        self.queued_bytes.update(|bytes| bytes + event.as_ref().map_or(0, Vec::len));
+        self.queue.borrow_mut().push_back((attempt, event));
         self.bell.notify_one();
     }
 
-    fn pop(&self) -> Option<(Ticket, Event)> {
+    fn pop(&self) -> Option<(AttemptId, Event)> {
+        self.queued_bytes.set(0);
         self.queue.borrow_mut().pop_front()
+    }
+
+    /// The task that empties the queue has been woken already, and so runs before the caller does again.
+    fn poll_room(&self, context: &Context<'_>) -> Poll<()> {
+        if self.queued_bytes.get() < MAX_QUEUED_BYTES {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 
@@ -103,12 +120,11 @@ impl Arrivals {
 
 impl Transports {
     /// Must be called on a worker's runtime. `descriptors` is that worker's part of the limit.
-    pub fn new(descriptors: usize) -> io::Result<(Self, Arrivals)> {
+    pub fn new(descriptors: usize, allowance: Arc<Allowance>) -> io::Result<(Self, Arrivals)> {
         let events = Rc::<Events>::default();
         let udp = Udp::new(events.clone(), descriptors)?;
         let datagrams = sys::watch_readable(udp.readiness()?)?;
         let (inbox, links) = (Some(Inbox::new(MAX_DATAGRAM)), AHashMap::new());
-        let allowance = Allowance::new(descriptors);
         Ok((
             Self { udp, inbox, links, allowance, events: events.clone() },
             Arrivals { datagrams, events },
@@ -116,7 +132,7 @@ impl Transports {
     }
 
     fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<Carrier> {
-        let &Dispatch { ticket, upstream, protocol, lane, query, .. } = dispatch;
+        let &Dispatch { attempt, upstream, protocol, lane, query, .. } = dispatch;
         if protocol == Protocol::Udp {
             return self.udp.send(now, dispatch).map(Carrier::Udp);
         }
@@ -130,16 +146,20 @@ impl Transports {
         Ok(match &mut link.1 {
             Link::Stream(pool) => {
                 let connection = pool.pick(now, upstream, lane, &self.allowance, events)?;
-                let id = connection.send(now, ticket, query);
+                let is_costly = connection.is_backed_up() || query.len() > MAX_DATAGRAM;
+                if is_costly && !self.allowance.has_room_for_bytes() {
+                    return Err(io::Error::from_raw_os_error(libc::ENOBUFS));
+                }
+                let id = connection.send(now, attempt, query);
                 Carrier::Stream(connection, id)
             }
             Link::Https(https) => {
                 let (https, query) = (https.clone(), query.to_vec());
-                request(events, ticket, async move { https.exchange(&query).await })
+                request(events, attempt, async move { https.exchange(&query, lane).await })
             }
             Link::Quic(quic) => {
                 let (quic, query) = (quic.clone(), query.to_vec());
-                request(events, ticket, async move { quic.exchange(&query).await })
+                request(events, attempt, async move { quic.exchange(&query, lane).await })
             }
         })
     }
@@ -147,11 +167,11 @@ impl Transports {
 
 fn request(
     events: &Rc<Events>,
-    ticket: Ticket,
+    attempt: AttemptId,
     exchange: impl Future<Output = io::Result<Vec<u8>>> + 'static,
 ) -> Carrier {
     let events = events.clone();
-    let report = async move { events.push(ticket, exchange.await.map_err(|error| fault(&error))) };
+    let report = async move { events.push(attempt, exchange.await.map_err(|error| fault(&error))) };
     Carrier::Request { _task: Task::spawn_local(report) }
 }
 
@@ -198,28 +218,30 @@ fn fault(error: &io::Error) -> Fault {
 }
 
 impl Network for Transports {
-    type Flight = Flight;
+    type SendHandle = SendHandle;
 
-    fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> Flight {
-        Flight(self.try_send(now, &dispatch).unwrap_or_else(|error| {
-            self.events.push(dispatch.ticket, Err(fault(&error)));
-            Carrier::Grounded
+    fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> SendHandle {
+        SendHandle(self.try_send(now, &dispatch).unwrap_or_else(|error| {
+            self.events.push(dispatch.attempt, Err(fault(&error)));
+            Carrier::SendFailed
         }))
     }
 
-    fn forget(&mut self, flight: Flight) {
-        match flight.0 {
-            Carrier::Udp(flight) => self.udp.forget(flight),
+    fn forget(&mut self, handle: SendHandle) {
+        match handle.0 {
+            Carrier::Udp(handle) => self.udp.forget(handle),
             Carrier::Stream(connection, id) => connection.forget(id),
-            Carrier::Request { .. } | Carrier::Grounded => {}
+            Carrier::Request { .. } | Carrier::SendFailed => {}
         }
     }
 
-    fn imprint(&self, flight: &Flight) -> Option<Imprint> {
-        match &flight.0 {
-            Carrier::Udp(flight) => self.udp.imprint(flight),
-            Carrier::Stream(connection, id) => Some(Imprint { id: *id, port: connection.port()? }),
-            Carrier::Request { .. } | Carrier::Grounded => None,
+    fn sent_id_and_port(&self, handle: &SendHandle) -> Option<SentIdAndPort> {
+        match &handle.0 {
+            Carrier::Udp(handle) => self.udp.sent_id_and_port(handle),
+            Carrier::Stream(connection, id) => {
+                Some(SentIdAndPort { id: *id, port: connection.port()? })
+            }
+            Carrier::Request { .. } | Carrier::SendFailed => None,
         }
     }
 }
@@ -237,10 +259,10 @@ impl<W> Forwarder<W, Transports> {
         for socket in ready {
             has_more |= self.network.udp.receive(socket, &mut inbox);
             for datagram in inbox.iter() {
-                if let Some(ticket) =
+                if let Some(attempt) =
                     self.network.udp.note_reply(socket, header::id(datagram.bytes))
                 {
-                    self.on_reply(now, ticket, datagram.bytes, datagram.cut_off);
+                    self.on_reply(now, attempt, datagram.bytes, datagram.cut_off);
                 }
             }
         }
@@ -249,10 +271,10 @@ impl<W> Forwarder<W, Transports> {
     }
 
     pub fn collect_events(&mut self, now: Instant) {
-        while let Some((ticket, event)) = self.network.events.pop() {
+        while let Some((attempt, event)) = self.network.events.pop() {
             match event {
-                Ok(reply) => self.on_reply(now, ticket, &reply, false),
-                Err(fault) => self.on_fault(now, ticket, fault),
+                Ok(reply) => self.on_reply(now, attempt, &reply, false),
+                Err(fault) => self.on_fault(now, attempt, fault),
             }
         }
     }

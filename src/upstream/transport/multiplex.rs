@@ -12,12 +12,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::dial::Dial;
 use crate::task::Task;
+use crate::upstream::forwarder::Lane;
 use crate::wire::{Flag, header};
 
 /// Longer than a query waits, so that a slow handshake still serves the queries that follow.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
 /// A server that vanished without a word looks just like this: queries go in and nothing comes out.
 const MAX_SILENCE: Duration = Duration::from_secs(2);
+/// After this much of that, a repeat or a check takes a new connection.
+const SUSPECT_SILENCE: Duration = Duration::from_millis(300);
 /// The least time between two looks at whether a connection in use has become idle.
 const MIN_IDLE_CHECK: Duration = Duration::from_millis(100);
 
@@ -78,7 +81,10 @@ impl<C: Connection> Multiplexer<C> {
     }
 
     /// Sends `query` under ID 0, as RFC 8484 advises and RFC 9250 demands, and restores the ID.
-    pub async fn exchange(&self, mut query: Vec<u8>) -> io::Result<Vec<u8>> {
+    pub async fn exchange(&self, mut query: Vec<u8>, lane: Lane) -> io::Result<Vec<u8>> {
+        if let Lane::AliveSince(_) = lane {
+            self.current.borrow_mut().take_if(|link| link.has_been_silent_for(SUSPECT_SILENCE));
+        }
         let id = header::id(&query);
         header::set_id(&mut query, 0);
         let outcome = match self.attempt(&query).await {
@@ -140,8 +146,12 @@ impl<C: Connection> Multiplexer<C> {
 }
 
 impl<C: Connection> Link<C> {
+    fn has_been_silent_for(&self, time: Duration) -> bool {
+        self.silent_since.get().is_some_and(|since| since.elapsed() >= time)
+    }
+
     fn is_usable(&self) -> bool {
-        let is_silent = self.silent_since.get().is_some_and(|since| since.elapsed() >= MAX_SILENCE);
+        let is_silent = self.has_been_silent_for(MAX_SILENCE);
         match self.connection.peek() {
             None => true,
             Some(Ok(connection)) => !connection.is_closed() && !is_silent,
@@ -221,7 +231,7 @@ mod tests {
     async fn ask(multiplexer: &Multiplexer<Echo>, id: u16) -> io::Result<u16> {
         let mut query = build_query(NameRef::ROOT, RecordType::NS);
         header::set_id(&mut query, id);
-        multiplexer.exchange(query).await.map(|reply| header::id(&reply))
+        multiplexer.exchange(query, Lane::Shared).await.map(|reply| header::id(&reply))
     }
 
     #[tokio::test(flavor = "local")]

@@ -5,50 +5,32 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Lease, Load};
+use super::allowance::Allowance;
+use super::connection::{Connection, Load};
 use super::{Events, dial};
 use crate::upstream::address::Scheme;
 use crate::upstream::forwarder::Lane;
-use crate::upstream::health::MAX_HEDGE;
 use crate::upstream::meters::SocketKind;
 use crate::upstream::peer::Upstream;
 
-const MAX_CONNECTIONS: usize = 64;
-/// Enough that a probe need not queue behind its suspect.
+/// An upstream may have these whatever the allowance, so that a probe need not queue behind its suspect.
 const MIN_CONNECTIONS: usize = 8;
 /// So that a pod's A and AAAA queries are still resolved side by side.
 const BUSY_BEFORE_QUEUEING: usize = 4;
 const MAX_DEPTH: usize = 64;
 /// The longest that a query should expect to wait behind others.
 const QUEUE_TIME: Duration = Duration::from_millis(50);
-/// Clients' connections get a third, and UDP sockets a quarter.
-const SHARE_OF_DESCRIPTORS: usize = 4;
-
-/// How many connections one worker may have open to all upstreams. Beyond that, an upstream gets a
-/// new one only while it has fewer than [`MIN_CONNECTIONS`].
-pub struct Allowance {
-    most: usize,
-    /// Each open connection holds a clone.
-    lease: Lease,
-}
-
-impl Allowance {
-    pub fn new(descriptors: usize) -> Self {
-        Self { most: descriptors / SHARE_OF_DESCRIPTORS, lease: Lease::default() }
-    }
-
-    fn is_spent(&self) -> bool {
-        Rc::strong_count(&self.lease) > self.most
-    }
-}
+/// A connection that answers out of order holds nothing up, but may be dead if it is quiet for longer.
+const MAX_QUIET: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Pool {
     connections: Vec<Rc<Connection>>,
-    /// Whether the server has been seen to answer out of order, so that queueing costs nothing.
-    is_concurrent: bool,
+    /// The one that the last query queued on. Under load it saves looking through the others.
+    filling: Option<Rc<Connection>>,
 }
 
 impl Pool {
@@ -57,15 +39,15 @@ impl Pool {
         now: Instant,
         upstream: &Upstream,
         lane: Lane,
-        allowance: &Allowance,
+        allowance: &Arc<Allowance>,
         events: &Rc<Events>,
     ) -> io::Result<Rc<Connection>> {
-        self.prune(now, upstream);
-        let most = if allowance.is_spent() { MIN_CONNECTIONS } else { MAX_CONNECTIONS };
-        let is_full = self.connections.len() >= most;
-        let least_busy = || self.connections.iter().min_by_key(|it| it.load().queued);
-        let reused = self.reusable(now, upstream, lane);
-        let reused = reused.or_else(|| is_full.then(least_busy).flatten()).cloned();
+        let reused = self.reusable(now, upstream, lane).or_else(|| {
+            let is_full =
+                self.connections.len() >= MIN_CONNECTIONS && !allowance.has_room_for_connection();
+            let least_busy = self.connections.iter().min_by_key(|it| it.load().queued);
+            least_busy.filter(|_| is_full).cloned()
+        });
         let is_tls = upstream.endpoint.scheme == Scheme::Tls;
         upstream
             .meters
@@ -73,44 +55,76 @@ impl Pool {
         if let Some(connection) = reused {
             return Ok(connection);
         }
-        let connection =
-            Connection::open(now, dial(upstream)?, allowance.lease.clone(), events.clone());
+        let connection = Connection::open(now, dial(upstream)?, allowance.lease(), events.clone());
         self.connections.push(connection.clone());
         Ok(connection)
     }
 
+    fn reusable(
+        &mut self,
+        now: Instant,
+        upstream: &Upstream,
+        lane: Lane,
+    ) -> Option<Rc<Connection>> {
+        let has_room = |it: &&Rc<Connection>| has_room_in_queue(now, it.load(), upstream);
+        if lane == Lane::Shared
+            && let Some(filling) = self.filling.as_ref().filter(has_room)
+            && is_usable(now, filling, upstream)
+        {
+            return Some(filling.clone());
+        }
+        self.prune(now, upstream);
+        let connections = || self.connections.iter();
+        // The one that replied last is the least likely to be dead.
+        let idle =
+            connections().filter(|it| it.load().queued == 0).max_by_key(|it| it.load().replied);
+        match lane {
+            Lane::Shared => {
+                let busy = connections().filter(|it| it.load().queued > 0).count();
+                let may_queue = |it: &&Rc<Connection>| {
+                    busy >= BUSY_BEFORE_QUEUEING || it.load().answered_out_of_order
+                };
+                self.filling = connections().filter(has_room).find(may_queue).cloned();
+                self.filling.as_ref().or(idle)
+            }
+            Lane::Idle => idle,
+            Lane::AliveSince(since) => {
+                let concurrent =
+                    connections().filter(|it| it.load().answered_out_of_order).filter(has_room);
+                idle.into_iter().chain(concurrent).find(|it| it.load().replied > Some(since))
+            }
+        }
+        .cloned()
+    }
+
     fn prune(&mut self, now: Instant, upstream: &Upstream) {
-        let link = &upstream.link;
         // `max_idle_conns 0` means no limit.
-        let mut idle_room = link.max_idle.unwrap_or(usize::MAX);
+        let mut idle_room = upstream.link.max_idle.unwrap_or(usize::MAX);
         self.connections.retain(|connection| {
-            let load = connection.load();
-            self.is_concurrent |= load.answered_out_of_order;
-            let is_too_old = link.max_age.is_some_and(|age| now >= load.opened + age);
-            let is_surplus = load.queued == 0 && idle_room == 0;
-            let keeps = connection.takes_queries(now) && !is_too_old && !is_surplus;
+            let is_idle = connection.load().queued == 0;
+            let keeps = is_usable(now, connection, upstream) && !(is_idle && idle_room == 0);
             if !keeps {
                 connection.retire();
-            } else if load.queued == 0 {
+            } else if is_idle {
                 idle_room -= 1;
             }
             keeps
         });
     }
+}
 
-    fn reusable(&self, now: Instant, upstream: &Upstream, lane: Lane) -> Option<&Rc<Connection>> {
-        let with = |test: &dyn Fn(Load) -> bool| self.connections.iter().find(|it| test(it.load()));
-        let (depth, patience) = if self.is_concurrent {
-            (MAX_DEPTH, MAX_HEDGE)
-        } else {
-            let each = upstream.health.round_trip().unwrap_or(QUEUE_TIME);
-            ((QUEUE_TIME.div_duration_f32(each) as usize).min(MAX_DEPTH), QUEUE_TIME)
-        };
-        let busy = self.connections.iter().filter(|it| it.load().queued > 0).count();
-        let may_queue =
-            lane == Lane::Shared && (self.is_concurrent || busy >= BUSY_BEFORE_QUEUEING);
-        let moves =
-            |load: Load| (1..depth).contains(&load.queued) && now < load.progressed + patience;
-        (may_queue.then(|| with(&moves)).flatten()).or_else(|| with(&|load| load.queued == 0))
-    }
+fn is_usable(now: Instant, connection: &Connection, upstream: &Upstream) -> bool {
+    let is_too_old = upstream.link.max_age.is_some_and(|age| now >= connection.load().opened + age);
+    connection.takes_queries(now) && !is_too_old
+}
+
+/// Whether a connection is busy, and a query would not wait long behind the others.
+fn has_room_in_queue(now: Instant, load: Load, upstream: &Upstream) -> bool {
+    let (depth, max_quiet) = if load.answered_out_of_order {
+        (MAX_DEPTH, MAX_QUIET)
+    } else {
+        let each = upstream.health.round_trip().unwrap_or(QUEUE_TIME);
+        ((QUEUE_TIME.div_duration_f32(each) as usize).min(MAX_DEPTH), QUEUE_TIME)
+    };
+    (1..depth).contains(&load.queued) && now < load.progressed + max_quiet
 }

@@ -23,7 +23,7 @@ use super::bundling::{Bundling, Tally};
 use super::{Events, fault};
 use crate::sys::{self, BATCH, Bundled, Inbox, Outbox};
 use crate::upstream::Id;
-use crate::upstream::forwarder::{Dispatch, Imprint, Ticket};
+use crate::upstream::forwarder::{AttemptId, Dispatch, SentIdAndPort};
 use crate::upstream::meters::SocketKind;
 use crate::upstream::peer::Upstream;
 use crate::wire::header;
@@ -39,6 +39,11 @@ const SHARE_OF_DESCRIPTORS: usize = 4;
 /// An upstream's newest socket is kept for when no descriptor can be had, unless such spares would
 /// take more than this share of the sockets.
 const SHARE_OF_SPARES: usize = 8;
+/// Beyond the limit on sockets, one is still opened when the newest has this many queries pending. The
+/// more IDs are in use on a port, the easier a reply is to forge.
+const MAX_PENDING_IF_OPENABLE: usize = 1024;
+/// Half of the IDs, so that a free one is soon found.
+const MAX_PENDING: usize = 1 << 15;
 const READY_BATCH: usize = 32;
 
 pub struct Udp {
@@ -55,7 +60,7 @@ pub struct Udp {
     bundling: Bundling,
     spare_outboxes: Vec<Outbox>,
     /// Freeing so large a block makes glibc tidy its heap, which slows every small allocation.
-    spare_tables: Vec<HashTable<(u16, Ticket)>>,
+    spare_tables: Vec<HashTable<(u16, AttemptId)>>,
     /// Closed at the next flush, so that a key stays good while its replies are being read.
     maybe_idle: Vec<usize>,
     ids: StdRng,
@@ -68,7 +73,7 @@ struct Port {
     opened: Instant,
     tally: Tally,
     is_watched: bool,
-    pending: HashTable<(u16, Ticket)>,
+    pending: HashTable<(u16, AttemptId)>,
 }
 
 /// The datagrams that are queued for one socket.
@@ -78,7 +83,7 @@ struct Unsent {
     has_only_first_tries: bool,
 }
 
-pub struct UdpFlight {
+pub struct UdpHandle {
     socket: usize,
     id: u16,
 }
@@ -112,20 +117,19 @@ impl Udp {
         self.poll.registry().as_fd().try_clone_to_owned()
     }
 
-    pub fn send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<UdpFlight> {
-        let &Dispatch { ticket, upstream, query, is_first, .. } = dispatch;
+    pub fn send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<UdpHandle> {
+        let &Dispatch { attempt, upstream, query, is_first, .. } = dispatch;
         let socket = self.socket_for(now, upstream)?;
         let port = &mut self.sockets[socket];
         upstream.meters.sent(SocketKind::Udp, port.tally.sent > 0);
         port.tally.sent += 1;
-        // Admission keeps the number pending far below the number of IDs.
         let id = loop {
             let id = self.ids.random();
             if port.pending.find(hash(id), |(taken, _)| *taken == id).is_none() {
                 break id;
             }
         };
-        port.pending.insert_unique(hash(id), (id, ticket), |&(id, _)| hash(id));
+        port.pending.insert_unique(hash(id), (id, attempt), |&(id, _)| hash(id));
 
         let known = self.unsent.iter().rposition(|unsent| unsent.socket == socket);
         let position = known.unwrap_or_else(|| {
@@ -136,7 +140,7 @@ impl Udp {
         let unsent = &mut self.unsent[position];
         unsent.has_only_first_tries &= is_first;
         header::set_id(unsent.outbox.push(query, None), id);
-        Ok(UdpFlight { socket, id })
+        Ok(UdpHandle { socket, id })
     }
 
     fn socket_for(&mut self, now: Instant, upstream: &Arc<Upstream>) -> io::Result<usize> {
@@ -146,7 +150,8 @@ impl Udp {
             let is_fresh = port.tally.sent < MAX_USES
                 && !port.pending.is_empty()
                 && now < port.opened + MAX_AGE;
-            if is_fresh || self.sockets.len() >= self.max_sockets {
+            let is_at_limit = self.sockets.len() >= self.max_sockets;
+            if is_fresh || is_at_limit && port.pending.len() < MAX_PENDING_IF_OPENABLE {
                 return Ok(key);
             }
         }
@@ -155,7 +160,12 @@ impl Udp {
                 self.maybe_idle.extend(self.newest.insert(upstream.id, key));
                 Ok(key)
             }
-            (Err(error), Some(key)) if sys::is_out_of_descriptors(&error) => Ok(key),
+            (Err(error), Some(key))
+                if sys::is_out_of_descriptors(&error)
+                    && self.sockets[key].pending.len() < MAX_PENDING =>
+            {
+                Ok(key)
+            }
             (Err(error), _) => Err(error),
         }
     }
@@ -181,7 +191,7 @@ impl Udp {
         Ok(self.sockets.insert(port))
     }
 
-    pub fn forget(&mut self, UdpFlight { socket, id }: UdpFlight) {
+    pub fn forget(&mut self, UdpHandle { socket, id }: UdpHandle) {
         let pending = &mut self.sockets[socket].pending;
         if let Ok(entry) = pending.find_entry(hash(id), |(taken, _)| *taken == id) {
             entry.remove();
@@ -191,9 +201,9 @@ impl Udp {
         }
     }
 
-    pub fn imprint(&self, flight: &UdpFlight) -> Option<Imprint> {
-        let port = self.sockets[flight.socket].socket.local_addr().ok()?.as_socket()?.port();
-        Some(Imprint { id: flight.id, port })
+    pub fn sent_id_and_port(&self, handle: &UdpHandle) -> Option<SentIdAndPort> {
+        let port = self.sockets[handle.socket].socket.local_addr().ok()?.as_socket()?.port();
+        Some(SentIdAndPort { id: handle.id, port })
     }
 
     pub fn flush(&mut self, now: Instant) {
@@ -267,8 +277,8 @@ impl Udp {
             return;
         }
         let fault = fault(error);
-        for &(_, ticket) in &self.sockets[key].pending {
-            self.events.push(ticket, Err(fault.clone()));
+        for &(_, attempt) in &self.sockets[key].pending {
+            self.events.push(attempt, Err(fault.clone()));
         }
     }
 
@@ -299,8 +309,8 @@ impl Udp {
         has_more
     }
 
-    /// Returns the ticket of the query that has this ID, if it is still wanted.
-    pub fn note_reply(&mut self, key: usize, id: u16) -> Option<Ticket> {
+    /// Returns the attempt of the query that has this ID, if it is still wanted.
+    pub fn note_reply(&mut self, key: usize, id: u16) -> Option<AttemptId> {
         let port = &mut self.sockets[key];
         port.tally.answered += 1;
         port.pending.find(hash(id), |(taken, _)| *taken == id).map(|found| found.1)

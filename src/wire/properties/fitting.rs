@@ -25,6 +25,18 @@ proptest! {
     #![proptest_config(seeded())]
 
     #[test]
+    fn a_rebuilt_reply_has_the_same_records_and_no_name_left_to_expand((_, reply) in generate::exchange()) {
+        let bytes = encode(&reply);
+        let message = Message::parse(&bytes).unwrap();
+        let mut rebuilder = Rebuilder::new(&message);
+        message.records().for_each(|record| rebuilder.copy(&message, &record).unwrap());
+        let rebuilt = rebuilder.finish();
+        prop_assert_eq!(records(&decode(&rebuilt)), records(&reply));
+        prop_assert_eq!(decode(&rebuilt).edns, decode(&bytes).edns);
+        prop_assert_eq!(expand_names(&Message::parse(&rebuilt).unwrap()), None);
+    }
+
+    #[test]
     fn a_reply_has_an_opt_exactly_if_its_query_had_one((query, reply) in generate::exchange()) {
         let fitted = decode(&fitted(&query, MAX_MESSAGE, encode(&reply)));
         let terms = |message: &Decoded| {

@@ -202,3 +202,35 @@ fn denials_are_bounded_and_do_not_evict_answers() {
     assert!((900..=1025).contains(&figures["entries"].as_u64().unwrap()), "{figures}");
     assert!(cache.holds("kept.test") && cache.keeps("nxdomain.newest.test"));
 }
+
+#[test]
+fn an_empty_hit_has_aa_or_ra() {
+    let cache = Cached::start("", "", |request| {
+        let mut reply = request.deny(NoError, 300);
+        (reply.metadata.authoritative, reply.metadata.recursion_available) = (true, false);
+        reply
+    });
+    cache.lookup("a.test");
+    assert!(cache.peek(&query("a.test", A)).unwrap().authoritative);
+}
+
+#[test]
+fn an_address_for_some_other_name_is_not_kept_as_an_answer() {
+    let cache = Cached::start("", "", |request| {
+        let mut reply = request.reply_with([address_record(&name("other.test"), 300, FIRST)]);
+        if request.name() == "alias.test" {
+            reply.answers.insert(0, alias_record("alias.test", "target.test"));
+        }
+        reply
+    });
+    assert!(!cache.keeps("alias.test") && !cache.keeps("direct.test"));
+    assert!(cache.keeps("other.test"));
+}
+
+#[test]
+fn a_reply_to_a_query_without_rd_is_not_kept() {
+    let cache = Cached::start("", "", as_named);
+    assert_eq!(cache.ask(&without_recursion("a.test")).ips(), [FIRST]);
+    assert!(!cache.holds("a.test"));
+    assert!(cache.keeps("a.test") && cache.peek(&without_recursion("a.test")).is_some());
+}

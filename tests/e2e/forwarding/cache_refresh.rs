@@ -149,3 +149,43 @@ fn a_hit_during_a_refresh_does_not_keep_the_same_answer_from_renewing_the_entry(
     gate.open();
     eventually("a fresh answer", || cache.lookup(NAME).ttl() <= 300);
 }
+
+#[test]
+fn a_query_without_rd_refreshes_nothing() {
+    for mode in ["verify 1m 30 5m", "immediate 30 5m"] {
+        let cache = expired(&format!("serve_stale 1h {mode}"));
+        cache.upstream.script(|request| match request.message.recursion_desired {
+            true => request.answer(SECOND, 300),
+            false => request.reply(Refused),
+        });
+        assert_eq!(cache.ask(&without_recursion(NAME)).ips(), [FIRST]);
+        eventually("the new answer", || cache.lookup(NAME).ips() == [SECOND]);
+    }
+}
+
+#[test]
+fn a_record_with_a_ttl_of_0_is_never_served_stale() {
+    let cache = Cached::start("1", "serve_stale", as_named);
+    cache.lookup("answer.0.test");
+    cache.upstream.script(|request| request.reply(Refused));
+    eventually("the entry to go", || cache.lookup("answer.0.test").response_code == Refused);
+}
+
+#[test]
+fn prefer_positive_also_holds_for_the_client_that_waits_for_the_refresh() {
+    let scripts: [fn(&Request) -> Message; 4] = [
+        |request| request.deny(NXDomain, 300),
+        |request| request.deny(NoError, 300),
+        |request| request.reply(NXDomain),
+        |request| request.reply(NoError),
+    ];
+    let cache = expired("serve_stale 1h verify; serve_stale_policy prefer_positive");
+    for script in scripts {
+        cache.upstream.script(script);
+        let asked = cache.upstream.count(NAME);
+        eventually("a refresh", || {
+            assert_stale(&cache, 0);
+            cache.upstream.count(NAME) > asked
+        });
+    }
+}

@@ -1,12 +1,15 @@
 //! `forward` and `cache`, against upstreams that misbehave on cue.
 
+mod aliases;
 mod bad_replies;
 mod cache_contents;
 mod cache_lifetimes;
 mod cache_refresh;
 mod health;
-mod hedging;
 mod limits;
+mod order;
+mod private_names;
+mod retries;
 mod routing;
 mod sharing;
 mod transports;
@@ -108,6 +111,16 @@ fn as_named(request: &Request) -> Message {
         "refused" => request.reply(Refused),
         _ => request.answer(FIRST, ttl),
     }
+}
+
+fn alias_record(owner: &str, target: &str) -> Record {
+    record(owner, 300, RData::CNAME(hickory_proto::rr::rdata::CNAME(name(target))))
+}
+
+fn without_recursion(name: &str) -> Message {
+    let mut question = query(name, A);
+    question.metadata.recursion_desired = false;
+    question
 }
 
 /// Adds a TSIG record. Only the two ends know the key, so any signature will do.

@@ -140,3 +140,100 @@ fn a_client_without_edns_is_not_given_a_complaint_about_anothers() {
     assert_eq!(replies[0].response_code, FormErr);
     assert_eq!(replies[1].ips(), [FIRST]);
 }
+
+#[test]
+fn queries_with_other_options_of_their_own_are_neither_merged_nor_cached_together() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let upstream = Upstream::new(move |request| {
+        let client = request.message.option(65_001)?;
+        held.wait();
+        Some(request.answer(&format!("192.0.2.{}", client[3]), 300))
+    });
+    let rewrite = "rewrite edns0 local set 65001 {client_ip}";
+    let daemon = Daemon::block(&format!(
+        "{rewrite}\ncache\n{}",
+        stanza(&[&upstream], "read_timeout 1m; max_fails 0")
+    ))
+    .start();
+    let clients = ["127.0.0.1", "127.0.0.2", "127.0.0.3"].map(|source| daemon.udp().source(source));
+    let together = [0, 1].map(|index| clients[index].send(&query("tagged.test", A)));
+    eventually("both queries", || {
+        let tags = upstream.queries().into_iter().map(|request| request.message.option(65_001));
+        tags.collect::<std::collections::HashSet<_>>().len() == 2
+    });
+    gate.open();
+    assert_eq!(together.map(|client| client.receive().ips()), [[FIRST], [SECOND]]);
+
+    assert_eq!(clients[2].lookup("tagged.test").ips(), [THIRD]);
+    upstream.script(|request| request.reply(Refused));
+    assert_eq!(
+        clients.map(|client| client.lookup("tagged.test").ips()),
+        [[FIRST], [SECOND], [THIRD]]
+    );
+}
+
+#[test]
+fn a_client_does_not_share_the_error_that_anothers_query_drew() {
+    let plain = query("shared.test", A).with_edns(1232);
+    let mut with_record = plain.clone();
+    with_record.add_authority(soa_record("test", 1, 1));
+    for odd in [plain.clone().with_option(COOKIE, b"cookie-1"), with_record] {
+        let replies = over_udp(&[odd, plain.clone()], |request| {
+            let is_odd =
+                request.message.option(COOKIE).is_some() || !request.message.authorities.is_empty();
+            if is_odd { request.reply(Refused) } else { request.answer(FIRST, 300) }
+        });
+        assert_eq!(replies[0].response_code, Refused);
+        assert_eq!(replies[1].ips(), [FIRST]);
+    }
+}
+
+#[test]
+fn a_client_that_joins_is_served_by_an_upstream_that_drops_the_first_ones_kind_of_query() {
+    let plain = query("shared.test", A);
+    let cases: [(_, fn(&Request) -> bool); 2] = [
+        (Protocol::Udp, |request| request.message.edns.is_none()),
+        (Protocol::Tcp, |request| request.protocol == Protocol::Tcp),
+    ];
+    for (protocol, is_answered) in cases {
+        let upstream =
+            Upstream::new(move |r| (!r.is_query() || is_answered(r)).then(|| r.answer(FIRST, 300)));
+        let daemon = forwarding(&[&upstream], "read_timeout 5s");
+        let _first = daemon.udp().send(&plain.clone().with_edns(1232));
+        upstream.wait_for_query("shared.test");
+        assert_eq!(Client::new(daemon.address, protocol).ask(&plain).ips(), [FIRST]);
+    }
+}
+
+#[test]
+fn a_compressed_srv_target_is_written_in_full() {
+    let upstream = Upstream::new(|request| {
+        let mut bytes = request.reply(NoError).bytes();
+        if request.kind() == SRV {
+            // `host` and a pointer to `svc.test` in the question, and an address that points at that.
+            let target_at = bytes.len() as u8 + 18;
+            bytes.extend(b"\xc0\x0c\0\x21\0\x01\0\0\0\x3c\0\x0d\0\0\0\0\0\x50\x04host\xc0\x0f");
+            bytes.extend([0xc0, target_at, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 192, 0, 2, 1]);
+            (bytes[7], bytes[11]) = (1, 1);
+        }
+        Reply::Packets(vec![bytes])
+    });
+    let daemon = Daemon::block(&format!("cache\nforward . {upstream}")).start();
+    for _ in 0..2 {
+        let bytes = daemon.udp().ask_bytes(&query("_x.svc.test", SRV).bytes()).unwrap();
+        let data = b"\0\x50\x04host\x03svc\x04test\0";
+        assert!(bytes.windows(data.len()).any(|part| part == data), "{bytes:02x?}");
+        let reply = Message::from_vec(&bytes).unwrap();
+        assert_eq!(reply.additionals, [address_record(&name("host.svc.test"), 60, FIRST)]);
+    }
+}
+
+#[test]
+fn the_keepalive_of_a_clients_connection_is_not_forwarded() {
+    let upstream = Upstream::answering(FIRST);
+    let daemon = forwarding(&[&upstream], "prefer_udp");
+    daemon.tcp().ask(&query("a.test", A).with_option(11, &[]).with_option(COOKIE, b"cookie-1"));
+    let request = upstream.wait_for_query("a.test").message;
+    assert_eq!((request.option(11), request.option(COOKIE).is_some()), (None, true));
+}

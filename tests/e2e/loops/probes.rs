@@ -100,3 +100,48 @@ fn a_name_too_long_to_probe_is_answered_all_the_same() {
     assert_eq!(circuit.daemon.lookup(&longest).ips(), [DETOUR]);
     circuit.verdict("corp.test.");
 }
+
+/// A daemon whose only upstream hands back what `loops` picks, but only after 2.5 s.
+fn slow_loop(loops: fn(&Request) -> bool) -> (Daemon, Upstream) {
+    let address = free_address();
+    let stub = stub(address, loops);
+    let hand_back = handing_back(Client::udp(address).source(STUB_HOST), loops);
+    stub.script(move |request| {
+        if loops(request) {
+            std::thread::sleep(Duration::from_millis(2500));
+        }
+        hand_back(request)
+    });
+    (Daemon::block(&format!("forward . {stub}")).port(address.port()).start(), stub)
+}
+
+/// Waits until the stub has not been asked for the name for longer than the loop takes.
+fn wait_until_died_out(stub: &Upstream, name: &str) {
+    let mut last = (0, std::time::Instant::now());
+    eventually("the query to die out", || {
+        if stub.count(name) != last.0 {
+            last = (stub.count(name), std::time::Instant::now());
+        }
+        last.1.elapsed() > Duration::from_secs(5)
+    });
+}
+
+#[test]
+fn a_loop_that_is_slower_than_a_probes_timeout_is_proved_and_dies_out() {
+    let (daemon, stub) = slow_loop(|request| request.is_under("corp.test"));
+    assert_eq!(daemon.lookup("a.corp.test").response_code, ServFail);
+    wait_until_died_out(&stub, "a.corp.test");
+    daemon.wait_for_state("corp.test.", &stub, "looping");
+}
+
+#[test]
+fn a_slow_loop_that_no_probe_proves_dies_out_and_status_says_why() {
+    let (daemon, stub) = slow_loop(|request| request.name() == "a.test");
+    assert_eq!(daemon.lookup("a.test").response_code, ServFail);
+    wait_until_died_out(&stub, "a.test");
+    let warning = daemon.status()["warnings"][0].to_string();
+    for fact in [&stub.to_string(), "a.test. A", STUB_HOST, "loop"] {
+        assert!(warning.contains(fact), "no {fact} in {warning}");
+    }
+    assert_eq!(daemon.lookup("b.test").ips(), [DIRECT]);
+}

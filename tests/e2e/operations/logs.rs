@@ -22,7 +22,7 @@ fn the_default_line_is_that_of_coredns_for_misses_and_hits() {
     let cases = [
         (daemon.udp(), query("A.test", A), "udp 24 false 512"),
         (daemon.tcp(), query("a.test", A), "tcp 24 false 65535"),
-        (daemon.udp(), query("a.test", A).with_edns(1400).with_dnssec_ok(), "udp 35 true 1400"),
+        (daemon.udp(), query("a.test", A).with_edns(1100).with_dnssec_ok(), "udp 35 true 1100"),
     ];
     for (client, question, middle) in cases {
         client.ask(&question);

@@ -176,3 +176,22 @@ fn every_series_of_a_real_coredns_has_its_counterpart() {
     }
     assert!(missing.is_empty(), "{missing:?}");
 }
+
+#[test]
+fn the_series_of_an_upstream_go_when_it_does() {
+    let (first, second) = (Upstream::answering("192.0.2.1"), Upstream::answering("192.0.2.2"));
+    let endpoint = free_address();
+    let daemon = Daemon::block(&format!("prometheus {endpoint}\nforward . {first}")).start();
+    let series_of =
+        |upstream: &Upstream| scrape(endpoint).body.matches(&format!("\"{upstream}\"")).count();
+    daemon.wait_for_answer("test", "192.0.2.1");
+    let count = series_of(&first);
+    assert!(count > 20, "{count} series");
+
+    daemon.edit_override(&format!("set {second}"));
+    daemon.wait_for_answer("test", "192.0.2.2");
+    eventually("the old series to go", || series_of(&first) == 0);
+    daemon.edit_override("unset");
+    daemon.wait_for_answer("test", "192.0.2.1");
+    eventually("the series to be back", || series_of(&first) >= count && series_of(&second) == 0);
+}

@@ -29,8 +29,8 @@ fn a_reply_has_an_opt_exactly_if_the_query_had_one() {
         with_and_without_a_cache(&upstream, |daemon| {
             assert!(daemon.ask(&query("a.test", A)).edns.is_none());
 
-            let edns = daemon.ask(&query("a.test", A).with_edns(1400)).edns.unwrap();
-            assert_eq!((edns.max_payload(), edns.flags().dnssec_ok), (1400, false));
+            let edns = daemon.ask(&query("a.test", A).with_edns(1100)).edns.unwrap();
+            assert_eq!((edns.max_payload(), edns.flags().dnssec_ok), (1100, false));
 
             let edns = daemon.ask(&query("a.test", A).with_dnssec_ok()).edns.unwrap();
             assert!(edns.flags().dnssec_ok);
@@ -42,7 +42,10 @@ fn a_reply_has_an_opt_exactly_if_the_query_had_one() {
 fn a_large_reply_is_cut_to_each_clients_size() {
     with_and_without_a_cache(&large_answers(), |daemon| {
         let plain = query("large.test", A);
-        for (question, limit) in [(plain.clone(), 512), (plain.clone().with_edns(1232), 1232)] {
+        let offering = |size| plain.clone().with_edns(size);
+        for (question, limit) in
+            [(plain.clone(), 512), (offering(900), 900), (offering(4096), 1232)]
+        {
             let bytes = daemon.udp().ask_bytes(&question.bytes()).unwrap();
             let reply = Message::from_vec(&bytes).unwrap();
             // One more address takes 16 bytes.
@@ -50,9 +53,8 @@ fn a_large_reply_is_cut_to_each_clients_size() {
             assert!(reply.truncation);
             assert_eq!(reply.edns.is_some(), question.edns.is_some());
         }
-        for reply in [daemon.ask(&plain.clone().with_edns(4096)), daemon.tcp().ask(&plain)] {
-            assert_eq!((reply.answers.len(), reply.truncation), (100, false));
-        }
+        let reply = daemon.tcp().ask(&plain);
+        assert_eq!((reply.answers.len(), reply.truncation), (100, false));
     });
 }
 

@@ -164,7 +164,8 @@ pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &Shared) {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 
     assert!(daemon.ask(&query(&full_name("crowd"), A)).truncation);
-    let reply = daemon.ask(&query(&full_name("crowd"), A).with_edns(4096));
+    let roomy = Daemon::block(&format!("bufsize 4096\n{}", shared.directive(""))).start();
+    let reply = roomy.ask(&query(&full_name("crowd"), A).with_edns(4096));
     assert_eq!((reply.truncation, reply.answers.len()), (false, 120));
 }
 

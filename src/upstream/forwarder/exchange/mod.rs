@@ -1,0 +1,438 @@
+//! One question on its way to a route's upstreams, as a state machine: it takes an [`Event`] and
+//! returns [`Action`]s. Every rule about which attempt comes next is in this folder.
+//!
+//! An upstream has the question for a *turn*, in which it may be sent several *attempts*. A reply to
+//! any attempt counts until the exchange ends, even after its turn has.
+//!
+//! ```text
+//! The exchange (next.rs)
+//!
+//!   healthy upstreams ──▶ silent ones ──▶ second turns ──▶ wait for the ──▶ looping ones, ──▶ best reply
+//!   in order, or raced    raced           for those that   last to be down,  once each        or error
+//!         ▲                               never replied    if a fallback
+//!         │                                                waits for that
+//!         └── a fallback joins these once every other upstream loops or is down
+//!
+//!   A reply ends it at any point, unless a better one may still come: from an earlier upstream that
+//!   is alive, or, if it is an error, from another attempt.
+//!
+//! A turn (turn.rs; repeats.rs for time, replies.rs for packets)
+//!
+//!             usual round trip has passed: check, probe and repeat
+//!   Waiting ────────────────────────────────────────────▶ Overdue ◀─┐ repeat, or another way after a
+//!      │                                                     │ └────┘ truncated or imperfect packet
+//!      └─────────────────────┬───────────────────────────────┘
+//!        ┌───────────────────┼───────────────────────┬───────────────────────┐
+//!        │ read_timeout      │ every way is refused  │ an error, with other  │ imperfect packets
+//!        ▼                   ▼                       ▼ attempts still out    ▼ in every way
+//!    TimedOut           Unreachable               Failing                 Garbled
+//!   (both may have a second turn)                    │                       │ others go on after a
+//!                                                    ▼                       ▼ round trip
+//!   any other reply ─────────────────────────────▶ Replied ◀─────────────────┘
+//! ```
+
+mod candidates;
+mod next;
+mod repeats;
+mod replies;
+mod turn;
+
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use smallvec::SmallVec;
+
+pub use candidates::{Order, for_foreign_probe};
+
+use self::candidates::Candidates;
+use self::next::Next;
+use self::replies::BestReply;
+use self::turn::{Phase, Turn, Way};
+use super::abandoned::Hold;
+use super::question::Form;
+use super::received::Received;
+use super::{Answer, Fault, ForwardError, Lane, Question};
+use crate::upstream::health::HealthState;
+use crate::upstream::meters;
+use crate::upstream::route::{Member, Members};
+use crate::upstream::usage::Patience;
+use crate::wire::Protocol;
+
+/// Honest duplicates are common, and most are answered before this has passed.
+const MIN_SUSPICION_DELAY: Duration = Duration::from_millis(10);
+const MAX_SUSPICION_DELAY: Duration = Duration::from_millis(400);
+
+pub enum Event {
+    /// It has begun, [`Exchange::wake_at`] has come, or a verdict or an upstream's health has changed.
+    Tick,
+    Received(AttemptNumber, Received),
+    Fault(AttemptNumber, Fault),
+    /// Another client has asked the same.
+    Joined {
+        from: IpAddr,
+        protocol: Protocol,
+    },
+}
+
+#[derive(Debug)]
+pub enum Action {
+    Send(Attempt),
+    /// No reply to this attempt is wanted any more.
+    Cancel(AttemptNumber),
+    /// Find out whether this upstream is alive. It has sent nothing since the query left.
+    Check {
+        member: usize,
+        since: Instant,
+        was_refused: bool,
+    },
+    /// Find out whether the question loops through this upstream.
+    Probe {
+        member: usize,
+        protocol: Protocol,
+        duplicate_from: Option<IpAddr>,
+    },
+    /// It comes once. Trials may go on after it, until there is no [`Exchange::wake_at`].
+    Answer(Answer),
+}
+
+pub type Actions = SmallVec<[Action; 2]>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttemptNumber(u16);
+
+/// One query to one upstream.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt {
+    pub number: AttemptNumber,
+    pub member: usize,
+    pub protocol: Protocol,
+    pub form: Form,
+    pub lane: Lane,
+    pub leaves_at: Instant,
+    state: AttemptState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum AttemptState {
+    /// Waiting for its time under `max_qps`.
+    Queued,
+    Sent,
+    /// It has drawn an imperfect packet, and the true reply may still follow.
+    Garbled,
+}
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// An answer for clients, from whichever upstream can give one.
+    Resolve(Hold),
+    /// One attempt at each of these upstreams, and no other. For probes and checks.
+    AskOnce(Members, Lane),
+}
+
+pub struct Settings {
+    pub goal: Goal,
+    pub order: Order,
+    pub protocol: Protocol,
+    /// How long a turn lasts.
+    pub timeout: Duration,
+    /// How long its first attempt may wait under `max_qps`.
+    pub queue_limit: Patience,
+}
+
+pub struct Exchange {
+    pub question: Question,
+    settings: Settings,
+    pub started: Instant,
+    /// At most one for each upstream.
+    turns: SmallVec<[Turn; 1]>,
+    /// Those whose replies are still wanted.
+    attempts: SmallVec<[Attempt; 1]>,
+    attempts_made: u16,
+    /// The best reply so far, while a better one may still come.
+    best: Option<Box<BestReply>>,
+    last_error: Option<ForwardError>,
+    duplicates: Option<Box<Duplicates>>,
+    has_tcp_client: bool,
+    /// So a duplicate from an address that probes have returned from is our own query.
+    only_looping_left: bool,
+    has_cut_echo: bool,
+    has_answered: bool,
+    wake_at: Option<Instant>,
+}
+
+/// A client has asked a question that is already pending, which is what a loop looks like.
+struct Duplicates {
+    latest_from: IpAddr,
+    probe_at: Instant,
+    /// How many there have been, if all came from one address and each after an attempt of its own.
+    in_step: Option<u16>,
+}
+
+impl Exchange {
+    /// Nothing happens until the first [`Event::Tick`].
+    pub fn new(now: Instant, question: Question, settings: Settings) -> Self {
+        Self {
+            question,
+            has_tcp_client: settings.protocol == Protocol::Tcp,
+            settings,
+            started: now,
+            turns: SmallVec::new(),
+            attempts: SmallVec::new(),
+            attempts_made: 0,
+            best: None,
+            last_error: None,
+            duplicates: None,
+            only_looping_left: false,
+            has_cut_echo: false,
+            has_answered: false,
+            wake_at: None,
+        }
+    }
+
+    pub fn handle(&mut self, now: Instant, event: Event) -> Actions {
+        let mut actions = Actions::new();
+        match event {
+            Event::Tick => {}
+            Event::Received(number, received) => {
+                self.on_packet(now, number, received, &mut actions)
+            }
+            Event::Fault(number, fault) => self.on_fault(now, number, fault, &mut actions),
+            Event::Joined { from, protocol } => self.on_joined(from, protocol),
+        }
+        self.send_queued(now, &mut actions);
+        self.wake_at = match self.settings.goal {
+            _ if self.has_answered => self.await_trials(now),
+            Goal::Resolve(hold) => self.resolve(now, hold, &mut actions),
+            Goal::AskOnce(members, lane) => self.ask_once(now, members, lane, &mut actions),
+        };
+        actions
+    }
+
+    /// When the next [`Event::Tick`] is due. `None` once the exchange is over.
+    pub fn wake_at(&self) -> Option<Instant> {
+        self.wake_at
+    }
+
+    fn resolve(&mut self, now: Instant, hold: Hold, actions: &mut Actions) -> Option<Instant> {
+        let candidates = Candidates::for_query(&self.question, hold, self.failed(now));
+        if self.turns.is_empty() && candidates.is_all_down {
+            meters::ALL_DOWN.inc();
+        }
+        for index in 0..self.turns.len() {
+            self.keep_turn_going(now, index, &candidates, actions);
+        }
+        self.probe_for_duplicates(now, actions);
+        let (is_new, mut may_ask) = (self.turns.is_empty(), true);
+        let wait_until = loop {
+            match self.next(now, &candidates, may_ask) {
+                Next::Ask(member) => may_ask = self.start_turn(now, member, &candidates, actions),
+                Next::Wait { until } => break until,
+                Next::Answer => {
+                    let answer = self.best_answer(&candidates);
+                    return self.answer(now, answer, actions);
+                }
+            }
+        };
+        if is_new {
+            self.send_trials(now, &candidates, actions);
+        }
+        let mut open = self.turns.iter().filter(|turn| turn.is_open());
+        self.only_looping_left =
+            wait_until.is_none() && open.all(|turn| turn.is_looping || turn.is_trial);
+        let turns = self.turns.iter().map(|turn| self.next_deadline(now, turn));
+        let probe = self.duplicates.as_ref().map(|duplicates| duplicates.probe_at);
+        earliest(turns.chain([wait_until, probe, self.next_departure()]))
+    }
+
+    fn ask_once(
+        &mut self,
+        now: Instant,
+        members: Members,
+        lane: Lane,
+        actions: &mut Actions,
+    ) -> Option<Instant> {
+        if self.attempts_made == 0 {
+            for member in members.iter() {
+                self.send_first(now, member, lane, self.settings.queue_limit, actions);
+            }
+        }
+        for index in 0..self.turns.len() {
+            self.time_out_if_due(now, index);
+        }
+        let deadlines = self.turns.iter().filter(|turn| turn.is_open()).map(|turn| turn.deadline);
+        if let Some(deadline) = deadlines.min() {
+            return earliest([Some(deadline), self.next_departure()]);
+        }
+        // A probe is clean only if every way that it took was.
+        let reply = self.best.take().map(|best| best.reply).ok_or(ForwardError::NoUpstream);
+        let answer = self.last_error.take().map_or(reply, Err);
+        self.answer(now, answer, actions)
+    }
+
+    /// Gives the clients their answer, and keeps only the attempts that could show that a silent
+    /// upstream is back.
+    fn answer(&mut self, now: Instant, answer: Answer, actions: &mut Actions) -> Option<Instant> {
+        self.has_answered = true;
+        actions.push(Action::Answer(answer));
+        let resolves = matches!(self.settings.goal, Goal::Resolve(_));
+        for turn in self.turns.iter_mut().filter(|turn| turn.is_open()) {
+            let health = &self.question.route.members[turn.member].upstream.health;
+            let is_silent = health.state() >= HealthState::Silent;
+            turn.is_trial = resolves && is_silent && (turn.is_trial || health.take_trial(now));
+        }
+        self.await_trials(now)
+    }
+
+    fn await_trials(&self, now: Instant) -> Option<Instant> {
+        let trials = self.turns.iter().filter(|turn| turn.is_trial && turn.is_open());
+        trials.map(|turn| turn.deadline).filter(|&deadline| deadline > now).max()
+    }
+
+    fn on_joined(&mut self, from: IpAddr, protocol: Protocol) {
+        self.has_tcp_client |= self.question.route.options.protocol(protocol) == Protocol::Tcp;
+        // The newcomer would have had an attempt of its own, and the earlier ones may be lost.
+        for turn in self.turns.iter_mut().filter(|turn| turn.way.protocol == Protocol::Udp) {
+            turn.owes_repeat = true;
+        }
+        let probe_at = match &self.duplicates {
+            Some(duplicates) => duplicates.probe_at,
+            None => self.started + self.suspicion_delay(),
+        };
+        let in_step = match &self.duplicates {
+            Some(duplicates) => duplicates.in_step.filter(|_| duplicates.latest_from == from),
+            None => Some(0),
+        };
+        let in_step = in_step.map(|count| count + 1).filter(|&count| count == self.attempts_made);
+        self.duplicates = Some(Box::new(Duplicates { latest_from: from, probe_at, in_step }));
+    }
+
+    /// Whether each of several attempts was followed by exactly one duplicate. Then they are not
+    /// being lost but handed back, and more would only feed the loop.
+    fn is_being_handed_back(&self) -> bool {
+        let in_step = self.duplicates.as_ref().and_then(|duplicates| duplicates.in_step);
+        self.attempts_made > 1 && in_step == Some(self.attempts_made)
+    }
+
+    /// Twice the usual round trip: an upstream that is merely far away is not probed for every duplicate.
+    fn suspicion_delay(&self) -> Duration {
+        let usual =
+            self.turns.first().and_then(|turn| self.member(turn).upstream.health.round_trip());
+        (2 * usual.unwrap_or_default()).clamp(MIN_SUSPICION_DELAY, MAX_SUSPICION_DELAY)
+    }
+
+    fn probe_for_duplicates(&mut self, now: Instant, actions: &mut Actions) {
+        let Some(duplicates) = self.duplicates.as_mut().filter(|it| it.probe_at <= now) else {
+            return;
+        };
+        // Each delay is as long as all before it, in case the probes were lost or not allowed.
+        duplicates.probe_at = now + (now - self.started);
+        let duplicate_from = Some(duplicates.latest_from);
+        // A probe holds the name, so it goes only where the name has already gone.
+        for turn in self.turns.iter().filter(|turn| turn.is_open() && turn.started <= now) {
+            let (member, protocol) = (turn.member, turn.first_protocol);
+            actions.push(Action::Probe { member, protocol, duplicate_from });
+        }
+    }
+
+    /// Adds an attempt, and sends it if its time has come.
+    fn send(&mut self, now: Instant, attempt: NewAttempt, actions: &mut Actions) {
+        let NewAttempt { member, way: Way { protocol, form }, lane, leaves_at } = attempt;
+        let number = AttemptNumber(self.attempts_made);
+        self.attempts_made = self.attempts_made.wrapping_add(1);
+        let state = AttemptState::Queued;
+        self.attempts.push(Attempt { number, member, protocol, form, lane, leaves_at, state });
+        self.send_queued(now, actions);
+    }
+
+    fn send_queued(&mut self, now: Instant, actions: &mut Actions) {
+        for attempt in &mut self.attempts {
+            if attempt.state == AttemptState::Queued && attempt.leaves_at <= now {
+                attempt.state = AttemptState::Sent;
+                actions.push(Action::Send(*attempt));
+            }
+        }
+    }
+
+    fn next_departure(&self) -> Option<Instant> {
+        let queued = self.attempts.iter().filter(|it| it.state == AttemptState::Queued);
+        queued.map(|attempt| attempt.leaves_at).min()
+    }
+
+    pub fn attempt(&self, number: AttemptNumber) -> Option<&Attempt> {
+        self.attempts.iter().find(|attempt| attempt.number == number)
+    }
+
+    /// Whether this is the first attempt at a client's question, so that another follows if it is lost.
+    pub fn is_first_of_several(&self, attempt: &Attempt) -> bool {
+        attempt.number == AttemptNumber(0) && matches!(self.settings.goal, Goal::Resolve(_))
+    }
+
+    fn member(&self, turn: &Turn) -> &Member {
+        &self.question.route.members[turn.member]
+    }
+
+    fn turn_of(&self, member: usize) -> Option<usize> {
+        self.turns.iter().position(|turn| turn.member == member)
+    }
+
+    /// The upstreams whose failure in this exchange brings a fallback nearer.
+    fn failed(&self, now: Instant) -> Members {
+        // With checks on, it is for them to say whether more than this one name is unanswered.
+        let has_checks = self.question.route.options.link.max_fails.is_some();
+        let has_timed_out =
+            |turn: &Turn| !turn.has_replied && (turn.deadline <= now || turn.number > 1);
+        let has_failed =
+            |turn: &&Turn| turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn);
+        self.turns.iter().filter(has_failed).map(|turn| turn.member).collect()
+    }
+
+    /// The upstreams that were sent the question and have not replied, and so may yet hand it back.
+    pub fn abandoned(&self) -> Members {
+        let is_out = |turn: &&Turn| {
+            self.attempts
+                .iter()
+                .any(|it| it.member == turn.member && it.state == AttemptState::Sent)
+        };
+        let silent = self.turns.iter().filter(|turn| !turn.has_replied).filter(is_out);
+        silent.map(|turn| turn.member).collect()
+    }
+
+    /// Who asked the question again while it was pending, if anyone did.
+    pub fn duplicate_from(&self) -> Option<IpAddr> {
+        self.duplicates.as_ref().map(|duplicates| duplicates.latest_from)
+    }
+
+    /// The error for a duplicate from this address, if it is our own query, back from a last resort.
+    /// Failing it makes the upstream that sent it reply.
+    pub fn cut_echo(&mut self, from: IpAddr) -> Option<ForwardError> {
+        let is_echoed = |turn: &&Turn| turn.is_open() && self.member(turn).loops.echoes_from(from);
+        let turn = self.only_looping_left.then(|| self.turns.iter().find(is_echoed))??;
+        let error = ForwardError::Loop(self.name_of(turn.member));
+        self.has_cut_echo = true;
+        Some(error)
+    }
+
+    /// Whether any of the clients that have joined may be an echo.
+    pub fn may_have_echoes(&self) -> bool {
+        self.only_looping_left && self.duplicates.is_some()
+    }
+
+    fn name_of(&self, member: usize) -> Arc<str> {
+        self.question.route.members[member].upstream.to_string().into()
+    }
+}
+
+struct NewAttempt {
+    member: usize,
+    way: Way,
+    lane: Lane,
+    leaves_at: Instant,
+}
+
+pub fn earliest(times: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
+    times.into_iter().flatten().min()
+}

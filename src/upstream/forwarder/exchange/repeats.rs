@@ -1,0 +1,204 @@
+//! What the passing of time does to a turn: checks, probes, repeats and its timeout.
+
+use std::time::{Duration, Instant};
+
+use super::candidates::Candidates;
+use super::turn::{Phase, Tcp, Turn, Way};
+use super::{Action, Actions, Exchange, NewAttempt, earliest};
+use crate::upstream::address::Scheme;
+use crate::upstream::forwarder::question::Form;
+use crate::upstream::forwarder::{ForwardError, Lane};
+use crate::upstream::health::{Delays, HealthState};
+use crate::upstream::usage::Patience;
+use crate::wire::{Protocol, SAFE_UDP_SIZE};
+
+/// With a tenth of the exchanges lost, four attempts fail once in ten thousand.
+const MAX_REPEATS: u8 = 3;
+/// A stream resends what is lost by itself. One repeat gets round a dead or blocked connection.
+const MAX_STREAM_REPEATS: u8 = 1;
+/// Repeats after the first are spread over the turn, so that one burst of loss cannot take them all.
+const GAPS_PER_TURN: u32 = 5;
+/// A new connection takes up to four round trips to its first reply.
+const HANDSHAKE_ROUND_TRIPS: u32 = 4;
+const MAX_HANDSHAKE_DELAY: Duration = Duration::from_millis(400);
+/// A repeat takes only room under `max_qps` that is free at once.
+const REPEAT_QUEUE: Patience = Patience { common: Duration::ZERO, express: None };
+
+impl Exchange {
+    pub(super) fn keep_turn_going(
+        &mut self,
+        now: Instant,
+        index: usize,
+        candidates: &Candidates,
+        actions: &mut Actions,
+    ) {
+        let turn = &mut self.turns[index];
+        if !turn.is_open() {
+            return;
+        }
+        turn.is_looping |= candidates.looping.has(turn.member);
+        let turn = &self.turns[index];
+        if turn.phase == Phase::Garbled && now >= self.garbled_until(turn) {
+            self.accept_imperfect_reply(index);
+        }
+        if self.time_out_if_due(now, index) {
+            return self.check_if_unheard(index, actions);
+        }
+        let turn = &self.turns[index];
+        if turn.is_looping {
+            return;
+        }
+        if turn.phase == Phase::Waiting && now >= turn.started + self.delays(turn).overdue {
+            let (member, protocol) = (turn.member, turn.first_protocol);
+            self.turns[index].phase = Phase::Overdue;
+            self.check_if_unheard(index, actions);
+            actions.push(Action::Probe { member, protocol, duplicate_from: None });
+        }
+        if self.repeat_due(&self.turns[index]).is_some_and(|due| due <= now) {
+            self.check_if_unheard(index, actions);
+            self.repeat(now, index, actions);
+        }
+    }
+
+    /// Says whether the turn has just timed out.
+    pub(super) fn time_out_if_due(&mut self, now: Instant, index: usize) -> bool {
+        let turn = &self.turns[index];
+        if !turn.is_open() || now < turn.deadline {
+            return false;
+        }
+        let why =
+            if turn.phase == Phase::Garbled { "the reply is malformed" } else { "i/o timeout" };
+        self.note_failure(turn.member, turn.first_protocol, why);
+        if self.turns[index].has_replied {
+            self.accept_imperfect_reply(index);
+            self.turns[index].phase = Phase::Replied;
+        } else {
+            self.turns[index].phase = Phase::TimedOut;
+        }
+        true
+    }
+
+    pub(super) fn note_failure(&mut self, member: usize, protocol: Protocol, why: &str) {
+        let text = format!("read {} {}: {why}", protocol.as_str(), self.name_of(member));
+        self.last_error = Some(ForwardError::Network(text.into()));
+    }
+
+    fn check_if_unheard(&self, index: usize, actions: &mut Actions) {
+        let turn = &self.turns[index];
+        if !turn.is_looping && self.member(turn).upstream.health.replies() == turn.replies_before {
+            actions.push(Action::Check {
+                member: turn.member,
+                since: turn.last_sent,
+                was_refused: false,
+            });
+        }
+    }
+
+    /// They follow the upstream's latest round trips, also during the turn.
+    fn delays(&self, turn: &Turn) -> Delays {
+        let upstream = &self.member(turn).upstream;
+        let Delays { overdue, repeat } = upstream.health.delays();
+        let floor = match (turn.way.protocol, upstream.endpoint.scheme) {
+            (Protocol::Udp, _) => Duration::ZERO,
+            (Protocol::Tcp, Scheme::Dns | Scheme::Tls) => {
+                let round_trip = upstream.health.round_trip().unwrap_or_default();
+                (HANDSHAKE_ROUND_TRIPS * round_trip).min(MAX_HANDSHAKE_DELAY)
+            }
+            // No query waits behind another, so a repeat helps only if the connection is dead.
+            (Protocol::Tcp, Scheme::Https | Scheme::Quic) => MAX_HANDSHAKE_DELAY,
+        };
+        Delays { overdue: overdue.max(floor), repeat: repeat.max(floor) }
+    }
+
+    pub(super) fn gap(&self, turn: &Turn) -> Duration {
+        self.delays(turn).repeat.max(self.settings.timeout / GAPS_PER_TURN)
+    }
+
+    pub(super) fn garbled_until(&self, turn: &Turn) -> Instant {
+        turn.last_sent + self.delays(turn).overdue
+    }
+
+    /// When the next repeat may leave, if the turn has one left.
+    fn repeat_due(&self, turn: &Turn) -> Option<Instant> {
+        let most = if self.has_udp(turn) { MAX_REPEATS } else { MAX_STREAM_REPEATS };
+        let has_one_left = turn.repeats < most && turn.number == 1 || turn.owes_repeat;
+        // Among equals, the next upstream is the first repeat.
+        let is_raced = !self.is_ordered() && self.question.route.members.len() > 1;
+        let wait = match turn.repeats {
+            0 if !is_raced => self.delays(turn).repeat,
+            _ => self.gap(turn),
+        };
+        let is_waiting = matches!(turn.phase, Phase::Waiting | Phase::Overdue) && !turn.is_looping;
+        (is_waiting && has_one_left).then(|| turn.last_sent + wait)
+    }
+
+    fn repeat(&mut self, now: Instant, index: usize, actions: &mut Actions) {
+        let turn = &self.turns[index];
+        let is_silent = self.member(turn).upstream.health.state() >= HealthState::Silent;
+        if is_silent && (turn.is_trial || !turn.owes_repeat)
+            || self.is_being_handed_back()
+            || self.question.route.usage.departure(now, REPEAT_QUEUE).is_none()
+        {
+            return;
+        }
+        let (member, way, lane) =
+            (turn.member, self.way_to_repeat(turn), Lane::AliveSince(turn.last_sent));
+        let replies = self.member(turn).upstream.health.replies();
+        let turn = &mut self.turns[index];
+        turn.replies_before = replies;
+        (turn.repeats, turn.owes_repeat) = (turn.repeats.saturating_add(1), false);
+        turn.note_sent(way, now);
+        self.send(now, NewAttempt { member, way, lane, leaves_at: now }, actions);
+    }
+
+    /// Any repeat has a new ID and port. Where there is a cheap way round a broken path, it takes that.
+    fn way_to_repeat(&self, turn: &Turn) -> Way {
+        let Way { protocol, form } = turn.way;
+        let udp = |form| Way { protocol: Protocol::Udp, form };
+        let has_tried_tcp = turn.tried.has_any_over(Protocol::Tcp);
+        match (protocol, turn.tcp) {
+            _ if !self.has_udp(turn) => turn.way,
+            (Protocol::Tcp, Tcp::Needed) if turn.repeats > 0 && self.may_try_full_size(turn) => {
+                udp(Form::FullSize)
+            }
+            (Protocol::Tcp, Tcp::Needed) => turn.way,
+            _ if self.has_tcp_client && !has_tried_tcp => Way { protocol: Protocol::Tcp, form },
+            _ if form == Form::AsAsked && turn.repeats % 2 == 1 => udp(Form::Minimal),
+            // Also after TCP: perhaps the upstream has none, behind a firewall that drops it.
+            _ => udp(form),
+        }
+    }
+
+    /// Whether the question can and may go to this upstream over UDP.
+    pub(super) fn has_udp(&self, turn: &Turn) -> bool {
+        let upstream = &self.member(turn).upstream;
+        upstream.protocol(Protocol::Udp) == Protocol::Udp
+            && !upstream.link.force_tcp
+            && self.question.bytes.len() <= SAFE_UDP_SIZE.into()
+    }
+
+    /// Whether a reply that was truncated might fit if the query offered more room.
+    pub(super) fn may_try_full_size(&self, turn: &Turn) -> bool {
+        let has_tried = |form| turn.tried.has(Way { protocol: Protocol::Udp, form });
+        let has_been_shrunk = has_tried(Form::Minimal) && self.question.differs_in(Form::Minimal);
+        !has_tried(Form::FullSize)
+            && !has_tried(Form::WithoutEdns)
+            && (has_been_shrunk || self.question.differs_in(Form::FullSize))
+    }
+
+    /// When there is next something to do for a turn.
+    pub(super) fn next_deadline(&self, now: Instant, turn: &Turn) -> Option<Instant> {
+        let step = match turn.phase {
+            Phase::TimedOut | Phase::Unreachable | Phase::Replied => return None,
+            _ if turn.is_looping => None,
+            Phase::Waiting => Some(turn.started + self.delays(turn).overdue),
+            // A repeat that is due but was not sent is tried again after a gap.
+            Phase::Overdue => {
+                self.repeat_due(turn).map(|due| if due > now { due } else { now + self.gap(turn) })
+            }
+            Phase::Garbled => Some(self.garbled_until(turn)).filter(|&until| until > now),
+            Phase::Failing => None,
+        };
+        earliest([step, Some(turn.deadline)])
+    }
+}

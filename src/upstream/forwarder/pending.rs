@@ -1,0 +1,235 @@
+//! Running an exchange: feeding it events, and carrying out its actions.
+
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::abandoned::History;
+use super::exchange::{Action, Attempt, AttemptNumber, Event, Exchange};
+use super::received::{Received, Reply, ReplyClass};
+use super::waiters::Waiter;
+use super::{AttemptId, Dispatch, Fault, Forwarder, Letter, MONITOR_WORKER, Network};
+use crate::log;
+use crate::upstream::health::{ErrorChange, HealthState, ReplyCode, Sample};
+use crate::upstream::meters;
+use crate::upstream::monitor::{Nonce, Suspicion};
+use crate::upstream::peer::Upstream;
+use crate::upstream::permits::Permit;
+use crate::upstream::route::Seat;
+use crate::wire::{Class, Flag, Rcode, header};
+
+/// A table that a flood has made larger than this is given back when it empties.
+pub const USUAL_CAPACITY: usize = 1024;
+
+/// An exchange, with the clients that wait for it and the attempts that it has on the network.
+pub struct Pending<W, H> {
+    pub exchange: Exchange,
+    pub purpose: Purpose,
+    /// Its permit under `max_concurrent`.
+    pub permit: Option<Permit>,
+    pub waiters: SmallVec<[Waiter<W>; 1]>,
+    pub in_flight: SmallVec<[InFlight<H>; 1]>,
+    /// No waiter gives up before this.
+    pub first_to_give_up: Option<Instant>,
+    /// When its timer is set for.
+    pub alarm: Option<Instant>,
+}
+
+pub enum Purpose {
+    /// To get clients an answer from whichever upstream can give one.
+    Resolve { hashes: Hashes, history: History },
+    /// The clients have their answer. A late reply would show that an upstream is back.
+    Trial,
+    /// To pass on another resolver's probe.
+    Relay,
+    /// A probe or health check of our own.
+    Errand(Nonce),
+}
+
+#[derive(Clone, Copy)]
+pub struct Hashes {
+    pub key: u64,
+    pub key_and_variant: u64,
+}
+
+pub struct InFlight<H> {
+    serial: u32,
+    number: AttemptNumber,
+    pub handle: H,
+}
+
+impl<W, H> Pending<W, H> {
+    pub fn new(exchange: Exchange, purpose: Purpose, permit: Option<Permit>) -> Self {
+        let (waiters, in_flight) = Default::default();
+        Self { exchange, purpose, permit, waiters, in_flight, first_to_give_up: None, alarm: None }
+    }
+}
+
+impl<W, N: Network> Forwarder<W, N> {
+    /// Takes a packet that came on an attempt's socket with its ID. `is_cut_off` says that its end
+    /// is missing.
+    pub fn on_reply(&mut self, now: Instant, from: AttemptId, packet: &[u8], is_cut_off: bool) {
+        let Some((id, attempt)) = self.find(from) else { return };
+        let pending = &self.pending[id];
+        let question = &pending.exchange.question;
+        let received = Received::judge(question, attempt.protocol, packet, is_cut_off);
+        question.route.members[attempt.member].upstream.health.heard();
+        if let Received::Reply(reply) | Received::Truncated(reply) = &received {
+            measure(now, pending, &attempt, reply);
+        }
+        self.drive(now, id, Event::Received(attempt.number, received));
+        self.run_errands(now);
+    }
+
+    pub fn on_fault(&mut self, now: Instant, from: AttemptId, fault: Fault) {
+        let Some((id, attempt)) = self.find(from) else { return };
+        self.drive(now, id, Event::Fault(attempt.number, fault));
+        self.run_errands(now);
+    }
+
+    /// An attempt whose reply is still wanted, and the position of its exchange.
+    fn find(&self, attempt: AttemptId) -> Option<(usize, Attempt)> {
+        let id = attempt.exchange as usize;
+        let pending = self.pending.get(id)?;
+        let found = pending.in_flight.iter().find(|it| it.serial == attempt.serial)?;
+        Some((id, *pending.exchange.attempt(found.number)?))
+    }
+
+    pub(super) fn drive(&mut self, now: Instant, id: usize, event: Event) {
+        let mut answer = None;
+        for action in self.pending[id].exchange.handle(now, event) {
+            match action {
+                Action::Send(attempt) => self.send(now, id, &attempt),
+                Action::Cancel(number) => {
+                    let in_flight = &mut self.pending[id].in_flight;
+                    if let Some(position) = in_flight.iter().position(|it| it.number == number) {
+                        self.network.forget(in_flight.remove(position).handle);
+                    }
+                }
+                Action::Check { member, since, was_refused } => {
+                    let route = self.pending[id].exchange.question.route.clone();
+                    let seat = Seat { route, index: member };
+                    if was_refused {
+                        seat.upstream().health.worsen(HealthState::Unreachable);
+                    }
+                    if seat.upstream().link.max_fails.is_some()
+                        && seat.upstream().health.claim_checks()
+                    {
+                        self.post(MONITOR_WORKER, Letter::Check { seat, since });
+                    }
+                }
+                Action::Probe { member, protocol, duplicate_from } => {
+                    let question = &self.pending[id].exchange.question;
+                    let suspicion = Suspicion {
+                        loops: question.route.members[member].loops.id,
+                        name: question.key.name.clone(),
+                        qtype: question.key.qtype,
+                        protocol,
+                        duplicate_from,
+                    };
+                    self.post(MONITOR_WORKER, Letter::Suspect(Box::new(suspicion)));
+                }
+                Action::Answer(given) => answer = Some(given),
+            }
+        }
+        if let Some(answer) = answer {
+            if self.ask_again_for_joiners(now, id, &answer) {
+                return;
+            }
+            self.give_answer(now, id, answer);
+        } else if self.pending[id].exchange.may_have_echoes() {
+            self.cut_echoes(id);
+        }
+        match self.pending[id].exchange.wake_at() {
+            Some(_) => self.set_alarm(id),
+            None => self.remove(id),
+        }
+    }
+
+    fn send(&mut self, now: Instant, id: usize, attempt: &Attempt) {
+        let Pending { exchange, purpose, in_flight, .. } = &mut self.pending[id];
+        match purpose {
+            Purpose::Resolve { .. } if !in_flight.is_empty() => meters::HEDGED.inc(),
+            Purpose::Errand(nonce) => self.monitor.errand_left(now, *nonce),
+            Purpose::Resolve { .. } | Purpose::Trial | Purpose::Relay => {}
+        }
+        self.last_serial = self.last_serial.wrapping_add(1);
+        let dispatch = Dispatch {
+            attempt: AttemptId { exchange: id as u32, serial: self.last_serial },
+            upstream: &exchange.question.route.members[attempt.member].upstream,
+            protocol: attempt.protocol,
+            lane: attempt.lane,
+            is_first: exchange.is_first_of_several(attempt),
+            query: &exchange.question.in_form(attempt.form),
+        };
+        let handle = self.network.send(now, dispatch);
+        in_flight.push(InFlight { serial: self.last_serial, number: attempt.number, handle });
+    }
+
+    pub(super) fn forget_attempts(&mut self, id: usize) {
+        for attempt in self.pending[id].in_flight.drain(..) {
+            self.network.forget(attempt.handle);
+        }
+    }
+
+    /// The exchange must have given its answer.
+    pub(super) fn remove(&mut self, id: usize) {
+        self.forget_attempts(id);
+        self.pending.remove(id);
+        if self.pending.is_empty() && self.pending.capacity() > USUAL_CAPACITY {
+            (self.pending, self.by_question, self.by_key, self.timers) = Default::default();
+        }
+    }
+}
+
+/// Adds a reply to its upstream's health and metrics.
+fn measure<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply: &Reply) {
+    let question = &pending.exchange.question;
+    let member = &question.route.members[attempt.member];
+    let (upstream, round_trip) =
+        (&member.upstream, now.saturating_duration_since(attempt.leaves_at));
+    match pending.purpose {
+        Purpose::Errand(_) => return upstream.health.note_own_reply(now, round_trip),
+        Purpose::Relay => {
+            upstream.meters.replied(reply.rcode, round_trip);
+            return upstream.health.note_own_reply(now, round_trip);
+        }
+        Purpose::Resolve { .. } | Purpose::Trial => {
+            upstream.meters.replied(reply.rcode, round_trip)
+        }
+    }
+    let code = match reply.class {
+        ReplyClass::Answer | ReplyClass::Denial => ReplyCode::Sound,
+        ReplyClass::BareError if reply.rcode == Rcode::REFUSED => ReplyCode::AccessDenied,
+        ReplyClass::Error | ReplyClass::BareError | ReplyClass::Lame => {
+            ReplyCode::Error(reply.rcode)
+        }
+    };
+    let key = &question.key;
+    let is_ordinary = key.qclass == Class::IN
+        && !key.qtype.is_transfer()
+        && header::flag(&question.bytes, Flag::RecursionDesired);
+    // An upstream that loops fails because we make it, and has its own log entry.
+    let counts = is_ordinary
+        && (code == ReplyCode::Sound || !member.loops.covers(key.name.as_ref(), key.qtype));
+    let sample = Sample {
+        round_trip,
+        code: counts.then_some(code),
+        question: (is_ordinary && code == ReplyCode::Sound).then_some((&key.name, key.qtype)),
+    };
+    if let Some(change) = upstream.health.note_reply(now, sample) {
+        report(change, upstream, &member.source);
+    }
+}
+
+#[cold]
+fn report(change: ErrorChange, upstream: &Upstream, source: &str) {
+    match change {
+        ErrorChange::Began(error) => {
+            log::warning!("plugin/forward: upstream {upstream} ({source}) {error}");
+        }
+        ErrorChange::Ended => {
+            log::info!("plugin/forward: upstream {upstream} ({source}) answers again")
+        }
+    }
+}

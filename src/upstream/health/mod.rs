@@ -1,0 +1,203 @@
+//! What all workers know about how an upstream is doing.
+//!
+//! Queries read only atomics. The statistics behind them are under a lock that no reply waits for:
+//! one that finds it taken is left out of them.
+
+mod errors;
+mod latency;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+pub use errors::{ErrorChange, ReplyCode, UsualError};
+pub use latency::Delays;
+
+use self::errors::Errors;
+use self::latency::Latency;
+use super::rate::Rate;
+use crate::wire::{Name, RecordType};
+
+/// An upstream that is silent or down gets real queries this often, with nobody waiting for them.
+const TRIAL_INTERVAL: Duration = Duration::from_millis(250);
+/// Enough for the A and AAAA queries of two lookups.
+const TRIAL_BURST: u32 = 4;
+/// How often the question that is kept for health checks is replaced by a newer one.
+const QUESTION_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Any reply makes an upstream healthy again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HealthState {
+    Healthy,
+    /// The network refused a query to it. Finding that out is quick, so it is still asked first.
+    Unreachable,
+    /// It has answered neither a query nor the checks that followed. Queries do not wait for it.
+    Silent,
+    /// More than `max_fails` checks have failed in a row.
+    Down,
+}
+
+/// Counts the times that an upstream has come back, from an outage or from a loop.
+#[derive(Clone, Debug, Default)]
+pub struct Recoveries(Arc<AtomicU32>);
+
+impl Recoveries {
+    pub fn count(&self) -> u32 {
+        self.0.load(Relaxed)
+    }
+
+    pub fn add(&self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+/// A reply to a client's query.
+pub struct Sample<'a> {
+    pub round_trip: Duration,
+    /// `None` if the query was of a kind that any resolver may refuse.
+    pub code: Option<ReplyCode>,
+    /// The question, if it would do as a health check.
+    pub question: Option<(&'a Name, RecordType)>,
+}
+
+pub struct Health {
+    state: AtomicU8,
+    replies: AtomicU32,
+    pub recoveries: Recoveries,
+    being_checked: AtomicBool,
+    /// What `statistics` last gave, in microseconds. The round trip is zero until the first reply.
+    round_trip: AtomicU32,
+    overdue_after: AtomicU32,
+    repeat_after: AtomicU32,
+    statistics: Mutex<Statistics>,
+    trials: Mutex<Rate>,
+}
+
+#[derive(Default)]
+struct Statistics {
+    latency: Latency,
+    errors: Errors,
+    answered: Option<(Name, RecordType, Instant)>,
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        let health = Self {
+            state: AtomicU8::new(HealthState::Healthy as u8),
+            replies: 0.into(),
+            recoveries: Recoveries::default(),
+            being_checked: false.into(),
+            round_trip: 0.into(),
+            overdue_after: 0.into(),
+            repeat_after: 0.into(),
+            statistics: Mutex::default(),
+            trials: Mutex::new(Rate::new(TRIAL_INTERVAL, TRIAL_BURST)),
+        };
+        health.publish(&Latency::default());
+        health
+    }
+}
+
+impl Health {
+    pub fn state(&self) -> HealthState {
+        use HealthState::{Down, Healthy, Silent, Unreachable};
+        [Healthy, Unreachable, Silent, Down][usize::from(self.state.load(Relaxed))]
+    }
+
+    /// Says whether that is worse than it was.
+    pub fn worsen(&self, state: HealthState) -> bool {
+        self.state.fetch_max(state as u8, Relaxed) < state as u8
+    }
+
+    pub fn round_trip(&self) -> Option<Duration> {
+        NonZeroU32::new(self.round_trip.load(Relaxed)).map(|it| micros(it.get()))
+    }
+
+    pub fn delays(&self) -> Delays {
+        Delays {
+            overdue: micros(self.overdue_after.load(Relaxed)),
+            repeat: micros(self.repeat_after.load(Relaxed)),
+        }
+    }
+
+    /// How long it must leave a query and the checks unanswered to count as silent.
+    pub fn silence(&self) -> Duration {
+        self.statistics.lock().latency.silence()
+    }
+
+    /// A number that changes with every reply.
+    pub fn replies(&self) -> u32 {
+        self.replies.load(Relaxed)
+    }
+
+    /// Any packet with the ID of a query proves an upstream alive, whatever is in it.
+    pub fn heard(&self) {
+        self.replies.store(self.replies().wrapping_add(1), Relaxed);
+        if self.state() != HealthState::Healthy {
+            self.state.store(HealthState::Healthy as u8, Relaxed);
+            self.recoveries.add();
+        }
+    }
+
+    /// Notes the round trip of a probe or a check.
+    pub fn note_own_reply(&self, now: Instant, round_trip: Duration) {
+        if let Some(mut statistics) = self.statistics.try_lock() {
+            statistics.latency.add_own(now, round_trip);
+            self.publish(&statistics.latency);
+        }
+    }
+
+    /// Says if the upstream has begun or ceased to give an error for nearly everything.
+    pub fn note_reply(&self, now: Instant, sample: Sample<'_>) -> Option<ErrorChange> {
+        let Statistics { latency, errors, answered } = &mut *self.statistics.try_lock()?;
+        latency.add(now, sample.round_trip);
+        self.publish(latency);
+        // A name that is slow to resolve would make a poor check.
+        if let Some((name, qtype)) = sample.question
+            && answered.as_ref().is_none_or(|(.., at)| now >= *at + QUESTION_INTERVAL)
+            && latency.round_trip().is_some_and(|usual| sample.round_trip <= 2 * usual)
+        {
+            *answered = Some((name.clone(), qtype, now));
+        }
+        errors.add(now, sample.code?)
+    }
+
+    fn publish(&self, latency: &Latency) {
+        let store = |cell: &AtomicU32, time: Duration| cell.store(time.as_micros() as u32, Relaxed);
+        let Delays { overdue, repeat } = latency.delays();
+        store(&self.round_trip, latency.round_trip().unwrap_or_default());
+        store(&self.overdue_after, overdue);
+        store(&self.repeat_after, repeat);
+    }
+
+    /// A question that it has answered lately.
+    pub fn answered_question(&self) -> Option<(Name, RecordType)> {
+        self.statistics.lock().answered.as_ref().map(|(name, qtype, _)| (name.clone(), *qtype))
+    }
+
+    /// The error that it gives for nearly every query, if it does.
+    pub fn usual_error(&self, now: Instant) -> Option<UsualError> {
+        self.statistics.lock().errors.usual(now)
+    }
+
+    /// Says whether it is time for another real query to an upstream that is silent or down.
+    pub fn take_trial(&self, now: Instant) -> bool {
+        self.trials.lock().take(now)
+    }
+
+    /// Says whether the caller is the one who must get checks started.
+    pub fn claim_checks(&self) -> bool {
+        !self.being_checked.swap(true, Relaxed)
+    }
+
+    pub fn release_checks(&self) {
+        self.being_checked.store(false, Relaxed);
+    }
+}
+
+fn micros(count: u32) -> Duration {
+    Duration::from_micros(count.into())
+}
