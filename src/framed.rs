@@ -66,7 +66,13 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
             self.input.resize((2 * self.input.len()).clamp(MIN_READ, wanted), 0);
         }
         let mut room = ReadBuf::new(&mut self.input[self.unread.end..]);
-        ready!(Pin::new(&mut self.stream).poll_read(context, &mut room))?;
+        if Pin::new(&mut self.stream).poll_read(context, &mut room)?.is_pending() {
+            // One large message must not cost its size for as long as the connection lasts.
+            if self.unread.is_empty() && self.input.len() > MAX_READ_AHEAD {
+                self.input = Vec::new();
+            }
+            return Poll::Pending;
+        }
         self.unread.end += room.filled().len();
         Poll::Ready(Ok(!room.filled().is_empty()))
     }
