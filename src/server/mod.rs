@@ -6,6 +6,7 @@
 mod connections;
 pub mod control;
 mod daemon;
+mod heap;
 mod http;
 mod listeners;
 mod loader;

@@ -4,6 +4,8 @@
 
 mod batch;
 mod bundle;
+#[allow(unsafe_code)]
+mod heap;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod linux;
@@ -17,6 +19,7 @@ mod sockets;
 
 pub use batch::{Datagram, Inbox, Outbox, Return};
 pub use bundle::Bundled;
+pub use heap::{fix_heap_thresholds, trim_heap, unused_heap};
 #[cfg(target_os = "linux")]
 use linux as platform;
 pub use memory::{prefetch, release_startup_pages};

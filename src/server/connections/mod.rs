@@ -120,6 +120,7 @@ impl Connections {
             heaviest.get_or_insert(client);
             open.evict(client, number);
         }
+        super::heap::check_soon();
         if let Some(client) = heaviest
             && open.last_warning.is_none_or(|last| last.elapsed() >= WARNING_INTERVAL)
         {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
@@ -13,6 +14,7 @@ use super::conversation::Conversation;
 use super::desk::Worker;
 use crate::plugins::{Client, Listener};
 use crate::server::connections::{Account, tls};
+use crate::server::heap;
 use crate::wire::Protocol;
 use crate::{log, sys};
 
@@ -40,7 +42,8 @@ pub async fn serve(
                 let (account, closing) = (admitted.account.clone(), closing.clone());
                 let talk =
                     converse(worker.clone(), listener.clone(), stream, peer, account, closing);
-                tokio::task::spawn_local(admitted.during(talk));
+                let connection = admitted.during(talk);
+                tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
                 // Lets an evicted connection close before the next is taken.
                 tokio::task::yield_now().await;
             }

@@ -16,6 +16,7 @@ use super::desk::{WayBack, Worker, shielded};
 use crate::framed::Framed;
 use crate::plugins::{Client, Listener, Timeouts};
 use crate::server::connections::{Account, Use};
+use crate::server::heap;
 use crate::wire::Query;
 
 /// Beyond either, nothing more is read until the client has taken some replies.
@@ -193,6 +194,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
     fn note_activity(&mut self, now: Instant) {
         self.last_activity = now;
         self.account.note_progress(now);
+        heap::note_activity();
     }
 
     /// Returns how many it took.

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use super::desk::{WORTH_ANTICIPATING, WayBack, Worker, shielded};
 use crate::log;
 use crate::plugins::{Client, Listener};
+use crate::server::heap;
 use crate::sys::{self, BATCH, Datagram, Inbox, Outbox};
 use crate::wire::{Protocol, Query, Refusal};
 
@@ -94,6 +95,7 @@ impl Socket {
         BUFFERS.with_borrow_mut(|(inbox, outbox)| {
             // A call that does not block is never interrupted.
             let Ok(count) = inbox.receive(&self.socket) else { return 0 };
+            heap::note_activity();
             let listener = self.listener.load();
             self.worker.with(|desk, received| {
                 let mut queries = SmallVec::<[_; BATCH]>::new();
