@@ -59,6 +59,7 @@ pub async fn live(launch: Launch) -> Result<()> {
     let signals = Signals::listen(pid_file.clone())?;
     process::report_panics();
     FAILED_RELOADS.with(&[]).add(0);
+    let _trimming = super::heap::keep_trimmed();
     let crew = Crew::start(workers, process::raise_descriptor_limit())?;
     let _watchdog = process::feed_watchdog(&crew);
 
