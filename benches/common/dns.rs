@@ -16,6 +16,9 @@ const OPT: [u8; 11] = [0, 0, 41, 0x04, 0xd0, 0, 0, 0, 0, 0, 0];
 const POINTER_TO_QUESTION: [u8; 2] = [0xc0, HEADER as u8];
 const ROOT_SOA: &[u8] = b"\0\0\x06\0\x01\0\0\x0e\x10\0\x16\0\0\
     \0\0\0\x01\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10";
+/// With a TTL and a minimum of 900 s.
+const SHORTER_ROOT_SOA: &[u8] = b"\0\0\x06\0\x01\0\0\x03\x84\0\x16\0\0\
+    \0\0\0\x01\0\0\x0e\x10\0\0\x0e\x10\0\0\x0e\x10\0\0\x03\x84";
 
 const NOERROR: u8 = 0;
 const SERVFAIL: u8 = 2;
@@ -35,25 +38,34 @@ enum Truth {
     NoSuchName,
 }
 
+impl Truth {
+    /// What an upstream with another view says: a quarter of the names do not exist, and the rest
+    /// have other addresses.
+    fn different(self) -> Self {
+        match self {
+            Self::Address(IpAddr::V4(address)) if address.to_bits() % 4 != 0 => {
+                Self::Address(Ipv4Addr::from_bits(address.to_bits() ^ 1).into())
+            }
+            Self::Address(IpAddr::V6(address)) if address.to_bits() % 4 != 0 => {
+                Self::Address(Ipv6Addr::from_bits(address.to_bits() ^ 1).into())
+            }
+            Self::Address(_) => Self::NoSuchName,
+            Self::NoData | Self::NoSuchName => self,
+        }
+    }
+}
+
 /// Every name has one address of each family, but for the misses of a pod's search list: under
 /// `cluster.local`, only `svc-*.NAMESPACE.svc.cluster.local` exists.
 fn truth(name: &[u8], record_type: u16) -> Truth {
-    let ends_with = |suffix: &[u8]| {
-        let start = name.len().checked_sub(suffix.len());
-        start.is_some_and(|start| name[start..].eq_ignore_ascii_case(suffix))
-    };
-    if ends_with(b"\x07cluster\x05local\0") {
+    if ends_with(name, b"\x07cluster\x05local\0") {
         let after_label = |at: usize| at + 1 + name.get(at).map_or(0, |&len| usize::from(len));
         let rest = name.get(after_label(after_label(0))..).unwrap_or_default();
         if !(name[1..].starts_with(b"svc-") && rest == b"\x03svc\x07cluster\x05local\0") {
             return Truth::NoSuchName;
         }
     }
-    let (words, tail) = name.as_chunks::<8>();
-    let last = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
-    let ignoring_case = |word: u64| word | 0x2020_2020_2020_2020;
-    let words = words.iter().map(|word| u64::from_le_bytes(*word)).chain([last]);
-    let hash = words.fold(0, |hash, word| mix(hash ^ ignoring_case(word)));
+    let hash = hash(name);
     match record_type {
         1 => Truth::Address(Ipv4Addr::from_bits(10 << 24 | hash as u32 >> 8).into()),
         28 => Truth::Address(Ipv6Addr::from_bits(0xfd << 120 | u128::from(hash)).into()),
@@ -61,11 +73,40 @@ fn truth(name: &[u8], record_type: u16) -> Truth {
     }
 }
 
+/// Compares names in wire format, ignoring case.
+pub fn ends_with(name: &[u8], suffix: &[u8]) -> bool {
+    let start = name.len().checked_sub(suffix.len());
+    start.is_some_and(|start| name[start..].eq_ignore_ascii_case(suffix))
+}
+
+/// Hashes a name in wire format, ignoring case.
+pub fn hash(name: &[u8]) -> u64 {
+    let (words, tail) = name.as_chunks::<8>();
+    let last = tail.iter().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let ignoring_case = |word: u64| word | 0x2020_2020_2020_2020;
+    let words = words.iter().map(|word| u64::from_le_bytes(*word)).chain([last]);
+    words.fold(0, |hash, word| mix(hash ^ ignoring_case(word)))
+}
+
 /// Replaces `reply` with the reply to `query`, unless that is malformed.
 pub fn answer(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
+    answer_with(query, reply, |truth| truth, ROOT_SOA)
+}
+
+/// As [`answer`], for an upstream that has another view of every name.
+pub fn answer_differently(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
+    answer_with(query, reply, Truth::different, SHORTER_ROOT_SOA)
+}
+
+fn answer_with(
+    query: &[u8],
+    reply: &mut Vec<u8>,
+    view: impl Fn(Truth) -> Truth,
+    soa: &[u8],
+) -> Option<()> {
     let name_end = skip_name(query, HEADER)?;
     let [type_high, type_low, _, _] = *query.get(name_end..)?.first_chunk()?;
-    let truth = truth(&query[HEADER..name_end], u16::from_be_bytes([type_high, type_low]));
+    let truth = view(truth(&query[HEADER..name_end], u16::from_be_bytes([type_high, type_low])));
     let edns = query[11] != 0;
     let (code, answers) = match truth {
         Truth::Address(_) => (NOERROR, 1),
@@ -88,12 +129,22 @@ pub fn answer(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
     match truth {
         Truth::Address(IpAddr::V4(address)) => put_record(&address.octets()),
         Truth::Address(IpAddr::V6(address)) => put_record(&address.octets()),
-        Truth::NoData | Truth::NoSuchName => reply.extend(ROOT_SOA),
+        Truth::NoData | Truth::NoSuchName => reply.extend(soa),
     }
     if edns {
         reply.extend(OPT);
     }
     Some(())
+}
+
+/// In wire format.
+pub fn question_name(message: &[u8]) -> Option<&[u8]> {
+    Some(&message[HEADER..skip_name(message, HEADER)?])
+}
+
+/// Whether a reply's code is neither an answer nor a denial.
+pub fn is_error(reply: &[u8]) -> bool {
+    reply.get(3).is_some_and(|flags| !matches!(flags & 0x0f, NOERROR | NXDOMAIN))
 }
 
 fn skip_name(message: &[u8], mut at: usize) -> Option<usize> {
@@ -164,6 +215,11 @@ impl Query {
     /// For a name that the server answers itself.
     pub fn local(name: &str, address: Ipv4Addr) -> Self {
         Self { expected: Truth::Address(address.into()), ..Self::a(&Name::new(name)) }
+    }
+
+    /// The same query, for which the reply of [`answer_differently`] is the right one.
+    pub fn expecting_different_answer(self) -> Self {
+        Self { expected: self.expected.different(), ..self }
     }
 
     pub fn with_edns(mut self) -> Self {

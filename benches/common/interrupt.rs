@@ -28,7 +28,10 @@ pub fn check() -> Result<()> {
 }
 
 pub fn sleep(duration: Duration) -> Result<()> {
-    let end = Instant::now() + duration;
+    sleep_until(Instant::now() + duration)
+}
+
+pub fn sleep_until(end: Instant) -> Result<()> {
     while let Some(left) = end.checked_duration_since(Instant::now()) {
         check()?;
         thread::sleep(left.min(Duration::from_millis(100)));

@@ -9,6 +9,7 @@ pub mod launch;
 pub mod loopback;
 pub mod names;
 pub mod process;
+pub mod rough;
 pub mod server;
 pub mod table;
 pub mod upstream;

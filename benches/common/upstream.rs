@@ -1,12 +1,12 @@
 //! The mock upstream: UDP and TCP on one event loop, answering as [`dns::answer`] does.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use mio::net::{TcpListener, TcpStream, UdpSocket};
 use mio::{Events, Interest, Poll, Token};
@@ -14,6 +14,7 @@ use parking_lot::{FairMutex, FairMutexGuard};
 
 use super::dns;
 use super::loopback::{self, read_available, unless_blocked};
+use super::rough::{Conditions, PacketCounts};
 use super::sys::{BATCH, Inbox, Outbox};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +23,8 @@ pub enum Behaviour {
     Silent,
     /// Asks this server, under a new ID, and relays its reply: a loop, if it is the one that asked.
     HandBack(SocketAddr),
+    /// Answers late, or loses the packet.
+    Rough(Conditions),
 }
 
 /// Serves on a thread of its own until dropped, which closes its ports.
@@ -102,6 +105,9 @@ struct Mock {
     relay: UdpSocket,
     /// By the ID that they were handed back under: who asked, and under what ID.
     handed_back: HashMap<u16, (Asker, u16)>,
+    packet_counts: PacketCounts,
+    /// Replies by when they are due. The query's number keeps the keys distinct.
+    delayed: BTreeMap<(Instant, u64), (Asker, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy)]
@@ -122,7 +128,6 @@ impl EventLoop {
         poll.registry().register(&mut udp, UDP, Interest::READABLE)?;
         poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
         poll.registry().register(&mut relay, RELAY, Interest::READABLE)?;
-        let (reply, handed_back) = (Vec::new(), HashMap::new());
         Ok(Self {
             poll,
             events: Events::with_capacity(1024),
@@ -133,7 +138,7 @@ impl EventLoop {
             listener,
             connections: HashMap::new(),
             last_token: RELAY,
-            mock: Mock { behaviour: Behaviour::Answer, queries: 0, reply, relay, handed_back },
+            mock: Mock::new(relay),
         })
     }
 
@@ -143,6 +148,7 @@ impl EventLoop {
 
     /// Serves whatever is ready within `timeout`.
     pub fn turn(&mut self, timeout: Duration) {
+        let timeout = self.send_due_replies().map_or(timeout, |next| next.min(timeout));
         let mut events = std::mem::replace(&mut self.events, Events::with_capacity(0));
         // The only possible error is an interruption, after which the next turn tries again.
         let _ = self.poll.poll(&mut events, Some(timeout));
@@ -159,6 +165,18 @@ impl EventLoop {
             }
         }
         self.events = events;
+    }
+
+    /// Returns the time until the next is due.
+    fn send_due_replies(&mut self) -> Option<Duration> {
+        loop {
+            let next = self.mock.delayed.first_entry()?;
+            if let Some(left) = next.key().0.checked_duration_since(Instant::now()) {
+                return Some(left);
+            }
+            let (asker, reply) = next.remove();
+            self.send(asker, &reply);
+        }
     }
 
     fn serve_datagrams(&mut self) {
@@ -205,18 +223,22 @@ impl EventLoop {
 
     fn relay_replies(&mut self) {
         while let Ok(len) = self.mock.relay.recv(&mut self.scratch) {
-            let reply = &mut self.scratch[..len];
-            let waiting = dns::id(reply).and_then(|id| self.mock.handed_back.remove(&id));
+            let mut reply = self.scratch[..len].to_vec();
+            let waiting = dns::id(&reply).and_then(|id| self.mock.handed_back.remove(&id));
             let Some((asker, id)) = waiting else { continue };
             reply[..2].copy_from_slice(&id.to_be_bytes());
-            match asker {
-                Asker::Udp(address) => drop(self.udp.send_to(reply, address)),
-                Asker::Tcp(token) => {
-                    if let Some(connection) = self.connections.get_mut(&token) {
-                        dns::frame(reply, &mut connection.output);
-                        // An error raises an event, which then closes the connection.
-                        let _ = self.serve_connection(token);
-                    }
+            self.send(asker, &reply);
+        }
+    }
+
+    fn send(&mut self, asker: Asker, reply: &[u8]) {
+        match asker {
+            Asker::Udp(address) => drop(self.udp.send_to(reply, address)),
+            Asker::Tcp(token) => {
+                if let Some(connection) = self.connections.get_mut(&token) {
+                    dns::frame(reply, &mut connection.output);
+                    // An error raises an event, which then closes the connection.
+                    let _ = self.serve_connection(token);
                 }
             }
         }
@@ -224,6 +246,18 @@ impl EventLoop {
 }
 
 impl Mock {
+    fn new(relay: UdpSocket) -> Self {
+        Self {
+            behaviour: Behaviour::Answer,
+            queries: 0,
+            reply: Vec::new(),
+            relay,
+            handed_back: HashMap::new(),
+            packet_counts: PacketCounts::default(),
+            delayed: BTreeMap::new(),
+        }
+    }
+
     /// Returns the reply, if there is one to send now.
     fn take(&mut self, query: &[u8], asker: Asker) -> Option<&[u8]> {
         self.queries += 1;
@@ -234,6 +268,13 @@ impl Mock {
                 let new_id = self.queries as u16;
                 self.handed_back.insert(new_id, (asker, dns::id(query)?));
                 let _ = self.relay.send_to(&[&new_id.to_be_bytes(), &query[2..]].concat(), server);
+                None
+            }
+            Behaviour::Rough(conditions) => {
+                let (is_tcp, mut reply) = (matches!(asker, Asker::Tcp(_)), Vec::new());
+                let delay =
+                    conditions.answer(query, is_tcp, &mut self.packet_counts, &mut reply)?;
+                self.delayed.insert((Instant::now() + delay, self.queries), (asker, reply));
                 None
             }
         }

@@ -33,10 +33,14 @@ pub struct Options {
     #[arg(long, value_name = "S", default_value = "0.1", value_parser = launch::seconds)]
     pub seconds: Duration,
 
-    /// Shrink the large data sets: names in memory, hosts lines, zones and Services
+    /// Shrink the large data sets: names in memory, hosts lines, zones, Services and `rough`
     #[arg(long, value_name = "PERCENT", default_value_t = 100)]
     #[arg(value_parser = value_parser!(u64).range(2..=100))]
     scale: u64,
+
+    /// Chooses the delays and losses of `rough`
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub seed: u64,
 
     /// Also draw the replies per second as an SVG
     #[arg(long, value_name = "FILE")]

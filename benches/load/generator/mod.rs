@@ -1,6 +1,7 @@
-//! Ways to put a server under load. Each stops at the first wrong reply.
+//! Ways to put a server under load. Those that fill a [`Tally`] stop at the first wrong reply.
 
 pub mod dnsperf;
+pub mod steady;
 pub mod tcp;
 pub mod udp;
 

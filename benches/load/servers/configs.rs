@@ -13,6 +13,8 @@ use crate::common::sys::BATCH;
 #[derive(Clone, Copy)]
 pub struct Setup {
     pub upstream: SocketAddr,
+    /// To be asked only when `upstream` fails, as far as the program can be told so.
+    pub second_upstream: Option<SocketAddr>,
     pub force_tcp: bool,
     /// In cache entries.
     pub capacity: u64,
@@ -28,6 +30,7 @@ impl Setup {
     pub fn new(upstream: SocketAddr) -> Self {
         Self {
             upstream,
+            second_upstream: None,
             force_tcp: false,
             capacity: 50_000,
             workers: 1,
@@ -41,24 +44,44 @@ impl Setup {
         Ok(match program {
             Program::Bare => serde_json::to_string(&Responder { listen, workers, batched })?,
             Program::Unloop if self.stock => {
-                self.corefile(listen, &corefile::stock(&Http::on_free_ports()?))
+                self.corefile(program, listen, &corefile::stock(&Http::on_free_ports()?))
             }
-            Program::Unloop | Program::Coredns => self.corefile(listen, ""),
+            Program::Unloop | Program::Coredns => self.corefile(program, listen, ""),
             Program::Dnsdist => self.dnsdist(listen),
             Program::Unbound => self.unbound(listen),
         })
     }
 
-    fn corefile(&self, listen: SocketAddr, extras: &str) -> String {
+    fn corefile(&self, program: Program, listen: SocketAddr, extras: &str) -> String {
         let cache = corefile::cache(self.capacity);
-        let options = if self.force_tcp { "force_tcp\n" } else { "" };
-        let directives = format!("{extras}{cache}forward . {} {{\n{options}}}", self.upstream);
+        let mut upstreams = self.upstream.to_string();
+        let mut options = String::from(if self.force_tcp { "force_tcp\n" } else { "" });
+        if let Some(second) = self.second_upstream {
+            upstreams += &format!(" {second}");
+            options += "policy sequential\n";
+            // Older versions of CoreDNS lack it, and no mock upstream gives these codes.
+            if program == Program::Unloop {
+                options += "failover SERVFAIL REFUSED\n";
+            }
+        }
+        let directives = format!("{extras}{cache}forward . {upstreams} {{\n{options}}}");
         corefile::block(".", listen, &directives)
     }
 
     fn dnsdist(&self, listen: SocketAddr) -> String {
-        let Self { upstream, force_tcp, capacity, .. } = self;
-        // An empty suffix stops the security poll, and `setUp` the health checks.
+        let Self { upstream, second_upstream, force_tcp, capacity, .. } = self;
+        let options = format!("tcpOnly = {force_tcp}, maxInFlight = 256");
+        let servers = match second_upstream {
+            // `setUp` stops the health checks.
+            None => format!(r#"newServer({{address = "{upstream}", {options}}}):setUp()"#),
+            // By default one lost check marks a server down. CoreDNS and unloop wait for three.
+            Some(second) => format!(
+                r#"setServerPolicy(firstAvailable)
+newServer({{address = "{upstream}", order = 1, maxCheckFailures = 3, {options}}})
+newServer({{address = "{second}", order = 2, maxCheckFailures = 3, {options}}})"#
+            ),
+        };
+        // An empty suffix stops the security poll.
         format!(
             r#"setSecurityPollSuffix("")
 setUDPMultipleMessagesVectorSize({BATCH})
@@ -66,7 +89,7 @@ setUDPSocketBufferSizes({SOCKET_BUFFER}, {SOCKET_BUFFER})
 setRingBuffersSize(100, 1)
 setMaxTCPClientThreads(1)
 setLocal("{listen}", {{maxInFlight = 64}})
-newServer({{address = "{upstream}", tcpOnly = {force_tcp}, maxInFlight = 256}}):setUp()
+{servers}
 getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
 "#
         )
@@ -76,6 +99,14 @@ getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
         let place = |address: SocketAddr| format!("{}@{}", address.ip(), address.port());
         let (listen, upstream) = (place(listen), place(self.upstream));
         let force_tcp = if self.force_tcp { "yes" } else { "no" };
+        // It has no order among forwarders. Its manual advises a longer least timeout for those
+        // that recurse, so this one is above the slowest name.
+        let (least_timeout, second_upstream) = match self.second_upstream {
+            Some(second) => {
+                ("infra-cache-min-rtt: 1000", format!("forward-addr: {}", place(second)))
+            }
+            None => ("", String::new()),
+        };
         // Its caches are sized in bytes. An entry takes about this much in each.
         let cache_size = self.capacity * 400;
         // With the root forwarded it primes nothing, and with no validator it fetches no keys.
@@ -101,9 +132,11 @@ getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
     incoming-num-tcp: 128
     outgoing-num-tcp: 32
     tcp-upstream: {force_tcp}
+    {least_timeout}
 forward-zone:
     name: "."
     forward-addr: {upstream}
+    {second_upstream}
 "#
         )
     }

@@ -103,18 +103,36 @@ pub fn on_path(program: &str) -> Option<PathBuf> {
     std::path::absolute(found?).ok()
 }
 
+/// A program, or another build of unloop, with its name in the tables.
+pub struct Executable {
+    name: String,
+    program: Program,
+    path: PathBuf,
+}
+
 impl Bench {
-    /// Starts those of `programs` that we have, and any other builds of unloop.
-    pub fn start_each(&self, programs: &[Program], setup: &Setup) -> Result<Vec<Server>> {
-        let present = programs.iter().filter(|&&program| self.programs.has(program));
-        let beside = self.options.beside.iter().map(|path| {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            Ok(Server {
-                name: format!("unloop, {name}"),
-                ..self.start_at(Program::Unloop, path, setup)?
-            })
+    /// Those of `programs` that we have, and any other builds of unloop.
+    pub fn executables(&self, programs: &[Program]) -> Vec<Executable> {
+        let present = programs.iter().filter_map(|&program| {
+            let path = self.programs.path(program).ok()?.to_owned();
+            Some(Executable { name: program.name().to_owned(), program, path })
         });
-        present.map(|&program| self.start(program, setup)).chain(beside).collect()
+        let beside = self.options.beside.iter().map(|path| Executable {
+            name: format!("unloop, {}", path.file_name().unwrap_or_default().to_string_lossy()),
+            program: Program::Unloop,
+            path: path.clone(),
+        });
+        present.chain(beside).collect()
+    }
+
+    /// Starts each of [`Self::executables`].
+    pub fn start_each(&self, programs: &[Program], setup: &Setup) -> Result<Vec<Server>> {
+        self.executables(programs).iter().map(|it| self.start_executable(it, setup)).collect()
+    }
+
+    pub fn start_executable(&self, executable: &Executable, setup: &Setup) -> Result<Server> {
+        let Executable { name, program, path } = executable;
+        Ok(Server { name: name.clone(), ..self.start_at(*program, path, setup)? })
     }
 
     /// Starts a forwarder, or the bare responder, and waits until it answers.

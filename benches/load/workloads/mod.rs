@@ -6,6 +6,7 @@ mod footprint;
 mod kubernetes;
 mod load_time;
 mod loops;
+mod rough;
 mod speed;
 
 use anyhow::Result;
@@ -47,6 +48,8 @@ pub enum Workload {
     Flood,
     /// What a loop costs the query that exposes it
     Loop,
+    /// Two upstreams in order, with slow names and lost packets
+    Rough,
     /// Starting with a million hosts lines, or 10,000 zones
     LoadTime,
     /// 10,000 Services and 50,000 endpoints
@@ -71,6 +74,7 @@ impl Workload {
             Self::Memory => ("A large cache", footprint::large_cache),
             Self::Flood => ("A flood at a silent upstream", flood::run),
             Self::Loop => ("The query that exposes a loop", loops::run),
+            Self::Rough => ("A rough network", rough::run),
             Self::LoadTime => ("Load time", load_time::run),
             #[cfg(feature = "kubernetes")]
             Self::Kubernetes => ("Kubernetes", kubernetes::run),
