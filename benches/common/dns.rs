@@ -9,7 +9,7 @@ use super::names::{Name, mix};
 /// No query or reply here is longer.
 pub const MAX_MESSAGE: usize = 512;
 
-const HEADER: usize = 12;
+pub const HEADER: usize = 12;
 const OPCODE_AND_RD: u8 = 0x79;
 const TTL: u32 = 3600;
 const OPT: [u8; 11] = [0, 0, 41, 0x04, 0xd0, 0, 0, 0, 0, 0, 0];

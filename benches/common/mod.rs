@@ -5,6 +5,7 @@ pub mod corefile;
 pub mod dns;
 pub mod flood;
 pub mod interrupt;
+pub mod large;
 pub mod launch;
 pub mod loopback;
 pub mod names;

@@ -12,10 +12,10 @@ use mio::net::{TcpListener, TcpStream, UdpSocket};
 use mio::{Events, Interest, Poll, Token};
 use parking_lot::{FairMutex, FairMutexGuard};
 
-use super::dns;
 use super::loopback::{self, read_available, unless_blocked};
 use super::rough::{Conditions, PacketCounts};
 use super::sys::{BATCH, Inbox, Outbox};
+use super::{dns, large};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Behaviour {
@@ -25,6 +25,10 @@ pub enum Behaviour {
     HandBack(SocketAddr),
     /// Answers late, or loses the packet.
     Rough(Conditions),
+    /// Gives [`large`] replies. With `hold`, they wait for [`Upstream::release_large_replies`].
+    Large {
+        hold: bool,
+    },
 }
 
 /// Serves on a thread of its own until dropped, which closes its ports.
@@ -60,6 +64,21 @@ impl Upstream {
 
     pub fn queries(&self) -> u64 {
         self.take_over().queries()
+    }
+
+    /// Sends all that were held, and holds no more.
+    pub fn release_large_replies(&self) {
+        let mut event_loop = self.take_over();
+        event_loop.mock.behaviour = Behaviour::Large { hold: false };
+        for (asker, query) in std::mem::take(&mut event_loop.mock.held) {
+            if let Some(reply) = event_loop.mock.answer_large(&query).map(<[u8]>::to_vec) {
+                event_loop.send(asker, &reply);
+            }
+        }
+    }
+
+    pub fn large_replies(&self) -> u64 {
+        self.take_over().mock.large_replies
     }
 
     /// Parks the upstream's thread, leaving it to the caller to turn the event loop.
@@ -108,6 +127,9 @@ struct Mock {
     packet_counts: PacketCounts,
     /// Replies by when they are due. The query's number keeps the keys distinct.
     delayed: BTreeMap<(Instant, u64), (Asker, Vec<u8>)>,
+    /// Queries whose large replies are held.
+    held: Vec<(Asker, Vec<u8>)>,
+    large_replies: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -255,14 +277,32 @@ impl Mock {
             handed_back: HashMap::new(),
             packet_counts: PacketCounts::default(),
             delayed: BTreeMap::new(),
+            held: Vec::new(),
+            large_replies: 0,
         }
+    }
+
+    fn answer_large(&mut self, query: &[u8]) -> Option<&[u8]> {
+        large::answer(query, &mut self.reply)?;
+        self.large_replies += 1;
+        Some(&self.reply)
     }
 
     /// Returns the reply, if there is one to send now.
     fn take(&mut self, query: &[u8], asker: Asker) -> Option<&[u8]> {
         self.queries += 1;
         match self.behaviour {
-            Behaviour::Answer => dns::answer(query, &mut self.reply).map(|()| &self.reply[..]),
+            Behaviour::Large { hold } if large::has_large_reply(query) => match asker {
+                Asker::Udp(_) => large::truncated(query, &mut self.reply).map(|()| &self.reply[..]),
+                Asker::Tcp(_) if hold => {
+                    self.held.push((asker, query.to_vec()));
+                    None
+                }
+                Asker::Tcp(_) => self.answer_large(query),
+            },
+            Behaviour::Answer | Behaviour::Large { .. } => {
+                dns::answer(query, &mut self.reply).map(|()| &self.reply[..])
+            }
             Behaviour::Silent => None,
             Behaviour::HandBack(server) => {
                 let new_id = self.queries as u16;

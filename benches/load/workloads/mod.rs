@@ -6,6 +6,7 @@ mod footprint;
 mod kubernetes;
 mod load_time;
 mod loops;
+mod memory_bounds;
 mod rough;
 mod speed;
 
@@ -44,6 +45,8 @@ pub enum Workload {
     Idle,
     /// Memory for a million names
     Memory,
+    /// Peak memory under large replies and unfinished queries
+    MemoryBounds,
     /// New names at a silent upstream
     Flood,
     /// What a loop costs the query that exposes it
@@ -72,6 +75,7 @@ impl Workload {
             Self::Dnsperf => ("Cache hits under dnsperf", speed::dnsperf),
             Self::Idle => ("At rest", footprint::idle),
             Self::Memory => ("A large cache", footprint::large_cache),
+            Self::MemoryBounds => ("Memory bounds", memory_bounds::run),
             Self::Flood => ("A flood at a silent upstream", flood::run),
             Self::Loop => ("The query that exposes a loop", loops::run),
             Self::Rough => ("A rough network", rough::run),
@@ -80,8 +84,10 @@ impl Workload {
             Self::Kubernetes => ("Kubernetes", kubernetes::run),
         };
         paragraph(format_args!("### {title}"));
-        let is_about_unloop =
-            matches!(self, Self::Memory | Self::Flood | Self::Loop | Self::LoadTime);
+        let is_about_unloop = matches!(
+            self,
+            Self::Memory | Self::MemoryBounds | Self::Flood | Self::Loop | Self::LoadTime
+        );
         if is_about_unloop && !bench.programs.has(Program::Unloop) {
             return skip("unloop is not among the servers");
         }
