@@ -99,13 +99,10 @@ getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
         let place = |address: SocketAddr| format!("{}@{}", address.ip(), address.port());
         let (listen, upstream) = (place(listen), place(self.upstream));
         let force_tcp = if self.force_tcp { "yes" } else { "no" };
-        // It has no order among forwarders. Its manual advises a longer least timeout for those
-        // that recurse, so this one is above the slowest name.
-        let (least_timeout, second_upstream) = match self.second_upstream {
-            Some(second) => {
-                ("infra-cache-min-rtt: 1000", format!("forward-addr: {}", place(second)))
-            }
-            None => ("", String::new()),
+        // It has no order among forwarders, and chooses by round-trip time.
+        let second_upstream = match self.second_upstream {
+            Some(second) => format!("forward-addr: {}", place(second)),
+            None => String::new(),
         };
         // Its caches are sized in bytes. An entry takes about this much in each.
         let cache_size = self.capacity * 400;
@@ -132,7 +129,6 @@ getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
     incoming-num-tcp: 128
     outgoing-num-tcp: 32
     tcp-upstream: {force_tcp}
-    {least_timeout}
 forward-zone:
     name: "."
     forward-addr: {upstream}
