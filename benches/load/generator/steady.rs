@@ -25,6 +25,12 @@ pub struct Reply {
     pub latency: Duration,
 }
 
+#[derive(Clone)]
+struct Arrival {
+    bytes: Vec<u8>,
+    time: Instant,
+}
+
 /// Returns each query's reply, once the last query's timeout has passed. A query's ID must be its
 /// index.
 pub fn ask_each(
@@ -39,9 +45,9 @@ pub fn ask_each(
         let received = receive(&socket, queries.len(), schedule);
         (sender.join().expect("the sender does not panic"), received)
     });
-    let in_time = |(sent, received): (Instant, Option<(Instant, Vec<u8>)>)| {
-        let (arrived, bytes) = received?;
-        let latency = arrived - sent;
+    let in_time = |(sent, received): (Instant, Option<Arrival>)| {
+        let Arrival { bytes, time } = received?;
+        let latency = time - sent;
         (latency <= schedule.timeout).then_some(Reply { bytes, latency })
     };
     Ok(sent?.into_iter().zip(received?).map(in_time).collect())
@@ -59,11 +65,7 @@ fn send(socket: &UdpSocket, queries: &[Query], schedule: &Schedule) -> Result<Ve
 }
 
 /// Returns each query's reply, and when it arrived.
-fn receive(
-    socket: &UdpSocket,
-    count: usize,
-    schedule: &Schedule,
-) -> Result<Vec<Option<(Instant, Vec<u8>)>>> {
+fn receive(socket: &UdpSocket, count: usize, schedule: &Schedule) -> Result<Vec<Option<Arrival>>> {
     let end = schedule.start + schedule.interval * u32::try_from(count)? + schedule.timeout;
     let mut replies = vec![None; count];
     let mut buffer = [0; dns::MAX_MESSAGE];
@@ -81,7 +83,7 @@ fn receive(
         let slot = dns::id(reply).and_then(|id| replies.get_mut(usize::from(id)));
         let slot = slot.with_context(|| format!("a reply came to no query: {reply:02x?}"))?;
         ensure!(slot.is_none(), "a query got a second reply: {reply:02x?}");
-        *slot = Some((Instant::now(), reply.to_vec()));
+        *slot = Some(Arrival { bytes: reply.to_vec(), time: Instant::now() });
     }
     Ok(replies)
 }
