@@ -19,6 +19,8 @@ use crate::targets::Goal;
 const MOST_MIB: f64 = 64.0;
 /// The least that `cache` allows: about 2 MiB of large replies.
 const CACHE_CAPACITY: u64 = 1024;
+/// Each worker has its own buffers and upstream connections, which one worker would not show.
+const WORKERS: usize = 2;
 const UDP_CLIENTS: usize = 250;
 /// For the server to read every query and ask the upstream. Well below its `read_timeout`.
 const PENDING: Duration = Duration::from_millis(500);
@@ -86,7 +88,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 impl Trial {
     fn run(bench: &Bench, executable: &Executable, case: &Case) -> Result<Self> {
         let upstream = Upstream::start()?;
-        let setup = Setup { capacity: CACHE_CAPACITY, ..Setup::new(upstream.address) };
+        let setup =
+            Setup { capacity: CACHE_CAPACITY, workers: WORKERS, ..Setup::new(upstream.address) };
         let server = bench.start_executable(executable, &setup)?;
         let resident_before = server.process.resident()?;
         upstream.behave(Behaviour::Large { hold: true });
