@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::lifetime::Lifetime;
+use crate::plugins::Request;
 use crate::sys;
 use crate::upstream::StandIn;
-use crate::wire::{Flag, Message, Name, Query, Rcode, Section, header};
+use crate::wire::{Flag, Message, Name, Protocol, Query, Rcode, Section, header};
 
 /// Milliseconds since a cache was made, on the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +49,9 @@ pub enum Age {
     Fresh { seconds_left: u32 },
     Expired { since: Duration },
 }
+
+/// More than any client takes over UDP, even with `bufsize`.
+const LARGE_REPLY: usize = 4097;
 
 const REFRESHING: u8 = 1;
 /// Handed to a client since the last refresh began.
@@ -186,16 +190,21 @@ impl Entry {
 
     /// Writes the reply for one client, with this TTL on every record, or less if it is a stand-in's.
     #[inline]
-    pub fn write(&self, query: &Query<'_>, ttl: u32, now: Tick, reply: &mut Vec<u8>) {
+    pub fn write(&self, request: &Request<'_>, ttl: u32, now: Tick, reply: &mut Vec<u8>) {
         let ttl =
             self.stand_in().map_or(ttl, |it| ttl.min(it.max_client_ttl(self.kind == Kind::Answer)));
         let (bytes, offsets) = self.bytes.split_at(self.reply_len.into());
+        let mut offsets = offsets.as_chunks().0;
         reply.clear();
-        reply.extend_from_slice(bytes);
-        for offset in offsets.as_chunks().0 {
+        if bytes.len() > LARGE_REPLY && request.client.protocol == Protocol::Udp {
+            offsets = write_start(bytes, offsets, reply);
+        } else {
+            reply.extend_from_slice(bytes);
+        }
+        for offset in offsets {
             reply[u16::from_ne_bytes(*offset).into()..][..4].copy_from_slice(&ttl.to_be_bytes());
         }
-        query.adopt(reply);
+        request.query.adopt(reply);
         if self.last_used.load(Relaxed) != now.coarse() {
             self.last_used.store(now.coarse(), Relaxed);
         }
@@ -247,6 +256,27 @@ impl Entry {
         self.refresh.load(Relaxed) & SERVED != 0
             && Message::parse(self.reply()).is_ok_and(|own| data(&own) == data(reply))
     }
+}
+
+/// Writes only the first records of a large reply, as truncated. Returns the offsets of their TTLs.
+#[cold]
+fn write_start<'a>(bytes: &[u8], offsets: &'a [[u8; 2]], reply: &mut Vec<u8>) -> &'a [[u8; 2]] {
+    let record_end = |ttl_offset: &[u8; 2]| {
+        let length_at = usize::from(u16::from_ne_bytes(*ttl_offset)) + 4;
+        length_at + 2 + usize::from(u16::from_be_bytes([bytes[length_at], bytes[length_at + 1]]))
+    };
+    let count = 1 + offsets.partition_point(|offset| record_end(offset) < LARGE_REPLY);
+    reply.extend_from_slice(&bytes[..record_end(&offsets[count - 1])]);
+    let mut left = count as u16;
+    for section in Section::ALL {
+        let kept = header::count(bytes, section).min(left);
+        header::set_count(reply, section, kept);
+        left -= kept;
+    }
+    if count < offsets.len() {
+        header::set_flag(reply, Flag::Truncated, true);
+    }
+    &offsets[..count]
 }
 
 /// The data of a reply's answers, whatever their order.

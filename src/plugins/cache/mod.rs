@@ -62,14 +62,14 @@ impl Plugin for Cache {
         let step = self.store.visit(self.store.slot(query), |entry| {
             let step = match current(entry)?.age(now) {
                 Age::Fresh { seconds_left } => {
-                    self.serve_fresh(entry, seconds_left, query, now, reply)
+                    self.serve_fresh(entry, seconds_left, request, now, reply)
                 }
                 // The earlier upstream is healthy, so it must have its full time to answer.
                 Age::Expired { .. } if entry.stand_in().is_some_and(|it| it.is_for_one_query()) => {
                     return None;
                 }
                 Age::Expired { since } => {
-                    serve_stale(entry, self.stale(entry, since)?, query, now, reply)
+                    serve_stale(entry, self.stale(entry, since)?, request, now, reply)
                 }
             };
             if let Step::Recalled { refresh, .. } = step {
@@ -162,7 +162,7 @@ impl Cache {
         &self,
         entry: &Entry,
         left: u32,
-        query: &Query<'_>,
+        request: &Request<'_>,
         now: Tick,
         reply: &mut Vec<u8>,
     ) -> Step {
@@ -170,8 +170,8 @@ impl Cache {
             entry.is_popular(now, prefetch.hits, prefetch.gap)
                 && u64::from(left) <= (u64::from(entry.ttl) * prefetch.percent).div_ceil(100)
         });
-        entry.write(query, if self.settings.keep_ttl { entry.ttl } else { left }, now, reply);
-        recalled(entry, is_due && begin_refresh(entry, query, now))
+        entry.write(request, if self.settings.keep_ttl { entry.ttl } else { left }, now, reply);
+        recalled(entry, is_due && begin_refresh(entry, request.query, now))
     }
 
     /// Replaces a failure with the stored answer, if there is one that may still be served.
@@ -238,7 +238,7 @@ impl Cache {
     ) {
         let is_expired = matches!(entry.age(now), Age::Expired { .. });
         let stale = self.settings.stale.as_ref().filter(|_| is_expired);
-        entry.write(request.query, ttl, now, reply);
+        entry.write(request, ttl, now, reply);
         // A prefetch that fails at once would otherwise be repeated for every hit.
         end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
         if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
@@ -309,18 +309,18 @@ impl Cache {
 fn serve_stale(
     entry: &Entry,
     stale: &Stale,
-    query: &Query<'_>,
+    request: &Request<'_>,
     now: Tick,
     reply: &mut Vec<u8>,
 ) -> Step {
     match stale.mode {
         StaleMode::Verify { wait } if !entry.is_resting(now) => {
-            let is_first = begin_refresh(entry, query, now);
+            let is_first = begin_refresh(entry, request.query, now);
             wait.map_or(Step::Next, |patience| Step::Verify { patience, refresh: is_first })
         }
         _ => {
-            entry.write(query, stale.ttl, now, reply);
-            recalled(entry, begin_refresh(entry, query, now))
+            entry.write(request, stale.ttl, now, reply);
+            recalled(entry, begin_refresh(entry, request.query, now))
         }
     }
 }

@@ -168,9 +168,8 @@ fn equals_are_raced_when_the_first_is_overdue() {
 
 #[test]
 fn the_fallback_is_asked_when_the_last_check_has_failed() {
-    let scripts: [(fn(&Packet) -> Response, u128); 2] =
-        [(|_| Response::Lost, 2070), (|_| Response::Refused, 1022)];
-    for (script, took) in scripts {
+    let scripts: [fn(&Packet) -> Response; 2] = [|_| Response::Lost, |_| Response::Refused];
+    for (script, took) in scripts.into_iter().zip([2070, 1022]) {
         let mut rig = after_good_times(ONLY_ONE, "fallback 10.0.0.2", with_first(script));
         let lookup = rig.resolve("a.test");
         assert_eq!((lookup.told, lookup.took.as_millis()), (Some(Told::AddressOf(2)), took));

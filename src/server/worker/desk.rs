@@ -64,16 +64,14 @@ impl Worker {
     #[inline]
     pub fn with<T>(&self, work: impl FnOnce(&mut Desk, Instant) -> T) -> Option<T> {
         let (desk, now) = (&mut *self.desk.borrow_mut(), Instant::now());
-        shielded(|| {
-            let outcome = work(desk, now);
-            desk.settle(now, &self.crew);
-            let due = desk.forwarder.next_deadline();
-            if due.is_some_and(|due| desk.alarm.is_none_or(|alarm| due < alarm)) {
-                desk.alarm = due;
-                self.alarm_moved.notify_one();
-            }
-            outcome
-        })
+        let outcome = shielded(|| work(desk, now));
+        shielded(|| desk.settle(now, &self.crew));
+        let due = desk.forwarder.next_deadline();
+        if due.is_some_and(|due| desk.alarm.is_none_or(|alarm| due < alarm)) {
+            desk.alarm = due;
+            self.alarm_moved.notify_one();
+        }
+        outcome
     }
 
     pub async fn keep_time(self) {

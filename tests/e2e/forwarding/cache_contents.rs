@@ -234,3 +234,17 @@ fn a_reply_to_a_query_without_rd_is_not_kept() {
     assert!(!cache.holds("a.test"));
     assert!(cache.keeps("a.test") && cache.peek(&without_recursion("a.test")).is_some());
 }
+
+#[test]
+fn a_large_entry_is_whole_over_tcp_and_truncated_over_udp() {
+    let cache = Cached::start("", "", |request| {
+        let owner = &request.message.queries[0].name;
+        let addresses =
+            (0..1000).map(|n| address_record(owner, 300, &format!("10.0.{}.{}", n / 256, n % 256)));
+        request.reply_with(addresses).add_authority(soa_record("test", 300, 300)).clone()
+    });
+    cache.tcp().lookup("a.test");
+    let hit = cache.peek(&query("a.test", A).with_edns(1232)).unwrap();
+    assert_eq!((hit.answers.len(), hit.authorities.len(), hit.truncation), (74, 0, true));
+    assert_eq!(cache.tcp().lookup("a.test").answers.len(), 1000);
+}

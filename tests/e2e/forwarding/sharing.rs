@@ -192,11 +192,9 @@ fn a_client_does_not_share_the_error_that_anothers_query_drew() {
 #[test]
 fn a_client_that_joins_is_served_by_an_upstream_that_drops_the_first_ones_kind_of_query() {
     let plain = query("shared.test", A);
-    let cases: [(_, fn(&Request) -> bool); 2] = [
-        (Protocol::Udp, |request| request.message.edns.is_none()),
-        (Protocol::Tcp, |request| request.protocol == Protocol::Tcp),
-    ];
-    for (protocol, is_answered) in cases {
+    let filters: [fn(&Request) -> bool; 2] =
+        [|r| r.message.edns.is_none(), |r| r.protocol == Protocol::Tcp];
+    for (protocol, is_answered) in [Protocol::Udp, Protocol::Tcp].into_iter().zip(filters) {
         let upstream =
             Upstream::new(move |r| (!r.is_query() || is_answered(r)).then(|| r.answer(FIRST, 300)));
         let daemon = forwarding(&[&upstream], "read_timeout 5s");
