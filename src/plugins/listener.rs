@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::cache::{Hint, Intent};
-use super::traversal::{QueryBytes, Served, Traversal};
+use super::traversal::{Served, Traversal};
 use super::{Client, Outcome, Request, Step, Timeouts, prometheus};
 use crate::corefile::Scheme;
 use crate::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
@@ -72,11 +72,8 @@ impl Listener {
                 site.block.ascend(0..position, &request, &mut outcome, reply);
                 conclude(&request, &outcome, reply)
             }
-            (position, step) => {
-                let query = QueryBytes::from_slice(query.bytes());
-                Traversal::new(self.clone(), *client, index, query, 0..position)
-                    .act(step, reply, refreshes)
-            }
+            (position, step) => Traversal::new(self.clone(), *client, index, query, 0..position)
+                .act(step, reply, refreshes),
         }
     }
 
@@ -84,7 +81,9 @@ impl Listener {
     /// waiting for memory is otherwise most of what a hit costs outside the kernel.
     pub fn anticipate<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
         let cache = |query| self.sites[self.select(query)?].block.cache.as_ref();
-        Hint::prefetch_all(queries.filter_map(|query| cache(query)?.hint(query, Intent::Read)));
+        Hint::prefetch_all(
+            queries.filter_map(|query| cache(query)?.hint(query.key_hash(), Intent::Read)),
+        );
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::cache::{Half, Hint, Intent};
 use super::listener::{Listener, conclude};
-use super::{Client, Failure, Outcome, Request, Resume, Step, forward};
+use super::{Client, Outcome, Request, Resume, Step, forward};
 use crate::upstream::{Answer, Asker, Provenance, Question, StandIn, UpstreamReply};
 use crate::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, Section, header};
 
@@ -20,7 +20,7 @@ const MAX_DEPTH: usize = 16;
 const MAX_SUBQUERIES: u8 = 128;
 
 /// Nearly every query fits, and so needs no allocation of its own.
-pub(super) type QueryBytes = SmallVec<[u8; 96]>;
+type QueryBytes = SmallVec<[u8; 96]>;
 
 pub enum Served {
     /// The reply buffer holds the reply, ready to send.
@@ -52,6 +52,7 @@ struct Frame {
     site: usize,
     /// Known to parse.
     query: QueryBytes,
+    key_hash: u64,
     /// The plugins that have passed it on. The one at the end has it now.
     passed: Range<usize>,
     /// What that one does when what it is waiting for ends.
@@ -70,8 +71,17 @@ enum Move {
 }
 
 impl Frame {
-    fn new(site: usize, query: QueryBytes, passed: Range<usize>) -> Self {
-        Self { site, query, passed, then: None, gives_up: None, provenance: Provenance::default() }
+    #[inline]
+    fn new(site: usize, query: &Query<'_>, passed: Range<usize>) -> Self {
+        Self {
+            site,
+            query: QueryBytes::from_slice(query.bytes()),
+            key_hash: query.key_hash(),
+            passed,
+            then: None,
+            gives_up: None,
+            provenance: Provenance::default(),
+        }
     }
 }
 
@@ -80,12 +90,12 @@ impl Traversal {
         listener: Arc<Listener>,
         client: Client,
         site: usize,
-        query: QueryBytes,
+        query: &Query<'_>,
         passed: Range<usize>,
     ) -> Self {
         let cancel = listener.sites[site].block.settings.cancel;
         let gives_up = cancel.map(|patience| client.received + patience);
-        let frames = smallvec![Frame { gives_up, ..Frame::new(site, query, passed) }];
+        let frames = SmallVec::from_buf([Frame { gives_up, ..Frame::new(site, query, passed) }]);
         Self(Box::new(State { listener, client, frames, subqueries: 0, background: false }))
     }
 
@@ -113,7 +123,7 @@ impl Traversal {
             let cache = state.listener.sites[frame.site].block.cache.as_ref()?;
             let is_empty = header::count(reply, Section::Answer) == 0;
             let half = if is_empty { Half::Denial } else { Half::Success };
-            cache.hint(Query::parse(&frame.query).as_ref().ok()?, Intent::Store(half))
+            cache.hint(frame.key_hash, Intent::Store(half))
         }));
     }
 
@@ -129,14 +139,11 @@ impl Traversal {
             let Ok(mut query) = Query::parse(&frame.query) else { return Served::Silence };
             let site = &listener.sites[frame.site];
             site.block.limit_size(&mut query);
+            query.restore_key_hash(frame.key_hash);
             let (block, request) = (&site.block, site.request(&query, client));
             let position = frame.passed.end;
             let refresh = || {
-                let frame = Frame::new(
-                    frame.site,
-                    QueryBytes::from_slice(&frame.query),
-                    position..position + 1,
-                );
+                let frame = Frame::new(frame.site, &query, position..position + 1);
                 let (listener, frames) = (listener.clone(), smallvec![frame]);
                 Self(Box::new(State {
                     listener,
@@ -231,9 +238,8 @@ impl Traversal {
                     Move::Act(Step::servfail("too many nested lookups: do aliases form a circle?"))
                 }
                 Move::Act(Step::Descend { query, then }) => {
-                    let below = position + 1;
-                    let subquery = Frame::new(frame.site, query.into(), below..below);
-                    self.enter(subquery, then)
+                    let site = frame.site;
+                    self.enter(site, &query, position + 1, then)
                 }
                 Move::Act(Step::Lookup { query, then }) => {
                     let then = with_recursion(then, block.clone());
@@ -245,7 +251,7 @@ impl Traversal {
                         }
                         found => {
                             let site = found.ok().and_then(|(site, _)| site).unwrap_or(frame.site);
-                            self.enter(Frame::new(site, query.into(), 0..0), then)
+                            self.enter(site, &query, 0, then)
                         }
                     }
                 }
@@ -254,14 +260,15 @@ impl Traversal {
         }
     }
 
-    fn enter(&mut self, subquery: Frame, then: Resume) -> Move {
-        if Query::parse(&subquery.query).is_err() {
-            return Move::Act(Step::Fail(Box::new(Failure::servfail("a subquery is malformed"))));
-        }
+    /// Starts a subquery at the plugin in position `first`.
+    fn enter(&mut self, site: usize, query: &[u8], first: usize, then: Resume) -> Move {
+        let Ok(query) = Query::parse(query) else {
+            return Move::Act(Step::servfail("a subquery is malformed"));
+        };
         if let Some(frame) = self.0.frames.last_mut() {
             frame.then = Some(then);
         }
-        self.0.frames.push(subquery);
+        self.0.frames.push(Frame::new(site, &query, first..first));
         self.0.subqueries += 1;
         Move::Down
     }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 pub(super) const MAX_NAME: usize = 255;
 pub(super) const MAX_LABEL: usize = 63;
@@ -29,6 +30,22 @@ pub struct Name(Box<[u8]>);
 /// A borrowed name, often a suffix of another.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct NameRef<'a>(pub(super) &'a [u8]);
+
+/// An owned name that needs no allocation unless it is long.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct InlineName(SmallVec<[u8; 56]>);
+
+impl InlineName {
+    pub fn as_ref(&self) -> NameRef<'_> {
+        NameRef(&self.0)
+    }
+}
+
+impl From<NameRef<'_>> for InlineName {
+    fn from(name: NameRef<'_>) -> Self {
+        Self(SmallVec::from_slice(name.0))
+    }
+}
 
 impl Name {
     pub fn root() -> Self {

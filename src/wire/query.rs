@@ -118,6 +118,12 @@ impl<'a> Query<'a> {
         })
     }
 
+    /// Takes the hash that an earlier parse of the same bytes had.
+    #[inline]
+    pub fn restore_key_hash(&mut self, hash: u64) {
+        self.key_hash.set(Some(hash));
+    }
+
     /// The question section as the client spelled it.
     pub fn question(&self) -> &'a [u8] {
         &self.bytes[header::LEN..self.question_end()]

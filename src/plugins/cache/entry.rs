@@ -61,9 +61,7 @@ const SERVED: u8 = 2;
 /// cache line stays shared among the cores.
 #[repr(C)]
 pub struct Entry {
-    /// The reply, with its question in lower case, and then the offset of each TTL.
-    bytes: Box<[u8]>,
-    extras: Option<Box<Extras>>,
+    body: Body,
     stored: Tick,
     pub ttl: u32,
     pub hash: u32,
@@ -79,8 +77,15 @@ pub struct Entry {
     pub may_be_stale: bool,
 }
 
-/// What few entries have.
-struct Extras {
+/// The reply, with its question in lower case, and then the offset of each TTL. The few entries that
+/// have more pay for it with an allocation, so that the others stay small.
+enum Body {
+    Plain(Box<[u8]>),
+    Extended(Box<Extended>),
+}
+
+struct Extended {
+    bytes: Box<[u8]>,
     /// See [`Query::selectors`].
     selectors: Option<Vec<u8>>,
     stand_in: Option<Arc<StandIn>>,
@@ -108,11 +113,14 @@ impl Entry {
         if header::flag(&bytes, Flag::RecursionAvailable) {
             header::set_flag(&mut bytes, Flag::Authoritative, false);
         }
-        let extras = Extras { selectors: query.selectors(), stand_in: stand_in.cloned() };
-        let has_extras = extras.selectors.is_some() || extras.stand_in.is_some();
+        let body = match (bytes.into(), query.selectors(), stand_in.cloned()) {
+            (bytes, None, None) => Body::Plain(bytes),
+            (bytes, selectors, stand_in) => {
+                Body::Extended(Box::new(Extended { bytes, selectors, stand_in }))
+            }
+        };
         Some(Self {
-            bytes: bytes.into(),
-            extras: has_extras.then(|| extras.into()),
+            body,
             may_be_stale: lifetime.offered > 0,
             stored: now,
             ttl: lifetime.ttl,
@@ -127,40 +135,56 @@ impl Entry {
         })
     }
 
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match &self.body {
+            Body::Plain(bytes) => bytes,
+            Body::Extended(extended) => &extended.bytes,
+        }
+    }
+
+    #[inline]
+    fn extended(&self) -> Option<&Extended> {
+        match &self.body {
+            Body::Plain(_) => None,
+            Body::Extended(extended) => Some(extended),
+        }
+    }
+
     fn reply(&self) -> &[u8] {
-        &self.bytes[..self.reply_len.into()]
+        &self.bytes()[..self.reply_len.into()]
     }
 
     /// Its fields may straddle two cache lines.
     pub fn prefetch(&self) {
-        sys::prefetch(&self.bytes);
+        sys::prefetch(&self.body);
         sys::prefetch(&self.kind);
     }
 
     pub fn prefetch_bytes(&self) {
-        let last = self.bytes.len() - 1;
+        let last = self.bytes().len() - 1;
         for offset in [0, 64, 128, last] {
-            sys::prefetch(&self.bytes[offset.min(last)]);
+            sys::prefetch(&self.bytes()[offset.min(last)]);
         }
     }
 
     /// The allocator keeps its notes just before the bytes, and writes more at their start.
     pub fn prefetch_for_freeing(&self) {
-        sys::prefetch(&self.bytes[0]);
+        sys::prefetch(&self.bytes()[0]);
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.selectors().map_or(0, Vec::len)
+        self.bytes().len() + self.selectors().map_or(0, Vec::len)
     }
 
     #[inline]
     fn selectors(&self) -> Option<&Vec<u8>> {
-        self.extras.as_ref()?.selectors.as_ref()
+        self.extended()?.selectors.as_ref()
     }
 
     #[inline]
     pub fn stand_in(&self) -> Option<&Arc<StandIn>> {
-        self.extras.as_ref()?.stand_in.as_ref()
+        self.extended()?.stand_in.as_ref()
     }
 
     /// The name asked for, and the targets of the aliases that it leads through.
@@ -174,7 +198,7 @@ impl Entry {
         let (name, question) = (query.name().wire(), query.question());
         self.variant == Variant::of(query)
             && self.selectors() == query.selectors().as_ref()
-            && (self.bytes.get(header::LEN..query.question_end())).is_some_and(|own| {
+            && (self.bytes().get(header::LEN..query.question_end())).is_some_and(|own| {
                 own.starts_with(name) && own[name.len()..] == question[name.len()..]
             })
     }
@@ -193,7 +217,7 @@ impl Entry {
     pub fn write(&self, request: &Request<'_>, ttl: u32, now: Tick, reply: &mut Vec<u8>) {
         let ttl =
             self.stand_in().map_or(ttl, |it| ttl.min(it.max_client_ttl(self.kind == Kind::Answer)));
-        let (bytes, offsets) = self.bytes.split_at(self.reply_len.into());
+        let (bytes, offsets) = self.bytes().split_at(self.reply_len.into());
         let mut offsets = offsets.as_chunks().0;
         reply.clear();
         if bytes.len() > LARGE_REPLY && request.client.protocol == Protocol::Udp {

@@ -360,7 +360,7 @@ fn is_sound(reply: &[u8]) -> bool {
         || header::flag(reply, Flag::Authoritative) && header::count(reply, Section::Answer) > 0;
     (!header::flag(reply, Flag::Truncated) || has_authoritative_answers())
         && matches!(Message::rcode_of(reply), Rcode::NOERROR | Rcode::NXDOMAIN)
-        && (header::flag(reply, Flag::RecursionAvailable)
+        && (header::count(reply, Section::Answer) > 0
             || !Message::parse(reply).is_ok_and(|it| it.is_lame()))
 }
 

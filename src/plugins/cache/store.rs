@@ -68,6 +68,10 @@ pub(super) fn widen(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
+fn shard_of(key_hash: u64) -> usize {
+    (key_hash >> 32) as usize % SHARDS
+}
+
 fn places(entry: &Entry) -> usize {
     1 + entry.size() / BYTES_PER_PLACE
 }
@@ -89,9 +93,9 @@ pub(super) fn neighbours(
 
 impl Store {
     #[inline]
-    pub fn hint(&self, query: &Query<'_>, intent: Intent) -> Option<Hint<'_>> {
-        let (shards, slot) = (self.shards.get()?, self.slot(query));
-        Some(Hint { shard: &shards[slot.shard], hash: slot.hash, intent })
+    pub fn hint(&self, key_hash: u64, intent: Intent) -> Option<Hint<'_>> {
+        let shard = &self.shards.get()?[shard_of(key_hash)];
+        Some(Hint { shard, hash: key_hash as u32, intent })
     }
 
     pub(super) fn new(capacities: [usize; 2]) -> Self {
@@ -108,7 +112,7 @@ impl Store {
     #[inline]
     pub(super) fn slot<'a>(&self, query: &'a Query<'a>) -> Slot<'a> {
         let hash = query.key_hash();
-        Slot { query, shard: (hash >> 32) as usize % SHARDS, hash: hash as u32 }
+        Slot { query, shard: shard_of(hash), hash: hash as u32 }
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use super::Question;
 use super::abandoned::AbandonedAttempts;
 use super::pending::Hashes;
+use super::question::Variant;
 
 /// With a thousand exchanges pending, about one new question in thirty meets a taken slot.
 const SLOTS: usize = 1 << 15;
@@ -39,7 +40,13 @@ impl Claims {
 
     pub(super) fn hashes(&self, question: &Question) -> Hashes {
         let key = self.hasher.hash_one(&question.key);
-        Hashes { key, key_and_variant: self.hasher.hash_one((key, &question.variant)) }
+        let Variant { header_flags, dnssec_ok, content } = &question.variant;
+        let flags = u32::from(u16::from_be_bytes(*header_flags)) << 1 | u32::from(*dnssec_ok);
+        let key_and_variant = match content.is_empty() {
+            true => key ^ u64::from(flags).wrapping_mul(0x9e37_79b9_7f4a_7c15),
+            false => self.hasher.hash_one((key, flags, content)),
+        };
+        Hashes { key, key_and_variant }
     }
 
     /// Claims a question for `worker`, or else says which worker has it.

@@ -129,7 +129,7 @@ impl<W, N: Network> Forwarder<W, N> {
 
     /// `token` comes back exactly once, from [`Self::take_finished`] of this forwarder or another.
     pub fn ask(&mut self, now: Instant, question: Question, asker: Asker, token: W) {
-        let elsewhere = match monitor::nonce_of(question.key.name.as_ref()) {
+        let elsewhere = match monitor::nonce_of(question.key.name()) {
             Some(nonce) if self.worker == MONITOR_WORKER => {
                 return self.meet_probe(now, nonce, question, asker, token);
             }

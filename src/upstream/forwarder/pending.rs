@@ -59,6 +59,7 @@ pub struct InFlight<H> {
 }
 
 impl<W, H> Pending<W, H> {
+    #[inline(always)]
     pub fn new(exchange: Exchange, purpose: Purpose, permit: Option<Permit>) -> Self {
         let (waiters, in_flight) = Default::default();
         Self { exchange, purpose, permit, waiters, in_flight, first_to_give_up: None, alarm: None }
@@ -97,7 +98,8 @@ impl<W, N: Network> Forwarder<W, N> {
 
     pub(super) fn drive(&mut self, now: Instant, id: usize, event: Event) {
         let mut answer = None;
-        for action in self.pending[id].exchange.handle(now, event) {
+        let mut actions = self.pending[id].exchange.handle(now, event);
+        for action in actions.drain(..) {
             match action {
                 Action::Send(attempt) => self.send(now, id, &attempt),
                 Action::Cancel(number) => {
@@ -122,7 +124,7 @@ impl<W, N: Network> Forwarder<W, N> {
                     let question = &self.pending[id].exchange.question;
                     let suspicion = Suspicion {
                         loops: question.route.members[member].loops.id,
-                        name: question.key.name.clone(),
+                        name: question.key.name().to_name(),
                         qtype: question.key.qtype,
                         protocol,
                         duplicate_from,
@@ -167,7 +169,7 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     pub(super) fn forget_attempts(&mut self, id: usize) {
-        for attempt in self.pending[id].in_flight.drain(..) {
+        while let Some(attempt) = self.pending[id].in_flight.pop() {
             self.network.forget(attempt.handle);
         }
     }
@@ -210,12 +212,12 @@ fn measure<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply
         && !key.qtype.is_transfer()
         && header::flag(&question.bytes, Flag::RecursionDesired);
     // An upstream that loops fails because we make it, and has its own log entry.
-    let counts = is_ordinary
-        && (code == ReplyCode::Sound || !member.loops.covers(key.name.as_ref(), key.qtype));
+    let counts =
+        is_ordinary && (code == ReplyCode::Sound || !member.loops.covers(key.name(), key.qtype));
     let sample = Sample {
         round_trip,
         code: counts.then_some(code),
-        question: (is_ordinary && code == ReplyCode::Sound).then_some((&key.name, key.qtype)),
+        question: (is_ordinary && code == ReplyCode::Sound).then_some((key.name(), key.qtype)),
     };
     if let Some(change) = upstream.health.note_reply(now, sample) {
         report(change, upstream, &member.source);

@@ -9,24 +9,31 @@ use crate::upstream::Id;
 use crate::upstream::route::Route;
 use crate::upstream::stand_in::Provenance;
 use crate::wire::{
-    CLASSIC_UDP_SIZE, Class, Flag, Message, Name, OptionCode, Protocol, Query, RecordType,
-    SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
+    CLASSIC_UDP_SIZE, Class, Flag, InlineName, Message, NameRef, OptionCode, Protocol, Query,
+    RecordType, SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
 };
 
 /// What is asked of whom. A query that comes back through a loop still has the same key.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     route: Id,
-    pub name: Name,
+    /// In lower case. Nearly every name fits, and so needs no allocation of its own.
+    name: InlineName,
     pub qtype: RecordType,
     pub qclass: Class,
 }
 
+impl Key {
+    pub fn name(&self) -> NameRef<'_> {
+        self.name.as_ref()
+    }
+}
+
 /// Everything else in a query that may change the answer.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq)]
 pub(super) struct Variant {
-    header_flags: [u8; 2],
-    dnssec_ok: bool,
+    pub header_flags: [u8; 2],
+    pub dnssec_ok: bool,
     /// The EDNS options that may, or else all of a query that has other records, such as a signature.
     pub content: Box<[u8]>,
 }
@@ -72,22 +79,29 @@ impl Question {
         let records: u16 = Section::ALL.map(|section| header::count(&bytes, section)).iter().sum();
         let content = match query.edns {
             _ if records > query.edns.is_some().into() => bytes[2..].to_vec(),
-            Some(edns) => edns.encoded_options(OptionCode::may_change_answer),
-            None => Vec::new(),
+            Some(edns) if !edns.raw_options.is_empty() => {
+                edns.encoded_options(OptionCode::may_change_answer)
+            }
+            Some(_) | None => Vec::new(),
         };
         let variant = Variant {
             header_flags: [bytes[2], bytes[3]],
             dnssec_ok: query.dnssec_ok(),
             content: content.into(),
         };
-        let (name, qtype, qclass) = (query.name().to_name(), query.qtype, query.qclass);
+        let (name, qtype, qclass) = (query.name().into(), query.qtype, query.qclass);
         let key = Key { route: route.id, name, qtype, qclass };
         Self { route, key, variant, bytes, question_end: query.question_end() }
     }
 
     /// The query in another form. A signed one cannot change.
+    #[inline]
     pub(super) fn in_form(&self, form: Form) -> Cow<'_, [u8]> {
-        let parsed = (form != Form::AsAsked).then(|| Message::parse(&self.bytes).ok()).flatten();
+        if form == Form::AsAsked { (&self.bytes).into() } else { self.in_other_form(form) }
+    }
+
+    fn in_other_form(&self, form: Form) -> Cow<'_, [u8]> {
+        let parsed = Message::parse(&self.bytes).ok();
         let Some(message) = parsed.filter(|it| !it.is_signed()) else {
             return (&self.bytes).into();
         };

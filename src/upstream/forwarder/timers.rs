@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use super::exchange::{Event, earliest};
+use super::exchange::{Event, earlier};
 use super::{ForwardError, Forwarder, Network};
 
 impl<W, N: Network> Forwarder<W, N> {
@@ -14,7 +14,7 @@ impl<W, N: Network> Forwarder<W, N> {
         {
             self.timers.pop();
         }
-        earliest([self.timers.peek().map(|timer| timer.0.0), self.monitor.next_deadline()])
+        earlier(self.timers.peek().map(|timer| timer.0.0), self.monitor.next_deadline())
     }
 
     pub fn on_time(&mut self, now: Instant) {
@@ -37,7 +37,7 @@ impl<W, N: Network> Forwarder<W, N> {
 
     pub(super) fn set_alarm(&mut self, id: usize) {
         let pending = &mut self.pending[id];
-        let Some(at) = earliest([pending.exchange.wake_at(), pending.first_to_give_up]) else {
+        let Some(at) = earlier(pending.exchange.wake_at(), pending.first_to_give_up) else {
             return;
         };
         if pending.alarm.is_none_or(|set| at < set) {

@@ -6,7 +6,7 @@ use rand::RngExt;
 
 use super::abandoned::{History, Round};
 use super::admission::Share;
-use super::exchange::{Event, Exchange, Goal, Order, Settings, earliest};
+use super::exchange::{Event, Exchange, Goal, Order, Settings, earlier};
 use super::pending::{Hashes, Pending, Purpose};
 use super::{Answer, Asker, ForwardError, Forwarder, Network, Question, UpstreamReply};
 use crate::upstream::health::HealthState;
@@ -76,6 +76,8 @@ impl<W, N: Network> Forwarder<W, N> {
         self.drive(now, id, Event::Tick);
     }
 
+    // It is large, so it is built where it is to stay.
+    #[inline(always)]
     fn new_exchange(
         &mut self,
         now: Instant,
@@ -103,9 +105,10 @@ impl<W, N: Network> Forwarder<W, N> {
         }
     }
 
+    #[inline]
     pub(super) fn add_waiter(&mut self, id: usize, waiter: Waiter<W>) {
         let pending = &mut self.pending[id];
-        pending.first_to_give_up = earliest([pending.first_to_give_up, waiter.asker.gives_up]);
+        pending.first_to_give_up = earlier(pending.first_to_give_up, waiter.asker.gives_up);
         pending.waiters.push(waiter);
     }
 
@@ -151,6 +154,7 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     /// Finds room for a client, if need be at another's cost, but never from exchange `spared`.
+    #[inline]
     pub(super) fn admit(
         &mut self,
         now: Instant,
@@ -201,6 +205,7 @@ impl<W, N: Network> Forwarder<W, N> {
         self.finished.push_back((token, Err(ForwardError::Shed)));
     }
 
+    #[inline]
     fn discharge(&mut self, waiter: Waiter<W>) -> W {
         self.admission.release(waiter.share);
         self.clients -= usize::from(!waiter.asker.background);
@@ -258,12 +263,19 @@ impl<W, N: Network> Forwarder<W, N> {
                 self.claims.release(hashes.key);
             }
         }
-        let has_joiners = self.pending[id].waiters.iter().any(|waiter| waiter.query != Sent::Own);
-        let for_joiners = has_joiners.then(|| answer.clone().map(strip_client_options));
+        let waiters = &mut self.pending[id].waiters;
+        if let [Waiter { query: Sent::Own, .. }] = waiters[..]
+            && let Some(only) = waiters.pop()
+        {
+            self.pending[id].first_to_give_up = None;
+            let token = self.discharge(only);
+            return self.finished.push_back((token, answer));
+        }
+        let for_joiners = answer.clone().map(strip_client_options);
         let mut own = Some(answer);
         self.answer_some(id, |_, waiter| match waiter.query {
             Sent::Own => own.take(),
-            Sent::Alike | Sent::Different => for_joiners.clone(),
+            Sent::Alike | Sent::Different => Some(for_joiners.clone()),
         });
     }
 
@@ -290,7 +302,7 @@ impl<W, N: Network> Forwarder<W, N> {
         {
             for member in abandoned.iter().map(|index| &route.members[index]) {
                 if member.upstream.health.state() == HealthState::Healthy {
-                    let (name, qtype) = (key.name.clone(), key.qtype);
+                    let (name, qtype) = (key.name().to_name(), key.qtype);
                     member.loops.suspect(UnprovedLoop { name, qtype, asked_again_from, at: now });
                 }
             }

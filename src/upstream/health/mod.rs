@@ -19,7 +19,7 @@ pub use latency::Delays;
 use self::errors::Errors;
 use self::latency::Latency;
 use super::rate::Rate;
-use crate::wire::{Name, RecordType};
+use crate::wire::{Name, NameRef, RecordType};
 
 /// An upstream that is silent or down gets real queries this often, with nobody waiting for them.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(250);
@@ -60,7 +60,7 @@ pub struct Sample<'a> {
     /// `None` if the query was of a kind that any resolver may refuse.
     pub code: Option<ReplyCode>,
     /// The question, if it would do as a health check.
-    pub question: Option<(&'a Name, RecordType)>,
+    pub question: Option<(NameRef<'a>, RecordType)>,
 }
 
 pub struct Health {
@@ -160,7 +160,7 @@ impl Health {
             && answered.as_ref().is_none_or(|(.., at)| now >= *at + QUESTION_INTERVAL)
             && latency.round_trip().is_some_and(|usual| sample.round_trip <= 2 * usual)
         {
-            *answered = Some((name.clone(), qtype, now));
+            *answered = Some((name.to_name(), qtype, now));
         }
         errors.add(now, sample.code?)
     }

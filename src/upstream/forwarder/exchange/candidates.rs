@@ -17,8 +17,10 @@ use crate::upstream::route::{Members, Role, Route};
 pub struct Order(SmallVec<[u8; 16]>);
 
 impl Order {
+    #[inline]
     pub fn new(route: &Route, hold: Hold, rng: &mut impl Rng) -> Self {
-        let mut order: SmallVec<[u8; 16]> = (0..route.members.len() as u8).collect();
+        let mut order = SmallVec::<[u8; 16]>::new();
+        (0..route.members.len() as u8).for_each(|index| order.push(index));
         let regular = route.members.iter().take_while(|one| one.role != Role::Fallback).count();
         match route.options.policy {
             _ if regular < 2 => {}
@@ -37,6 +39,10 @@ impl Order {
 
     pub(super) fn among(&self, members: Members) -> impl Iterator<Item = usize> {
         self.0.iter().map(|&index| usize::from(index)).filter(move |&index| members.has(index))
+    }
+
+    pub(super) fn is_first(&self, member: usize) -> bool {
+        self.0.first() == Some(&(member as u8))
     }
 
     /// The members that come before this one.
@@ -65,7 +71,7 @@ pub struct Candidates {
 impl Candidates {
     /// `failed` are those that this exchange has found unreachable.
     pub fn for_query(question: &Question, hold: Hold, failed: Members) -> Self {
-        let (route, name) = (&*question.route, question.key.name.as_ref());
+        let (route, name) = (&*question.route, question.key.name());
         let [mut regular, mut fallbacks, mut looping] = [Members::NONE; 3];
         let (mut unreachable, mut silent, mut down) = (failed, Members::NONE, Members::NONE);
         for (index, member) in route.members.iter().enumerate() {
@@ -120,7 +126,7 @@ impl Candidates {
 ///
 /// Were it to go round a loop of ours, its sender would take that loop for healed, as would we.
 pub fn for_foreign_probe(question: &Question) -> Members {
-    let (route, name) = (&*question.route, question.key.name.as_ref());
+    let (route, name) = (&*question.route, question.key.name());
     let with_role =
         |role| (0..route.members.len()).filter(move |&it| route.members[it].role == role);
     let is_up = |index: &usize| route.members[*index].upstream.health.state() != HealthState::Down;

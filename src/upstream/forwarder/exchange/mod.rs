@@ -174,6 +174,7 @@ struct Duplicates {
 
 impl Exchange {
     /// Nothing happens until the first [`Event::Tick`].
+    #[inline(always)]
     pub fn new(now: Instant, question: Question, settings: Settings) -> Self {
         Self {
             question,
@@ -236,16 +237,17 @@ impl Exchange {
                     return self.answer(now, answer, actions);
                 }
             }
+            if is_new && may_ask {
+                self.send_trials(now, &candidates, actions);
+                break None;
+            }
         };
-        if is_new {
-            self.send_trials(now, &candidates, actions);
-        }
         let mut open = self.turns.iter().filter(|turn| turn.is_open());
         self.only_looping_left =
             wait_until.is_none() && open.all(|turn| turn.is_looping || turn.is_trial);
-        let turns = self.turns.iter().map(|turn| self.next_deadline(now, turn));
         let probe = self.duplicates.as_ref().map(|duplicates| duplicates.probe_at);
-        earliest(turns.chain([wait_until, probe, self.next_departure()]))
+        let others = earlier(earlier(wait_until, probe), self.next_departure());
+        self.turns.iter().fold(others, |next, turn| earlier(next, self.next_deadline(now, turn)))
     }
 
     fn ask_once(
@@ -265,7 +267,7 @@ impl Exchange {
         }
         let deadlines = self.turns.iter().filter(|turn| turn.is_open()).map(|turn| turn.deadline);
         if let Some(deadline) = deadlines.min() {
-            return earliest([Some(deadline), self.next_departure()]);
+            return earlier(Some(deadline), self.next_departure());
         }
         // A probe is clean only if every way that it took was.
         let reply = self.best.take().map(|best| best.reply).ok_or(ForwardError::NoUpstream);
@@ -433,6 +435,10 @@ struct NewAttempt {
     leaves_at: Instant,
 }
 
-pub fn earliest(times: impl IntoIterator<Item = Option<Instant>>) -> Option<Instant> {
-    times.into_iter().flatten().min()
+#[inline]
+pub fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some(one.min(other)),
+        _ => one.or(other),
+    }
 }

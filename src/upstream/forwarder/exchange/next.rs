@@ -271,7 +271,7 @@ impl Exchange {
             return Ok(best.reply);
         }
         let (route, key) = (&self.question.route, &self.question.key);
-        let loops = |&it: &usize| route.members[it].loops.covers(key.name.as_ref(), key.qtype);
+        let loops = |&it: &usize| route.members[it].loops.covers(key.name(), key.qtype);
         let looping = candidates.looping.or(candidates.held).iter().find(loops);
         Err(match (looping, self.last_error.take(), candidates.held.first()) {
             (_, Some(error @ ForwardError::TooFrequent(_)), _) => error,

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
 use super::turn::{Phase, Tcp, Turn, Way};
-use super::{Action, Actions, Exchange, NewAttempt, earliest};
+use super::{Action, Actions, Exchange, NewAttempt, earlier};
 use crate::upstream::address::Scheme;
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::{ForwardError, Lane};
@@ -199,6 +199,6 @@ impl Exchange {
             Phase::Garbled => Some(self.garbled_until(turn)).filter(|&until| until > now),
             Phase::Failing => None,
         };
-        earliest([step, Some(turn.deadline)])
+        earlier(step, Some(turn.deadline))
     }
 }

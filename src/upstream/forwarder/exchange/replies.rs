@@ -88,7 +88,7 @@ impl Exchange {
             return self.end_attempt(number, actions);
         }
         let rank = self.rank(member, &reply);
-        let is_first_choice = self.settings.order.before(member).is_empty();
+        let is_first_choice = self.settings.order.is_first(member);
         if rank == ReplyRank::Sound && is_first_choice
             || rank >= ReplyRank::Error && reply.bytes.len() > MAX_HELD_SIZE
         {
