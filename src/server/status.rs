@@ -37,6 +37,8 @@ pub struct UpstreamRow {
     pub round_trip_ms: Option<f64>,
     /// The code of nearly all its replies, if that is an error. `NOERROR` stands for empty replies.
     pub failing_with: Option<String>,
+    /// A name that it has answered lately, which `doctor` can test it with.
+    pub answered_name: Option<String>,
     #[serde(rename = "loop")]
     pub evidence: Option<LoopEvidence>,
 }

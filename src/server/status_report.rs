@@ -25,6 +25,7 @@ pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
                 fallback: member.role == Role::Fallback,
                 round_trip_ms: health.round_trip().map(|time| time.as_micros() as f64 / 1e3),
                 failing_with: health.usual_error(now).map(|error| error.0.to_string()),
+                answered_name: health.answered_question().map(|(name, _)| name.to_string()),
                 evidence: None,
             };
             let findings = member.loops.findings();

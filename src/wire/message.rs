@@ -61,6 +61,11 @@ impl Record {
         }
     }
 
+    pub fn is_additional_address(&self) -> bool {
+        self.section == Section::Additional
+            && matches!(self.rtype, RecordType::A | RecordType::AAAA)
+    }
+
     /// Whether this is a TSIG or SIG(0) record, which signs the exact bytes before it.
     pub fn signs_message(&self, message: &[u8]) -> bool {
         self.section == Section::Additional

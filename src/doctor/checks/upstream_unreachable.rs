@@ -29,7 +29,10 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let inherited = notes.if_known(inherited(facts)).unwrap_or_default();
     let own = notes.if_known(unloops_own(facts)).unwrap_or_default();
     let mut reported = Vec::new();
-    for upstreams in [own, inherited] {
+    for mut upstreams in [own, inherited] {
+        for upstream in upstreams.iter_mut().filter(|it| it.fault.is_some()) {
+            upstream.fault.take_if(|_| answers_its_own_names(facts, &upstream.address));
+        }
         for Upstream { zone, address, source, fault } in &upstreams {
             let Some(fault) = fault.as_ref().filter(|_| !reported.contains(address)) else {
                 continue;
@@ -39,7 +42,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             let working: Vec<_> = working.map(|it| &it.address).collect();
             let (severity, consequence) = match working[..] {
                 [] => (Severity::Error, "No other is left"),
-                _ => (Severity::Warning, "Queries that try it first are delayed"),
+                _ => (Severity::Warning, "Queries that try it first are delayed, or fail"),
             };
             let message = format!("the nameserver {address} ({source}) {fault}. {consequence}");
             let fix = if address.parse().is_ok_and(|address| facts.is_unloop(address)) {
@@ -53,6 +56,17 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         }
     }
     Ok(())
+}
+
+/// A DNS firewall drops the test question, and a resolver may fail just one busy zone.
+fn answers_its_own_names(facts: &Facts, address: &str) -> bool {
+    let asked = || {
+        let row = facts.daemon().ok()?.upstreams.iter().find(|row| row.address == address)?;
+        let name = row.answered_name.as_ref()?.parse().ok()?;
+        let server = plain_server(address.parse().ok()?, String::new())?;
+        facts.asker().ok()?.resolve([(&server, &name)]).pop()
+    };
+    matches!(asked(), Some(Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName))
 }
 
 fn inherited(facts: &Facts) -> Known<Vec<Upstream>> {

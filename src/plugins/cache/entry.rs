@@ -8,7 +8,7 @@ use super::lifetime::Lifetime;
 use crate::plugins::Request;
 use crate::sys;
 use crate::upstream::StandIn;
-use crate::wire::{Flag, Message, Name, Protocol, Query, Rcode, Section, header};
+use crate::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Section, header};
 
 /// Milliseconds since a cache was made, on the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -187,10 +187,17 @@ impl Entry {
         self.extended()?.stand_in.as_ref()
     }
 
-    /// The name asked for, and the targets of the aliases that it leads through.
+    /// The name asked for, and the others that the reply leads to or has addresses for.
     pub fn names(&self) -> Option<(Name, impl Iterator<Item = Name>)> {
         let reply = Message::parse(self.reply()).ok()?;
-        Some((reply.name_at(header::LEN).ok()?, reply.aliases().map(|(_, target)| target)))
+        let additional = reply
+            .records()
+            .filter(Record::is_additional_address)
+            .flat_map(move |it| reply.name_at(it.start));
+        Some((
+            reply.name_at(header::LEN).ok()?,
+            reply.aliases().map(|(_, target)| target).chain(additional),
+        ))
     }
 
     #[inline]

@@ -219,7 +219,10 @@ impl Cache {
                 && (is_stand_ins || entry.stand_in().is_none());
             (beats_stand_in || is_preferred).then(|| {
                 self.serve_instead(entry, ttl, request, now, reply);
-                if !entry.is_resting(now) {
+                // While an upstream is known to be away, asking again costs no client a wait.
+                let is_outage =
+                    provenance.stand_in.as_ref().is_some_and(|it| !it.is_for_one_query());
+                if is_outage || !entry.is_resting(now) {
                     end_refresh(entry, request.query, now, REFRESH_PAUSE);
                 }
             })

@@ -7,13 +7,21 @@ use crate::plugins::fixed_hosts::write_host_reply;
 use crate::plugins::{Outcome, Request, Step};
 use crate::upstream::OverriddenNames;
 use crate::wire::{
-    Class, Flag, Malformed, Message, Name, Query, Rebuilder, RecordType, Section, header,
+    Class, Flag, Malformed, Message, Name, Query, Rebuilder, Record, RecordType, Section, header,
 };
 
 /// `reply` is an upstream's. The step that follows makes it the plugin's own, or corrects it.
 pub(super) fn follow(names: &OverriddenNames, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
     let query = request.query;
-    let Some((hops, target)) = first_overridden(names, query, reply) else { return Step::Reply };
+    if query.qclass != Class::IN || query.is_signed() || query.qtype.is_transfer() {
+        return Step::Reply;
+    }
+    let Some((hops, target)) = first_overridden(names, query, reply) else {
+        if let Ok(Some(corrected)) = without_overridden_additionals(names, query, reply) {
+            *reply = corrected;
+        }
+        return Step::Reply;
+    };
     let for_target = query.with_question(target.as_ref(), query.qtype, query.qclass);
     let aliases = std::mem::take(reply);
     let is_host = Query::parse(&for_target).is_ok_and(|it| write_host_reply(names, &it, reply));
@@ -34,18 +42,40 @@ fn first_overridden(
     query: &Query<'_>,
     reply: &[u8],
 ) -> Option<(usize, Name)> {
-    let follows_aliases =
-        !matches!(query.qtype, RecordType::CNAME | RecordType::ANY) && !query.qtype.is_transfer();
-    if !follows_aliases || query.qclass != Class::IN || query.is_signed() {
+    if matches!(query.qtype, RecordType::CNAME | RecordType::ANY) {
         return None;
     }
-    let is_elsewhere = |target: &Name| {
-        let zone = names.zone_of(target.as_ref());
-        names.with_host(target.as_ref(), |_| ()).is_some()
-            || zone.is_some() && zone != names.zone_of(query.name())
-    };
     let targets = Message::parse(reply).ok()?.aliases().map(|(_, target)| target);
-    (1..).zip(targets).find(|(_, target)| is_elsewhere(target))
+    (1..).zip(targets).find(|(_, target)| is_elsewhere(names, query, target))
+}
+
+fn is_elsewhere(names: &OverriddenNames, query: &Query<'_>, target: &Name) -> bool {
+    let zone = names.zone_of(target.as_ref());
+    names.with_host(target.as_ref(), |_| ()).is_some()
+        || zone.is_some() && zone != names.zone_of(query.name())
+}
+
+/// The reply without the addresses that it offers for overridden names, such as SRV targets, if it
+/// has any. The client then asks for them.
+fn without_overridden_additionals(
+    names: &OverriddenNames,
+    query: &Query<'_>,
+    reply: &[u8],
+) -> Result<Option<Vec<u8>>, Malformed> {
+    let message = Message::parse(reply)?;
+    let is_wrong = |record: &Record| {
+        record.is_additional_address()
+            && message.name_at(record.start).is_ok_and(|owner| is_elsewhere(names, query, &owner))
+    };
+    if !message.records().any(|record| is_wrong(&record)) {
+        return Ok(None);
+    }
+    let mut corrected = Rebuilder::new(&message);
+    message
+        .records()
+        .filter(|record| !is_wrong(record))
+        .try_for_each(|record| corrected.copy(&message, &record))?;
+    Ok(Some(corrected.finish()))
 }
 
 /// Puts the first `hops` aliases of one reply in front of the reply for their target.

@@ -38,12 +38,15 @@ fn timeline(rig: &Rig, name: &str) -> Vec<(u128, u8)> {
 }
 
 #[test]
-fn a_live_upstream_has_its_whole_timeout_and_three_repeats() {
+fn a_live_upstream_has_its_whole_timeout_three_repeats_and_one_try_over_tcp() {
     let drops_one =
         |packet: &Packet| if packet.name == "a.test" { Response::Lost } else { quick(packet) };
     let mut rig = after_good_times(IN_ORDER, "", with_first(drops_one));
     assert_eq!(rig.resolve("a.test").told, Some(Told::AddressOf(2)));
-    assert_eq!(timeline(&rig, "a.test"), [(0, 1), (50, 1), (450, 1), (850, 1), (2000, 2)]);
+    assert_eq!(
+        timeline(&rig, "a.test"),
+        [(0, 1), (50, 1), (450, 1), (850, 1), (850, 1), (2000, 2)]
+    );
     assert_eq!(rig.sent_for("").len(), 2, "one check for the query, and one for the repeats");
 }
 
@@ -201,4 +204,45 @@ fn without_checks_every_query_waits_for_the_first_upstream_and_a_timeout_opens_t
         let lookup = rig.resolve(name);
         assert_eq!((lookup.told, lookup.took), (Some(Told::AddressOf(2)), ms(2020)));
     }
+}
+
+#[test]
+fn a_reply_that_udp_always_loses_comes_over_tcp() {
+    let is_lost = |packet: &Packet| packet.name == "large.test" && packet.protocol == Protocol::Udp;
+    let mut rig = after_good_times(
+        IN_ORDER,
+        "",
+        with_first(move |packet| if is_lost(packet) { Response::Lost } else { quick(packet) }),
+    );
+    assert_eq!(rig.resolve("large.test").told, Some(Told::AddressOf(1)));
+}
+
+#[test]
+fn a_firewall_that_has_never_answered_is_found_by_a_name_that_the_stand_in_denies() {
+    let mut rig = Rig::new(&format!("cache; {IN_ORDER}"), "", |packet| {
+        match (packet.upstream, packet.name == "own.test") {
+            (1, false) => Response::Lost,
+            (2, true) => packet.deny(ms(20), 900),
+            _ => quick(packet),
+        }
+    });
+    for n in 0..200 {
+        rig.ask(&format!("n{n}.test"), Protocol::Udp);
+        rig.run_for(ms(25));
+    }
+    rig.ask("n.test", Protocol::Udp);
+    rig.resolve("own.test");
+    rig.run_for(ms(10));
+    assert_eq!(rig.resolve("own.test").told, Some(Told::AddressOf(1)));
+}
+
+#[test]
+fn many_silent_upstreams_are_found_together() {
+    let upstreams =
+        "forward . 10.0.0.1 10.0.0.3 10.0.0.4 10.0.0.5 10.0.0.6 10.0.0.7 {; policy sequential; }";
+    let mut rig = Rig::new(upstreams, "fallback 10.0.0.2", |packet| {
+        if packet.upstream == 2 { quick(packet) } else { Response::Lost }
+    });
+    let lookup = rig.resolve("a.test");
+    assert!(lookup.told == Some(Told::AddressOf(2)) && lookup.took < ms(3500), "{lookup:?}");
 }

@@ -21,8 +21,8 @@ use self::latency::Latency;
 use super::rate::Rate;
 use crate::wire::{Name, NameRef, RecordType};
 
-/// An upstream that is silent or down gets real queries this often, with nobody waiting for them.
-const TRIAL_INTERVAL: Duration = Duration::from_millis(250);
+/// How often an upstream gets a trial of each kind.
+const TRIAL_INTERVAL: Duration = Duration::from_millis(333);
 /// Enough for the A and AAAA queries of two lookups.
 const TRIAL_BURST: u32 = 4;
 /// How often the question that is kept for health checks is replaced by a newer one.
@@ -54,6 +54,17 @@ impl Recoveries {
     }
 }
 
+/// A real query that is sent in case it helps, with nobody waiting for it.
+#[derive(Clone, Copy)]
+pub enum Trial {
+    /// To an upstream that is silent or down.
+    AnyName,
+    /// The same, for a name that a stand-in has denied. A DNS firewall answers only such names.
+    DeniedName,
+    /// To a live upstream whose reply over UDP never comes, perhaps because it is too large.
+    OverTcp,
+}
+
 /// A reply to a client's query.
 pub struct Sample<'a> {
     pub round_trip: Duration,
@@ -72,8 +83,9 @@ pub struct Health {
     round_trip: AtomicU32,
     overdue_after: AtomicU32,
     repeat_after: AtomicU32,
+    has_answered_clients: AtomicBool,
     statistics: Mutex<Statistics>,
-    trials: Mutex<Rate>,
+    trials: Mutex<[Rate; 3]>,
 }
 
 #[derive(Default)]
@@ -93,8 +105,9 @@ impl Default for Health {
             round_trip: 0.into(),
             overdue_after: 0.into(),
             repeat_after: 0.into(),
+            has_answered_clients: false.into(),
             statistics: Mutex::default(),
-            trials: Mutex::new(Rate::new(TRIAL_INTERVAL, TRIAL_BURST)),
+            trials: Mutex::new(std::array::from_fn(|_| Rate::new(TRIAL_INTERVAL, TRIAL_BURST))),
         };
         health.publish(&Latency::default());
         health
@@ -114,6 +127,11 @@ impl Health {
 
     pub fn round_trip(&self) -> Option<Duration> {
         NonZeroU32::new(self.round_trip.load(Relaxed)).map(|it| micros(it.get()))
+    }
+
+    /// The same, but not from probes and checks, which may be far quicker than real queries.
+    pub fn round_trip_of_queries(&self) -> Option<Duration> {
+        self.round_trip().filter(|_| self.has_answered_clients.load(Relaxed))
     }
 
     pub fn delays(&self) -> Delays {
@@ -154,6 +172,7 @@ impl Health {
     pub fn note_reply(&self, now: Instant, sample: Sample<'_>) -> Option<ErrorChange> {
         let Statistics { latency, errors, answered } = &mut *self.statistics.try_lock()?;
         latency.add(now, sample.round_trip);
+        self.has_answered_clients.store(true, Relaxed);
         self.publish(latency);
         // A name that is slow to resolve would make a poor check.
         if let Some((name, qtype)) = sample.question
@@ -183,9 +202,9 @@ impl Health {
         self.statistics.lock().errors.usual(now)
     }
 
-    /// Says whether it is time for another real query to an upstream that is silent or down.
-    pub fn take_trial(&self, now: Instant) -> bool {
-        self.trials.lock().take(now)
+    /// Says whether it is time for another.
+    pub fn take_trial(&self, now: Instant, kind: Trial) -> bool {
+        self.trials.lock()[kind as usize].take(now)
     }
 
     /// Says whether the caller is the one who must get checks started.

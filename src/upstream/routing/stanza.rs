@@ -7,8 +7,8 @@ use arc_swap::ArcSwap;
 
 use crate::corefile::Location;
 use crate::upstream::address::Target;
-use crate::upstream::options::Options;
-use crate::upstream::route::Route;
+use crate::upstream::options::{Options, Policy};
+use crate::upstream::route::{Role, Route};
 use crate::upstream::usage::Usage;
 use crate::wire::{Name, NameRef};
 
@@ -40,6 +40,15 @@ pub(super) struct Entry {
     pub route: Arc<Route>,
     /// Whose answers it gives. A Service or a host name stays the same source when it moves.
     pub origins: Arc<[Target]>,
+}
+
+impl Entry {
+    /// Whether any of several upstreams may have given an answer as if it were the first.
+    fn is_raced(&self) -> bool {
+        let several =
+            self.route.members.iter().filter(|it| it.role == Role::Primary).nth(1).is_some();
+        several && self.route.options.policy != Policy::Sequential
+    }
 }
 
 impl Stanza {
@@ -98,7 +107,9 @@ impl Change {
         let position = |zone: NameRef<'_>| self.positions.get(zone.wire()).copied();
         let zone = name.ancestors().find_map(position).unwrap_or(0);
         match (self.before.entry(zone, name), self.after.entry(zone, name)) {
-            (Some(before), Some(after)) => before.origins != after.origins,
+            (Some(before), Some(after)) => {
+                before.origins != after.origins || before.is_raced() && !after.is_raced()
+            }
             _ => false,
         }
     }

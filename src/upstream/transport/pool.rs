@@ -123,7 +123,7 @@ fn has_room_in_queue(now: Instant, load: Load, upstream: &Upstream) -> bool {
     let (depth, max_quiet) = if load.answered_out_of_order {
         (MAX_DEPTH, MAX_QUIET)
     } else {
-        let each = upstream.health.round_trip().unwrap_or(QUEUE_TIME);
+        let each = upstream.health.round_trip_of_queries().unwrap_or(QUEUE_TIME);
         ((QUEUE_TIME.div_duration_f32(each) as usize).min(MAX_DEPTH), QUEUE_TIME)
     };
     (1..depth).contains(&load.queued) && now < load.progressed + max_quiet

@@ -144,3 +144,14 @@ fn the_daemon_supplies_an_upstream_that_fails_nearly_everything() {
         report.finds("warning", "upstream-unreachable", &["nearly every query with SERVFAIL"]);
     assert!(fix.ends_with(&format!("override set {good}")), "{fix}");
 }
+
+#[test]
+fn a_firewall_that_answers_only_its_own_names_is_not_reported() {
+    let firewall = Upstream::new(|r| (r.name() == "own.test").then(|| r.answer("192.0.2.1", 30)));
+    let daemon = Daemon::forwarding_to(&firewall).start();
+    daemon.lookup("own.test");
+    let (state, good) = (daemon.sandbox().state_dir(), Upstream::answering("192.0.2.1"));
+    host_asking(&[&good], "")
+        .online(&["--state-dir", state.to_str().unwrap()])
+        .passes("upstream-unreachable");
+}

@@ -93,3 +93,18 @@ fn aliases_that_lead_back_and_forth_between_two_zones_fail() {
     let daemon = Daemon::forwarding_to(&upstream).override_file(&overrides).start();
     assert_eq!(daemon.lookup("x.a.test").response_code, ServFail);
 }
+
+#[test]
+fn an_additional_address_for_an_overridden_name_is_left_out() {
+    let upstream = Upstream::new(|request| {
+        let additional =
+            ["srv.corp.test", "other.test"].map(|it| address_record(&name(it), 300, PUBLIC));
+        request.answer(PUBLIC, 300).add_additionals(additional).clone()
+    });
+    let daemon = Daemon::block(&format!("cache\nforward . {upstream}")).start();
+    assert_eq!(daemon.lookup("a.test").additionals.len(), 2);
+    daemon.edit_override("set --host srv.corp.test 10.0.0.5");
+    eventually("it to go", || {
+        daemon.lookup("a.test").additionals == [address_record(&name("other.test"), 300, PUBLIC)]
+    });
+}

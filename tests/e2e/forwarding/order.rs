@@ -248,3 +248,15 @@ fn an_upstream_without_a_route_or_an_interface_is_passed_over() {
         assert_eq!(daemon.tcp().lookup("tcp.test").ips(), [SECOND]);
     });
 }
+
+#[test]
+fn putting_raced_upstreams_in_order_drops_what_the_second_had_said() {
+    let (first, public) = (Upstream::answering(FIRST), public());
+    let daemon = cached_in_order("cache", &[&first, &public], "policy round_robin");
+    let denied = wait_for("a denial", || {
+        Some(fresh_name("private.test"))
+            .filter(|name| daemon.lookup(name).response_code == NXDomain)
+    });
+    daemon.edit_override(&format!("set {first} {public}"));
+    eventually("the first one's answer", || daemon.lookup(&denied).ips() == [FIRST]);
+}

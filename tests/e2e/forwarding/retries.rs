@@ -238,10 +238,17 @@ fn a_real_coredns_with_slow_lookups_answers_a_burst_over_tcp() {
     let coredns = CoreDns::start(&format!(
         ".:@port {{\nbind 127.0.0.1\nforward . {behind} {{\nprefer_udp\n}}\n}}"
     ));
-    let daemon = Daemon::block(&stanza(&[&coredns.address], "force_tcp")).workers(1).start();
-    ask_many(&daemon, "test", 20);
-    let replies = ask_many(&daemon, "slow.test", 140);
-    assert_eq!(replies.iter().filter(|reply| reply.ips() == [FIRST]).count(), 140);
+    let second = Upstream::answering(SECOND);
+    for quick_ones_before in [0, 20] {
+        let forward = stanza(
+            &[&coredns.address, &second],
+            "policy sequential; force_tcp; read_timeout 2500ms",
+        );
+        let daemon = Daemon::block(&forward).workers(1).start();
+        ask_many(&daemon, "test", quick_ones_before);
+        let replies = ask_many(&daemon, "slow.test", 140);
+        assert_eq!(replies.iter().filter(|reply| reply.ips() == [FIRST]).count(), 140);
+    }
 }
 
 /// A program that exits with 0 if its C library finds an address for the name that it is given.

@@ -56,7 +56,7 @@ use super::abandoned::Hold;
 use super::question::Form;
 use super::received::Received;
 use super::{Answer, Fault, ForwardError, Lane, Question};
-use crate::upstream::health::HealthState;
+use crate::upstream::health::{HealthState, Trial};
 use crate::upstream::meters;
 use crate::upstream::route::{Member, Members};
 use crate::upstream::usage::Patience;
@@ -233,12 +233,15 @@ impl Exchange {
                 Next::Ask(member) => may_ask = self.start_turn(now, member, &candidates, actions),
                 Next::Wait { until } => break until,
                 Next::Answer => {
+                    if self.best.as_ref().is_some_and(|best| best.is_stand_ins_denial()) {
+                        self.send_trials(now, Trial::DeniedName, &candidates, actions);
+                    }
                     let answer = self.best_answer(&candidates);
                     return self.answer(now, answer, actions);
                 }
             }
             if is_new && may_ask {
-                self.send_trials(now, &candidates, actions);
+                self.send_trials(now, Trial::AnyName, &candidates, actions);
                 break None;
             }
         };
@@ -284,7 +287,8 @@ impl Exchange {
         for turn in self.turns.iter_mut().filter(|turn| turn.is_open()) {
             let health = &self.question.route.members[turn.member].upstream.health;
             let is_silent = health.state() >= HealthState::Silent;
-            turn.is_trial = resolves && is_silent && (turn.is_trial || health.take_trial(now));
+            turn.is_trial =
+                resolves && is_silent && (turn.is_trial || health.take_trial(now, Trial::AnyName));
         }
         self.await_trials(now)
     }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use super::candidates::Candidates;
 use super::replies::{BestReply, ReplyRank};
 use super::turn::{Phase, Tcp, Turn, Way, Ways};
-use super::{Actions, Exchange, Goal, NewAttempt};
+use super::{Action, Actions, Exchange, Goal, NewAttempt};
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::{Answer, ForwardError, Lane};
+use crate::upstream::health::Trial;
 use crate::upstream::meters;
 use crate::upstream::options::Policy;
 use crate::upstream::route::{Members, Role};
@@ -95,7 +96,7 @@ impl Exchange {
         let rivals = match (self.is_ordered(), is_error) {
             (true, true) => self.settings.order.before(best.member).or(Members::one(best.member)),
             (true, false) => self.settings.order.before(best.member),
-            (false, true) => self.turns.iter().map(|turn| turn.member).collect(),
+            (false, true) => self.asked(),
             (false, false) => Members::NONE,
         };
         for member in self.settings.order.among(rivals.and(candidates.healthy)) {
@@ -106,6 +107,10 @@ impl Exchange {
             }
         }
         Next::Answer
+    }
+
+    fn asked(&self) -> Members {
+        self.turns.iter().map(|turn| turn.member).collect()
     }
 
     /// Whether an earlier upstream may know things that a later one does not.
@@ -131,8 +136,10 @@ impl Exchange {
     }
 
     fn may_have_another_turn(&self, now: Instant, turn: &Turn) -> bool {
+        // This goes by deadlines and not by the clock, which a stalled process finds far ahead.
+        let has_time = || self.turns.iter().all(|turn| turn.deadline < self.usual_end());
         let is_allowed = self.question.route.options.max_attempts.is_some()
-            || turn.number < DEFAULT_TURNS && now < self.usual_end();
+            || turn.number < DEFAULT_TURNS && has_time();
         matches!(turn.phase, Phase::TimedOut | Phase::Unreachable)
             && !turn.has_replied
             && is_allowed
@@ -162,6 +169,15 @@ impl Exchange {
             self.keep_turn_going(now, index, candidates, actions);
             return true;
         }
+        if self.turns.iter().any(|turn| !turn.is_trial && candidates.silent.has(turn.member)) {
+            // The whole network may be away. Finding that out one upstream at a time takes too long.
+            let later = candidates.healthy.without(self.asked()).without(Members::one(member));
+            actions.extend(later.iter().map(|member| Action::Check {
+                member,
+                since: now,
+                was_refused: false,
+            }));
+        }
         let stand_in = self.stand_in(member, candidates);
         let usual_end = self.usual_end();
         let Some(turn) =
@@ -190,6 +206,7 @@ impl Exchange {
     pub(super) fn send_trials(
         &mut self,
         now: Instant,
+        kind: Trial,
         candidates: &Candidates,
         actions: &mut Actions,
     ) {
@@ -203,8 +220,8 @@ impl Exchange {
         if self.is_ordered() && !asked.is_looping {
             passed_over = passed_over.and(self.settings.order.before(asked.member));
         }
-        for member in passed_over.without(Members::one(asked.member)).iter() {
-            if self.question.route.members[member].upstream.health.take_trial(now) {
+        for member in passed_over.without(self.asked()).iter() {
+            if self.question.route.members[member].upstream.health.take_trial(now, kind) {
                 let stand_in = self.stand_in(member, candidates);
                 if let Some(turn) = self.send_first(now, member, Lane::Shared, TRIAL_QUEUE, actions)
                 {

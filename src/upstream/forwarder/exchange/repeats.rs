@@ -8,7 +8,7 @@ use super::{Action, Actions, Exchange, NewAttempt, earlier};
 use crate::upstream::address::Scheme;
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::{ForwardError, Lane};
-use crate::upstream::health::{Delays, HealthState};
+use crate::upstream::health::{Delays, HealthState, Trial};
 use crate::upstream::usage::Patience;
 use crate::wire::{Protocol, SAFE_UDP_SIZE};
 
@@ -146,9 +146,28 @@ impl Exchange {
         let replies = self.member(turn).upstream.health.replies();
         let turn = &mut self.turns[index];
         turn.replies_before = replies;
+        if turn.repeats == 0 && turn.number == 1 && turn.first_protocol == Protocol::Tcp {
+            // The first attempt may have been waiting behind another query all along.
+            turn.deadline = now + self.settings.timeout;
+        }
         (turn.repeats, turn.owes_repeat) = (turn.repeats.saturating_add(1), false);
         turn.note_sent(way, now);
         self.send(now, NewAttempt { member, way, lane, leaves_at: now }, actions);
+        if self.turns[index].repeats == MAX_REPEATS {
+            self.try_tcp_too(now, index, actions);
+        }
+    }
+
+    fn try_tcp_too(&mut self, now: Instant, index: usize, actions: &mut Actions) {
+        let turn = &self.turns[index];
+        let (member, way) = (turn.member, Way { protocol: Protocol::Tcp, form: Form::AsAsked });
+        if !turn.tried.has_any_over(Protocol::Tcp)
+            && self.member(turn).upstream.health.take_trial(now, Trial::OverTcp)
+            && self.question.route.usage.departure(now, REPEAT_QUEUE).is_some()
+        {
+            self.turns[index].note_sent(way, now);
+            self.send(now, NewAttempt { member, way, lane: Lane::Idle, leaves_at: now }, actions);
+        }
     }
 
     /// Any repeat has a new ID and port. Where there is a cheap way round a broken path, it takes that.

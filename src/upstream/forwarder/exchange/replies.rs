@@ -9,7 +9,7 @@ use crate::upstream::forwarder::received::{Received, Reply, ReplyClass};
 use crate::upstream::forwarder::{Fault, ForwardError, Lane, UpstreamReply};
 use crate::upstream::stand_in::Provenance;
 use crate::upstream::usage::Patience;
-use crate::wire::{Protocol, Rcode};
+use crate::wire::{Protocol, Rcode, Section, header};
 
 /// For a query that has had one turn under `max_qps` already, on a connection that was closing.
 const RESEND_QUEUE: Patience = Patience { common: Duration::from_secs(5), express: None };
@@ -32,6 +32,13 @@ pub enum ReplyRank {
     Error,
     /// An answer or a denial.
     Sound,
+}
+
+impl BestReply {
+    pub fn is_stand_ins_denial(&self) -> bool {
+        let UpstreamReply { bytes, provenance } = &self.reply;
+        provenance.stand_in.is_some() && header::count(bytes, Section::Answer) == 0
+    }
 }
 
 impl Exchange {

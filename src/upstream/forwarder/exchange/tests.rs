@@ -177,7 +177,7 @@ fn a_tcp_client_may_then_get_the_next_upstreams_answer_but_not_its_denial() {
 #[test]
 fn every_other_repeat_has_the_least_edns_that_will_do() {
     let mut script = Script::new(Udp, Some(1232));
-    let repeats = [(); 3].map(|()| script.wait().remove(0));
+    let repeats = [(); 3].map(|()| script.wait().swap_remove(0));
     assert_eq!(repeats, [AsAsked, Form::Minimal, AsAsked].map(|form| Did::Send(0, Udp, form)));
 }
 
