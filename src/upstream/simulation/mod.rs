@@ -23,8 +23,9 @@ const QUESTIONS: [(&str, RecordType); 3] = [
     ("public.test", RecordType::AAAA),
     ("corp.example", RecordType::A),
 ];
-/// For each link of the graph. A loop left alone has no bound at all.
-const MAX_PACKETS_PER_QUERY: u32 = 25;
+/// For each link of the graph: three exchanges before a question is held, each with seven attempts
+/// that pass two hops. A loop left alone has no bound at all.
+const MAX_PACKETS_PER_QUERY: u32 = 42;
 const MAX_PROBES_PER_SECOND: u32 = 40;
 
 /// An unloop, one of its upstreams, and a position in [`QUESTIONS`].

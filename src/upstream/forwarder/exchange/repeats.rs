@@ -21,8 +21,8 @@ const GAPS_PER_TURN: u32 = 5;
 /// A new connection takes up to four round trips to its first reply.
 const HANDSHAKE_ROUND_TRIPS: u32 = 4;
 const MAX_HANDSHAKE_DELAY: Duration = Duration::from_millis(400);
-/// A repeat takes only room under `max_qps` that is free at once.
-const REPEAT_QUEUE: Patience = Patience { common: Duration::ZERO, express: None };
+/// A repeat takes no room under `max_qps` while first attempts are queueing for it.
+const REPEAT_QUEUE: Patience = Patience { common: Duration::from_millis(20), express: None };
 
 impl Exchange {
     pub(super) fn keep_turn_going(
@@ -135,12 +135,12 @@ impl Exchange {
     fn repeat(&mut self, now: Instant, index: usize, actions: &mut Actions) {
         let turn = &self.turns[index];
         let is_silent = self.member(turn).upstream.health.state() >= HealthState::Silent;
-        if is_silent && (turn.is_trial || !turn.owes_repeat)
-            || self.is_being_handed_back()
-            || self.question.route.usage.departure(now, REPEAT_QUEUE).is_none()
-        {
+        if is_silent && (turn.is_trial || !turn.owes_repeat) || self.is_being_handed_back() {
             return;
         }
+        let Some(leaves_at) = self.question.route.usage.departure(now, REPEAT_QUEUE) else {
+            return;
+        };
         let (member, way, lane) =
             (turn.member, self.way_to_repeat(turn), Lane::AliveSince(turn.last_sent));
         let replies = self.member(turn).upstream.health.replies();
@@ -151,8 +151,8 @@ impl Exchange {
             turn.deadline = now + self.settings.timeout;
         }
         (turn.repeats, turn.owes_repeat) = (turn.repeats.saturating_add(1), false);
-        turn.note_sent(way, now);
-        self.send(now, NewAttempt { member, way, lane, leaves_at: now }, actions);
+        turn.note_sent(way, leaves_at);
+        self.send(now, NewAttempt { member, way, lane, leaves_at }, actions);
         if self.turns[index].repeats == MAX_REPEATS {
             self.try_tcp_too(now, index, actions);
         }
@@ -163,10 +163,10 @@ impl Exchange {
         let (member, way) = (turn.member, Way { protocol: Protocol::Tcp, form: Form::AsAsked });
         if !turn.tried.has_any_over(Protocol::Tcp)
             && self.member(turn).upstream.health.take_trial(now, Trial::OverTcp)
-            && self.question.route.usage.departure(now, REPEAT_QUEUE).is_some()
+            && let Some(leaves_at) = self.question.route.usage.departure(now, REPEAT_QUEUE)
         {
-            self.turns[index].note_sent(way, now);
-            self.send(now, NewAttempt { member, way, lane: Lane::Idle, leaves_at: now }, actions);
+            self.turns[index].note_sent(way, leaves_at);
+            self.send(now, NewAttempt { member, way, lane: Lane::Idle, leaves_at }, actions);
         }
     }
 
