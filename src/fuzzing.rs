@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use crate::corefile::{Corefile, Diagnostic, Severity};
-use crate::upstream::address::Target;
-use crate::upstream::override_file::{Change, Override, Subject};
-use crate::upstream::resolv_conf::ResolvConf;
-use crate::wire::{
+use crate::dns::wire::{
     self, Flag, Message, Name, OptionCode, Protocol, Query, Rcode, RecordType, Reply, header,
 };
+use crate::upstream::sources::address::Target;
+use crate::upstream::sources::override_file::{Change, Override, Subject};
+use crate::upstream::sources::resolv_conf::ResolvConf;
 
-pub use crate::plugins::fuzz_hosts as hosts;
+pub use crate::plugins::hosts::fuzz as hosts;
 
 /// In a directory that does not exist, so that only snippets can be imported.
 const COREFILE: &str = "absent/Corefile";

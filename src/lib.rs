@@ -1,40 +1,23 @@
 //! A DNS forwarder that runs CoreDNS Corefiles and routes around forwarding loops.
 //!
 //! The product is the `unloop` binary; [`run`] is its entry point. `docs/architecture.md` maps the
-//! modules, which are listed here from the top down: none imports from one above it.
+//! modules, and `tests/import_order.rs` holds the order in which they may import each other.
 
+mod cache;
+mod chain;
 mod cli;
+mod config;
+mod corefile;
+mod dns;
 #[cfg(fuzzing)]
 pub mod fuzzing;
-
-mod doctor;
-mod install;
-
-mod addresses;
-
-mod survey;
-
-mod host;
-
-mod server;
-
+#[cfg_attr(not(feature = "kubernetes"), path = "k8s/absent.rs")]
+mod k8s;
+mod ops;
 mod plugins;
-
-mod upstream;
-
-mod cluster;
-
-mod corefile;
-
-mod framed;
-mod log;
-mod lookup;
-mod metrics;
-mod state_dir;
+mod server;
+mod support;
 mod sys;
-mod task;
-mod tls;
-mod watch;
-mod wire;
+mod upstream;
 
 pub use cli::run;

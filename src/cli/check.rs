@@ -10,10 +10,10 @@ use super::StateArgs;
 use super::output::{print, print_json};
 use super::serve::{self, DNS_PORT};
 use crate::corefile::{Corefile, Diagnostic, Severity};
-use crate::log::OneLine;
 use crate::server::{self, Origin};
-use crate::state_dir::SYSTEM_DIR;
-use crate::upstream::override_file::Override;
+use crate::support::log::OneLine;
+use crate::support::state_dir::SYSTEM_DIR;
+use crate::upstream::sources::override_file::Override;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -11,8 +11,8 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::{StateArgs, output};
-use crate::addresses::plan::{self, Tenant, Wish};
-use crate::survey::{Cluster, Kubeconfig, overlap};
+use crate::ops::addresses::plan::{self, Tenant, Wish};
+use crate::ops::discovery::{Cluster, Kubeconfig, overlap};
 
 const MAX_TENANTS: u64 = 65_536;
 

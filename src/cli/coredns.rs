@@ -10,7 +10,7 @@ use clap::Parser;
 use super::StateArgs;
 use super::output::print;
 use super::serve::{self, DNS_PORT, Workers};
-use crate::plugins::directive_names;
+use crate::config::directive_names;
 use crate::server::{self, Launch, PortSharing};
 
 const FLAGS: [&str; 6] = ["conf", "dns.port", "p", "pidfile", "plugins", "quiet"];

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use ipnet::IpNet;
 
 use super::{StateArgs, cidr, output};
-use crate::doctor::{self, Options};
-use crate::host::Root;
-use crate::state_dir::{SYSTEM_DIR, StateDir};
-use crate::wire::Name;
+use crate::dns::wire::Name;
+use crate::ops::doctor::{self, Options};
+use crate::ops::host::Root;
+use crate::support::state_dir::{SYSTEM_DIR, StateDir};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -9,7 +9,7 @@ use anyhow::anyhow;
 use serde_json::json;
 
 use super::{StateArgs, check};
-use crate::install::{self, Options, Plan, Site, Target, paths};
+use crate::ops::install::{self, Options, Plan, Site, Target, paths};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -21,7 +21,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 
 use crate::corefile::{Diagnostic, Severity};
-use crate::state_dir::StateDir;
+use crate::support::state_dir::StateDir;
 
 #[cfg(fuzzing)]
 pub(crate) use check::corefile_text as check_corefile_text;

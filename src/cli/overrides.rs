@@ -9,10 +9,10 @@ use serde::Serialize;
 
 use super::{StateArgs, output};
 use crate::corefile::{Diagnostic, Severity};
-use crate::log::OneLine;
-use crate::state_dir::StateDir;
-use crate::upstream::address::Target;
-use crate::upstream::override_file::{Change, Override, Subject};
+use crate::support::log::OneLine;
+use crate::support::state_dir::StateDir;
+use crate::upstream::sources::address::Target;
+use crate::upstream::sources::override_file::{Change, Override, Subject};
 
 #[derive(Args)]
 pub(super) struct Arguments {

@@ -9,9 +9,9 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::{StateArgs, output};
-use crate::addresses::reservation::{Method, Reservation, ServiceName, eviction};
-use crate::host::Root;
-use crate::survey::{Cluster, Site, listed};
+use crate::ops::addresses::reservation::{Method, Reservation, ServiceName, eviction};
+use crate::ops::discovery::{Cluster, Site, listed};
+use crate::ops::host::Root;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

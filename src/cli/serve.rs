@@ -12,7 +12,7 @@ use anyhow::Context;
 use super::StateArgs;
 use crate::corefile::{self, Corefile};
 use crate::server::{self, Launch, Origin, PortSharing};
-use crate::upstream::address::{Target, TargetError};
+use crate::upstream::sources::address::{Target, TargetError};
 
 pub(super) const DNS_PORT: u16 = 53;
 

@@ -8,10 +8,10 @@ use anyhow::Context;
 
 use super::StateArgs;
 use super::output::{print, print_json};
-use crate::log::OneLine;
 use crate::server::control::ask_status;
 use crate::server::status::{CacheFigures, LoopEvidence, State, Status, UpstreamRow};
-use crate::state_dir::StateDir;
+use crate::support::log::OneLine;
+use crate::support::state_dir::StateDir;
 
 const HEADING: Style = Style::new().bold();
 const GOOD: Style = AnsiColor::Green.on_default();

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use super::StateArgs;
 use super::install::Common;
-use crate::install::plan_removal;
+use crate::ops::install::plan_removal;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {

@@ -5,7 +5,7 @@ use std::fmt;
 use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::Location;
-use crate::log::OneLine;
+use crate::support::log::OneLine;
 
 /// Longer messages, which quote some huge word, lose their middle.
 const MAX_MESSAGE: usize = 1000;

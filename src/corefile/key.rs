@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::{Diagnostic, Key, Scheme, Token};
-use crate::wire::Name;
+use crate::dns::wire::Name;
 
 const TLS_PORT: u16 = 853;
 const SPACE_BEFORE_BRACE: &str = "put a space before `{`";

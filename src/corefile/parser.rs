@@ -5,7 +5,7 @@ use std::path::Path;
 use super::limits::{MAX_NESTING, MAX_SIZE};
 use super::stream::{Stream, Word};
 use super::{Block, Corefile, Diagnostic, Directive, Key, Token};
-use crate::watch;
+use crate::support::watch;
 
 impl Corefile {
     /// `default_port` is for `dns://` keys that name none.

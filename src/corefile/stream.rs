@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::lexer::Lexer;
 use super::limits::{Budget, MAX_IMPORT_DEPTH, MAX_SIZE};
 use super::{Diagnostic, Source, Token, glob};
-use crate::watch;
+use crate::support::watch;
 
 #[derive(Clone)]
 pub(super) struct Word {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Diagnostic;
-use crate::wire::Name;
+use crate::dns::wire::Name;
 
 /// A file's name, as shown to the user, and its text.
 #[derive(Debug)]

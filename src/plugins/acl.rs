@@ -6,11 +6,13 @@ use std::sync::Arc;
 use ahash::AHashMap;
 use ipnet::IpNet;
 
-use super::common::{Zones, lowered};
-use super::{Plugin, Request, Setup, Step};
+use super::Setup;
+use super::common::lowered;
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::metrics::{Counter, Family};
-use crate::wire::{ExtendedError, Name, Rcode, RecordType, Reply};
+use crate::dns::Zones;
+use crate::dns::wire::{ExtendedError, Name, Rcode, RecordType, Reply};
+use crate::support::metrics::{Counter, Family};
 
 const DENIAL_LABELS: &[&str] = &["server", "zone", "view"];
 
@@ -53,7 +55,7 @@ const ACTIONS: [(&str, Option<Denial>); 4] = [
     ("drop", Some(Denial::Drop)),
 ];
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut servers: Vec<&str> = setup.places.iter().map(|place| place.server.as_str()).collect();
     servers.sort_unstable();
     servers.dedup();

@@ -1,13 +1,14 @@
 //! `any`: answers type ANY with one small record (RFC 8482).
 
-use super::{Plugin, Request, Setup, Step};
+use super::Setup;
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Owner, Rcode, RecordType, Reply, Section};
+use crate::dns::wire::{Owner, Rcode, RecordType, Reply, Section};
 
 const TTL: u32 = 8482;
 const HINFO: &[u8] = b"\x0dANY obsoleted\x0cSee RFC 8482";
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     super::common::bare(directives)?;
     setup.add(Any);
     Ok(())

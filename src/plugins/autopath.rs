@@ -8,15 +8,17 @@ use std::sync::{Arc, OnceLock};
 use hickory_proto::rr::rdata::CNAME;
 use hickory_proto::rr::{RData, Record};
 
-use super::common::Zones;
-use super::common::editing::{decoded, send, to_hickory};
-use super::{Outcome, Plugin, Request, Setup, Step};
+use super::Setup;
+use super::common::editing::{decoded, send};
+use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::lookup::ETC_RESOLV_CONF;
-use crate::metrics::{Counter, Family};
-use crate::upstream::resolv_conf::{MAX_SIZE, ResolvConf};
-use crate::watch;
-use crate::wire::{Name, NameRef, Query, Rcode, header};
+use crate::dns::Zones;
+use crate::dns::lookup::ETC_RESOLV_CONF;
+use crate::dns::to_hickory;
+use crate::dns::wire::{Name, NameRef, Query, Rcode, header};
+use crate::support::metrics::{Counter, Family};
+use crate::support::watch;
+use crate::upstream::sources::resolv_conf::{MAX_SIZE, ResolvConf};
 
 static SUCCESSES: Family<Counter> = Family::counter(
     "coredns_autopath_success_total",
@@ -24,7 +26,7 @@ static SUCCESSES: Family<Counter> = Family::counter(
     &["server"],
 );
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let Some((directive, earlier)) = directives.split_last() else { return Ok(()) };
     for overridden in earlier {
         setup.warn(overridden.error("only the last `autopath` of a block counts"));
@@ -64,7 +66,7 @@ type ClusterDomains = dyn Fn(&Request<'_>) -> Option<Vec<Name>> + Send + Sync;
 
 /// Where `autopath` meets the `kubernetes` of its block, which is loaded after it.
 #[derive(Default)]
-pub(super) struct PodSearch {
+pub struct PodSearch {
     wanted_at: OnceLock<Token>,
     domains: OnceLock<Box<ClusterDomains>>,
 }

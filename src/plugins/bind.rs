@@ -6,7 +6,7 @@ use crate::corefile::{Diagnostic, Directive, Token};
 
 /// The addresses of all of a block's `bind` lines, with port 0. Interfaces that this host lacks are
 /// left out, and reported in `missing`.
-pub(super) fn addresses(
+pub fn addresses(
     directives: &[&Directive],
     missing: &mut Vec<Diagnostic>,
 ) -> Result<Vec<SocketAddr>, Diagnostic> {

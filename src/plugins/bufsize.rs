@@ -2,12 +2,12 @@
 
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{CLASSIC_UDP_SIZE, SAFE_UDP_SIZE};
+use crate::dns::wire::{CLASSIC_UDP_SIZE, SAFE_UDP_SIZE};
 
 const MAX_SIZE: u16 = 4096;
 
 /// The first use counts.
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     for directive in directives {
         directive.no_options()?;
         let size = match directive.arguments(..=1, "[SIZE]")? {

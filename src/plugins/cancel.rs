@@ -8,7 +8,7 @@ use crate::corefile::{Diagnostic, Directive};
 /// Just beyond the five seconds after which libc gives up.
 const DEFAULT: Duration = Duration::from_millis(5001);
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
     setup.settings.cancel = Some(match directive.arguments(..=1, "[DURATION]")? {
         [limit] if limit.duration()?.is_zero() => {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::Setup;
 use super::common::host_name;
-use super::{Plugin, Request, Setup, Step};
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::wire::{Class, Owner, Rcode, RecordType, Reply, Section};
+use crate::dns::wire::{Class, Owner, Rcode, RecordType, Reply, Section};
 
 const VERSION: &str = concat!("unloop-", env!("CARGO_PKG_VERSION"));
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directives.iter().try_for_each(|directive| directive.no_options())?;
     let mut words = directives.iter().take(1).flat_map(|first| &first.args).map(Token::as_str);
     let version = words.next().unwrap_or(VERSION).into();

@@ -8,10 +8,11 @@ use std::time::Duration;
 use regex::Regex;
 use tokio::sync::Notify;
 
-use super::{Outcome, Plugin, Request, Setup};
+use super::Setup;
+use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
-use crate::log::{self, Level};
-use crate::task::Task;
+use crate::support::log::{self, Level};
+use crate::support::task::Task;
 
 const LEVELS: [(&str, Level); 4] = [
     ("error", Level::Error),
@@ -20,7 +21,7 @@ const LEVELS: [(&str, Level); 4] = [
     ("debug", Level::Debug),
 ];
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     if let [output] = directive.arguments(..=1, "[stdout]")? {
         output.choice("output", &[("stdout", ())])?;
     }

@@ -1,14 +1,15 @@
 //! `header`: sets and clears flags in queries and replies.
 
+use super::Setup;
 use super::common::lowered;
-use super::{Outcome, Plugin, Request, Setup, Step};
+use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Flag, header};
+use crate::dns::wire::{Flag, header};
 
 const FLAGS: [(&str, Flag); 3] =
     [("aa", Flag::Authoritative), ("ra", Flag::RecursionAvailable), ("rd", Flag::RecursionDesired)];
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let Some(directive) = directives.iter().find(|directive| !directive.options.is_empty()) else {
         let fault = directives[0].error("`header` changes nothing");
         return Err(fault.help("give it a block with a line such as `response set ra`"));

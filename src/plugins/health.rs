@@ -7,7 +7,7 @@ use crate::corefile::{Diagnostic, Directive};
 const DEFAULT_ADDRESS: &str = ":8080";
 
 /// The last use counts.
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     setup.settings.health = Some(http_address::read(directive, DEFAULT_ADDRESS)?);
     for option in &directive.options {
         option.name.choice("option", &[("lameduck", ())])?;

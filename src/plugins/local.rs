@@ -3,10 +3,11 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
-use super::{Plugin, Request, Setup, Step};
+use super::Setup;
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::metrics::{Counter, Family};
-use crate::wire::{NameRef, Owner, Rcode, RecordType, Reply, Section};
+use crate::dns::wire::{NameRef, Owner, Rcode, RecordType, Reply, Section};
+use crate::support::metrics::{Counter, Family};
 
 const TTL: u32 = 604_800;
 const LOCALHOST: &[u8] = b"\x09localhost\0";
@@ -23,7 +24,7 @@ static INTERCEPTED: Family<Counter> = Family::counter(
     &[],
 );
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut localhost_prefix = true;
     for directive in directives {
         directive.exactly::<0>("")?;

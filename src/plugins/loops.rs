@@ -3,7 +3,7 @@
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.exactly::<0>("")?;
     directive.no_options()
 }

@@ -1,10 +1,11 @@
 //! `minimal`: leaves the authority and additional records out of positive answers.
 
-use super::{Outcome, Plugin, Request, Setup};
+use super::Setup;
+use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Message, ReplyKind, Section, header, push_opt};
+use crate::dns::wire::{Message, ReplyKind, Section, header, push_opt};
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     super::common::bare(directives)?;
     setup.add(Minimal);
     Ok(())

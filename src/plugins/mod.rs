@@ -1,61 +1,41 @@
-//! What a Corefile means: block selection, the fixed chain, and one module per directive.
+//! The directives. A directive's name finds its file, and `common/` has what several share.
 
-mod block;
-mod common;
-mod config;
-mod directives;
-mod listener;
-mod placement;
-mod settings;
-mod setup;
-#[cfg(test)]
-mod simulation;
-mod step;
-mod traversal;
-
-mod acl;
-mod any;
-mod autopath;
-mod bind;
-mod bufsize;
-mod cache;
-mod cancel;
-mod chaos;
-mod debug;
-mod errors;
-mod file;
-mod fixed_hosts;
-mod forward;
-mod header;
-mod health;
-mod hosts;
+pub mod acl;
+pub mod any;
+pub mod autopath;
+pub mod bind;
+pub mod bufsize;
+pub mod cache;
+pub mod cancel;
+pub mod chaos;
+pub mod common;
+pub mod debug;
+pub mod errors;
+pub mod file;
+pub mod forward;
+pub mod header;
+pub mod health;
+pub mod hosts;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
-mod kubernetes;
-mod loadbalance;
-mod local;
-mod loops;
-mod minimal;
-mod multisocket;
-mod nsid;
-mod pprof;
-mod prometheus;
-mod query_log;
-mod ready;
-mod reload;
-mod rewrite;
-mod root;
-mod template;
-mod timeouts;
-mod tls;
-mod whoami;
+pub mod kubernetes;
+pub mod loadbalance;
+pub mod local;
+pub mod log;
+pub mod loops;
+pub mod minimal;
+pub mod multisocket;
+pub mod nsid;
+pub mod pprof;
+pub mod prometheus;
+pub mod ready;
+pub mod reload;
+pub mod rewrite;
+pub mod root;
+pub mod template;
+pub mod timeouts;
+pub mod tls;
+pub mod whoami;
 
 pub use cache::cache_totals;
-pub use config::{Config, Loading};
-pub use directives::directive_names;
-#[cfg(fuzzing)]
-pub use hosts::fuzz as fuzz_hosts;
-pub use listener::Listener;
-pub use settings::{BlockSettings, Monitor, Readiness, Timeouts};
-pub use setup::{Carried, Mode, Setup};
-pub use step::{Client, Failure, Outcome, Place, Plugin, Request, Resume, Step};
-pub use traversal::{Served, Traversal, Waiting};
+pub use common::settings::{BlockSettings, Monitor, Readiness, Timeouts};
+pub use common::setup::{Carried, Mode, Setup};

@@ -5,7 +5,7 @@ use crate::corefile::{Diagnostic, Directive};
 
 const MAX_SOCKETS: usize = 1024;
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
     // With no count it asks for one per core, which every listener has anyway.
     if let [count] = directive.arguments(..=1, "[COUNT]")? {

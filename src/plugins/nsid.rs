@@ -1,11 +1,12 @@
 //! `nsid`: names this server to the clients that ask (RFC 5001).
 
+use super::Setup;
 use super::common::host_name;
-use super::{Outcome, Plugin, Request, Setup};
+use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::wire::{OptionCode, add_option};
+use crate::dns::wire::{OptionCode, add_option};
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
     let words: Vec<_> = directive.args.iter().map(Token::as_str).collect();
     setup.add(Nsid(if words.is_empty() { host_name() } else { words.join(" ").into_bytes() }));

@@ -3,7 +3,7 @@
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.arguments(..=1, "[ADDRESS]")?;
     for option in &directive.options {
         option.name.choice("option", &[("block", ())])?;

@@ -8,7 +8,7 @@ const DEFAULT_ADDRESS: &str = ":8181";
 const MONITORS: [(&str, Monitor); 2] =
     [("until-ready", Monitor::UntilReady), ("continuously", Monitor::Continuously)];
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let address = http_address::read(directive, DEFAULT_ADDRESS)?;
     let mut monitor = Monitor::UntilReady;
     for option in &directive.options {

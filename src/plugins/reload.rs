@@ -11,7 +11,7 @@ const MIN_INTERVAL: Duration = Duration::from_secs(2);
 const MIN_JITTER: Duration = Duration::from_secs(1);
 
 /// The first use counts.
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     for directive in directives {
         let (interval, jitter) = parse(directive)?;
         setup.settings.reload.get_or_insert(period(interval, jitter, rand::random()));

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
     let [directory] = directive.exactly("DIRECTORY")?;
     let path = PathBuf::from(directory.as_str());

@@ -9,7 +9,7 @@ use crate::corefile::{Diagnostic, Directive};
 const OPTIONS: [&str; 4] = ["read", "write", "idle", "maxtcpqueries"];
 const ALLOWED: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.exactly::<0>("{ OPTIONS }")?;
     if directive.options.is_empty() {
         let help = format!("add a block with one of: {}", OPTIONS.join(", "));

@@ -10,7 +10,7 @@ use data_encoding::HEXLOWER;
 
 use super::{Mode, Setup};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::tls::{ClientAuth, server_config};
+use crate::support::tls::{ClientAuth, server_config};
 
 const USAGE: &str = "CERTIFICATE KEY [CA]";
 const CLIENT_AUTH: [(&str, ClientAuth); 5] = [
@@ -21,7 +21,7 @@ const CLIENT_AUTH: [(&str, ClientAuth); 5] = [
     ("require_and_verify", ClientAuth::RequireAndVerify),
 ];
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     if let Some(acme) = directive.options.iter().find(|option| option.name.as_str() == "acme") {
         let help = format!("get the certificate with another tool, and write: tls {USAGE}");
         return Err(acme.error("`acme` is not supported").help(help));
@@ -59,7 +59,7 @@ pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), D
 
 /// Blames a failure on `token`. `None` means that a Corefile being checked names a file which this
 /// host lacks.
-pub(super) fn on_this_host<T>(
+pub fn on_this_host<T>(
     loaded: anyhow::Result<T>,
     token: &Token,
     setup: &mut Setup<'_>,

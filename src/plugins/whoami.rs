@@ -1,10 +1,11 @@
 //! `whoami`: tells the client its own address and port.
 
-use super::{Plugin, Request, Setup, Step};
+use super::Setup;
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{NameRef, Owner, Protocol, Rcode, RecordType, Reply, Section};
+use crate::dns::wire::{NameRef, Owner, Protocol, Rcode, RecordType, Reply, Section};
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     super::common::bare(directives)?;
     setup.add(Whoami);
     Ok(())

@@ -18,9 +18,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
 use super::status::Status;
-use crate::log;
-use crate::state_dir::StateDir;
-use crate::task::Task;
+use crate::support::log;
+use crate::support::state_dir::StateDir;
+use crate::support::task::Task;
 
 const REQUEST: &[u8] = b"status\n";
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -8,19 +8,21 @@ use anyhow::Result;
 use tokio::time::sleep;
 
 use super::control::Control;
-use super::listeners::{self, Listeners};
+use super::listen::{self, Listeners};
 use super::loader::{Loaded, Loader, OnDisk};
 use super::process::{self, Phase, PidFile};
 use super::signals::{Signals, Stop};
 use super::status::Status;
 use super::worker::Crew;
-use super::{Launch, PortSharing, VERSION, http, status_report, version_lines};
+use super::{Launch, PortSharing, VERSION, admin, status_report, version_lines};
+use crate::config::Config;
 use crate::corefile::Scheme;
-use crate::metrics::{Counter, Family, Info};
-use crate::plugins::{Config, Readiness};
-use crate::state_dir::{LastGoodCopy, StateDir};
+use crate::plugins::Readiness;
+use crate::support::log;
+use crate::support::metrics::{Counter, Family, Info};
+use crate::support::state_dir::{LastGoodCopy, StateDir};
+use crate::sys;
 use crate::upstream::Routing;
-use crate::{log, sys};
 
 /// As in CoreDNS.
 const DRAIN_LIMIT: Duration = Duration::from_secs(5);
@@ -49,7 +51,7 @@ struct Daemon {
     routing: Routing,
     crew: Crew,
     listeners: Listeners,
-    endpoints: http::Endpoints,
+    endpoints: admin::Endpoints,
     control: Control,
 }
 
@@ -94,8 +96,8 @@ impl Daemon {
         sharing: PortSharing,
         routing: Routing,
         crew: Crew,
-    ) -> Result<(Self, listeners::Prepared)> {
-        let (listeners, mut endpoints) = (Listeners::default(), http::Endpoints::default());
+    ) -> Result<(Self, listen::Prepared)> {
+        let (listeners, mut endpoints) = (Listeners::default(), admin::Endpoints::default());
         let bind = |loaded: Loaded| {
             let prepared = prepare(&loaded.config, &listeners, &endpoints, &crew, sharing)?;
             anyhow::Ok((loaded, prepared))
@@ -136,7 +138,7 @@ impl Daemon {
     }
 
     /// Waits, briefly, for what the configuration depends on, and then serves.
-    async fn start(&mut self, sockets: listeners::Prepared) {
+    async fn start(&mut self, sockets: listen::Prepared) {
         self.adopt().await;
         self.attend(until_ready(readiness(&self.loaded.config))).await;
         while self.routing.is_starting() && self.started.elapsed() < FIRST_LOOKUP_LIMIT {
@@ -286,10 +288,10 @@ impl Daemon {
 fn prepare(
     config: &Config,
     listeners: &Listeners,
-    endpoints: &http::Endpoints,
+    endpoints: &admin::Endpoints,
     crew: &Crew,
     sharing: PortSharing,
-) -> Result<(listeners::Prepared, http::Prepared)> {
+) -> Result<(listen::Prepared, admin::Prepared)> {
     let sockets = listeners.prepare(&config.listeners, crew.len(), sharing)?;
     Ok((sockets, endpoints.prepare(&Vec::from_iter(config.settings()))?))
 }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
+use crate::support::task::Task;
 use crate::sys;
-use crate::task::Task;
 
 const PERIOD: Duration = Duration::from_secs(3);
 /// Checks go on for this long after the last query, because pending ones have yet to time out.

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use crate::config::{Config, Loading};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
-use crate::plugins::{Carried, Config, Loading, Mode};
-use crate::state_dir::{LastGoodCopy, StateDir};
+use crate::plugins::{Carried, Mode};
+use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::upstream::OverriddenNames;
 
 const BUILTIN: &str = include_str!("../../config/Corefile");

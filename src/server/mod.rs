@@ -3,16 +3,15 @@
 //! The thread that calls [`run`] becomes the control thread. It loads configurations, follows files
 //! and serves HTTP and the control socket. Queries never pass through it.
 
+mod admin;
 mod connections;
 pub mod control;
 mod daemon;
 mod heap;
-mod http;
-mod listeners;
+mod listen;
 mod loader;
 mod process;
 mod signals;
-mod sockets;
 pub mod status;
 mod status_report;
 mod worker;
@@ -20,11 +19,11 @@ mod worker;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+pub use listen::PortSharing;
 pub use loader::{Origin, builtin, check};
-pub use sockets::PortSharing;
 
-use crate::log;
-use crate::state_dir::StateDir;
+use crate::support::log;
+use crate::support::state_dir::StateDir;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 

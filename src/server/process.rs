@@ -10,9 +10,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
 use super::worker::Crew;
-use crate::log;
-use crate::metrics::{Counter, Family};
-use crate::task::Task;
+use crate::support::log;
+use crate::support::metrics::{Counter, Family};
+use crate::support::task::Task;
 
 /// Far more than every limit of ours adds up to.
 const ENOUGH_DESCRIPTORS: u64 = 1 << 16;

@@ -7,8 +7,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 
 use super::process::PidFile;
-use crate::log;
-use crate::task::Task;
+use crate::support::log;
+use crate::support::task::Task;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::status::{CacheFigures, LoopEvidence, State, UpstreamRow};
-use crate::plugins::{Config, cache_totals};
+use crate::config::Config;
+use crate::plugins::cache_totals;
 use crate::upstream::{Explanation, HealthState, Member, Role, Route, UnprovedLoop, Verdict};
 
 pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {

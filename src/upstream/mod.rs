@@ -3,58 +3,54 @@
 //! [`Routing`], on the control thread, turns stanzas, files and Services into [`Route`]s. Each
 //! worker's [`Forwarder`] gets questions answered along them, over its [`Transports`].
 
-pub mod address;
+mod error;
 mod forwarder;
 mod health;
-mod meters;
-mod monitor;
+mod health_checks;
+mod internal_query;
+mod limits;
+mod loops;
+mod metrics;
 mod options;
-pub mod override_file;
-mod peer;
-mod permits;
-mod private;
-mod rate;
-pub mod resolv_conf;
+mod probe_name;
 mod route;
 mod routing;
+mod server;
 #[cfg(test)]
-mod simulation;
-mod stand_in;
+mod sim;
+pub mod sources;
 mod transport;
-mod usage;
-mod verdict;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use error::ForwardError;
 pub use forwarder::{
-    Answer, Asker, Claims, ForwardError, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Question,
-    UpstreamReply,
+    Answer, Asker, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Question, UpstreamReply,
 };
-#[cfg(test)]
-pub use forwarder::{AttemptId, Dispatch, Fault, Network, SentIdAndPort};
 pub use health::{HealthState, UsualError};
-pub use monitor::Explanation;
+pub use loops::Explanation;
 pub use options::{Options, Policy, Trust};
+pub use route::stand_in::{Provenance, StandIn};
+pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
-pub use routing::{
-    Changes, OverriddenNames, Routing, Stanza, StanzaSpec, Surroundings, problem_with_file,
-};
+pub use routing::{Changes, OverriddenNames, Routing, Stanza, StanzaSpec, Surroundings};
 #[cfg(test)]
-pub use simulation::seeds as simulation_seeds;
-pub use stand_in::{Provenance, StandIn};
+pub use sim::seeds as simulation_seeds;
+pub use sources::dynamic::problem_with_file;
 pub use transport::{Allowance, Arrivals, DohMethod, Transports};
-pub use verdict::{UnprovedLoop, Verdict};
+#[cfg(test)]
+pub use transport::{AttemptId, Dispatch, Fault, Network, SentIdAndPort};
 
-use crate::wire::NameRef;
+use crate::dns::wire::NameRef;
 
 /// Whether a name is that of a loop probe, from this process or another.
 pub fn is_probe(name: NameRef<'_>) -> bool {
-    monitor::nonce_of(name).is_some()
+    probe_name::nonce_of(name).is_some()
 }
 
 /// Tells apart routes, upstreams and the like. None is ever used twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Id(u64);
+pub struct Id(u64);
 
 fn next_id() -> Id {
     static LAST: AtomicU64 = AtomicU64::new(0);

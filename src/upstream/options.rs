@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::transport::DohMethod;
-use crate::wire::{Name, Protocol, Rcode};
+use crate::dns::wire::{Name, Protocol, Rcode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Policy {

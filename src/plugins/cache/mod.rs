@@ -1,35 +1,33 @@
 //! `cache`: answers from stored replies, refreshes them, and falls back on them.
 
-mod entry;
-mod hint;
-mod lifetime;
-mod meters;
+mod metrics;
 mod settings;
-mod store;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-pub use hint::{Hint, Intent};
-pub use meters::cache_totals;
-pub use store::{Half, Store};
+pub use metrics::cache_totals;
 
-use self::entry::{Age, Entry, Kind, Tick};
-use self::lifetime::lifetime;
-use self::meters::Meters;
+use self::metrics::Meters;
 use self::settings::{Settings, Stale, StaleMode};
-use self::store::Slot;
-use super::common::Zones;
+use super::Setup;
 use super::forward::{self, LaterStanzas};
-use super::{Outcome, Plugin, Request, Setup, Step};
+use crate::cache::entry::{Age, Entry, Kind, Tick};
+use crate::cache::lifetime::lifetime;
+use crate::cache::store::Slot;
+use crate::cache::{Half, Store};
+use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
+use crate::dns::Zones;
+use crate::dns::wire::{
+    Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt,
+};
 use crate::upstream::{self, Provenance};
-use crate::wire::{Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt};
 
 /// The pause after a refresh that has brought nothing better.
 const REFRESH_PAUSE: Duration = Duration::from_secs(1);
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let settings = Settings::parse(directive, setup)?;
     let store =
         setup.carried("cache", |_| Store::new(settings.halves.each_ref().map(|it| it.capacity)));
@@ -170,7 +168,13 @@ impl Cache {
             entry.is_popular(now, prefetch.hits, prefetch.gap)
                 && u64::from(left) <= (u64::from(entry.ttl) * prefetch.percent).div_ceil(100)
         });
-        entry.write(request, if self.settings.keep_ttl { entry.ttl } else { left }, now, reply);
+        entry.write(
+            request.query,
+            request.client.protocol,
+            if self.settings.keep_ttl { entry.ttl } else { left },
+            now,
+            reply,
+        );
         recalled(entry, is_due && begin_refresh(entry, request.query, now))
     }
 
@@ -241,7 +245,7 @@ impl Cache {
     ) {
         let is_expired = matches!(entry.age(now), Age::Expired { .. });
         let stale = self.settings.stale.as_ref().filter(|_| is_expired);
-        entry.write(request, ttl, now, reply);
+        entry.write(request.query, request.client.protocol, ttl, now, reply);
         // A prefetch that fails at once would otherwise be repeated for every hit.
         end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
         if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
@@ -260,7 +264,8 @@ impl Cache {
     ) {
         let query = request.query;
         let Ok(mut message) = Message::parse(reply) else { return };
-        let mut lifetime = lifetime(query, &message, provenance, &self.settings);
+        let mut lifetime =
+            lifetime(query, &message, provenance, &self.settings.halves, self.settings.servfail);
         if !query.same_question(reply) {
             self.meters(request).drops.inc();
         }
@@ -322,7 +327,7 @@ fn serve_stale(
             wait.map_or(Step::Next, |patience| Step::Verify { patience, refresh: is_first })
         }
         _ => {
-            entry.write(request, stale.ttl, now, reply);
+            entry.write(request.query, request.client.protocol, stale.ttl, now, reply);
             recalled(entry, begin_refresh(entry, request.query, now))
         }
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::store::Half;
+use crate::cache::Half;
+use crate::cache::lifetime::Limits;
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::dns::Zones;
+use crate::dns::wire::Name;
 use crate::plugins::Setup;
-use crate::plugins::common::Zones;
-use crate::wire::Name;
 
 const NAMES: &[&str] = &[
     "denial",
@@ -32,13 +33,6 @@ pub struct Settings {
     pub stale: Option<Stale>,
     pub prefer_positive: bool,
     pub keep_ttl: bool,
-}
-
-pub struct Limits {
-    pub capacity: usize,
-    pub max_ttl: u32,
-    pub min_ttl: u32,
-    pub disabled: Zones,
 }
 
 pub struct Prefetch {

@@ -1,8 +1,8 @@
 //! The `fallthrough [ZONES...]` option.
 
-use super::Zones;
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::wire::{Name, NameRef};
+use crate::dns::Zones;
+use crate::dns::wire::{Name, NameRef};
 
 /// The names that a plugin hands on when it has no answer for them. By default, none.
 #[derive(Clone, Debug, Default)]

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arc_swap::{ArcSwapOption, Guard};
 
 use crate::corefile::{Diagnostic, Directive};
-use crate::log;
 use crate::plugins::{Mode, Setup};
-use crate::task::Task;
-use crate::watch::{self, Watcher};
+use crate::support::log;
+use crate::support::task::Task;
+use crate::support::watch::{self, Watcher};
 
 /// How one kind of file is read.
 pub trait FileFormat: Send + 'static {

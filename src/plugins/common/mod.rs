@@ -4,16 +4,15 @@ pub mod editing;
 mod fallthrough;
 mod followed;
 pub mod http_address;
-pub mod zone_text;
-mod zones;
+pub mod settings;
+pub mod setup;
 
 pub use fallthrough::Fallthrough;
 pub use followed::{FileFormat, Files, Followed, LoadError, Refresh};
-pub use zones::Zones;
 
-use super::{Failure, Step};
+use crate::chain::{Failure, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::wire::Rcode;
+use crate::dns::wire::Rcode;
 
 /// A keyword that may be typed in any letter case.
 pub fn lowered(token: &Token) -> Token {

@@ -4,9 +4,10 @@ use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record};
 
 use super::zone::{Match, Zone};
-use crate::plugins::common::editing::{self, from_hickory, to_hickory};
-use crate::plugins::{Request, Step};
-use crate::wire::{Name, NameRef, Rcode, RecordType, Reply};
+use crate::chain::{Request, Step};
+use crate::dns::wire::{Name, NameRef, Rcode, RecordType, Reply};
+use crate::dns::{from_hickory, to_hickory};
+use crate::plugins::common::editing;
 
 /// How many CNAMEs are followed inside one zone.
 const MAX_ALIASES: usize = 8;

@@ -8,14 +8,15 @@ use ahash::AHashMap;
 
 use self::reader::ZoneFile;
 use self::zone::{Match, Zone};
+use super::Setup;
 use super::common::{Fallthrough, Followed, Refresh, intended_failure};
-use super::{Plugin, Request, Setup, Step};
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Name, Query, Rcode, header};
+use crate::dns::wire::{Name, Query, Rcode, header};
 
 const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut plugin = File::default();
     for directive in directives {
         let arguments = directive.arguments(1.., "FILE [ZONES...]")?;

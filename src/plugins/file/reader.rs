@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use super::zone::Zone;
-use crate::plugins::common::zone_text::{
+use crate::dns::wire::{Name, RecordType};
+use crate::dns::zone_text::{
     Defaults, Entry, Fields, Lexer, Word, is_ttl_or_class, parse_name, parse_seconds,
 };
 use crate::plugins::common::{FileFormat, Files, LoadError};
-use crate::wire::{Name, RecordType};
 
 const MAX_MEBIBYTES: u64 = 64;
 /// For one zone in all, which also ends a cycle.

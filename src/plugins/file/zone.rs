@@ -10,8 +10,8 @@ use hickory_server::store::in_memory::InMemoryZoneHandler;
 use hickory_server::zone_handler::{AuthLookup, AxfrPolicy, LookupOptions, ZoneHandler, ZoneType};
 use smallvec::SmallVec;
 
-use crate::plugins::common::editing::{from_hickory, to_hickory};
-use crate::wire::{Name, NameRef, RecordType};
+use crate::dns::wire::{Name, NameRef, RecordType};
+use crate::dns::{from_hickory, to_hickory};
 
 /// hickory-server copies a set for each record that joins it.
 const MAX_SET: u16 = 1000;

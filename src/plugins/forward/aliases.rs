@@ -3,12 +3,12 @@
 //! An upstream that answers with an alias also resolves its target, and knows nothing of the
 //! override. If the target has a `host` line or a `forward` line of its own, that decides the rest.
 
-use crate::plugins::fixed_hosts::write_host_reply;
-use crate::plugins::{Outcome, Request, Step};
-use crate::upstream::OverriddenNames;
-use crate::wire::{
+use super::host_lines::write_host_reply;
+use crate::chain::{Outcome, Request, Step};
+use crate::dns::wire::{
     Class, Flag, Malformed, Message, Name, Query, Rebuilder, Record, RecordType, Section, header,
 };
+use crate::upstream::OverriddenNames;
 
 /// `reply` is an upstream's. The step that follows makes it the plugin's own, or corrects it.
 pub(super) fn follow(names: &OverriddenNames, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {

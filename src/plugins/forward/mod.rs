@@ -1,19 +1,21 @@
 //! `forward`: picks the stanza and the route for a query. The forwarder does the rest.
 
 mod aliases;
+pub mod host_lines;
 mod options;
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use super::common::Zones;
-use super::{Failure, Mode, Outcome, Plugin, Request, Resume, Setup, Step};
+use super::{Mode, Setup};
+use crate::chain::{Failure, Outcome, Plugin, Request, Resume, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::upstream::address::Target;
-use crate::upstream::{self, ForwardError, OverriddenNames, StanzaSpec};
-use crate::wire::{
+use crate::dns::Zones;
+use crate::dns::wire::{
     ExtendedError, Message, Name, NameRef, Query, Rcode, RecordType, Reply, Section, header,
 };
+use crate::upstream::sources::address::Target;
+use crate::upstream::{self, ForwardError, OverriddenNames, StanzaSpec};
 
 const USAGE: &str = "FROM TO...";
 /// CoreDNS's limit.
@@ -44,7 +46,7 @@ struct HandOn {
     on_nodata: bool,
 }
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut stanzas = Vec::<Stanza>::new();
     // The stanzas that hand nothing on, by FROM.
     let mut keepers = HashMap::<Name, Vec<usize>>::new();
@@ -121,7 +123,7 @@ fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
 }
 
 /// The stanzas that a query for `name` may come to.
-pub(super) fn reached_by<'a>(
+pub fn reached_by<'a>(
     stanzas: &'a [Stanza],
     name: NameRef<'a>,
 ) -> impl Iterator<Item = &'a Stanza> {
@@ -204,14 +206,14 @@ fn is_coredns_probe(query: &Query<'_>) -> bool {
 }
 
 /// Whether an upstream that a query may go to is known to send it back.
-pub(super) fn loops_for(stanzas: &[Stanza], request: &Request<'_>) -> bool {
+pub fn loops_for(stanzas: &[Stanza], request: &Request<'_>) -> bool {
     let (name, qtype) = (request.query.name(), request.query.qtype);
     let mut routes = reached_by(stanzas, name).filter_map(|stanza| stanza.route(request));
     routes.any(|route| route.members.iter().any(|member| member.loops.covers(name, qtype)))
 }
 
 /// What a client and the log are told when forwarding fails.
-pub(super) fn failure(error: &ForwardError, query: &Query<'_>) -> Box<Failure> {
+pub fn failure(error: &ForwardError, query: &Query<'_>) -> Box<Failure> {
     use ForwardError::{Loop, RepeatedProbe, ReturnedProbe, Shed, TooConcurrent, TooFrequent};
     let (rcode, extended) = match error {
         // Unlike SERVFAIL, caches downstream do not hold on to REFUSED. But the sender of a probe

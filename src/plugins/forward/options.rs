@@ -9,10 +9,11 @@ use rustls::pki_types::ServerName;
 
 use super::HandOn;
 use crate::corefile::{Diagnostic, Directive, Location, Token};
-use crate::plugins::{Setup, tls::on_this_host};
-use crate::upstream::address::Target;
+use crate::dns::wire::{Name, Rcode};
+use crate::plugins::Setup;
+use crate::plugins::tls::on_this_host;
+use crate::upstream::sources::address::Target;
 use crate::upstream::{DohMethod, Options, Policy, Trust};
-use crate::wire::{Name, Rcode};
 
 const NAMES: &[&str] = &[
     "doh_method",
@@ -178,6 +179,6 @@ fn trust(option: &Directive, setup: &mut Setup<'_>) -> Result<Option<Trust>, Dia
         [certificate, key, ca @ ..] => (Some((&**certificate, &**key)), ca.first()),
         [ca] => (None, Some(ca)),
     };
-    let loaded = crate::tls::client_config(ca.map(|ca| &**ca), identity);
+    let loaded = crate::support::tls::client_config(ca.map(|ca| &**ca), identity);
     Ok(on_this_host(loaded, &option.name, setup)?.map(|config| Trust(Arc::new(config))))
 }

@@ -7,14 +7,16 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use self::table::{Scope, Table, parse_address, parse_name};
+use super::Setup;
 use super::common::{
-    Fallthrough, FileFormat, Files, Followed, LoadError, Refresh, Zones, intended_failure,
+    Fallthrough, FileFormat, Files, Followed, LoadError, Refresh, intended_failure,
 };
-use super::{Plugin, Request, Setup, Step};
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
-use crate::metrics::{Family, Gauge};
-use crate::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
+use crate::dns::Zones;
+use crate::dns::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
+use crate::dns::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
+use crate::support::metrics::{Family, Gauge};
 
 const OPTIONS: [&str; 5] =
     ["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported"];
@@ -30,7 +32,7 @@ static MODIFIED: Family<Gauge> = Family::gauge(
     &[],
 );
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let (path, zones) = match directive.args.split_first() {
         Some((file, zones)) => (setup.path(file), zones),
         None => (HOSTS_FILE.into(), &[][..]),
@@ -186,7 +188,7 @@ fn lower_case_owner<'a>(query: &'a Query<'_>) -> Owner<'a> {
 /// Parses any bytes as a hosts file, and checks that reverse entries lead to known names.
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(text: &[u8]) {
-    let scope = Scope { zones: vec![crate::wire::Name::root()].into(), reverse: true };
+    let scope = Scope { zones: vec![crate::dns::wire::Name::root()].into(), reverse: true };
     let Ok(table) = Table::parse(text, &scope) else { return };
     let words = || text.split(u8::is_ascii_whitespace);
     for name in words().filter_map(parse_name).take(64) {

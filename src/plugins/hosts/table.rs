@@ -9,8 +9,8 @@ use std::net::IpAddr;
 use ahash::RandomState;
 use hashbrown::HashTable;
 
-use crate::plugins::common::Zones;
-use crate::wire::{Name, NameRef};
+use crate::dns::Zones;
+use crate::dns::wire::{Name, NameRef};
 
 /// Bounds the memory that a file of very short names can take.
 const MAX_NAMES: usize = 5_000_000;

@@ -1,8 +1,8 @@
 //! `kubernetes`, in a build without the cargo feature of that name.
 
 use super::Setup;
-use crate::cluster::NOT_BUILT;
 use crate::corefile::{Diagnostic, Directive};
+use crate::k8s::NOT_BUILT;
 
 pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     Err(directive.error(format!("`kubernetes` is not available: {NOT_BUILT}")))

@@ -11,10 +11,12 @@ use super::cluster::View;
 use super::names::{Host, Node};
 use super::sample::{Items, Sample};
 use super::targets::Targets;
-use crate::cluster::{Label, ServiceKind};
+use crate::chain::{Request, Step};
+use crate::dns::wire::{
+    Flag, Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section, header,
+};
+use crate::k8s::{Label, ServiceKind};
 use crate::plugins::common::editing::{decoded, resolve_alias, send};
-use crate::plugins::{Request, Step};
-use crate::wire::{Flag, Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section, header};
 
 const SCHEMA_VERSION: &[u8] = b"\x051.1.0";
 const SCHEMA_VERSION_TTL: u32 = 28_800;

@@ -7,12 +7,12 @@ use std::time::Duration;
 use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames, Rules};
-use crate::cluster::{
+use crate::k8s::{
     ApiServer, Index, Mirror, Namespaces, Pods, PortGroup, Progress, Selection, ServiceName,
     Services, Slice, Slices,
 };
 use crate::plugins::{Readiness, Setup};
-use crate::task::Task;
+use crate::support::task::Task;
 
 struct Followed<I> {
     mirror: Arc<Mirror<I>>,

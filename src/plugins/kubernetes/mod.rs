@@ -10,11 +10,13 @@ mod targets;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use super::Setup;
 use super::autopath::PodSearch;
-use super::common::{Fallthrough, Zones};
-use super::{Failure, Plugin, Request, Setup, Step};
+use super::common::Fallthrough;
+use crate::chain::{Failure, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{ExtendedError, Name, NameRef, Rcode, Reply};
+use crate::dns::Zones;
+use crate::dns::wire::{ExtendedError, Name, NameRef, Rcode, Reply};
 use answer::Answer;
 use cluster::Cluster;
 use options::{Options, PodNames};
@@ -23,7 +25,7 @@ const REVERSE_TREES: [&[u8]; 2] = [b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0
 /// An Extended DNS Error (RFC 8914).
 const NOT_READY: u16 = 14;
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let zones = setup.zones_or_default(&directive.args)?;
     let domain =
         zones.iter().find(|zone| !is_reverse(zone.as_ref())).cloned().ok_or_else(|| {

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 use super::cluster::View;
 use super::options::PodNames;
 use super::targets::{Members, PortName, Targets};
-use crate::cluster::{Label, Member, Service, ServiceKind, ServiceName, undash};
-use crate::wire::{Name, NameRef};
+use crate::dns::wire::{Name, NameRef};
+use crate::k8s::{Label, Member, Service, ServiceKind, ServiceName, undash};
 
 /// The deepest name is `_port._protocol.service.namespace.svc`.
 const MAX_DEPTH: usize = 5;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use ahash::HashSet;
 use regex::Regex;
 
-use crate::cluster::{Access, Certificates, Limits};
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::k8s::{Access, Certificates, Limits};
 use crate::plugins::Setup;
 use crate::plugins::common::Fallthrough;
 

@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use smallvec::SmallVec;
 
 use super::sample::Sample;
-use crate::cluster::{Label, Member, Port, PortGroup};
-use crate::wire::RecordType;
+use crate::dns::wire::RecordType;
+use crate::k8s::{Label, Member, Port, PortGroup};
 
 /// The labels `_name._transport`, without their underscores.
 #[derive(Clone, Copy)]

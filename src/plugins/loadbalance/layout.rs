@@ -7,7 +7,7 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
-use crate::wire::{Message, Name, Record, RecordType, Section};
+use crate::dns::wire::{Message, Name, Record, RecordType, Section};
 
 /// The TTL and the data length, which precede the address.
 const BEFORE_ADDRESS: usize = 6;

@@ -9,14 +9,15 @@ use rand::seq::SliceRandom;
 
 use self::layout::{AddressSet, Layout, Rank};
 use self::weights::{WeightFile, Weights};
+use super::Setup;
 use super::common::{Followed, Refresh, editing};
-use super::{Outcome, Plugin, Request, Setup};
+use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Rcode, RecordType, Section, header};
+use crate::dns::wire::{Rcode, RecordType, Section, header};
 
 const USAGE: &str = "[round_robin | weighted FILE]";
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut balancer = Balancer { weights: None, preferred: Vec::new() };
     for directive in directives {
         if let Some(policy) = directive.args.first() {

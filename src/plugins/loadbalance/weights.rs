@@ -8,8 +8,8 @@ use ahash::AHashMap;
 use rand::seq::IndexedRandom;
 
 use super::layout::AddressSet;
+use crate::dns::wire::Name;
 use crate::plugins::common::{FileFormat, Files, LoadError};
-use crate::wire::Name;
 
 const MAX_MEBIBYTES: u64 = 16;
 const DEFAULT_WEIGHT: NonZeroU8 = NonZeroU8::MIN;

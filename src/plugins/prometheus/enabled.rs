@@ -1,7 +1,7 @@
 //! `coredns_plugin_enabled`: which directives handle each zone's queries.
 
-use crate::metrics::Info;
-use crate::plugins::Place;
+use crate::chain::Place;
+use crate::support::metrics::Info;
 
 static ENABLED: Info = Info::new(
     "coredns_plugin_enabled",

@@ -10,16 +10,17 @@ use std::sync::{Arc, OnceLock};
 pub use enabled::announce_enabled;
 use traffic::{Author, Traffic};
 
+use super::Setup;
 use super::common::http_address;
-use super::{Client, Outcome, Plugin, Request, Setup};
+use crate::chain::{Client, Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::Query;
+use crate::dns::wire::Query;
 
 const DEFAULT_ADDRESS: &str = "localhost:9153";
 /// The `zone` label of queries that no block took. Having no final dot, it is no zone's name.
 const DROPPED: &str = "dropped";
 
-pub(super) fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     setup.settings.metrics = Some(http_address::read(directive, DEFAULT_ADDRESS)?);
     for option in &directive.options {
         match option.name.as_str() {
@@ -67,7 +68,7 @@ impl Plugin for Prometheus {
 }
 
 /// Counts a query that its listener refused before it reached any chain.
-pub(super) fn count_dropped(server: &str, query: &Query<'_>, client: &Client, reply: &[u8]) {
+pub fn count_dropped(server: &str, query: &Query<'_>, client: &Client, reply: &[u8]) {
     thread_local! {
         /// Spares a flood of refused queries the families' locks.
         static BY_SERVER: RefCell<Vec<Traffic>> = const { RefCell::new(Vec::new()) };

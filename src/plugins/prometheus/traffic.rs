@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
-use crate::metrics::{Counter, Family, Histogram, SIZE_BUCKETS, TIME_BUCKETS};
-use crate::plugins::Client;
-use crate::wire::{Message, Protocol, Query, Rcode, RecordType};
+use crate::chain::Client;
+use crate::dns::wire::{Message, Protocol, Query, Rcode, RecordType};
+use crate::support::metrics::{Counter, Family, Histogram, SIZE_BUCKETS, TIME_BUCKETS};
 
 static REQUESTS: Family<Counter> = Family::counter(
     "coredns_dns_requests_total",

@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow};
 use rustls::ServerConfig;
 use serde::Deserialize;
 
-use crate::tls::{ClientAuth, server_config};
-use crate::watch::read_small;
+use crate::support::tls::{ClientAuth, server_config};
+use crate::support::watch::read_small;
 
 /// An unknown key is an error, because the one that is ignored might be `basic_auth_users`.
 #[derive(Deserialize)]

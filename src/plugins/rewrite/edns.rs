@@ -5,10 +5,10 @@ use ipnet::IpNet;
 use std::net::IpAddr;
 
 use super::rule::usage;
+use crate::chain::Client;
 use crate::corefile::{Diagnostic, Token};
-use crate::plugins::Client;
+use crate::dns::wire::{Message, OptionCode, RecordType, push_opt, strip_opt};
 use crate::plugins::common::lowered;
-use crate::wire::{Message, OptionCode, RecordType, push_opt, strip_opt};
 
 /// The size that CoreDNS gives an OPT that it adds.
 const ADDED_UDP_SIZE: u16 = 4096;

@@ -11,11 +11,12 @@ use self::edns::{Options, Subject};
 use self::pattern::{NameText, Pattern, Substitution};
 use self::reply::{Edits, Rename, Target};
 use self::rule::{Action, NameRule, Rule};
-use super::{Plugin, Request, Setup, Step};
+use super::Setup;
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::wire::{Class, Name, RecordType};
+use crate::dns::wire::{Class, Name, RecordType};
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let rules = directives.iter().map(|directive| Rule::parse(directive));
     setup.add(Rewrite(rules.collect::<Result<_, _>>()?));
     Ok(())

@@ -6,8 +6,8 @@ use regex::Regex;
 use smallvec::SmallVec;
 
 use crate::corefile::{Diagnostic, Token};
+use crate::dns::wire::NameRef;
 use crate::plugins::common::lowered;
-use crate::wire::NameRef;
 
 /// A name's text. Every query is matched against the rules, so it stays off the heap.
 pub struct NameText(SmallVec<[u8; 256]>);

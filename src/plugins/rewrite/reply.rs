@@ -10,9 +10,10 @@ use hickory_proto::serialize::binary::BinDecodable;
 
 use super::edns::{Revert, read_options, write_options};
 use super::pattern::{NameText, Substitution};
-use crate::plugins::common::editing::{self, from_hickory, to_hickory};
-use crate::plugins::{Outcome, Request, Step};
-use crate::wire::{Message, Name, Query, Rcode, RecordType, Section, header};
+use crate::chain::{Outcome, Request, Step};
+use crate::dns::wire::{Message, Name, Query, Rcode, RecordType, Section, header};
+use crate::dns::{from_hickory, to_hickory};
+use crate::plugins::common::editing;
 
 /// Which of a record's names a rule changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

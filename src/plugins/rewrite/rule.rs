@@ -7,8 +7,8 @@ use super::edns::OptionRule;
 use super::pattern::{Kind, Pattern, Spelling, Substitution, absolute};
 use super::reply::{Rename, Target};
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::dns::wire::{Class, Rcode, RecordType};
 use crate::plugins::common::lowered;
-use crate::wire::{Class, Rcode, RecordType};
 
 const FIELDS: [&str; 7] = ["name", "type", "class", "ttl", "rcode", "cname", "edns0"];
 /// The largest TTL that means what it says (RFC 2181 section 8).

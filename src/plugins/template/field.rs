@@ -4,8 +4,8 @@ use std::borrow::Cow;
 
 use regex::{Captures, Regex};
 
-use crate::plugins::Request;
-use crate::wire::{Class, Name, RecordType};
+use crate::chain::Request;
+use crate::dns::wire::{Class, Name, RecordType};
 
 pub const SUPPORTED: &str = "unloop supports .Name, .Zone, .Class, .Type, .Regex, .Remote, \
     .Group.NAME, index .Match N, index .Group \"NAME\", .Question.Name, .Question.Qtype, \

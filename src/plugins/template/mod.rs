@@ -9,11 +9,13 @@ use regex::Regex;
 
 use self::field::Facts;
 use self::record::{Fault, RecordTemplate};
-use super::common::{Fallthrough, Zones, editing, intended_failure};
-use super::{Plugin, Request, Setup, Step};
+use super::Setup;
+use super::common::{Fallthrough, editing, intended_failure};
+use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::metrics::{Counter, Family};
-use crate::wire::{Class, ExtendedError, Name, Rcode, RecordType, Reply, Section};
+use crate::dns::Zones;
+use crate::dns::wire::{Class, ExtendedError, Name, Rcode, RecordType, Reply, Section};
+use crate::support::metrics::{Counter, Family};
 
 const OPTIONS: [&str; 7] =
     ["match", "answer", "authority", "additional", "rcode", "ederror", "fallthrough"];
@@ -35,7 +37,7 @@ static RECORD_FAILURES: Family<Counter> = Family::counter(
     FAILURE_LABELS,
 );
 
-pub(super) fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let templates = directives.iter().map(|directive| Template::parse(directive, setup));
     let templates = templates.collect::<Result<_, _>>()?;
     setup.add(Templates(templates));
@@ -210,7 +212,7 @@ fn follow_alias(request: &Request<'_>, mut message: Message, reply: &mut Vec<u8>
     let query = request.query;
     let target = match (query.qtype, message.answers.last().map(|record| &record.data)) {
         (RecordType::A | RecordType::AAAA, Some(RData::CNAME(alias))) => {
-            Some(editing::from_hickory(alias))
+            Some(crate::dns::from_hickory(alias))
         }
         _ => None,
     };

@@ -7,10 +7,8 @@ use hickory_proto::rr::Record;
 
 use super::field::{Facts, Field, SUPPORTED};
 use crate::corefile::{Diagnostic, Token};
-use crate::plugins::common::zone_text::{
-    Defaults, Fields, Lexer, Word, is_ttl_or_class, parse_name, unescape,
-};
-use crate::wire::Name;
+use crate::dns::wire::Name;
+use crate::dns::zone_text::{Defaults, Fields, Lexer, Word, is_ttl_or_class, parse_name, unescape};
 
 /// Stands for each field while the text is split into words.
 const HOLE: char = '\0';

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use super::account::Total;
-use crate::wire::header;
+use crate::dns::wire::header;
 
 /// Covers the ID, the flags and the longest question, which each client spells in its own way.
 const HEAD_LEN: usize = header::LEN + 255 + 4;

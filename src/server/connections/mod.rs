@@ -22,7 +22,7 @@ use tokio::sync::oneshot;
 use self::account::Total;
 pub use self::account::{Account, Use};
 use self::eviction::{Candidate, Victims};
-use crate::log;
+use crate::support::log;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 

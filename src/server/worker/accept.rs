@@ -10,13 +10,14 @@ use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use super::conversation::Conversation;
-use super::desk::Worker;
-use crate::plugins::{Client, Listener};
+use super::state::Worker;
+use super::tcp::Conversation;
+use crate::chain::{Client, Listener};
+use crate::dns::wire::Protocol;
 use crate::server::connections::{Account, tls};
 use crate::server::heap;
-use crate::wire::Protocol;
-use crate::{log, sys};
+use crate::support::log;
+use crate::sys;
 
 /// The kernel would otherwise hold megabytes for each client that does not read.
 const MAX_UNSENT_IN_KERNEL: u32 = 64 << 10;

@@ -1,8 +1,8 @@
 //! The workers: one thread for each core, with its own runtime, sockets and forwarder.
 
 mod accept;
-mod conversation;
-mod desk;
+mod state;
+mod tcp;
 mod udp;
 
 use std::io;
@@ -16,13 +16,13 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::desk::{Waiter, Worker, shielded};
+use self::state::{Waiter, Worker, shielded};
 use super::connections::{Connections, Limits};
-use super::sockets::Pair;
-use crate::metrics::{self, Family, Gauge};
-use crate::plugins::Listener;
+use super::listen::sockets::Pair;
+use crate::chain::Listener;
+use crate::support::metrics::{self, Family, Gauge};
+use crate::support::task::Task;
 use crate::sys::BATCH;
-use crate::task::Task;
 use crate::upstream::{
     Allowance, Arrivals, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Route, Transports,
 };

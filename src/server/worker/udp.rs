@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use smallvec::SmallVec;
 
-use super::desk::{WORTH_ANTICIPATING, WayBack, Worker, shielded};
-use crate::log;
-use crate::plugins::{Client, Listener};
+use super::state::{WORTH_ANTICIPATING, WayBack, Worker, shielded};
+use crate::chain::{Client, Listener};
+use crate::dns::wire::{Protocol, Query, Refusal};
 use crate::server::heap;
+use crate::support::log;
 use crate::sys::{self, BATCH, Datagram, Inbox, Outbox};
-use crate::wire::{Protocol, Query, Refusal};
 
 /// A longer query is cut off, and so gets FORMERR. The extra cache line keeps the slots from all
 /// falling in the same set of the processor's cache.

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Asker, ForwardError, Forwarder, Letter, Network};
-use crate::upstream::meters;
-use crate::upstream::permits::{Claim, Holder, Permit, Permits};
+use super::{Asker, ForwardError, Forwarder, Letter};
+use crate::upstream::limits::permits::{Claim, Holder, Permit, Permits};
+use crate::upstream::metrics;
+use crate::upstream::transport::Network;
 
 impl<W, N: Network> Forwarder<W, N> {
     /// A place among `permits`, if there is such a limit.
@@ -57,6 +58,6 @@ impl<W, N: Network> Forwarder<W, N> {
 }
 
 fn rejection(permits: &Permits) -> ForwardError {
-    meters::REJECTED.inc();
+    metrics::REJECTED.inc();
     ForwardError::TooConcurrent(permits.most.get())
 }

@@ -4,17 +4,16 @@
 //! collects what it has finished and what it has to say to the other workers.
 
 mod abandoned;
-mod admission;
-mod claims;
+mod coalescing;
 mod concurrency;
-mod errands;
 mod exchange;
-mod network;
+mod internal_queries;
+mod monitor;
+mod owners;
 mod pending;
 mod question;
 mod received;
 mod timers;
-mod waiters;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
@@ -26,16 +25,20 @@ use hashbrown::HashTable;
 use rand::rngs::StdRng;
 use slab::Slab;
 
-pub use claims::{Claims, MAX_WORKERS};
-pub use network::{AttemptId, Dispatch, Fault, Lane, Network, SentIdAndPort};
-pub use question::{Answer, Asker, ForwardError, Question, UpstreamReply};
+pub use owners::{Claims, MAX_WORKERS};
+pub use question::{Answer, Asker, Question, UpstreamReply};
 
-use self::admission::Admission;
+use super::ForwardError;
+
 use self::exchange::Event;
+use self::monitor::Monitor;
 use self::pending::{Hashes, Pending};
-use super::monitor::{self, Monitor, Nonce, Suspicion};
-use super::permits::Claim;
+use super::limits::admission::{self, Admission};
+use super::limits::permits::Claim;
+use super::loops::Suspicion;
+use super::probe_name::{Nonce, nonce_of};
 use super::route::{Route, Seat};
+use super::transport::Network;
 
 /// The worker that probes and checks for all, so that the monitor's state needs no lock.
 pub const MONITOR_WORKER: usize = 0;
@@ -129,7 +132,7 @@ impl<W, N: Network> Forwarder<W, N> {
 
     /// `token` comes back exactly once, from [`Self::take_finished`] of this forwarder or another.
     pub fn ask(&mut self, now: Instant, question: Question, asker: Asker, token: W) {
-        let elsewhere = match monitor::nonce_of(question.key.name()) {
+        let elsewhere = match nonce_of(question.key.name()) {
             Some(nonce) if self.worker == MONITOR_WORKER => {
                 return self.meet_probe(now, nonce, question, asker, token);
             }

@@ -5,18 +5,20 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 use super::abandoned::History;
+use super::coalescing::Waiter;
 use super::exchange::{Action, Attempt, AttemptNumber, Event, Exchange};
 use super::received::{Received, Reply, ReplyClass};
-use super::waiters::Waiter;
-use super::{AttemptId, Dispatch, Fault, Forwarder, Letter, MONITOR_WORKER, Network};
-use crate::log;
+use super::{Forwarder, Letter, MONITOR_WORKER};
+use crate::dns::wire::{Class, Flag, Rcode, header};
+use crate::support::log;
 use crate::upstream::health::{ErrorChange, HealthState, ReplyCode, Sample};
-use crate::upstream::meters;
-use crate::upstream::monitor::{Nonce, Suspicion};
-use crate::upstream::peer::Upstream;
-use crate::upstream::permits::Permit;
+use crate::upstream::limits::permits::Permit;
+use crate::upstream::loops::Suspicion;
+use crate::upstream::metrics;
+use crate::upstream::probe_name::Nonce;
 use crate::upstream::route::Seat;
-use crate::wire::{Class, Flag, Rcode, header};
+use crate::upstream::server::Upstream;
+use crate::upstream::transport::{AttemptId, Dispatch, Fault, Network};
 
 /// A table that a flood has made larger than this is given back when it empties.
 pub const USUAL_CAPACITY: usize = 1024;
@@ -151,7 +153,7 @@ impl<W, N: Network> Forwarder<W, N> {
     fn send(&mut self, now: Instant, id: usize, attempt: &Attempt) {
         let Pending { exchange, purpose, in_flight, .. } = &mut self.pending[id];
         match purpose {
-            Purpose::Resolve { .. } if !in_flight.is_empty() => meters::HEDGED.inc(),
+            Purpose::Resolve { .. } if !in_flight.is_empty() => metrics::HEDGED.inc(),
             Purpose::Errand(nonce) => self.monitor.errand_left(now, *nonce),
             Purpose::Resolve { .. } | Purpose::Trial | Purpose::Relay => {}
         }

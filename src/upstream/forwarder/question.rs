@@ -5,13 +5,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::upstream::Id;
-use crate::upstream::route::Route;
-use crate::upstream::stand_in::Provenance;
-use crate::wire::{
+use crate::dns::wire::{
     CLASSIC_UDP_SIZE, Class, Flag, InlineName, Message, NameRef, OptionCode, Protocol, Query,
     RecordType, SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
 };
+use crate::upstream::route::Route;
+use crate::upstream::route::stand_in::Provenance;
+use crate::upstream::{ForwardError, Id};
 
 /// What is asked of whom. A query that comes back through a loop still has the same key.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -155,34 +155,6 @@ pub struct Asker {
     pub gives_up: Option<Instant>,
     /// A cache refresh. It is no sign of a loop when it repeats a client's question.
     pub background: bool,
-}
-
-/// Why there is no reply to relay.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum ForwardError {
-    #[error("forwarding loop: {0} sends the query back, and no other upstream is left")]
-    Loop(Arc<str>),
-    /// In CoreDNS's words, which `consolidate` patterns are written for.
-    #[error("{0}")]
-    Network(Arc<str>),
-    #[error("{0} keeps leaving this question unanswered, so it is not asked for a few seconds")]
-    HeldBack(Arc<str>),
-    #[error("no upstream is configured")]
-    NoUpstream,
-    #[error("no healthy proxies")]
-    AllDown,
-    #[error("concurrent queries exceeded maximum {0}")]
-    TooConcurrent(u32),
-    #[error("queries per second exceeded maximum {0}")]
-    TooFrequent(u32),
-    #[error("too many queries are pending")]
-    Shed,
-    #[error("no reply in time")]
-    GaveUp,
-    #[error("another resolver's loop probe came round twice")]
-    RepeatedProbe,
-    #[error("our own loop probe came back")]
-    ReturnedProbe,
 }
 
 /// A reply to the same question, though perhaps under another's ID and spelling.

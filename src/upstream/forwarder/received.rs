@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Question;
-use crate::wire::{
+use crate::dns::wire::{
     Flag, Message, Protocol, Rcode, RecordType, SAFE_UDP_SIZE, Section, bare_error, expand_names,
     header, same_question,
 };

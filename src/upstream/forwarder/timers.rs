@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::time::Instant;
 
 use super::exchange::{Event, earlier};
-use super::{ForwardError, Forwarder, Network};
+use super::{ForwardError, Forwarder};
+use crate::upstream::transport::Network;
 
 impl<W, N: Network> Forwarder<W, N> {
     /// When to call [`Self::on_time`] next.

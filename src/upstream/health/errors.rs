@@ -3,8 +3,8 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use crate::upstream::rate::Rate;
-use crate::wire::Rcode;
+use crate::dns::wire::Rcode;
+use crate::support::rate::Rate;
 
 /// How many of the latest replies are looked at.
 const WINDOW: u32 = 10;

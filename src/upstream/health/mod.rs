@@ -18,8 +18,8 @@ pub use latency::Delays;
 
 use self::errors::Errors;
 use self::latency::Latency;
-use super::rate::Rate;
-use crate::wire::{Name, NameRef, RecordType};
+use crate::dns::wire::{Name, NameRef, RecordType};
+use crate::support::rate::Rate;
 
 /// How often an upstream gets a trial of each kind.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(333);

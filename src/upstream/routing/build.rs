@@ -3,17 +3,17 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use super::sources::{Sourced, Sources};
 use super::stanza::{Entry, Routes, StanzaSpec};
-use crate::lookup::is_resolved_stub;
-use crate::upstream::address::{Endpoint, Target};
+use crate::dns::lookup::is_resolved_stub;
+use crate::dns::wire::{Name, NameRef};
 use crate::upstream::options::{Link, Options};
-use crate::upstream::override_file::Override;
-use crate::upstream::peer::Upstream;
-use crate::upstream::private::PrivateZones;
+use crate::upstream::route::private_zones::PrivateZones;
+use crate::upstream::route::verdicts::Loops;
 use crate::upstream::route::{MAX_MEMBERS, Member, Role, Route};
-use crate::upstream::verdict::Loops;
-use crate::wire::{Name, NameRef};
+use crate::upstream::server::Upstream;
+use crate::upstream::sources::address::{Endpoint, Target};
+use crate::upstream::sources::dynamic::{Sourced, Sources};
+use crate::upstream::sources::override_file::Override;
 
 /// The upstreams that some route still has, so that all routes share their health and connections.
 #[derive(Default)]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::upstream::health::HealthState;
-use crate::upstream::meters::{self, LOOPING, LOOPS_DETECTED, UP};
+use crate::upstream::metrics::{self, LOOPING, LOOPS_DETECTED, UP};
 use crate::upstream::route::{Route, Seat};
 
 /// The `to` label of a zone without upstreams, which counts as down so that alerts fire for it.
@@ -33,7 +33,7 @@ impl Gauges {
             LOOPING.remove(&[&zone, &to]);
             LOOPS_DETECTED.remove(&[&zone, &to]);
         }
-        meters::keep_only(&by_labels.keys().map(|[_, to]| to.as_str()).collect());
+        metrics::keep_only(&by_labels.keys().map(|[_, to]| to.as_str()).collect());
         for (labels, seats) in by_labels {
             let values = labels.each_ref().map(String::as_str);
             let (seats, same_seats) = (seats.clone(), seats);

@@ -3,10 +3,8 @@
 
 mod build;
 mod gauges;
-mod host_names;
 mod overridden_names;
 mod own_lookups;
-mod sources;
 mod stanza;
 
 use std::collections::{BTreeSet, HashSet};
@@ -15,23 +13,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use overridden_names::OverriddenNames;
-pub use sources::problem_with_file;
 pub use stanza::{Stanza, StanzaSpec};
 
 use self::build::{Builder, Upstreams};
 use self::gauges::Gauges;
 use self::own_lookups::OwnRoutes;
-use self::sources::{Live, Sources};
 use self::stanza::Change;
-use super::meters;
-use super::override_file::{InForce, Override};
-use super::private::PrivateZones;
+use super::metrics;
 use super::route::Route;
+use super::route::private_zones::PrivateZones;
+use super::sources::dynamic::{Live, Sources};
+use super::sources::override_file::{InForce, Override};
 use crate::corefile::Diagnostic;
-use crate::state_dir::{LastGoodCopy, StateDir};
-use crate::watch::Watcher;
-use crate::wire::{Name, NameRef};
-use crate::{cluster, log};
+use crate::dns::wire::{Name, NameRef};
+use crate::k8s;
+use crate::support::log;
+use crate::support::state_dir::{LastGoodCopy, StateDir};
+use crate::support::watch::Watcher;
 
 /// What routing needs to know of the Corefile in force.
 #[derive(Default)]
@@ -93,7 +91,7 @@ pub struct Routing {
 
 impl Routing {
     pub fn new(state: StateDir) -> Self {
-        meters::export_totals();
+        metrics::export_totals();
         Self {
             last_good_override: LastGoodCopy::new(
                 state.clone(),
@@ -182,7 +180,7 @@ impl Routing {
             overridden: self.overridden.clone(),
             listeners: self.surroundings.listeners.clone(),
         };
-        cluster::resolve_through(Arc::new(move |name| own_routes.destination(name)));
+        k8s::resolve_through(Arc::new(move |name| own_routes.destination(name)));
         changes
     }
 
@@ -193,7 +191,7 @@ impl Routing {
             self.last_good_override.save(good).await;
         }
         let error = self.override_error().map(ToString::to_string);
-        meters::OVERRIDE_BROKEN.with(&[]).set(error.is_some().into());
+        metrics::OVERRIDE_BROKEN.with(&[]).set(error.is_some().into());
         if (&self.overrides.current, &error) == (&before.0, &before.1) {
             return;
         }
@@ -220,7 +218,7 @@ impl Routing {
             [] => PrivateZones::default(),
             _ => PrivateZones::new(
                 zones.chain(private_zones).cloned(),
-                sources.search_domains(stanzas),
+                sources.search_domains(stanzas.iter().flat_map(|it| &it.targets).map(|(to, _)| to)),
             ),
         };
         if *self.private != private {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ahash::RandomState;
 use arc_swap::ArcSwap;
 
-use crate::wire::{Name, NameRef};
+use crate::dns::wire::{Name, NameRef};
 
 #[derive(Default)]
 pub struct OverriddenNames {

@@ -4,11 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::OverriddenNames;
-use crate::lookup::Destination;
-use crate::upstream::address::Scheme;
+use crate::dns::lookup::Destination;
+use crate::dns::wire::{NameRef, RecordType};
 use crate::upstream::health::HealthState;
 use crate::upstream::route::{Member, Role, Route};
-use crate::wire::{NameRef, RecordType};
+use crate::upstream::sources::address::Scheme;
 
 pub struct OwnRoutes {
     pub routes: Vec<Arc<Route>>,

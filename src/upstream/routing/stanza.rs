@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 
 use crate::corefile::Location;
-use crate::upstream::address::Target;
+use crate::dns::wire::{Name, NameRef};
+use crate::upstream::limits::Usage;
 use crate::upstream::options::{Options, Policy};
 use crate::upstream::route::{Role, Route};
-use crate::upstream::usage::Usage;
-use crate::wire::{Name, NameRef};
+use crate::upstream::sources::address::Target;
 
 /// What one load of the Corefile says.
 pub struct StanzaSpec {

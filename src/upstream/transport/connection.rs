@@ -13,10 +13,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::allowance::Lease;
 use super::dial::Dial;
-use super::{Events, fault};
-use crate::framed::Framed;
-use crate::upstream::forwarder::{AttemptId, Fault};
-use crate::wire::header;
+use super::{AttemptId, Events, Fault, fault};
+use crate::dns::framed::Framed;
+use crate::dns::wire::header;
 
 /// A connection that owes replies and has sent none for this long takes no more queries.
 const STALL: Duration = Duration::from_secs(2);
@@ -140,7 +139,7 @@ impl Connection {
             state.load.progressed = now;
         }
         state.load.queued += 1;
-        header::set_id(crate::framed::append(&mut state.unsent, query), id);
+        header::set_id(crate::dns::framed::append(&mut state.unsent, query), id);
         state.count_unsent();
         state.wake_task();
         id

@@ -20,11 +20,11 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
 
+use super::Lane;
 use super::dial::Dial;
 use super::multiplex::{Connection, Fault, Multiplexer, explain};
-use crate::task::Task;
-use crate::upstream::forwarder::Lane;
-use crate::wire::{MAX_MESSAGE, Message, RecordType};
+use crate::dns::wire::{MAX_MESSAGE, Message, RecordType};
+use crate::support::task::Task;
 
 const PATH: &str = "/dns-query";
 const MEDIA_TYPE: &str = "application/dns-message";

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{ClientConfig, Endpoint, RecvStream, TransportConfig, VarInt};
 
+use super::Lane;
 use super::dial::Dial;
 use super::multiplex::{Connection, Fault, Multiplexer, explain};
-use crate::upstream::forwarder::Lane;
-use crate::wire::{Message, OptionCode, push_opt, strip_opt};
+use crate::dns::wire::{Message, OptionCode, push_opt, strip_opt};
 
 const ALPN: &[u8] = b"doq";
 const REQUEST_CANCELLED: VarInt = VarInt::from_u32(3);
@@ -110,7 +110,7 @@ impl Drop for AwaitedReply {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::{NameRef, RecordType, build_query};
+    use crate::dns::wire::{NameRef, RecordType, build_query};
 
     fn query_with(options: &[(OptionCode, &[u8])]) -> Vec<u8> {
         let mut query = build_query(NameRef::ROOT, RecordType::NS);

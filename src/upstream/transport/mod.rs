@@ -1,12 +1,13 @@
 //! The ways to carry a query to one upstream. Each worker has its own sockets and connections.
 
 mod allowance;
-mod bundling;
 mod connection;
 mod dial;
 mod doh;
 mod doq;
+mod gso;
 mod multiplex;
+mod network;
 mod pool;
 mod udp;
 
@@ -34,12 +35,13 @@ use self::doq::Quic;
 use self::pool::Pool;
 use self::udp::{Udp, UdpHandle};
 use super::Id;
-use super::address::Scheme;
-use super::forwarder::{AttemptId, Dispatch, Fault, Forwarder, Network, SentIdAndPort};
-use super::peer::Upstream;
+use super::forwarder::Forwarder;
+use super::server::Upstream;
+use super::sources::address::Scheme;
+use crate::dns::wire::{Protocol, header};
+use crate::support::task::Task;
 use crate::sys::{self, Inbox};
-use crate::task::Task;
-use crate::wire::{Protocol, header};
+pub use network::{AttemptId, Dispatch, Fault, Lane, Network, SentIdAndPort};
 
 /// A larger reply is fetched over TCP.
 const MAX_DATAGRAM: usize = 4096;
@@ -192,7 +194,9 @@ fn dial(upstream: &Upstream) -> io::Result<Dial> {
     let tls = || {
         let trust = match &link.trust {
             Some(trust) => trust.0.clone(),
-            None => Arc::new(crate::tls::client_config(None, None).map_err(io::Error::other)?),
+            None => {
+                Arc::new(crate::support::tls::client_config(None, None).map_err(io::Error::other)?)
+            }
         };
         let name = match endpoint.server_name.as_ref().or(link.server_name.as_ref()) {
             Some(name) => ServerName::try_from(name.clone()).map_err(io::Error::other)?,

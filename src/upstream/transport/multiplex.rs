@@ -10,10 +10,10 @@ use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, Shared};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::Lane;
 use super::dial::Dial;
-use crate::task::Task;
-use crate::upstream::forwarder::Lane;
-use crate::wire::{Flag, header};
+use crate::dns::wire::{Flag, header};
+use crate::support::task::Task;
 
 /// Longer than a query waits, so that a slow handshake still serves the queries that follow.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -182,7 +182,7 @@ mod tests {
     use tokio::sync::Semaphore;
 
     use super::*;
-    use crate::wire::{NameRef, RecordType, build_query};
+    use crate::dns::wire::{NameRef, RecordType, build_query};
 
     const FOREVER: Duration = Duration::from_hours(1);
 

@@ -10,11 +10,10 @@ use std::time::{Duration, Instant};
 
 use super::allowance::Allowance;
 use super::connection::{Connection, Load};
-use super::{Events, dial};
-use crate::upstream::address::Scheme;
-use crate::upstream::forwarder::Lane;
-use crate::upstream::meters::SocketKind;
-use crate::upstream::peer::Upstream;
+use super::{Events, Lane, dial};
+use crate::upstream::metrics::SocketKind;
+use crate::upstream::server::Upstream;
+use crate::upstream::sources::address::Scheme;
 
 /// An upstream may have these whatever the allowance, so that a probe need not queue behind its suspect.
 const MIN_CONNECTIONS: usize = 8;

@@ -19,14 +19,13 @@ use slab::Slab;
 use smallvec::SmallVec;
 use socket2::{Domain, Socket};
 
-use super::bundling::{Bundling, Tally};
-use super::{Events, fault};
+use super::gso::{Bundling, Tally};
+use super::{AttemptId, Dispatch, Events, SentIdAndPort, fault};
+use crate::dns::wire::header;
 use crate::sys::{self, BATCH, Bundled, Inbox, Outbox};
 use crate::upstream::Id;
-use crate::upstream::forwarder::{AttemptId, Dispatch, SentIdAndPort};
-use crate::upstream::meters::SocketKind;
-use crate::upstream::peer::Upstream;
-use crate::wire::header;
+use crate::upstream::metrics::SocketKind;
+use crate::upstream::server::Upstream;
 
 /// A socket takes no new query once it has carried this many, or is this old, or has none pending.
 /// The replies to that many fit in the default receive buffer.

@@ -55,12 +55,13 @@ use self::turn::{Phase, Turn, Way};
 use super::abandoned::Hold;
 use super::question::Form;
 use super::received::Received;
-use super::{Answer, Fault, ForwardError, Lane, Question};
+use super::{Answer, ForwardError, Question};
+use crate::dns::wire::Protocol;
 use crate::upstream::health::{HealthState, Trial};
-use crate::upstream::meters;
+use crate::upstream::limits::Patience;
+use crate::upstream::metrics;
 use crate::upstream::route::{Member, Members};
-use crate::upstream::usage::Patience;
-use crate::wire::Protocol;
+use crate::upstream::transport::{Fault, Lane};
 
 /// Honest duplicates are common, and most are answered before this has passed.
 const MIN_SUSPICION_DELAY: Duration = Duration::from_millis(10);
@@ -221,7 +222,7 @@ impl Exchange {
     fn resolve(&mut self, now: Instant, hold: Hold, actions: &mut Actions) -> Option<Instant> {
         let candidates = Candidates::for_query(&self.question, hold, self.failed(now));
         if self.turns.is_empty() && candidates.is_all_down {
-            meters::ALL_DOWN.inc();
+            metrics::ALL_DOWN.inc();
         }
         for index in 0..self.turns.len() {
             self.keep_turn_going(now, index, &candidates, actions);

@@ -7,15 +7,16 @@ use super::candidates::Candidates;
 use super::replies::{BestReply, ReplyRank};
 use super::turn::{Phase, Tcp, Turn, Way, Ways};
 use super::{Action, Actions, Exchange, Goal, NewAttempt};
+use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::question::Form;
-use crate::upstream::forwarder::{Answer, ForwardError, Lane};
+use crate::upstream::forwarder::{Answer, ForwardError};
 use crate::upstream::health::Trial;
-use crate::upstream::meters;
+use crate::upstream::limits::Patience;
+use crate::upstream::metrics;
 use crate::upstream::options::Policy;
+use crate::upstream::route::stand_in::StandIn;
 use crate::upstream::route::{Members, Role};
-use crate::upstream::stand_in::StandIn;
-use crate::upstream::usage::Patience;
-use crate::wire::{Protocol, SAFE_UDP_SIZE};
+use crate::upstream::transport::Lane;
 
 /// As in CoreDNS, no upstream gets another turn after this.
 const LAST_RETRY: Duration = Duration::from_secs(5);
@@ -243,7 +244,7 @@ impl Exchange {
         let route = &self.question.route;
         let Some(leaves_at) = route.usage.departure(now, queue_limit) else {
             if self.turns.is_empty() {
-                meters::SHED.inc();
+                metrics::SHED.inc();
                 let most = route.options.max_qps.map_or(0, u32::from);
                 self.last_error = Some(ForwardError::TooFrequent(most));
             }

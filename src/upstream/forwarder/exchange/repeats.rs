@@ -5,12 +5,13 @@ use std::time::{Duration, Instant};
 use super::candidates::Candidates;
 use super::turn::{Phase, Tcp, Turn, Way};
 use super::{Action, Actions, Exchange, NewAttempt, earlier};
-use crate::upstream::address::Scheme;
+use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
+use crate::upstream::forwarder::ForwardError;
 use crate::upstream::forwarder::question::Form;
-use crate::upstream::forwarder::{ForwardError, Lane};
 use crate::upstream::health::{Delays, HealthState, Trial};
-use crate::upstream::usage::Patience;
-use crate::wire::{Protocol, SAFE_UDP_SIZE};
+use crate::upstream::limits::Patience;
+use crate::upstream::sources::address::Scheme;
+use crate::upstream::transport::Lane;
 
 /// With a tenth of the exchanges lost, four attempts fail once in ten thousand.
 const MAX_REPEATS: u8 = 3;

@@ -4,12 +4,13 @@ use std::time::{Duration, Instant};
 
 use super::turn::{Phase, Tcp, Way};
 use super::{Action, Actions, Attempt, AttemptNumber, AttemptState, Exchange, Goal, NewAttempt};
+use crate::dns::wire::{Protocol, Rcode, Section, header};
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::received::{Received, Reply, ReplyClass};
-use crate::upstream::forwarder::{Fault, ForwardError, Lane, UpstreamReply};
-use crate::upstream::stand_in::Provenance;
-use crate::upstream::usage::Patience;
-use crate::wire::{Protocol, Rcode, Section, header};
+use crate::upstream::forwarder::{ForwardError, UpstreamReply};
+use crate::upstream::limits::Patience;
+use crate::upstream::route::stand_in::Provenance;
+use crate::upstream::transport::{Fault, Lane};
 
 /// For a query that has had one turn under `max_qps` already, on a connection that was closing.
 const RESEND_QUEUE: Patience = Patience { common: Duration::from_secs(5), express: None };

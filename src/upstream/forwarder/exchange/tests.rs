@@ -3,12 +3,12 @@
 //! Its timing depends on the health checks too, and is tested with them in `plugins/simulation`.
 
 use super::*;
-use crate::upstream::address::Endpoint;
-use crate::upstream::options::{Options, Policy};
-use crate::upstream::route::Route;
-use crate::wire::{
+use crate::dns::wire::{
     Flag, NameRef, Owner, Query, Rcode, RecordType, Reply, Section, build_query, header, push_opt,
 };
+use crate::upstream::options::{Options, Policy};
+use crate::upstream::route::Route;
+use crate::upstream::sources::address::Endpoint;
 use Form::{AsAsked, FullSize, WithoutEdns};
 use Protocol::{Tcp, Udp};
 

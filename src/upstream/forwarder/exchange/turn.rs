@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::dns::wire::Protocol;
 use crate::upstream::forwarder::question::Form;
-use crate::upstream::stand_in::StandIn;
-use crate::wire::Protocol;
+use crate::upstream::route::stand_in::StandIn;
 
 pub struct Turn {
     pub member: usize,

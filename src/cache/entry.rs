@@ -1,0 +1,324 @@
+//! One cached reply: its bytes without an OPT, and where its TTLs are.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::lifetime::Lifetime;
+use crate::dns::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Section, header};
+use crate::sys;
+use crate::upstream::StandIn;
+
+/// Milliseconds since a cache was made, on the monotonic clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tick(pub u64);
+
+impl Tick {
+    /// In tenths of a second, which last 13 years in 32 bits.
+    fn coarse(self) -> u32 {
+        (self.0 / 100) as u32
+    }
+
+    fn after(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_millis() as u64))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Answer,
+    /// A referral, or a reply with no records. It is counted among the answers.
+    Empty,
+    Denial,
+    /// SERVFAIL or NOTIMP from an upstream. It is counted among the denials.
+    Error,
+}
+
+/// The flags of a query that its answer depends on: DO and CD.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Variant(u8);
+
+impl Variant {
+    fn of(query: &Query<'_>) -> Self {
+        Self(u8::from(query.dnssec_ok()) << 1 | u8::from(query.flag(Flag::CheckingDisabled)))
+    }
+}
+
+pub enum Age {
+    Fresh { seconds_left: u32 },
+    Expired { since: Duration },
+}
+
+/// More than any client takes over UDP, even with `bufsize`.
+const LARGE_REPLY: usize = 4097;
+
+const REFRESHING: u8 = 1;
+/// Handed to a client since the last refresh began.
+const SERVED: u8 = 2;
+
+/// Hits change only the atomic fields, and only when their values differ, so that a popular entry's
+/// cache line stays shared among the cores.
+#[repr(C)]
+pub struct Entry {
+    body: Body,
+    stored: Tick,
+    pub ttl: u32,
+    pub hash: u32,
+    last_used: AtomicU32,
+    no_refresh_before: AtomicU32,
+    /// Hits in a row without a long gap, counted only as far as `prefetch` cares.
+    streak: AtomicU16,
+    reply_len: u16,
+    refresh: AtomicU8,
+    variant: Variant,
+    pub kind: Kind,
+    /// False if it came with a TTL of 0, which means "for this query alone".
+    pub may_be_stale: bool,
+}
+
+/// The reply, with its question in lower case, and then the offset of each TTL. The few entries that
+/// have more pay for it with an allocation, so that the others stay small.
+enum Body {
+    Plain(Box<[u8]>),
+    Extended(Box<Extended>),
+}
+
+struct Extended {
+    bytes: Box<[u8]>,
+    /// See [`Query::selectors`].
+    selectors: Option<Vec<u8>>,
+    stand_in: Option<Arc<StandIn>>,
+}
+
+impl Entry {
+    /// `reply` answers `query`, and has no OPT.
+    pub fn new(
+        query: &Query<'_>,
+        reply: &Message<'_>,
+        lifetime: &Lifetime,
+        stand_in: Option<&Arc<StandIn>>,
+        now: Tick,
+    ) -> Option<Self> {
+        let kind = lifetime.kind?;
+        let reply_len = u16::try_from(reply.end()).ok()?;
+        let records: usize =
+            Section::ALL.iter().map(|&it| usize::from(header::count(reply.bytes(), it))).sum();
+        let mut bytes = Vec::with_capacity(reply.end() + 2 * records);
+        bytes.extend_from_slice(&reply.bytes()[..reply.end()]);
+        bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
+        let name = query.name().wire();
+        bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
+        // glibc takes an empty reply with neither flag for a failure.
+        if header::flag(&bytes, Flag::RecursionAvailable) {
+            header::set_flag(&mut bytes, Flag::Authoritative, false);
+        }
+        let body = match (bytes.into(), query.selectors(), stand_in.cloned()) {
+            (bytes, None, None) => Body::Plain(bytes),
+            (bytes, selectors, stand_in) => {
+                Body::Extended(Box::new(Extended { bytes, selectors, stand_in }))
+            }
+        };
+        Some(Self {
+            body,
+            may_be_stale: lifetime.offered > 0,
+            stored: now,
+            ttl: lifetime.ttl,
+            hash: 0,
+            last_used: AtomicU32::new(now.coarse()),
+            no_refresh_before: AtomicU32::new(0),
+            streak: AtomicU16::new(0),
+            reply_len,
+            refresh: AtomicU8::new(0),
+            variant: Variant::of(query),
+            kind,
+        })
+    }
+
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match &self.body {
+            Body::Plain(bytes) => bytes,
+            Body::Extended(extended) => &extended.bytes,
+        }
+    }
+
+    #[inline]
+    fn extended(&self) -> Option<&Extended> {
+        match &self.body {
+            Body::Plain(_) => None,
+            Body::Extended(extended) => Some(extended),
+        }
+    }
+
+    fn reply(&self) -> &[u8] {
+        &self.bytes()[..self.reply_len.into()]
+    }
+
+    /// Its fields may straddle two cache lines.
+    pub fn prefetch(&self) {
+        sys::prefetch(&self.body);
+        sys::prefetch(&self.kind);
+    }
+
+    pub fn prefetch_bytes(&self) {
+        let last = self.bytes().len() - 1;
+        for offset in [0, 64, 128, last] {
+            sys::prefetch(&self.bytes()[offset.min(last)]);
+        }
+    }
+
+    /// The allocator keeps its notes just before the bytes, and writes more at their start.
+    pub fn prefetch_for_freeing(&self) {
+        sys::prefetch(&self.bytes()[0]);
+    }
+
+    pub fn size(&self) -> usize {
+        self.bytes().len() + self.selectors().map_or(0, Vec::len)
+    }
+
+    #[inline]
+    fn selectors(&self) -> Option<&Vec<u8>> {
+        self.extended()?.selectors.as_ref()
+    }
+
+    #[inline]
+    pub fn stand_in(&self) -> Option<&Arc<StandIn>> {
+        self.extended()?.stand_in.as_ref()
+    }
+
+    /// The name asked for, and the others that the reply leads to or has addresses for.
+    pub fn names(&self) -> Option<(Name, impl Iterator<Item = Name>)> {
+        let reply = Message::parse(self.reply()).ok()?;
+        let additional = reply
+            .records()
+            .filter(Record::is_additional_address)
+            .flat_map(move |it| reply.name_at(it.start));
+        Some((
+            reply.name_at(header::LEN).ok()?,
+            reply.aliases().map(|(_, target)| target).chain(additional),
+        ))
+    }
+
+    #[inline]
+    pub fn answers(&self, query: &Query<'_>) -> bool {
+        let (name, question) = (query.name().wire(), query.question());
+        self.variant == Variant::of(query)
+            && self.selectors() == query.selectors().as_ref()
+            && (self.bytes().get(header::LEN..query.question_end())).is_some_and(|own| {
+                own.starts_with(name) && own[name.len()..] == question[name.len()..]
+            })
+    }
+
+    #[inline]
+    pub fn age(&self, now: Tick) -> Age {
+        let elapsed = now.0.saturating_sub(self.stored.0);
+        match elapsed.checked_sub(u64::from(self.ttl) * 1000) {
+            None => Age::Fresh { seconds_left: self.ttl - (elapsed / 1000) as u32 },
+            Some(over) => Age::Expired { since: Duration::from_millis(over) },
+        }
+    }
+
+    /// Writes the reply for one client, with this TTL on every record, or less if it is a stand-in's.
+    #[inline]
+    pub fn write(
+        &self,
+        query: &Query<'_>,
+        protocol: Protocol,
+        ttl: u32,
+        now: Tick,
+        reply: &mut Vec<u8>,
+    ) {
+        let ttl =
+            self.stand_in().map_or(ttl, |it| ttl.min(it.max_client_ttl(self.kind == Kind::Answer)));
+        let (bytes, offsets) = self.bytes().split_at(self.reply_len.into());
+        let mut offsets = offsets.as_chunks().0;
+        reply.clear();
+        if bytes.len() > LARGE_REPLY && protocol == Protocol::Udp {
+            offsets = write_start(bytes, offsets, reply);
+        } else {
+            reply.extend_from_slice(bytes);
+        }
+        for offset in offsets {
+            reply[u16::from_ne_bytes(*offset).into()..][..4].copy_from_slice(&ttl.to_be_bytes());
+        }
+        query.adopt(reply);
+        if self.last_used.load(Relaxed) != now.coarse() {
+            self.last_used.store(now.coarse(), Relaxed);
+        }
+        if self.refresh.load(Relaxed) == REFRESHING {
+            self.refresh.fetch_or(SERVED, Relaxed);
+        }
+    }
+
+    /// The lower, the better a choice for eviction.
+    pub fn worth(&self, now: Tick) -> (bool, u32) {
+        (matches!(self.age(now), Age::Fresh { .. }), self.last_used.load(Relaxed))
+    }
+
+    /// Counts a hit that is about to be written. Says whether it makes `hits` with no gap over `gap`.
+    pub fn is_popular(&self, now: Tick, hits: u16, gap: Duration) -> bool {
+        let last_used = Tick(u64::from(self.last_used.load(Relaxed)) * 100);
+        let before = self.streak.load(Relaxed);
+        let is_unbroken = now.coarse() <= last_used.after(gap).coarse();
+        let streak = if is_unbroken { before.saturating_add(1).min(hits) } else { 1 };
+        if streak != before {
+            self.streak.store(streak, Relaxed);
+        }
+        streak >= hits
+    }
+
+    pub fn inherit(&mut self, old: &Self) {
+        *self.streak.get_mut() = old.streak.load(Relaxed);
+    }
+
+    /// Whether a refresh has failed so lately that the next must wait.
+    pub fn is_resting(&self, now: Tick) -> bool {
+        now.coarse() < self.no_refresh_before.load(Relaxed)
+    }
+
+    /// Says whether the caller is to refresh it. Only one does at a time.
+    pub fn begin_refresh(&self, now: Tick) -> bool {
+        let begin = |state| (state & REFRESHING == 0).then_some(REFRESHING);
+        !self.is_resting(now) && self.refresh.try_update(Relaxed, Relaxed, begin).is_ok()
+    }
+
+    /// Ends a refresh that has brought nothing new.
+    pub fn rest(&self, now: Tick, pause: Duration) {
+        self.no_refresh_before.store(now.after(pause).coarse(), Relaxed);
+        self.refresh.fetch_and(!REFRESHING, Relaxed);
+    }
+
+    /// Whether `reply` may be this very entry, come back to its own refresh through a loop.
+    pub fn may_be_echoed_by(&self, reply: &Message<'_>) -> bool {
+        self.refresh.load(Relaxed) & SERVED != 0
+            && Message::parse(self.reply()).is_ok_and(|own| data(&own) == data(reply))
+    }
+}
+
+/// Writes only the first records of a large reply, as truncated. Returns the offsets of their TTLs.
+#[cold]
+fn write_start<'a>(bytes: &[u8], offsets: &'a [[u8; 2]], reply: &mut Vec<u8>) -> &'a [[u8; 2]] {
+    let record_end = |ttl_offset: &[u8; 2]| {
+        let length_at = usize::from(u16::from_ne_bytes(*ttl_offset)) + 4;
+        length_at + 2 + usize::from(u16::from_be_bytes([bytes[length_at], bytes[length_at + 1]]))
+    };
+    let count = 1 + offsets.partition_point(|offset| record_end(offset) < LARGE_REPLY);
+    reply.extend_from_slice(&bytes[..record_end(&offsets[count - 1])]);
+    let mut left = count as u16;
+    for section in Section::ALL {
+        let kept = header::count(bytes, section).min(left);
+        header::set_count(reply, section, kept);
+        left -= kept;
+    }
+    if count < offsets.len() {
+        header::set_flag(reply, Flag::Truncated, true);
+    }
+    &offsets[..count]
+}
+
+/// The data of a reply's answers, whatever their order.
+fn data<'a>(reply: &Message<'a>) -> (Rcode, Vec<&'a [u8]>) {
+    let mut data: Vec<_> = reply.answers().map(|record| &reply.bytes()[record.rdata()]).collect();
+    data.sort_unstable();
+    (reply.rcode(), data)
+}

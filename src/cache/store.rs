@@ -1,0 +1,222 @@
+//! The table of cached replies, shared by all workers. Hits take only a read lock, on one shard.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Instant;
+
+use hashbrown::HashTable;
+use parking_lot::RwLock;
+
+use super::cpu_cache::{Hint, Intent};
+use super::entry::{Entry, Kind, Tick};
+use crate::dns::wire::{NameRef, Query};
+
+const SHARDS: usize = 64;
+/// How many entries are compared to pick one to evict.
+pub const SAMPLE: usize = 4;
+/// An entry takes one more place for each so many bytes, so that capacity bounds memory.
+const BYTES_PER_PLACE: usize = 2048;
+
+/// The two halves of a cache, each with its own capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    Success,
+    Denial,
+}
+
+impl From<Kind> for Half {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Answer | Kind::Empty => Self::Success,
+            Kind::Denial | Kind::Error => Self::Denial,
+        }
+    }
+}
+
+pub struct Store {
+    epoch: Instant,
+    capacities: [usize; 2],
+    /// Made by the first reply, so that thousands of quiet zones cost next to nothing.
+    shards: OnceLock<Box<[Shard]>>,
+    books: Books,
+}
+
+/// What misses write, kept off the cache lines that hits read.
+#[derive(Default)]
+#[repr(align(128))]
+struct Books {
+    places_taken: [AtomicUsize; 2],
+    /// Replies to queries that came before this tick may be from upstreams since replaced.
+    trusted_from: AtomicU64,
+}
+
+/// A question is in at most one of the two tables.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Shard(pub RwLock<[HashTable<Entry>; 2]>);
+
+/// Where a question's entry is or would be.
+#[derive(Clone, Copy)]
+pub struct Slot<'a> {
+    query: &'a Query<'a>,
+    shard: usize,
+    hash: u32,
+}
+
+/// Hash tables go by the highest bits as well as the lowest.
+pub fn widen(hash: u32) -> u64 {
+    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+fn shard_of(key_hash: u64) -> usize {
+    (key_hash >> 32) as usize % SHARDS
+}
+
+fn places(entry: &Entry) -> usize {
+    1 + entry.size() / BYTES_PER_PLACE
+}
+
+/// The bucket where the search for `hash` begins.
+pub fn home(table: &HashTable<Entry>, hash: u32) -> usize {
+    widen(hash) as usize & (table.num_buckets() - 1)
+}
+
+/// A few entries from where `hash` belongs: as random as any, and on lines that are needed anyway.
+pub fn neighbours(table: &HashTable<Entry>, hash: u32) -> impl Iterator<Item = (usize, &Entry)> {
+    let (start, buckets) = (home(table, hash), table.num_buckets());
+    let indexes = (0..buckets).map(move |step| (start + step) & (buckets - 1));
+    indexes.filter_map(|index| Some((index, table.get_bucket(index)?))).take(SAMPLE)
+}
+
+impl Store {
+    #[inline]
+    pub fn hint(&self, key_hash: u64, intent: Intent) -> Option<Hint<'_>> {
+        let shard = &self.shards.get()?[shard_of(key_hash)];
+        Some(Hint { shard, hash: key_hash as u32, intent })
+    }
+
+    pub fn new(capacities: [usize; 2]) -> Self {
+        let (shards, books) = Default::default();
+        Self { epoch: Instant::now(), capacities, shards, books }
+    }
+
+    #[inline]
+    pub fn tick(&self, time: Instant) -> Tick {
+        let elapsed = time.saturating_duration_since(self.epoch);
+        Tick(elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
+    }
+
+    #[inline]
+    pub fn slot<'a>(&self, query: &'a Query<'a>) -> Slot<'a> {
+        let hash = query.key_hash();
+        Slot { query, shard: shard_of(hash), hash: hash as u32 }
+    }
+
+    #[inline]
+    pub fn visit<T>(&self, slot: Slot<'_>, visit: impl FnOnce(&Entry) -> Option<T>) -> Option<T> {
+        let tables = self.shards.get()?[slot.shard].0.read();
+        let is_it = |entry: &Entry| entry.hash == slot.hash && entry.answers(slot.query);
+        tables.iter().find_map(|table| table.find(widen(slot.hash), is_it)).and_then(visit)
+    }
+
+    /// Puts `new` in place of a question's entry, unless `stays` says that that one does. `asked` is
+    /// when its query came. Returns how many others were evicted.
+    pub fn replace(
+        &self,
+        slot: Slot<'_>,
+        asked: Tick,
+        mut new: Option<Entry>,
+        stays: impl FnOnce(&Entry) -> bool,
+    ) -> usize {
+        if new.is_none() && self.shards.get().is_none() {
+            return 0;
+        }
+        let shards = self.shards.get_or_init(|| (0..SHARDS).map(|_| Shard::default()).collect());
+        let mut tables = shards[slot.shard].0.write();
+        if asked.0 < self.books.trusted_from.load(Relaxed) {
+            // The entry, if there is one, may have been waiting for this refresh.
+            new = None;
+        }
+        let is_it = |entry: &Entry| entry.hash == slot.hash && entry.answers(slot.query);
+        if let Some(old) =
+            tables.iter_mut().find_map(|it| it.find_entry(widen(slot.hash), is_it).ok())
+        {
+            if stays(old.get()) {
+                return 0;
+            }
+            new.iter_mut().for_each(|new| new.inherit(old.get()));
+            self.release(&old.remove().0);
+        }
+        let Some(mut new) = new else { return 0 };
+        new.hash = slot.hash;
+        let half = Half::from(new.kind) as usize;
+        let taken = &self.books.places_taken[half];
+        taken.fetch_add(places(&new), Relaxed);
+        let mut evicted = 0;
+        while taken.load(Relaxed) > self.capacities[half] {
+            // A large reply evicts many small ones, and its shard must be able to grow back.
+            let is_depleted = tables[half].len() < self.capacities[half] / SHARDS / 2;
+            let evict_elsewhere = || {
+                let others = shards.iter().cycle().skip(slot.hash as usize % SHARDS).take(SHARDS);
+                let mut unlocked = others.filter_map(|shard| shard.0.try_write());
+                unlocked.any(|mut tables| self.evict(&mut tables[half], slot.hash, asked))
+            };
+            if !(is_depleted && evict_elsewhere()
+                || self.evict(&mut tables[half], slot.hash, asked))
+            {
+                self.release(&new);
+                return evicted;
+            }
+            evicted += 1;
+        }
+        tables[half].insert_unique(widen(slot.hash), new, |entry| widen(entry.hash));
+        evicted
+    }
+
+    /// Removes the least useful of the entries near the place of `hash`.
+    fn evict(&self, table: &mut HashTable<Entry>, hash: u32, now: Tick) -> bool {
+        let sample = neighbours(table, hash).map(|(index, entry)| (entry.worth(now), index));
+        let victim = sample.min().and_then(|(_, index)| table.get_bucket_entry(index).ok());
+        victim.map(|victim| self.release(&victim.remove().0)).is_some()
+    }
+
+    fn release(&self, entry: &Entry) {
+        self.books.places_taken[Half::from(entry.kind) as usize].fetch_sub(places(entry), Relaxed);
+    }
+
+    fn shards(&self) -> impl Iterator<Item = &Shard> {
+        self.shards.get().into_iter().flatten()
+    }
+
+    /// Drops the entries whose names or aliases' targets these pick, and the replies that are on
+    /// their way.
+    pub fn purge(
+        &self,
+        by_name: impl Fn(NameRef<'_>) -> bool,
+        by_target: impl Fn(NameRef<'_>) -> bool,
+    ) {
+        self.books.trusted_from.store(self.tick(Instant::now()).0 + 1, Relaxed);
+        for shard in self.shards() {
+            for table in shard.0.write().iter_mut() {
+                let goes = |entry: &mut Entry| {
+                    entry.names().is_none_or(|(name, mut targets)| {
+                        by_name(name.as_ref()) || targets.any(|it| by_target(it.as_ref()))
+                    })
+                };
+                table.extract_if(goes).for_each(|entry| self.release(&entry));
+            }
+        }
+    }
+
+    pub fn len_of(&self, half: Half) -> usize {
+        self.shards().map(|shard| shard.0.read()[half as usize].len()).sum()
+    }
+
+    pub fn len(&self) -> usize {
+        self.len_of(Half::Success) + self.len_of(Half::Denial)
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.capacities.iter().sum()
+    }
+}

@@ -1,0 +1,122 @@
+//! The blocks that share an address, and the way in for every query.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use super::block::Block;
+use super::pending_query::{Served, Traversal};
+use super::{Client, Outcome, Request, Step};
+use crate::cache::{Hint, Intent};
+use crate::corefile::Scheme;
+use crate::dns::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
+use crate::plugins::{Timeouts, prometheus};
+
+pub struct Listener {
+    pub scheme: Scheme,
+    /// The IPv6 wildcard stands for both families.
+    pub address: SocketAddr,
+    /// Whether `bind` chose the address.
+    pub is_bound: bool,
+    /// As metrics label it, such as `dns://:53`.
+    pub label: String,
+    pub timeouts: Timeouts,
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    /// `None` for one on each worker.
+    pub sockets: Option<usize>,
+    pub sites: Vec<Site>,
+    /// Positions in `sites`. The root is kept apart, as it is often the only zone.
+    pub by_zone: HashMap<Name, usize, ahash::RandomState>,
+    pub root: Option<usize>,
+    pub all_classes: bool,
+}
+
+/// One zone of one block.
+pub struct Site {
+    pub block: Arc<Block>,
+    pub place: usize,
+}
+
+impl Site {
+    pub fn request<'a>(&'a self, query: &'a Query<'a>, client: &'a Client) -> Request<'a> {
+        Request { query, client, place: &self.block.places[self.place], provenance: None }
+    }
+}
+
+impl Listener {
+    pub fn zones(&self) -> impl Iterator<Item = &Name> {
+        self.sites.iter().map(|site| &site.block.places[site.place].zone)
+    }
+
+    /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing.
+    ///
+    /// Cache refreshes that it calls for are added to `refreshes`, to be started by the caller.
+    #[inline]
+    pub fn serve(
+        self: &Arc<Self>,
+        query: &mut Query<'_>,
+        client: &Client,
+        reply: &mut Vec<u8>,
+        refreshes: &mut Vec<Traversal>,
+    ) -> Served {
+        if query.edns.is_some_and(|edns| edns.version > 0) {
+            Reply::new(reply, query, Rcode::BADVERS).opt(None);
+            return Served::Reply;
+        }
+        let Some(index) = self.select(query) else { return self.refuse(query, client, reply) };
+        let site = &self.sites[index];
+        site.block.limit_size(query);
+        let request = site.request(query, client);
+        match site.block.descend(0, &request, reply) {
+            (position, Step::Reply | Step::Recalled { refresh: false, .. }) => {
+                let mut outcome = Outcome::Answered;
+                site.block.ascend(0..position, &request, &mut outcome, reply);
+                conclude(&request, &outcome, reply)
+            }
+            (position, step) => Traversal::new(self.clone(), *client, index, query, 0..position)
+                .act(step, reply, refreshes),
+        }
+    }
+
+    /// Starts loading the cache entries that a batch of queries will need. It changes nothing, but
+    /// waiting for memory is otherwise most of what a hit costs outside the kernel.
+    pub fn anticipate<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
+        let cache = |query| self.sites[self.select(query)?].block.cache.as_ref();
+        Hint::prefetch_all(
+            queries.filter_map(|query| cache(query)?.hint(query.key_hash(), Intent::Read)),
+        );
+    }
+
+    /// The longest zone wins, but for DS, which belongs to the parent side.
+    #[inline]
+    pub(super) fn select(&self, query: &Query<'_>) -> Option<usize> {
+        if query.qclass != Class::IN && !self.all_classes {
+            return None;
+        }
+        let mut matches = query.name().ancestors().filter_map(|zone| self.by_zone.get(zone.wire()));
+        let found = match query.qtype {
+            _ if self.by_zone.is_empty() => None,
+            RecordType::DS => matches.last(),
+            _ => matches.next(),
+        };
+        found.copied().or(self.root).filter(|&index| !self.sites[index].block.chain.is_empty())
+    }
+
+    #[cold]
+    fn refuse(&self, query: &Query<'_>, client: &Client, reply: &mut Vec<u8>) -> Served {
+        Reply::new(reply, query, Rcode::REFUSED);
+        fit_to_client(query, query.size_limit(client.protocol), reply);
+        prometheus::count_dropped(&self.label, query, client, reply);
+        Served::Reply
+    }
+}
+
+/// The last step for a client's own query.
+#[inline]
+pub(super) fn conclude(request: &Request<'_>, outcome: &Outcome, reply: &mut Vec<u8>) -> Served {
+    if matches!(outcome, Outcome::Dropped) {
+        return Served::Silence;
+    }
+    fit_to_client(request.query, request.query.size_limit(request.client.protocol), reply);
+    Served::Reply
+}

@@ -1,0 +1,10 @@
+//! Runs a query through the plugins of its server block. It knows no particular plugin.
+
+pub mod block;
+pub mod listener;
+mod pending_query;
+mod step;
+
+pub use listener::Listener;
+pub use pending_query::{Served, Traversal, Waiting};
+pub use step::{Client, Failure, Outcome, Place, Plugin, Request, Resume, Step};

@@ -1,0 +1,296 @@
+//! A query that needs more than one pass down and up its chain.
+//!
+//! Its state is plain data, a stack with a frame for each subquery, so it can wait in the
+//! forwarder's table and carry on on any worker, without a task.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::{SmallVec, smallvec};
+
+use super::listener::{Listener, conclude};
+use super::{Client, Outcome, Request, Resume, Step};
+use crate::cache::{Half, Hint, Intent};
+use crate::dns::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, Section, header};
+use crate::plugins::forward;
+use crate::upstream::{Answer, Asker, Provenance, Question, StandIn, UpstreamReply};
+
+/// Rewrites and aliases can lead in a circle, or fan out.
+const MAX_DEPTH: usize = 16;
+const MAX_SUBQUERIES: u8 = 128;
+
+/// Nearly every query fits, and so needs no allocation of its own.
+type QueryBytes = SmallVec<[u8; 96]>;
+
+pub enum Served {
+    /// The reply buffer holds the reply, ready to send.
+    Reply,
+    Silence,
+    Waiting(Waiting),
+}
+
+/// A question for the forwarder, and what to resume with its answer.
+pub struct Waiting {
+    pub question: Question,
+    pub asker: Asker,
+    pub traversal: Traversal,
+}
+
+pub struct Traversal(Box<State>);
+
+struct State {
+    listener: Arc<Listener>,
+    client: Client,
+    /// Never empty. The first is the client's own query.
+    frames: SmallVec<[Frame; 1]>,
+    subqueries: u8,
+    /// A cache refresh, whose reply goes to no client.
+    background: bool,
+}
+
+struct Frame {
+    site: usize,
+    /// Known to parse.
+    query: QueryBytes,
+    key_hash: u64,
+    /// The plugins that have passed it on. The one at the end has it now.
+    passed: Range<usize>,
+    /// What that one does when what it is waiting for ends.
+    then: Option<Resume>,
+    gives_up: Option<Instant>,
+    provenance: Provenance,
+}
+
+enum Move {
+    Down,
+    Act(Step),
+    Receive(Answer),
+    /// What the plugin at work was waiting for has ended.
+    Resume(Outcome),
+    Up(Outcome),
+}
+
+impl Frame {
+    #[inline]
+    fn new(site: usize, query: &Query<'_>, passed: Range<usize>) -> Self {
+        Self {
+            site,
+            query: QueryBytes::from_slice(query.bytes()),
+            key_hash: query.key_hash(),
+            passed,
+            then: None,
+            gives_up: None,
+            provenance: Provenance::default(),
+        }
+    }
+}
+
+impl Traversal {
+    pub(super) fn new(
+        listener: Arc<Listener>,
+        client: Client,
+        site: usize,
+        query: &Query<'_>,
+        passed: Range<usize>,
+    ) -> Self {
+        let cancel = listener.sites[site].block.settings.cancel;
+        let gives_up = cancel.map(|patience| client.received + patience);
+        let frames = SmallVec::from_buf([Frame { gives_up, ..Frame::new(site, query, passed) }]);
+        Self(Box::new(State { listener, client, frames, subqueries: 0, background: false }))
+    }
+
+    /// Starts a cache refresh.
+    pub fn start(self, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        self.run(Move::Down, reply, refreshes)
+    }
+
+    /// Carries on with the forwarder's answer.
+    pub fn resume(
+        mut self,
+        now: Instant,
+        answer: Answer,
+        reply: &mut Vec<u8>,
+        refreshes: &mut Vec<Self>,
+    ) -> Served {
+        self.0.client.clock = Some(now);
+        self.run(Move::Receive(answer), reply, refreshes)
+    }
+
+    /// Starts loading the parts of the cache where a batch of answers will be stored.
+    pub fn anticipate<'a>(answered: impl Iterator<Item = (&'a Self, &'a Answer)>) {
+        Hint::prefetch_all(answered.filter_map(|(Self(state), answer)| {
+            let (frame, reply) = (state.frames.last()?, &answer.as_ref().ok()?.bytes);
+            let cache = state.listener.sites[frame.site].block.cache.as_ref()?;
+            let is_empty = header::count(reply, Section::Answer) == 0;
+            let half = if is_empty { Half::Denial } else { Half::Success };
+            cache.hint(frame.key_hash, Intent::Store(half))
+        }));
+    }
+
+    pub(super) fn act(self, step: Step, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        self.run(Move::Act(step), reply, refreshes)
+    }
+
+    fn run(mut self, mut next: Move, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+        loop {
+            let State { listener, client, frames, subqueries, background } = &mut *self.0;
+            let depth = frames.len();
+            let Some(frame) = frames.last_mut() else { return Served::Silence };
+            let Ok(mut query) = Query::parse(&frame.query) else { return Served::Silence };
+            let site = &listener.sites[frame.site];
+            site.block.limit_size(&mut query);
+            query.restore_key_hash(frame.key_hash);
+            let (block, request) = (&site.block, site.request(&query, client));
+            let position = frame.passed.end;
+            let refresh = || {
+                let frame = Frame::new(frame.site, &query, position..position + 1);
+                let (listener, frames) = (listener.clone(), smallvec![frame]);
+                Self(Box::new(State {
+                    listener,
+                    client: *client,
+                    frames,
+                    subqueries: 0,
+                    background: true,
+                }))
+            };
+
+            // Moves that stay within this frame follow one another without parsing it again.
+            if let Move::Receive(answer) = next {
+                let outcome = match answer {
+                    Ok(UpstreamReply { bytes, provenance }) => {
+                        frame.provenance.merge(provenance);
+                        reply.clear();
+                        reply.extend_from_slice(&bytes);
+                        if query.is_signed() {
+                            header::set_id(reply, query.id())
+                        } else {
+                            query.adopt(reply)
+                        }
+                        Outcome::Answered
+                    }
+                    Err(error) => block.fail(&query, forward::failure(&error, &query), reply),
+                };
+                next = Move::Resume(outcome);
+            }
+            if let Move::Resume(outcome) = next {
+                next = match frame.then.take() {
+                    Some(then) => Move::Act(then(&request, outcome, reply)),
+                    None => Move::Up(outcome),
+                };
+            }
+
+            next = match next {
+                Move::Down => {
+                    let (position, step) = block.descend(position, &request, reply);
+                    frame.passed.end = position;
+                    Move::Act(step)
+                }
+                Move::Up(mut outcome) => {
+                    let provenance = std::mem::take(&mut frame.provenance);
+                    let request = Request { provenance: Some(&provenance), ..request };
+                    block.ascend(frame.passed.clone(), &request, &mut outcome, reply);
+                    match depth {
+                        1 if *background => return Served::Silence,
+                        1 => {
+                            if let Some(stand_in) = &provenance.stand_in {
+                                limit_ttls(stand_in, &query, reply);
+                            }
+                            return conclude(&request, &outcome, reply);
+                        }
+                        _ => frames.pop(),
+                    };
+                    frames[depth - 2].provenance.merge(provenance);
+                    Move::Resume(outcome)
+                }
+                Move::Act(Step::Next) => {
+                    frame.passed.end += 1;
+                    Move::Down
+                }
+                Move::Act(Step::Verify { patience, refresh: wanted }) => {
+                    refreshes.extend(wanted.then(refresh));
+                    let limit = client.received + patience;
+                    frame.gives_up = Some(frame.gives_up.map_or(limit, |sooner| sooner.min(limit)));
+                    Move::Act(Step::Next)
+                }
+                Move::Act(Step::Recalled { refresh: wanted, stand_in }) => {
+                    refreshes.extend(wanted.then(refresh));
+                    frame.provenance.merge(Provenance { stand_in, is_bare_error: false });
+                    Move::Up(Outcome::Answered)
+                }
+                Move::Act(Step::Reply) => Move::Up(Outcome::Answered),
+                Move::Act(Step::Drop) => Move::Up(Outcome::Dropped),
+                Move::Act(Step::Fail(failure)) => Move::Up(block.fail(&query, failure, reply)),
+                Move::Act(Step::Forward { route, then }) => {
+                    frame.then = then;
+                    let question = Question::new(route, &query, block.cache.is_some());
+                    let asker = Asker {
+                        peer: client.peer,
+                        local: client.local,
+                        protocol: client.protocol,
+                        gives_up: frames.iter().filter_map(|frame| frame.gives_up).min(),
+                        background: *background,
+                    };
+                    return Served::Waiting(Waiting { question, asker, traversal: self });
+                }
+                Move::Act(Step::Descend { .. } | Step::Lookup { .. })
+                    if depth >= MAX_DEPTH || *subqueries >= MAX_SUBQUERIES =>
+                {
+                    Move::Act(Step::servfail("too many nested lookups: do aliases form a circle?"))
+                }
+                Move::Act(Step::Descend { query, then }) => {
+                    let site = frame.site;
+                    self.enter(site, &query, position + 1, then)
+                }
+                Move::Act(Step::Lookup { query, then }) => {
+                    let then = with_recursion(then, block.clone());
+                    match Query::parse(&query).map(|parsed| (listener.select(&parsed), parsed)) {
+                        Ok((None, parsed)) => {
+                            frame.then = Some(then);
+                            Reply::new(reply, &parsed, Rcode::REFUSED);
+                            Move::Resume(Outcome::Answered)
+                        }
+                        found => {
+                            let site = found.ok().and_then(|(site, _)| site).unwrap_or(frame.site);
+                            self.enter(site, &query, 0, then)
+                        }
+                    }
+                }
+                done @ (Move::Receive(_) | Move::Resume(_)) => done,
+            };
+        }
+    }
+
+    /// Starts a subquery at the plugin in position `first`.
+    fn enter(&mut self, site: usize, query: &[u8], first: usize, then: Resume) -> Move {
+        let Ok(query) = Query::parse(query) else {
+            return Move::Act(Step::servfail("a subquery is malformed"));
+        };
+        if let Some(frame) = self.0.frames.last_mut() {
+            frame.then = Some(then);
+        }
+        self.0.frames.push(Frame::new(site, &query, first..first));
+        self.0.subqueries += 1;
+        Move::Down
+    }
+}
+
+/// A client's own cache must not keep a stand-in's reply for long after the earlier upstream is back.
+fn limit_ttls(stand_in: &StandIn, query: &Query<'_>, reply: &mut [u8]) {
+    let Some(message) = Message::parse(reply).ok().filter(|it| !it.is_signed()) else { return };
+    let most = stand_in.max_client_ttl(message.kind(query.qtype) == ReplyKind::Answer);
+    let too_long: Vec<_> =
+        message.records().filter(|it| it.rtype != RecordType::OPT && it.ttl > most).collect();
+    too_long.iter().for_each(|record| record.set_ttl(reply, most));
+}
+
+/// A plugin that looks a name up goes on to write a reply of its own, which gets RA like any other.
+fn with_recursion(then: Resume, block: Arc<super::block::Block>) -> Resume {
+    Box::new(move |request, outcome, reply| {
+        let step = then(request, outcome, reply);
+        if matches!(step, Step::Reply) {
+            block.offer_recursion(reply);
+        }
+        step
+    })
+}

@@ -1,0 +1,138 @@
+//! Where blocks listen: each key on each address, grouped into listeners.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use crate::chain::listener::{Listener, Site};
+use crate::corefile::{self, Diagnostic, Directive, Key, Scheme};
+use crate::dns::wire::Name;
+use crate::plugins::{Mode, bind};
+
+/// Each listener takes two sockets on each worker.
+const MAX_LISTENERS: usize = 1024;
+
+/// One key of a block on one address.
+pub struct Spot<'a> {
+    pub key: &'a Key,
+    address: SocketAddr,
+    is_bound: bool,
+}
+
+pub fn spots<'a>(
+    block: &'a corefile::Block,
+    bind: Option<&[&Directive]>,
+    mode: Mode,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<Spot<'a>>, Diagnostic> {
+    let mut missing = Vec::new();
+    let bound = bind.map(|lines| bind::addresses(lines, &mut missing)).transpose()?;
+    match missing.first() {
+        Some(fault) if mode == Mode::Serve => return Err(fault.clone()),
+        _ => warnings.append(&mut missing),
+    }
+    let is_bound = bound.is_some();
+    let addresses = bound.unwrap_or_else(|| vec![(Ipv6Addr::UNSPECIFIED, 0).into()]);
+    let on_each = |key: &'a Key| {
+        addresses.iter().copied().map(move |mut address| {
+            address.set_port(key.port);
+            Spot { key, address, is_bound }
+        })
+    };
+    Ok(block.keys.iter().flat_map(on_each).collect())
+}
+
+impl Spot<'_> {
+    pub fn label(&self) -> String {
+        match self.is_bound {
+            true => format!("{}://{}", self.key.scheme, self.address),
+            false => format!("{}://:{}", self.key.scheme, self.key.port),
+        }
+    }
+}
+
+/// A key, and the address that it is bound to, if any.
+type Claim<'a> = (Option<SocketAddr>, &'a Key);
+
+/// The listeners so far, each with the key that first called for it.
+#[derive(Default)]
+pub struct Listeners<'a> {
+    by_address: BTreeMap<SocketAddr, (Listener, &'a Key)>,
+    taken: HashMap<(&'a Name, u16), Vec<Claim<'a>>>,
+    has_certificate: HashSet<SocketAddr>,
+}
+
+impl<'a> Listeners<'a> {
+    /// Refuses a zone that is already served at this address. An unbound block has them all.
+    pub fn reserve(&mut self, spot: &Spot<'a>) -> Result<(), Diagnostic> {
+        let (key, here) = (spot.key, spot.is_bound.then_some(spot.address));
+        let others = self.taken.entry((&key.zone, key.port)).or_default();
+        let clashes = |there: Option<_>| here.is_none() || there.is_none() || there == here;
+        if let Some((_, first)) = others.iter().find(|(there, _)| clashes(*there)) {
+            let message = format!("zone {} is already served on port {}", key.zone, key.port);
+            let help =
+                format!("it is defined at {}: merge the two, or `bind` them apart", first.token.at);
+            return Err(key.token.error(message).help(help));
+        }
+        others.push((here, key));
+        Ok(())
+    }
+
+    pub fn add(&mut self, spot: &Spot<'a>, site: Site) -> Result<(), Diagnostic> {
+        let &Spot { key, address, is_bound } = spot;
+        let settings = &site.block.settings;
+        if self.by_address.len() == MAX_LISTENERS && !self.by_address.contains_key(&address) {
+            return Err(key.token.error(format!("there are more than {MAX_LISTENERS} listeners")));
+        }
+        let (listener, first) = self.by_address.entry(address).or_insert_with(|| {
+            let listener = Listener {
+                scheme: key.scheme,
+                address,
+                is_bound,
+                label: spot.label(),
+                timeouts: Default::default(),
+                tls: None,
+                sockets: settings.sockets,
+                sites: Vec::new(),
+                by_zone: HashMap::default(),
+                root: None,
+                all_classes: false,
+            };
+            (listener, key)
+        });
+        if listener.scheme != key.scheme {
+            let message = format!("port {} cannot serve both dns:// and tls://", key.port);
+            return Err(key
+                .token
+                .error(message)
+                .help(format!("the other is at {}", first.token.at)));
+        }
+        listener.timeouts = settings.timeouts.unwrap_or(listener.timeouts);
+        listener.all_classes |= settings.all_classes;
+        if key.scheme == Scheme::Tls && listener.tls.is_none() {
+            listener.tls.clone_from(&settings.tls);
+        }
+        // When only checking, a certificate that this host lacks is no error.
+        if site.block.directives.contains(&"tls") {
+            self.has_certificate.insert(address);
+        }
+        let index = listener.sites.len();
+        match key.zone.as_ref().is_root() {
+            true => listener.root = Some(index),
+            false => _ = listener.by_zone.insert(key.zone.clone(), index),
+        }
+        listener.sites.push(site);
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Vec<Arc<Listener>>, Diagnostic> {
+        let checked = self.by_address.into_values().map(|(listener, key)| {
+            if listener.scheme == Scheme::Tls && !self.has_certificate.contains(&listener.address) {
+                let error = key.token.error("a tls:// listener needs a certificate");
+                return Err(error.help("add to the block: tls CERTIFICATE KEY"));
+            }
+            Ok(Arc::new(listener))
+        });
+        checked.collect()
+    }
+}

@@ -1,0 +1,213 @@
+//! Loading a Corefile: from parsed blocks to chains, grouped by listener.
+
+mod directives;
+mod listeners;
+#[cfg(test)]
+mod sim;
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use ring::digest;
+
+pub use self::directives::directive_names;
+use self::directives::{DIRECTIVES, Loader, UNSUPPORTED};
+use self::listeners::{Listeners, Spot, spots};
+use crate::chain::Place;
+use crate::chain::block::Block;
+use crate::chain::listener::{Listener, Site};
+use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
+use crate::dns::wire::{Name, NameRef};
+use crate::plugins::common::setup::Carried;
+use crate::plugins::forward::host_lines::HostLines;
+use crate::plugins::{BlockSettings, Mode, Setup, forward, prometheus};
+use crate::upstream::{Changes, OverriddenNames, Surroundings};
+
+/// A directive keeps something for each of its block's zones on each address, so they multiply.
+const MAX_PAIRS: usize = 2_000_000;
+
+/// An immutable snapshot of what a Corefile means.
+pub struct Config {
+    pub listeners: Vec<Arc<Listener>>,
+    pub blocks: Vec<Arc<Block>>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// What loading needs besides the Corefile.
+pub struct Loading<'a> {
+    pub mode: Mode,
+    pub state_dir: &'a Path,
+    pub overridden: &'a Arc<OverriddenNames>,
+    pub carried: &'a mut Carried,
+}
+
+impl Config {
+    /// Binds nothing and changes nothing, so a failed load leaves a running daemon as it was.
+    pub fn load(corefile: &Corefile, mut loading: Loading<'_>) -> Result<Self, Diagnostic> {
+        loading.carried.forget_unused();
+        let mut warnings = corefile.warnings.clone();
+        let mut listeners = Listeners::default();
+        let (mut blocks, mut pairs) = (Vec::new(), 0);
+        for parsed in &corefile.blocks {
+            let by_name = directives_by_name(parsed)?;
+            let spots =
+                spots(parsed, by_name.get("bind").map(Vec::as_slice), loading.mode, &mut warnings)?;
+            spots.iter().try_for_each(|spot| listeners.reserve(spot))?;
+            pairs += spots.len() * parsed.directives.len();
+            if let Some(spot) = spots.first().filter(|_| pairs > MAX_PAIRS) {
+                let what = "pairs of a zone and a directive";
+                let message = format!("the Corefile is over the limit of {MAX_PAIRS} {what}");
+                return Err(spot.key.token.error(message));
+            }
+            let block =
+                Arc::new(load_block(parsed, &by_name, &spots, &mut loading, &mut warnings)?);
+            for (place, spot) in spots.iter().enumerate() {
+                listeners.add(spot, Site { block: block.clone(), place })?;
+            }
+            blocks.push(block);
+        }
+        Ok(Self { listeners: listeners.finish()?, blocks, warnings })
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = &BlockSettings> {
+        self.blocks.iter().map(|block| &block.settings)
+    }
+
+    pub fn surroundings(&self) -> Surroundings {
+        let stanzas = self.blocks.iter().flat_map(|block| block.stanzas.iter());
+        Surroundings {
+            stanzas: stanzas.map(|stanza| stanza.spec.clone()).collect(),
+            listeners: self.listeners.iter().map(|listener| listener.address).collect(),
+            private_zones: self.settings().flat_map(|it| it.private_zones.clone()).collect(),
+        }
+    }
+
+    /// Makes the metrics describe this configuration.
+    pub fn announce(&self) {
+        prometheus::announce_enabled(self.blocks.iter().map(|it| (&*it.places, &*it.directives)));
+    }
+
+    /// Drops the cached answers of names that now go to other upstreams.
+    pub fn forget_answers(&self, changes: &Changes) {
+        let by_stanza: HashMap<_, _> =
+            changes.stanzas.iter().map(|it| (Arc::as_ptr(&it.stanza), it)).collect();
+        let change = |stanza: &forward::Stanza| by_stanza.get(&Arc::as_ptr(&stanza.spec.stanza));
+        for block in &self.blocks {
+            let Some(cache) = &block.cache else { continue };
+            if changes.may_affect_aliases() || block.stanzas.iter().any(|it| change(it).is_some()) {
+                let goes_elsewhere = |name: NameRef<'_>| {
+                    let mut reached = forward::reached_by(&block.stanzas, name);
+                    reached.any(|stanza| change(stanza).is_some_and(|it| it.affects(name)))
+                };
+                cache.purge(goes_elsewhere, |target| changes.affects_alias_to(target));
+            }
+        }
+    }
+
+    /// How many answers the caches hold, and how many they can.
+    pub fn cache_size(&self) -> (usize, usize) {
+        let caches = self.blocks.iter().filter_map(|block| block.cache.as_ref());
+        caches.fold((0, 0), |(held, room), cache| (held + cache.len(), room + cache.capacity()))
+    }
+}
+
+type ByName<'a> = HashMap<&'static str, Vec<&'a Directive>>;
+
+fn directives_by_name(block: &corefile::Block) -> Result<ByName<'_>, Diagnostic> {
+    let mut by_name = ByName::new();
+    for directive in &block.directives {
+        let word = directive.name.as_str();
+        match directive_names().find(|name| *name == word) {
+            Some(name) => by_name.entry(name).or_default().push(directive),
+            None if UNSUPPORTED.contains(&word) => {
+                let help = "remove it, or keep CoreDNS for it and run unloop beside that";
+                return Err(directive
+                    .error(format!("`{word}` is not supported by unloop"))
+                    .help(help));
+            }
+            None => {
+                return Err(directive
+                    .name
+                    .unknown("directive", &Vec::from_iter(directive_names())));
+            }
+        }
+    }
+    Ok(by_name)
+}
+
+fn load_block(
+    parsed: &corefile::Block,
+    by_name: &ByName<'_>,
+    spots: &[Spot<'_>],
+    loading: &mut Loading<'_>,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Block, Diagnostic> {
+    let place = |(index, spot): (usize, &Spot<'_>)| Place {
+        index,
+        server: spot.label(),
+        zone: spot.key.zone.clone(),
+    };
+    let places: Vec<_> = spots.iter().enumerate().map(place).collect();
+    let mut seen = HashSet::new();
+    let zones = parsed.keys.iter().map(|key| &key.zone).filter(|zone| seen.insert(*zone));
+    let zones: Vec<Name> = zones.cloned().collect();
+    let names = DIRECTIVES.iter().map(|(name, _)| *name);
+    let directives: Vec<_> = names.filter(|name| by_name.contains_key(name)).collect();
+    let mut setup = Setup {
+        mode: loading.mode,
+        zones: &zones,
+        places: &places,
+        state_dir: loading.state_dir,
+        settings: BlockSettings::default(),
+        identity: &identity(parsed),
+        directives: &directives,
+        chain: Vec::new(),
+        cache: None,
+        stanzas: Arc::default(),
+        overridden: loading.overridden,
+        warnings,
+        carried: loading.carried,
+    };
+    for (name, loader) in DIRECTIVES {
+        if *name == "cache" && by_name.contains_key("forward") {
+            setup.add(HostLines(loading.overridden.clone()));
+        }
+        let Some(uses) = by_name.get(name) else { continue };
+        match (loader, uses.as_slice()) {
+            (Loader::Once(_), [first, second, ..]) => {
+                let error = second.error(format!("`{name}` can be used only once in a block"));
+                return Err(error.help(format!("the first is at {}", first.name.at)));
+            }
+            (Loader::Once(load) | Loader::Each(load), _) => {
+                uses.iter().try_for_each(|directive| load(directive, &mut setup))?;
+            }
+            (Loader::All(load), _) => load(uses, &mut setup)?,
+            (Loader::Placement, _) => {}
+        }
+    }
+    let Setup { settings, chain, cache, stanzas, .. } = setup;
+    let stanzas = stanzas.get().cloned().unwrap_or_default();
+    Ok(Block { settings, places, directives, chain, cache, stanzas })
+}
+
+/// A digest of a block's words, whatever lines they stand on.
+fn identity(block: &corefile::Block) -> String {
+    fn add(context: &mut digest::Context, directives: &[Directive]) {
+        context.update(&directives.len().to_be_bytes());
+        for directive in directives {
+            context.update(&directive.args.len().to_be_bytes());
+            for word in [&directive.name].into_iter().chain(&directive.args) {
+                context.update(&word.text.len().to_be_bytes());
+                context.update(word.text.as_bytes());
+            }
+            add(context, &directive.options);
+        }
+    }
+    let mut context = digest::Context::new(&digest::SHA256);
+    for Key { scheme, zone, port, .. } in &block.keys {
+        context.update(format!("{scheme}://{zone}:{port} ").as_bytes());
+    }
+    add(&mut context, &block.directives);
+    data_encoding::HEXLOWER.encode(context.finish().as_ref())
+}

@@ -1,0 +1,294 @@
+//! One-off lookups, for use off the hot path.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UdpSocket};
+
+use super::wire::{
+    Flag, MAX_MESSAGE, Message, Name, NameRef, Rcode, RecordType, Section, bare_error, build_query,
+    header, same_question,
+};
+use crate::support::watch;
+
+pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
+/// The servers that systemd-resolved forwards to.
+pub const RESOLVED_RESOLV_CONF: &str = "/run/systemd/resolve/resolv.conf";
+/// Where systemd-resolved listens, on port 53.
+const RESOLVED_STUBS: [Ipv4Addr; 2] = [Ipv4Addr::new(127, 0, 0, 53), Ipv4Addr::new(127, 0, 0, 54)];
+/// Where the host names its own servers, in the order in which to ask them.
+pub const RESOLV_CONFS: [&str; 2] = [ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF];
+
+pub const HOSTS_FILE: &str = "/etc/hosts";
+/// Some four million lines of usual length.
+pub const MAX_HOSTS_MEBIBYTES: u64 = 128;
+/// How long [`addresses`] waits for each server.
+const SERVER_PATIENCE: Duration = Duration::from_secs(2);
+const REPEAT_INTERVAL: Duration = Duration::from_millis(700);
+
+pub fn is_resolved_stub(ip: IpAddr) -> bool {
+    RESOLVED_STUBS.iter().any(|stub| ip == *stub)
+}
+
+/// Asks one server under a random ID, over TCP if the reply is truncated. Any reply code is `Ok`.
+///
+/// The reply has the ID of `query` again.
+pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Result<Vec<u8>> {
+    let exchange = Exchange::new(server, query)?;
+    let asking = async {
+        let reply = exchange.over_udp().await?;
+        if header::flag(&reply, Flag::Truncated) { exchange.over_tcp().await } else { Ok(reply) }
+    };
+    let mut reply = tokio::time::timeout(timeout, asking).await.map_err(|_| {
+        io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {timeout:?}"))
+    })??;
+    header::set_id(&mut reply, header::id(query));
+    Ok(reply)
+}
+
+/// Where a client's query for a name would go.
+pub enum Destination {
+    /// Nowhere: the override has its addresses.
+    Fixed(Vec<IpAddr>),
+    /// The override keeps the name to these servers.
+    Only(Vec<SocketAddr>),
+    /// These, and then the host's own servers may be asked too.
+    First(Vec<SocketAddr>),
+}
+
+pub type Routes = Arc<dyn Fn(NameRef<'_>) -> Destination + Send + Sync>;
+
+/// The addresses of a host name, from the hosts file or else the first of `groups` that has any.
+///
+/// Within a group, a server is asked only if those before it fail. The list is never empty, and has
+/// IPv4 first.
+pub async fn addresses(host: &str, groups: &[&[SocketAddr]]) -> io::Result<Vec<IpAddr>> {
+    let name: Name =
+        host.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
+    let wanted = host.to_owned();
+    let listed = tokio::task::spawn_blocking(move || {
+        let hosts = watch::read(HOSTS_FILE.as_ref(), MAX_HOSTS_MEBIBYTES << 20).unwrap_or_default();
+        listed_addresses(&String::from_utf8_lossy(&hosts), &wanted)
+    });
+    let listed = listed.await?;
+    if !listed.is_empty() {
+        return Ok(listed);
+    }
+    let mut reasons = Vec::new();
+    for &group in groups {
+        for &server in group {
+            let of_type = |qtype| addresses_at(server, &name, qtype);
+            let (v4, v6) = join(of_type(RecordType::A), of_type(RecordType::AAAA)).await;
+            let found: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
+            let error = match v4.and(v6) {
+                _ if !found.is_empty() => return Ok(found),
+                Ok(_) => io::Error::new(io::ErrorKind::NotFound, "it has no A or AAAA record"),
+                Err(error) => error,
+            };
+            reasons.push(format!("{server}: {error}"));
+            if error.kind() == io::ErrorKind::NotFound {
+                break;
+            }
+        }
+    }
+    if reasons.is_empty() {
+        reasons.push(format!("it is not in {HOSTS_FILE}, and there is no server to ask"));
+    }
+    let text = format!("cannot resolve {host}: {}", reasons.join("; "));
+    Err(io::Error::new(io::ErrorKind::NotFound, text))
+}
+
+fn listed_addresses(hosts: &str, host: &str) -> Vec<IpAddr> {
+    let is_host =
+        |name: &str| name.trim_end_matches('.').eq_ignore_ascii_case(host.trim_end_matches('.'));
+    let address = |line: &str| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        words.next()?.parse().ok().filter(|_| words.any(is_host))
+    };
+    let mut found: Vec<IpAddr> = hosts.lines().filter_map(address).collect();
+    found.sort_by_key(IpAddr::is_ipv6);
+    found
+}
+
+async fn addresses_at(
+    server: SocketAddr,
+    name: &Name,
+    qtype: RecordType,
+) -> io::Result<Vec<IpAddr>> {
+    let reply = ask(server, &build_query(name.as_ref(), qtype), SERVER_PATIENCE).await?;
+    let message = Message::parse(&reply).map_err(io::Error::other)?;
+    if message.rcode() != Rcode::NOERROR {
+        let is_denial = message.rcode() == Rcode::NXDOMAIN;
+        let kind = if is_denial { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
+        return Err(io::Error::new(kind, format!("it replied {}", message.rcode())));
+    }
+    let answers = message.records().filter(|record| record.section == Section::Answer);
+    let addresses = answers.filter(|record| record.rtype == qtype).filter_map(|record| {
+        let data = &reply[record.rdata()];
+        match qtype {
+            RecordType::A => <[u8; 4]>::try_from(data).ok().map(IpAddr::from),
+            _ => <[u8; 16]>::try_from(data).ok().map(IpAddr::from),
+        }
+    });
+    Ok(addresses.collect())
+}
+
+struct Exchange {
+    server: SocketAddr,
+    query: Vec<u8>,
+    question_end: usize,
+}
+
+impl Exchange {
+    fn new(server: SocketAddr, query: &[u8]) -> io::Result<Self> {
+        let parsed = Message::parse(query).ok().filter(|_| query.len() <= MAX_MESSAGE);
+        let question_end = parsed.ok_or(io::ErrorKind::InvalidInput)?.question_end();
+        let mut query = query.to_vec();
+        header::set_id(&mut query, rand::random());
+        Ok(Self { server, query, question_end })
+    }
+
+    fn is_answered_by(&self, reply: &[u8]) -> bool {
+        header::flag(reply, Flag::Response)
+            && header::id(reply) == header::id(&self.query)
+            && (same_question(&self.query[header::LEN..self.question_end], reply)
+                || bare_error(reply).is_some())
+    }
+
+    async fn over_udp(&self) -> io::Result<Vec<u8>> {
+        let any: IpAddr = match self.server {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let socket = UdpSocket::bind((any, 0)).await?;
+        socket.connect(self.server).await?;
+        let (mut buffer, mut sends) =
+            (vec![0; MAX_MESSAGE], tokio::time::interval(REPEAT_INTERVAL));
+        loop {
+            tokio::select! {
+                _ = sends.tick() => drop(socket.send(&self.query).await?),
+                length = socket.recv(&mut buffer) => {
+                    let reply = &buffer[..length?];
+                    if self.is_answered_by(reply) {
+                        return Ok(reply.to_vec());
+                    }
+                }
+            }
+        }
+    }
+
+    async fn over_tcp(&self) -> io::Result<Vec<u8>> {
+        let mut stream = TcpStream::connect(self.server).await?;
+        let length = (self.query.len() as u16).to_be_bytes();
+        stream.write_all(&[&length, self.query.as_slice()].concat()).await?;
+        loop {
+            let mut reply = vec![0; stream.read_u16().await?.into()];
+            stream.read_exact(&mut reply).await?;
+            if self.is_answered_by(&reply) {
+                return Ok(reply);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+    use crate::dns::wire::{Owner, Query, Reply};
+    use crate::support::task::Task;
+
+    const PATIENCE: Duration = Duration::from_secs(30);
+    const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
+
+    fn reply_to(packet: &[u8], rcode: Rcode) -> Vec<u8> {
+        let query = Query::parse(packet).unwrap();
+        let mut bytes = Vec::new();
+        let mut reply = Reply::new(&mut bytes, &query, rcode);
+        if rcode == Rcode::NOERROR && query.qtype == RecordType::A {
+            reply.address(Section::Answer, Owner::Question, 5, ADDRESS);
+        }
+        bytes
+    }
+
+    fn serve(socket: UdpSocket, replies: fn(&[u8]) -> Vec<Vec<u8>>) -> (SocketAddr, Task) {
+        let address = socket.local_addr().unwrap();
+        let serving = async move {
+            let mut packet = [0; 512];
+            while let Ok((length, peer)) = socket.recv_from(&mut packet).await {
+                for reply in replies(&packet[..length]) {
+                    socket.send_to(&reply, peer).await.unwrap();
+                }
+            }
+        };
+        (address, Task::spawn(serving))
+    }
+
+    async fn socket() -> UdpSocket {
+        UdpSocket::bind("127.0.0.1:0").await.unwrap()
+    }
+
+    fn query(name: &str) -> Vec<u8> {
+        build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A)
+    }
+
+    #[tokio::test]
+    async fn replies_to_anything_else_are_skipped() {
+        let (server, _task) = serve(socket().await, |packet| {
+            let mut wrong_id = reply_to(packet, Rcode::REFUSED);
+            header::set_id(&mut wrong_id, !header::id(packet));
+            let mut wrong_name = reply_to(&query("b.test"), Rcode::REFUSED);
+            header::set_id(&mut wrong_name, header::id(packet));
+            vec![vec![1], packet.to_vec(), wrong_id, wrong_name, reply_to(packet, Rcode::NOERROR)]
+        });
+        let reply = ask(server, &query("a.test"), PATIENCE).await.unwrap();
+        assert_eq!(reply, reply_to(&query("a.test"), Rcode::NOERROR));
+    }
+
+    #[tokio::test]
+    async fn a_truncated_reply_is_fetched_over_tcp() {
+        let (udp, tcp) = loop {
+            let udp = socket().await;
+            if let Ok(tcp) = TcpListener::bind(udp.local_addr().unwrap()).await {
+                break (udp, tcp);
+            }
+        };
+        let (server, _udp) = serve(udp, |packet| {
+            let mut reply = reply_to(packet, Rcode::REFUSED);
+            header::set_flag(&mut reply, Flag::Truncated, true);
+            vec![reply]
+        });
+        let _tcp = Task::spawn(async move {
+            let (mut stream, _) = tcp.accept().await.unwrap();
+            let mut packet = vec![0; stream.read_u16().await.unwrap().into()];
+            stream.read_exact(&mut packet).await.unwrap();
+            let reply = reply_to(&packet, Rcode::NOERROR);
+            stream.write_u16(reply.len() as u16).await.unwrap();
+            stream.write_all(&reply).await.unwrap();
+        });
+        let reply = ask(server, &query("a.test"), PATIENCE).await.unwrap();
+        assert_eq!(reply, reply_to(&query("a.test"), Rcode::NOERROR));
+    }
+
+    #[tokio::test]
+    async fn a_denial_ends_a_group_of_servers_but_not_the_search() {
+        let (denies, _a) = serve(socket().await, |packet| vec![reply_to(packet, Rcode::NXDOMAIN)]);
+        let (knows, _b) = serve(socket().await, |packet| vec![reply_to(packet, Rcode::NOERROR)]);
+        assert_eq!(addresses("a.test", &[&[denies], &[knows]]).await.unwrap(), [ADDRESS]);
+        assert_eq!(
+            addresses("a.test", &[&[denies, knows]]).await.unwrap_err().to_string(),
+            format!("cannot resolve a.test: {denies}: it replied NXDOMAIN")
+        );
+    }
+
+    #[test]
+    fn the_hosts_file_lists_aliases_and_has_comments() {
+        let hosts = "::1 a.test\n192.0.2.1\tb.test A.test.\n192.0.2.2 c.test # a.test\nx a.test";
+        assert_eq!(listed_addresses(hosts, "a.test"), [ADDRESS, Ipv6Addr::LOCALHOST.into()]);
+    }
+}

@@ -1,0 +1,251 @@
+//! From the words of an entry to a record.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+use std::str::FromStr;
+
+use data_encoding::HEXLOWER_PERMISSIVE;
+use hickory_proto::rr::{DNSClass, RData, Record};
+use hickory_proto::serialize::binary::{BinDecoder, Restrict};
+use hickory_proto::serialize::txt::parse_ttl;
+
+use super::{Word, unescape};
+use crate::dns::to_hickory;
+use crate::dns::wire::{Class, Name, RecordType};
+
+const MAX_STRING: usize = 255;
+
+/// What a record may leave out.
+#[derive(Clone)]
+pub struct Defaults {
+    pub origin: Name,
+    pub ttl: u32,
+}
+
+impl Defaults {
+    pub fn under(origin: Name) -> Self {
+        Self { origin, ttl: 3600 }
+    }
+}
+
+/// The words of a record after its owner.
+pub struct Fields<'a> {
+    pub ttl_and_class: &'a [Word],
+    pub rtype: &'a Word,
+    pub data: &'a [Word],
+}
+
+impl<'a> Fields<'a> {
+    /// Takes the word at `type_position` for the type.
+    pub fn split(words: &'a [Word], type_position: usize) -> Option<Self> {
+        let (ttl_and_class, rest) = words.split_at_checked(type_position)?;
+        let (rtype, data) = rest.split_first()?;
+        Some(Self { ttl_and_class, rtype, data })
+    }
+
+    pub fn record(&self, owner: &Name, defaults: &Defaults) -> Result<Record, String> {
+        let (mut ttl, mut class) = (defaults.ttl, Class::IN);
+        for word in self.ttl_and_class {
+            match word.text.parse() {
+                Ok(named) => class = named,
+                Err(_) => ttl = parse_seconds(word)?,
+            }
+        }
+        let rtype = self.rtype.text.parse::<RecordType>().map_err(|error| error.to_string())?;
+        let data = parse_data(rtype, self.data, &defaults.origin)
+            .map_err(|fault| format!("bad {rtype} record: {fault}"))?;
+        let mut record = Record::from_rdata(to_hickory(owner.as_ref()), ttl, data);
+        record.dns_class = DNSClass::from(class.0);
+        Ok(record)
+    }
+}
+
+/// Whether a word that follows the owner comes before the type.
+pub fn is_ttl_or_class(word: &Word) -> bool {
+    word.text.starts_with(|c: char| c.is_ascii_digit()) || word.text.parse::<Class>().is_ok()
+}
+
+/// A number of seconds, which may have units as in `1h30m`.
+pub fn parse_seconds(word: &Word) -> Result<u32, String> {
+    parse_ttl(&word.text).map_err(|_| format!("`{}` is not a number of seconds", word.text))
+}
+
+/// A name, which is relative to `origin` unless it ends in a dot.
+pub fn parse_name(word: &Word, origin: &Name) -> Result<Name, String> {
+    let text = word.text.as_str();
+    if text == "@" {
+        return Ok(origin.clone());
+    }
+    let is_unescaped =
+        |before: &str| (before.len() - before.trim_end_matches('\\').len()).is_multiple_of(2);
+    let absolute = text.strip_suffix('.').is_some_and(is_unescaped);
+    let name = text.parse::<Name>().and_then(|name| match absolute {
+        true => Ok(name),
+        false => Name::from_labels(name.as_ref().labels().chain(origin.as_ref().labels())),
+    });
+    name.map_err(|error| format!("`{text}` is not a name: {error}"))
+}
+
+/// One value in a record's data.
+#[derive(Clone, Copy)]
+enum Value {
+    Ipv4,
+    Ipv6,
+    U16,
+    U32,
+    Seconds,
+    Domain,
+    Text,
+}
+
+fn layout(rtype: RecordType) -> Option<&'static [Value]> {
+    use Value::*;
+    Some(match rtype {
+        RecordType::A => &[Ipv4],
+        RecordType::AAAA => &[Ipv6],
+        RecordType::NS | RecordType::CNAME | RecordType::PTR | RecordType::DNAME => &[Domain],
+        RecordType::MX => &[U16, Domain],
+        RecordType::SRV => &[U16, U16, U16, Domain],
+        RecordType::SOA => &[Domain, Domain, U32, Seconds, Seconds, Seconds, Seconds],
+        RecordType::HINFO => &[Text, Text],
+        RecordType::NAPTR => &[U16, U16, Text, Text, Text, Domain],
+        _ => return None,
+    })
+}
+
+fn parse_data(rtype: RecordType, words: &[Word], origin: &Name) -> Result<RData, String> {
+    let mut wire = Vec::new();
+    match (words, layout(rtype)) {
+        _ if matches!(rtype.0, 0 | 41 | 128..=255) => return Err("no zone can hold one".into()),
+        ([], _) => return Err("it has no data".into()),
+        ([marker, length, digits @ ..], _) if marker.text == r"\#" && !marker.quoted => {
+            wire = generic_data(length, digits)?;
+        }
+        (_, Some(values)) if values.len() != words.len() => {
+            return Err(format!("it takes {} values, not {}", values.len(), words.len()));
+        }
+        (_, Some(values)) => {
+            for (value, word) in values.iter().zip(words) {
+                value.write(word, origin, &mut wire)?;
+            }
+        }
+        (_, None) if matches!(rtype, RecordType::TXT | RecordType::SPF) => {
+            words.iter().try_for_each(|word| Value::Text.write(word, origin, &mut wire))?;
+        }
+        (_, None) => return rare_data(rtype, words),
+    }
+    let length = u16::try_from(wire.len()).map_err(|_| "it is longer than 65535 bytes")?;
+    RData::read(&mut BinDecoder::new(&wire), rtype.0.into(), Restrict::new(length))
+        .map_err(|error| error.to_string())
+}
+
+impl Value {
+    fn write(self, word: &Word, origin: &Name, wire: &mut Vec<u8>) -> Result<(), String> {
+        match self {
+            Self::Ipv4 => wire.extend(parse::<Ipv4Addr>(word, "an IPv4 address")?.octets()),
+            Self::Ipv6 => wire.extend(parse::<Ipv6Addr>(word, "an IPv6 address")?.octets()),
+            Self::U16 => wire.extend(parse::<u16>(word, "a 16-bit number")?.to_be_bytes()),
+            Self::U32 => wire.extend(parse::<u32>(word, "a 32-bit number")?.to_be_bytes()),
+            Self::Seconds => wire.extend(parse_seconds(word)?.to_be_bytes()),
+            Self::Domain => wire.extend(parse_name(word, origin)?.as_ref().wire()),
+            Self::Text if word.text.is_empty() => wire.push(0),
+            Self::Text => {
+                for string in text_bytes(word)?.chunks(MAX_STRING) {
+                    wire.push(string.len() as u8);
+                    wire.extend(string);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn parse<T: FromStr>(word: &Word, what: &str) -> Result<T, String> {
+    word.text.parse().map_err(|_| format!("`{}` is not {what}", word.text))
+}
+
+fn text_bytes(word: &Word) -> Result<Vec<u8>, String> {
+    unescape(&word.text).ok_or_else(|| format!("`{}` has a broken backslash escape", word.text))
+}
+
+/// The form `\# LENGTH HEX...` of RFC 3597.
+fn generic_data(length: &Word, digits: &[Word]) -> Result<Vec<u8>, String> {
+    let length: usize = parse(length, "a length")?;
+    let digits: String = digits.iter().map(|word| word.text.as_str()).collect();
+    let data = HEXLOWER_PERMISSIVE.decode(digits.as_bytes()).ok();
+    data.filter(|data| data.len() == length)
+        .ok_or_else(|| format!("expected {length} bytes in hex"))
+}
+
+fn rare_data(rtype: RecordType, words: &[Word]) -> Result<RData, String> {
+    use RecordType as T;
+    if !matches!(
+        rtype,
+        T::CAA
+            | T::CERT
+            | T::CSYNC
+            | T::HTTPS
+            | T::OPENPGPKEY
+            | T::SMIMEA
+            | T::SSHFP
+            | T::SVCB
+            | T::TLSA
+    ) {
+        return Err(r"this type is only supported in the form `\# LENGTH HEX`".into());
+    }
+    let mut text = String::new();
+    for word in words {
+        let plain = match word.quoted {
+            true => String::from_utf8_lossy(&text_bytes(word)?).into_owned(),
+            false => word.text.clone(),
+        };
+        // In quotes, each of our words is exactly one of hickory's.
+        text += &format!("\"{}\" ", plain.replace('\\', r"\\").replace('"', r#"\""#));
+    }
+    RData::try_from_str(rtype.0.into(), &text).map_err(|error| error.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::Lexer;
+    use super::*;
+
+    fn record(text: &str) -> Result<String, String> {
+        let words = Lexer::new(text).next_entry().unwrap().unwrap().words;
+        let defaults = Defaults::under("example".parse().unwrap());
+        let position = words[1..].iter().take_while(|word| is_ttl_or_class(word)).count();
+        let owner = parse_name(&words[0], &defaults.origin)?;
+        Ok(Fields::split(&words[1..], position).unwrap().record(&owner, &defaults)?.to_string())
+    }
+
+    #[test]
+    fn records_are_read_in_each_form() {
+        let cases = [
+            ("my_host A 192.0.2.1", "my_host.example. 3600 IN A 192.0.2.1"),
+            ("a.test. in 1h30m aaaa ::1", "a.test. 5400 IN AAAA ::1"),
+            ("www 5 CNAME @", "www.example. 5 IN CNAME example."),
+            ("@ MX 10 mail", "example. 3600 IN MX 10 mail.example."),
+            (r"@ SOA @ a\. 1 1h 2 3 4", r"example. 3600 IN SOA example. a\..example. 1 3600 2 3 4"),
+            (r#"@ CH TXT ( "a b" \099 )"#, "example. 3600 CH TXT a bc"),
+            (r"@ TYPE1 \# 4 c000 0201", "example. 3600 IN A 192.0.2.1"),
+            (r#"@ CAA 0 issue "ca.test""#, r#"example. 3600 IN CAA 0 issue "ca.test""#),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(record(text).as_deref(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn faults_name_the_word_to_blame() {
+        let cases = [
+            ("a A 1.2.3", "bad A record: `1.2.3` is not an IPv4 address"),
+            ("a MX mail", "bad MX record: it takes 2 values, not 1"),
+            ("a 5x A 192.0.2.1", "`5x` is not a number of seconds"),
+            ("a..b A 192.0.2.1", "`a..b` is not a name: the name has an empty label"),
+            (r"a OPT \# 0", "bad OPT record: no zone can hold one"),
+            (r"a TYPE999 \# 2 00", "bad TYPE999 record: expected 2 bytes in hex"),
+        ];
+        for (text, expected) in cases {
+            assert_eq!(record(text), Err(expected.to_owned()));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Where the API server is, and the credentials for it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use kube::config::Kubeconfig;
+use kube::{Client, Config};
+use serde_json::json;
+
+use crate::support::watch::read_small;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The service account of the pod that this process runs in.
+    InCluster,
+    /// Without a `context`, the file's current one.
+    Kubeconfig {
+        path: PathBuf,
+        context: Option<String>,
+    },
+    /// Several files, merged as kubectl merges those of `KUBECONFIG`: the first to set a value wins.
+    Kubeconfigs(Vec<PathBuf>),
+    Endpoint {
+        url: String,
+        certificates: Option<Certificates>,
+    },
+}
+
+/// PEM files: the client's certificate and key, and the authority that signed the server's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Certificates {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub authority: PathBuf,
+}
+
+impl Access {
+    /// A client for a command, which finds a named host as any program does. It contacts nothing
+    /// yet, but must be made inside a tokio runtime.
+    pub fn client(&self) -> anyhow::Result<Client> {
+        let client = Client::try_from(self.config()?);
+        client.map_err(flatten).context("cannot use the cluster's credentials")
+    }
+
+    /// Reads the files afresh, and contacts nothing.
+    pub fn config(&self) -> anyhow::Result<Config> {
+        let mut config = match self {
+            Self::InCluster => Config::incluster()
+                .map_err(flatten)
+                .context("no service account: this does not look like a Kubernetes pod")?,
+            Self::Kubeconfig { path, context } => from_file(path, context.as_deref())
+                .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?,
+            Self::Kubeconfigs(paths) => from_files(paths)?,
+            Self::Endpoint { url, certificates } => from_endpoint(url, certificates.as_ref())
+                .with_context(|| format!("cannot use the endpoint {url}"))?,
+        };
+        ignore_ambient_proxy(&mut config);
+        trim_token_file(&mut config)?;
+        Ok(config)
+    }
+}
+
+fn from_file(path: &Path, context: Option<&str>) -> anyhow::Result<Config> {
+    // The kube crate would wait on a pipe, and read a device without end.
+    read_small(path)?;
+    let mut file = Kubeconfig::read_from(path).map_err(flatten)?;
+    if let Some(context) = context {
+        file.current_context = Some(context.to_owned());
+    }
+    Config::try_from(file).map_err(flatten)
+}
+
+fn from_files(paths: &[PathBuf]) -> anyhow::Result<Config> {
+    let merged = paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
+        let merged = Kubeconfig::read_from(path).and_then(|file| merged.merge(file));
+        merged
+            .map_err(flatten)
+            .with_context(|| format!("cannot use the kubeconfig {}", path.display()))
+    })?;
+    Config::try_from(merged).map_err(flatten).context("cannot use the merged kubeconfigs")
+}
+
+fn from_endpoint(url: &str, certificates: Option<&Certificates>) -> anyhow::Result<Config> {
+    let default_scheme = if certificates.is_some() { "https://" } else { "http://" };
+    let url = format!("{}{url}", if url.contains("://") { "" } else { default_scheme });
+    let (mut cluster, mut user) = (json!({"server": url}), json!({}));
+    if let Some(Certificates { certificate, key, authority }) = certificates {
+        let readable = |path: &Path| {
+            read_small(path)?;
+            anyhow::Ok(serde_json::to_value(path)?)
+        };
+        user["client-certificate"] = readable(certificate)?;
+        user["client-key"] = readable(key)?;
+        cluster["certificate-authority"] = readable(authority)?;
+    }
+    let file: Kubeconfig = serde_json::from_value(json!({
+        "clusters": [{"name": "only", "cluster": cluster}],
+        "users": [{"name": "only", "user": user}],
+        "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
+        "current-context": "only",
+    }))?;
+    Config::try_from(file).map_err(flatten)
+}
+
+/// The API server is always reached directly. A node's `HTTPS_PROXY` is meant for image pulls, and
+/// must not fail the client as a kubeconfig's own `proxy-url` does.
+fn ignore_ambient_proxy(config: &mut Config) {
+    let ambient = ["HTTPS_PROXY", "https_proxy"].map(|name| std::env::var(name).ok()?.parse().ok());
+    if ambient.contains(&config.proxy_url) {
+        config.proxy_url = None;
+    }
+}
+
+/// kubectl accepts a token file that ends in a newline, but the kube crate cannot send one. Such a
+/// token is passed in directly.
+fn trim_token_file(config: &mut Config) -> anyhow::Result<()> {
+    let user = &mut config.auth_info;
+    let Some(path) = user.token_file.as_ref().filter(|_| user.token.is_none()) else {
+        return Ok(());
+    };
+    let token =
+        String::from_utf8(read_small(path.as_ref())?).map_err(|_| anyhow!("{path} is not text"))?;
+    if token.trim() != token {
+        user.token = Some(token.trim().to_owned().into());
+        user.token_file = None;
+    }
+    Ok(())
+}
+
+/// One message from an error and its causes, which the kube crate's errors partly repeat. Only
+/// first lines are kept: a YAML error goes on to quote the file, secrets and all.
+pub(super) fn flatten(error: impl std::error::Error + Send + Sync + 'static) -> anyhow::Error {
+    let mut text = String::new();
+    for cause in anyhow::Error::new(error).chain().map(ToString::to_string) {
+        let cause = cause.lines().next().unwrap_or_default();
+        if !text.contains(cause) {
+            text += if text.is_empty() { "" } else { ": " };
+            text += cause;
+        }
+    }
+    anyhow!(text)
+}

@@ -1,0 +1,436 @@
+//! Cluster objects, cut down to what DNS needs.
+//!
+//! Each kind has a `Json` form that names only the fields in use, so the rest is skipped without
+//! being built, and a compact form that is kept. A value that makes no sense is left out rather
+//! than refused: one odd object must not stop a whole list.
+
+use std::borrow::Borrow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::Label;
+use crate::dns::wire::Name;
+
+/// The label that ties an EndpointSlice to its Service.
+pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
+
+pub trait Object: PartialEq + Send + Sync + Sized + 'static {
+    const GROUP_PATH: &str = "/api/v1";
+    const PLURAL: &str;
+    /// A field selector for the objects that can matter.
+    const FIELDS: Option<&str> = None;
+
+    type Json: DeserializeOwned + Send;
+
+    fn metadata(json: &Self::Json) -> &Metadata;
+
+    /// `None` if the object has no bearing on DNS.
+    fn compact(json: Self::Json) -> Option<Self>;
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub resource_version: String,
+    pub labels: Labels,
+    pub annotations: Annotations,
+    deletion_timestamp: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Labels {
+    #[serde(rename = "kubernetes.io/service-name")]
+    service_name: Option<String>,
+    #[serde(rename = "service.kubernetes.io/headless")]
+    pub headless: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+pub struct Annotations {
+    #[serde(rename = "endpoints.kubernetes.io/last-change-trigger-time")]
+    pub change_time: Option<String>,
+}
+
+/// A Service's name and namespace as two wire-format labels, just as a query has them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceName(Arc<[u8]>);
+
+impl ServiceName {
+    fn new(name: &str, namespace: &str) -> Option<Self> {
+        let name = Name::from_labels([name, namespace]).ok()?;
+        Some(Self(name.as_ref().wire().split_last()?.1.into()))
+    }
+
+    pub fn wire(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn namespace(&self) -> &[u8] {
+        &self.0[usize::from(self.0[0]) + 2..]
+    }
+}
+
+impl Borrow<[u8]> for ServiceName {
+    fn borrow(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Transport {
+    #[default]
+    Tcp,
+    Udp,
+    Sctp,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    /// Empty if it has none.
+    pub name: Box<str>,
+    pub transport: Transport,
+    /// `None` stands for all ports, which no SRV record can say.
+    pub number: Option<u16>,
+}
+
+impl Port {
+    /// Whether it is the port of `_name._transport`.
+    pub fn is(&self, name: &[u8], transport: &[u8]) -> bool {
+        let own: &[u8] = match self.transport {
+            Transport::Tcp => b"tcp",
+            Transport::Udp => b"udp",
+            Transport::Sctp => b"sctp",
+            Transport::Other => return false,
+        };
+        own == transport && self.name.as_bytes() == name
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct PortJson {
+    name: Option<Box<str>>,
+    protocol: Option<Transport>,
+    port: Option<i64>,
+}
+
+/// Never empty: an object without ports still has addresses, so it gets one without a number.
+fn compact_ports(ports: Option<Vec<PortJson>>) -> Box<[Port]> {
+    let ports =
+        ports.filter(|ports| !ports.is_empty()).unwrap_or_else(|| vec![PortJson::default()]);
+    let compact = |port: PortJson| Port {
+        name: port.name.unwrap_or_default(),
+        transport: port.protocol.unwrap_or_default(),
+        number: port.port.and_then(|number| number.try_into().ok()),
+    };
+    ports.into_iter().map(compact).collect()
+}
+
+#[derive(PartialEq)]
+pub struct Namespace(pub Box<[u8]>);
+
+#[derive(Deserialize)]
+pub struct MetadataJson {
+    pub metadata: Metadata,
+}
+
+impl Object for Namespace {
+    const PLURAL: &str = "namespaces";
+    type Json = MetadataJson;
+
+    fn metadata(json: &MetadataJson) -> &Metadata {
+        &json.metadata
+    }
+
+    fn compact(json: MetadataJson) -> Option<Self> {
+        Some(Self(json.metadata.name.into_bytes().into()))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Service {
+    pub name: ServiceName,
+    pub kind: ServiceKind,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum ServiceKind {
+    /// The addresses are sorted.
+    ClusterIp {
+        addresses: Box<[IpAddr]>,
+        ports: Box<[Port]>,
+    },
+    Headless,
+    ExternalName(Name),
+}
+
+impl Service {
+    pub fn cluster_addresses(&self) -> &[IpAddr] {
+        match &self.kind {
+            ServiceKind::ClusterIp { addresses, .. } => addresses,
+            _ => &[],
+        }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct ServiceJson {
+    metadata: Metadata,
+    #[serde(default)]
+    spec: ServiceSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ServiceSpec {
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(rename = "clusterIP")]
+    cluster_ip: String,
+    #[serde(rename = "clusterIPs")]
+    cluster_ips: Option<Vec<String>>,
+    #[serde(rename = "externalName")]
+    external_name: String,
+    ports: Option<Vec<PortJson>>,
+}
+
+impl Object for Service {
+    const PLURAL: &str = "services";
+    type Json = ServiceJson;
+
+    fn metadata(json: &ServiceJson) -> &Metadata {
+        &json.metadata
+    }
+
+    fn compact(ServiceJson { metadata, spec }: ServiceJson) -> Option<Self> {
+        let kind = if spec.kind == "ExternalName" {
+            // An address passes the API server's check for a name, but is none.
+            let is_name = spec.external_name.parse::<IpAddr>().is_err();
+            ServiceKind::ExternalName(spec.external_name.parse().ok().filter(|_| is_name)?)
+        } else if spec.cluster_ip == "None" {
+            ServiceKind::Headless
+        } else {
+            let addresses = spec.cluster_ips.unwrap_or_else(|| vec![spec.cluster_ip]);
+            let mut addresses: Box<[_]> = addresses.iter().flat_map(|text| text.parse()).collect();
+            addresses.sort_unstable();
+            ServiceKind::ClusterIp { addresses, ports: compact_ports(spec.ports) }
+        };
+        Some(Self { name: ServiceName::new(&metadata.name, &metadata.namespace)?, kind })
+    }
+}
+
+/// The ready endpoints of an EndpointSlice, if it has any.
+#[derive(Debug, PartialEq)]
+pub struct Slice {
+    pub service: ServiceName,
+    pub ports: Box<[Port]>,
+    /// Sorted by address.
+    pub endpoints: Box<[Endpoint]>,
+}
+
+impl Slice {
+    /// Each once.
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.endpoints.chunk_by(|a, b| a.address == b.address).map(|same| same[0].address)
+    }
+
+    pub fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = &Endpoint> {
+        let first = self.endpoints.partition_point(|endpoint| endpoint.address < address);
+        self.endpoints[first..].iter().take_while(move |endpoint| endpoint.address == address)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Endpoint {
+    pub address: IpAddr,
+    /// Its host name, or else its pod's name. Always a valid label, in lower case.
+    name: Option<Box<str>>,
+    is_pod_name: bool,
+}
+
+impl Endpoint {
+    pub fn label(&self, use_pod_names: bool) -> Label<'_> {
+        let name = self.name.as_deref().filter(|_| use_pod_names || !self.is_pod_name);
+        name.map_or(Label::Dashed(self.address), Label::Given)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct SliceJson {
+    metadata: Metadata,
+    endpoints: Option<Vec<EndpointJson>>,
+    ports: Option<Vec<PortJson>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct EndpointJson {
+    addresses: Option<Vec<String>>,
+    conditions: Conditions,
+    hostname: Option<Box<str>>,
+    target_ref: Option<Reference>,
+}
+
+#[derive(Default, Deserialize)]
+struct Conditions {
+    ready: Option<bool>,
+    serving: Option<bool>,
+    terminating: Option<bool>,
+}
+
+/// The defaults are those of the API.
+impl Conditions {
+    fn is_ready(&self) -> bool {
+        self.ready.unwrap_or(true)
+    }
+
+    fn serves_while_terminating(&self) -> bool {
+        self.serving.unwrap_or(true) && self.terminating.unwrap_or(false)
+    }
+}
+
+#[derive(Deserialize)]
+struct Reference {
+    name: Option<Box<str>>,
+}
+
+impl EndpointJson {
+    fn compact(self) -> impl Iterator<Item = Endpoint> {
+        let is_pod_name = self.hostname.is_none();
+        let name = self.hostname.or_else(|| self.target_ref?.name);
+        let name = name.filter(|name| (1..64).contains(&name.len()) && !name.contains('.'));
+        let name = name.map(|name| name.to_ascii_lowercase().into_boxed_str());
+        let addresses = self.addresses.filter(|_| self.conditions.is_ready());
+        addresses.into_iter().flatten().filter_map(move |address| {
+            Some(Endpoint { address: address.parse().ok()?, name: name.clone(), is_pod_name })
+        })
+    }
+}
+
+impl Object for Slice {
+    const GROUP_PATH: &str = "/apis/discovery.k8s.io/v1";
+    const PLURAL: &str = "endpointslices";
+    type Json = SliceJson;
+
+    fn metadata(json: &SliceJson) -> &Metadata {
+        &json.metadata
+    }
+
+    fn compact(SliceJson { metadata, endpoints, ports }: SliceJson) -> Option<Self> {
+        let service = ServiceName::new(&metadata.labels.service_name?, &metadata.namespace)?;
+        let mut endpoints: Box<[_]> =
+            endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
+        endpoints.sort_by_key(|endpoint| endpoint.address);
+        (!endpoints.is_empty()).then(|| Self { service, ports: compact_ports(ports), endpoints })
+    }
+}
+
+/// The addresses in an EndpointSlice that queries can be forwarded to, if it has any.
+#[derive(PartialEq)]
+pub struct UpstreamSlice {
+    pub ports: Box<[Port]>,
+    pub ready: Box<[IpAddr]>,
+    /// Only those that still serve.
+    pub terminating: Box<[IpAddr]>,
+}
+
+impl Object for UpstreamSlice {
+    const GROUP_PATH: &str = Slice::GROUP_PATH;
+    const PLURAL: &str = Slice::PLURAL;
+    type Json = SliceJson;
+
+    fn metadata(json: &SliceJson) -> &Metadata {
+        &json.metadata
+    }
+
+    fn compact(SliceJson { endpoints, ports, .. }: SliceJson) -> Option<Self> {
+        let endpoints = endpoints?;
+        let addresses = |wanted: fn(&Conditions) -> bool| -> Box<[_]> {
+            let chosen = endpoints.iter().filter(|endpoint| wanted(&endpoint.conditions));
+            let texts = chosen.flat_map(|endpoint| &endpoint.addresses).flatten();
+            texts.flat_map(|text| text.parse()).collect()
+        };
+        let ready = addresses(Conditions::is_ready);
+        let terminating = addresses(Conditions::serves_while_terminating);
+        let has_any = !ready.is_empty() || !terminating.is_empty();
+        has_any.then(|| Self { ports: compact_ports(ports), ready, terminating })
+    }
+}
+
+/// A pod that has an address and is not terminating.
+#[derive(PartialEq)]
+pub struct Pod {
+    pub address: IpAddr,
+    pub namespace: Box<[u8]>,
+}
+
+#[derive(Deserialize)]
+pub struct PodJson {
+    metadata: Metadata,
+    status: Option<PodStatus>,
+}
+
+#[derive(Deserialize)]
+struct PodStatus {
+    #[serde(rename = "podIP")]
+    address: Option<String>,
+}
+
+impl Object for Pod {
+    const PLURAL: &str = "pods";
+    /// A pod that has ended keeps its address, which another may have by now.
+    const FIELDS: Option<&str> =
+        Some("status.phase!=Succeeded,status.phase!=Failed,status.phase!=Unknown");
+    type Json = PodJson;
+
+    fn metadata(json: &PodJson) -> &Metadata {
+        &json.metadata
+    }
+
+    fn compact(PodJson { metadata, status }: PodJson) -> Option<Self> {
+        let address = status?.address.filter(|_| metadata.deletion_timestamp.is_none())?;
+        let namespace = metadata.namespace.into_bytes().into();
+        Some(Self { address: address.parse().ok()?, namespace })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn compact<T: Object>(json: Value) -> Option<T> {
+        T::compact(serde_json::from_value(json).unwrap())
+    }
+
+    #[test]
+    fn odd_values_in_a_slice_are_left_out() {
+        let metadata = json!({"namespace": "shop", "labels": {SERVICE_NAME_LABEL: "Web"}});
+        let slice: Slice = compact(json!({
+            "metadata": metadata,
+            "ports": [{"port": 70_000, "protocol": "QUIC"}],
+            "endpoints": [
+                {"addresses": ["db.example", "10.0.0.1"], "targetRef": {"name": "a.b"}},
+                {"addresses": ["10.0.0.2"], "conditions": {"ready": false}},
+                {"addresses": null},
+            ],
+        }))
+        .unwrap();
+        assert_eq!(slice.service.wire(), b"\x03web\x04shop");
+        assert_eq!(slice.service.namespace(), b"shop");
+        assert_eq!(slice.ports[0].number, None);
+        let kept: Vec<_> = slice.endpoints.iter().map(|one| one.label(true)).collect();
+        assert_eq!(kept, [Label::Dashed([10, 0, 0, 1].into())]);
+
+        let empty = json!({"metadata": metadata, "ports": null, "endpoints": null});
+        assert_eq!(compact::<Slice>(empty), None);
+    }
+}

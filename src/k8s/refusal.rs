@@ -1,0 +1,78 @@
+//! What an API server says when it refuses a request.
+
+use std::time::Duration;
+
+use http::StatusCode;
+use http::header::RETRY_AFTER;
+use http::response::Parts;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use serde::Deserialize;
+
+use super::api_server::REQUEST_PATIENCE;
+use super::retry_after;
+
+const MAX_STATUS_SIZE: usize = 1 << 16;
+
+/// The `Status` object of a failed request or of a watch's `ERROR` event.
+#[derive(Debug, Default, Deserialize, thiserror::Error)]
+#[serde(default)]
+#[error("{} ({})", self.meaning(), format_args!("{code} {message}").to_string().trim_end())]
+pub struct Refusal {
+    code: u16,
+    message: String,
+    details: Option<Details>,
+    #[serde(skip)]
+    retry_after_header: Option<Duration>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    retry_after_seconds: Option<i64>,
+    causes: Option<Vec<Cause>>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Cause {
+    reason: Option<String>,
+}
+
+impl Refusal {
+    pub async fn read(head: &Parts, body: Incoming) -> Self {
+        let body = Limited::new(body, MAX_STATUS_SIZE).collect();
+        let body = tokio::time::timeout(REQUEST_PATIENCE, body).await.ok().and_then(Result::ok);
+        let told = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+        let retry_after_header = head.headers.get(RETRY_AFTER).and_then(retry_after::parse);
+        Self { code: head.status.as_u16(), retry_after_header, ..told.unwrap_or_default() }
+    }
+
+    /// Starts the wait that it asks for, if any, for the server at `authority`.
+    pub fn hold_back_requests(&self, authority: &str) {
+        let seconds = self.details.as_ref().and_then(|details| details.retry_after_seconds);
+        let in_status =
+            seconds.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs);
+        if let Some(wait) = self.retry_after_header.max(in_status) {
+            retry_after::start(authority, wait);
+        }
+    }
+
+    /// Whether the version that was asked for is too old for the server, or too new.
+    pub fn is_unknown_version(&self) -> bool {
+        let mut causes = self.details.iter().flat_map(|details| &details.causes).flatten();
+        self.code == StatusCode::GONE
+            || causes.any(|cause| cause.reason.as_deref() == Some("ResourceVersionTooLarge"))
+    }
+
+    pub fn is_overload(&self) -> bool {
+        self.code == StatusCode::TOO_MANY_REQUESTS
+    }
+
+    fn meaning(&self) -> &'static str {
+        match StatusCode::from_u16(self.code) {
+            Ok(StatusCode::UNAUTHORIZED) => "the credentials were rejected",
+            Ok(StatusCode::FORBIDDEN) => "the permission is missing",
+            _ => "the API server refused",
+        }
+    }
+}

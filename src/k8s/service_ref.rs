@@ -1,0 +1,11 @@
+//! The name of a Service, which builds without the client need too.
+
+use std::path::PathBuf;
+
+/// What a `k8s://` upstream names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ServiceRef {
+    pub namespace: String,
+    pub name: String,
+    pub kubeconfig: Option<PathBuf>,
+}

@@ -1,0 +1,152 @@
+//! Pod and service ranges for tenant clusters.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use anyhow::{Context, ensure};
+use ipnet::IpNet;
+use serde::Serialize;
+
+use crate::ops::discovery::{Cluster, Known, listed, overlap};
+use crate::ops::host::tenth_address;
+
+/// RFC 1918.
+const PRIVATE: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
+
+/// Ranges that something nearby probably uses already. They are handed out last.
+const POPULAR: [&str; 11] = [
+    "10.0.0.0/15",     // Cloud networks, Cilium's first nodes, MicroK8s's pods
+    "10.42.0.0/15",    // k3s and RKE2
+    "10.52.0.0/15",    // Harvester
+    "10.88.0.0/16",    // Podman
+    "10.96.0.0/12",    // kubeadm's Services
+    "10.152.183.0/24", // MicroK8s's Services
+    "10.233.0.0/16",   // Kubespray
+    "10.244.0.0/16",   // Flannel
+    "172.17.0.0/16",   // Docker
+    "172.31.0.0/16",   // The default AWS network
+    "192.168.0.0/16",  // Local networks, Calico
+];
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Tenant {
+    pub pod_cidr: String,
+    pub service_cidr: String,
+    pub dns_ip: IpAddr,
+}
+
+pub struct Wish {
+    pub count: usize,
+    /// The range to divide up, instead of the private IPv4 ranges.
+    pub within: Option<IpNet>,
+    pub avoid: Vec<IpNet>,
+    pub pod_prefix: Option<u8>,
+    pub service_prefix: Option<u8>,
+}
+
+/// The ranges that a tenant of this cluster must stay out of.
+pub fn ranges_of_parent(parent: &Cluster) -> Known<Vec<IpNet>> {
+    let services = parent.service_ranges()?.iter().map(|range| range.net);
+    // Only today's slices and nodes are known, and tomorrow's will be their neighbours.
+    let growing = [parent.pod_ranges()?, parent.node_addresses()?].concat();
+    let neighbourhoods = growing.into_iter().map(|range| {
+        let usual = if range.net.addr().is_ipv4() { 16 } else { 56 };
+        IpNet::new_assert(range.net.addr(), range.net.prefix_len().min(usual)).trunc()
+    });
+    Ok(services.chain(neighbourhoods).collect())
+}
+
+pub fn suggest(wish: &Wish) -> anyhow::Result<Vec<Tenant>> {
+    let pools = wish.within.map_or_else(|| parse_all(&PRIVATE), |pool| vec![pool.trunc()]);
+    let is_ipv6 = wish.within.is_some_and(|pool| pool.addr().is_ipv6());
+    let (usual_pods, usual_services, bits) = if is_ipv6 { (56, 112, 128) } else { (16, 20, 32) };
+    let pod_prefix = wish.pod_prefix.unwrap_or(usual_pods);
+    let service_prefix = wish.service_prefix.unwrap_or(usual_services);
+    ensure!(pod_prefix <= bits, "--pod-prefix must be at most {bits}");
+    // In a smaller range, Kubernetes sets no address aside for cluster DNS.
+    ensure!(service_prefix <= bits - 5, "--service-prefix must be at most {}", bits - 5);
+
+    let free = FreeSpace(pools.iter().copied().collect()).without(&wish.avoid);
+    let mut tiers = [free.clone().without(&parse_all(&POPULAR)), free];
+    let mut take = |prefix| {
+        let range = tiers.iter().find_map(|tier| tier.first(prefix))?;
+        tiers.iter_mut().for_each(|tier| tier.remove(range));
+        Some(range)
+    };
+    let mut next_tenant = || {
+        let (pods, services) = (take(pod_prefix)?, take(service_prefix)?);
+        let dns_ip = tenth_address(services)?;
+        Some(Tenant { pod_cidr: pods.to_string(), service_cidr: services.to_string(), dns_ip })
+    };
+    let no_room = |fitted| {
+        format!(
+            "out of address space: {} has room for only {fitted} of {} tenants with a /{pod_prefix} \
+             for pods and a /{service_prefix} for Services; avoid less, or ask for smaller ranges \
+             with --pod-prefix and --service-prefix",
+            listed(&pools),
+            wish.count,
+        )
+    };
+    (0..wish.count).map(|fitted| next_tenant().with_context(|| no_room(fitted))).collect()
+}
+
+fn parse_all(ranges: &[&str]) -> Vec<IpNet> {
+    ranges.iter().map(|range| range.parse().expect("the constant is a range")).collect()
+}
+
+/// Blocks of addresses, none overlapping another.
+#[derive(Clone)]
+struct FreeSpace(BTreeSet<IpNet>);
+
+impl FreeSpace {
+    fn without(mut self, ranges: &[IpNet]) -> Self {
+        ranges.iter().for_each(|&range| self.remove(range));
+        self
+    }
+
+    /// Halves each block around `range` until none of it is left.
+    fn remove(&mut self, range: IpNet) {
+        while let Some(&block) = self.0.iter().find(|&&block| overlap(block, range)) {
+            self.0.remove(&block);
+            if !range.contains(&block) {
+                self.0.extend(block.subnets(block.prefix_len() + 1).into_iter().flatten());
+            }
+        }
+    }
+
+    /// The lowest free range of a size.
+    fn first(&self, prefix: u8) -> Option<IpNet> {
+        self.0.iter().find_map(|block| block.subnets(prefix).ok()?.next())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn range_in_ten() -> impl Strategy<Value = IpNet> {
+        (any::<[u8; 3]>(), 9..=32u8)
+            .prop_map(|([b, c, d], prefix)| IpNet::new_assert([10, b, c, d].into(), prefix))
+    }
+
+    proptest! {
+        #[test]
+        fn suggestions_overlap_nothing(
+            avoid in prop::collection::vec(range_in_ten(), 0..8),
+            count in 1..12usize,
+        ) {
+            let wish = Wish { count, within: None, avoid, pod_prefix: None, service_prefix: None };
+            let tenants = suggest(&wish).unwrap();
+            prop_assert_eq!(tenants.len(), count);
+            let mut taken = wish.avoid;
+            for tenant in tenants {
+                for range in parse_all(&[&tenant.pod_cidr, &tenant.service_cidr]) {
+                    prop_assert!(!taken.iter().any(|&other| overlap(range, other)), "{range}");
+                    taken.push(range);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! CoreDNS's ConfigMap was edited, and k3s will put its own back.
+
+use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
+use crate::ops::discovery::{Known, Unknown, listed};
+use crate::ops::doctor::cluster_corefile::{self, CUSTOM};
+use crate::ops::doctor::report::Severity;
+use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::host::{Distribution, yaml};
+
+/// How many changed lines are quoted.
+const SHOWN: usize = 4;
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let (root, node) = (&facts.site.root, facts.site.node()?);
+    let manifest = node.data_dir.join("server/manifests/coredns.yaml");
+    let is_skipped = root.exists(manifest.with_extension("yaml.skip"));
+    if node.distribution != Distribution::K3s || !node.deploys_coredns() || is_skipped {
+        return Ok(());
+    }
+    let cluster = facts.site.cluster()?;
+    let documents = yaml::documents(root, &manifest)?;
+    let stock = documents.iter().find_map(|object| object["data"]["Corefile"].as_str());
+    let stock = stock.ok_or_else(|| {
+        Unknown::new(format!("there is no Corefile in {}, which servers have", manifest.display()))
+    })?;
+    let (stock, live) = (statements(stock), statements(&cluster_corefile::text(cluster)?.1));
+    if stock == live {
+        return Ok(());
+    }
+
+    let (mut added, mut removed) = (Vec::new(), Vec::new());
+    for step in similar::capture_diff_slices(similar::Algorithm::Myers, &stock, &live) {
+        let (tag, old, new) = step.as_tag_tuple();
+        if tag != similar::DiffTag::Equal {
+            removed.extend(&stock[old]);
+            added.extend(&live[new]);
+        }
+    }
+    let changes = [("adds", &added), ("lacks", &removed)].map(|(verb, lines)| {
+        let shown = listed(lines.iter().take(SHOWN).map(|line| format!("`{line}`")));
+        let more = if lines.len() > SHOWN { " and more" } else { "" };
+        (!lines.is_empty()).then(|| format!("{verb} {shown}{more}"))
+    });
+    let message = format!(
+        "the Corefile in ConfigMap {SYSTEM_NAMESPACE}/coredns {}. k3s will undo that when it next \
+         starts, by applying {}",
+        changes.into_iter().flatten().collect::<Vec<_>>().join(", and "),
+        manifest.display()
+    );
+    // Only the stock `forward` cannot be replaced from coredns-custom.
+    let replaces_forward = removed.iter().any(|line| line.starts_with("forward . "));
+    let upstreams = added.iter().find_map(|line| line.strip_prefix("forward . "));
+    let fix = match upstreams.filter(|_| replaces_forward) {
+        Some(upstreams) => {
+            let upstreams = fixes::words(upstreams.split(' ').filter(|&word| word != "{"));
+            fixes::with_override(facts, &format!("set {upstreams}"))
+        }
+        None => format!(
+            "{} create configmap {CUSTOM} --from-file=edits.server{}",
+            cluster.kubectl(SYSTEM_NAMESPACE),
+            fixes::comment("server blocks go in a *.server file, directives in *.override")
+        ),
+    };
+    notes.add(Severity::Warning, message, fix);
+    Ok(())
+}
+
+/// The lines that mean something, whatever their spacing and comments.
+fn statements(corefile: &str) -> Vec<String> {
+    let tidy = |line: &str| {
+        let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+        words.collect::<Vec<_>>().join(" ")
+    };
+    corefile.lines().map(tidy).filter(|line| !line.is_empty()).collect()
+}

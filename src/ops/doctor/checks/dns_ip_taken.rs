@@ -1,0 +1,27 @@
+//! Another Service holds the cluster DNS address.
+
+use crate::ops::addresses::reservation::eviction;
+use crate::ops::discovery::Known;
+use crate::ops::doctor::report::Severity;
+use crate::ops::doctor::{Facts, Notes, fixes};
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let cluster = facts.site.cluster()?;
+    let addresses = facts.site.dns_addresses()?;
+    let to_reserve = fixes::addresses_to_reserve(&addresses);
+    for address in addresses {
+        let Some(holder) = cluster.holder(address)? else { continue };
+        if cluster.is_dns_service(holder)? {
+            continue;
+        }
+        let message = format!(
+            "Service {} holds the cluster DNS address {address}, so the DNS Service cannot be \
+             created there. An address cannot be changed: delete that Service, and create it again \
+             without its clusterIP",
+            holder.metadata
+        );
+        let reserve = format!("unloop reserve{}{to_reserve} --apply", cluster.kubeconfig.flag());
+        notes.add(Severity::Error, message, format!("{} && {reserve}", eviction(cluster, holder)));
+    }
+    Ok(())
+}

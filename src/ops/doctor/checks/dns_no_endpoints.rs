@@ -1,0 +1,83 @@
+//! Nothing answers at the cluster DNS address.
+
+use crate::ops::discovery::objects::{Endpoint, SYSTEM_NAMESPACE, Service};
+use crate::ops::discovery::{Cluster, Known, Unknown, listed, quoted};
+use crate::ops::doctor::report::Severity;
+use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::host::Distribution;
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let cluster = facts.site.cluster()?;
+    let addresses = facts.site.dns_addresses()?;
+    let mut holders = Vec::new();
+    for &address in &addresses {
+        holders.extend(cluster.holder(address)?);
+    }
+    for &holder in &holders {
+        if cluster.is_dns_service(holder)? {
+            if let Some((message, fix)) = lack_of_endpoints(cluster, holder)? {
+                notes.add(Severity::Error, format!("the DNS {message}"), fix);
+            }
+            return Ok(());
+        }
+    }
+    if !holders.is_empty() {
+        return Err(Unknown::new("another Service holds the DNS Service's address"));
+    }
+
+    let absent = format!("no Service has the cluster DNS address {}", listed(addresses));
+    if let Some(service) = cluster.named_dns_service()? {
+        let actual = listed(service.addresses());
+        let fix = fixes::set_cluster_dns(facts, &service.addresses())?;
+        notes.add(Severity::Error, format!("{absent}: {} is at {actual}", service.metadata), fix);
+    } else {
+        notes.add(
+            Severity::Error,
+            format!("{absent}, so pods resolve nothing"),
+            deploy(facts, cluster),
+        );
+    }
+    Ok(())
+}
+
+/// If no endpoint of a Service is ready: what its pods are doing, and the command to look further.
+pub(super) fn lack_of_endpoints(
+    cluster: &Cluster,
+    service: &Service,
+) -> Known<Option<(String, String)>> {
+    if cluster.endpoints(service)?.iter().any(Endpoint::is_ready) {
+        return Ok(None);
+    }
+    let Service { metadata, .. } = service;
+    let (kubectl, selector) = (cluster.kubectl(&metadata.namespace), service.selector());
+    let edit = format!("{kubectl} edit service {}", quoted(&metadata.name));
+    let describe = format!("{kubectl} describe pods -l {}", quoted(&selector));
+    let pods = (!selector.is_empty()).then(|| cluster.pods(&metadata.namespace, &selector));
+    let (cause, fix) = match pods {
+        None => (": it has no selector".to_owned(), edit),
+        Some(Err(_)) => (String::new(), describe),
+        Some(Ok(pods)) if pods.is_empty() => (
+            format!(": no pod matches its selector {selector}"),
+            format!("{kubectl} get deployments,daemonsets,pods --show-labels"),
+        ),
+        Some(Ok(pods)) => {
+            let states =
+                pods.iter().take(3).map(|it| format!("{} is {}", it.metadata.name, it.state()));
+            let crashes = pods.iter().any(|pod| pod.state() == "CrashLoopBackOff");
+            let logs = format!("{kubectl} logs --previous -l {}", quoted(&selector));
+            (format!(": pod {}", listed(states)), if crashes { logs } else { describe })
+        }
+    };
+    Ok(Some((format!("Service {metadata} has no ready endpoint{cause}"), fix)))
+}
+
+/// The command that has the distribution create its DNS Service.
+fn deploy(facts: &Facts, cluster: &Cluster) -> String {
+    match facts.site.node().map(|node| (node, node.distribution)) {
+        Ok((_, Distribution::MicroK8s)) => "sudo microk8s enable dns".to_owned(),
+        Ok((_, Distribution::Kubeadm)) => "sudo kubeadm init phase addon coredns".to_owned(),
+        Ok((node, _)) if node.deploys_coredns() => fixes::restart(node),
+        Ok((node, _)) => fixes::edit(&node.config_file, "take CoreDNS out of `disable`"),
+        Err(_) => format!("{} get services,events", cluster.kubectl(SYSTEM_NAMESPACE)),
+    }
+}

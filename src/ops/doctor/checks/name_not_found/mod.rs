@@ -1,0 +1,104 @@
+//! Why `--name` does not resolve.
+
+mod cluster_name;
+mod in_cluster;
+
+use crate::dns::wire::Name;
+use crate::ops::discovery::{Known, Unknown, quoted};
+use crate::ops::doctor::live::{Outcome, evidence};
+use crate::ops::doctor::report::Severity;
+use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::install::paths::COREFILE;
+use crate::upstream::sources::override_file::Override;
+use cluster_name::{ClusterName, Reading};
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let name = facts.name()?;
+    let domain = facts.site.cluster_domain();
+    let is_namespace = |label: &str| {
+        let namespaces = facts.site.cluster().and_then(|cluster| cluster.namespaces());
+        namespaces.is_ok_and(|all| all.iter().any(|namespace| namespace == label))
+    };
+    let meant = match Reading::of(name, &domain, is_namespace) {
+        Reading::Outside => return outside_name(facts, name, notes),
+        Reading::Short(meant) => meant,
+        Reading::Misspelt(meant) => {
+            let full = meant.in_domain(&domain);
+            let message = format!("{name} is not a Service's name in this cluster: try {full}");
+            notes.add(Severity::Error, message, in_cluster::ask_again(facts, &full));
+            meant
+        }
+        Reading::Full(meant) => {
+            let outcome = host_route(facts, &domain, notes);
+            notes.if_known(outcome);
+            meant
+        }
+    };
+    in_cluster::check(facts, &meant, &domain, notes)
+}
+
+fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
+    let (asker, file) = (facts.asker()?, facts.chosen_resolvers()?);
+    let outcomes = asker.resolve(file.kept().iter().map(|server| (server, name)));
+    if !outcomes.iter().any(Outcome::is_reply) {
+        return Err(Unknown::new(format!("no nameserver answered for {name}")));
+    }
+    if !outcomes.iter().any(Outcome::has_address) {
+        let message = format!("no nameserver knows {name}: {}", evidence(file.kept(), &outcomes));
+        let zone = name.as_ref().parent().filter(|zone| !zone.is_root()).unwrap_or(name.as_ref());
+        let words = format!("set --zone {} NAMESERVER", quoted(zone));
+        notes.add(Severity::Warning, message, fixes::with_override(facts, &words));
+    }
+    Ok(())
+}
+
+/// Whether programs on the host itself, such as the one that pulls images, can resolve Services.
+fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
+    let file = facts.host_resolv_conf()?;
+    let Some(first) = file.kept().first() else {
+        return Err(Unknown::new(format!("{} names no nameserver", file.path.display())));
+    };
+    let dns_addresses = facts.site.dns_addresses().unwrap_or_default();
+    if dns_addresses.contains(&first.ip()) {
+        return Ok(());
+    }
+    let detail = match facts.asker() {
+        Ok(asker) => {
+            // The name in question may be missing, but every cluster has this one.
+            let control = ClusterName::api_server().in_domain(domain);
+            let control: Name = control.parse().map_err(Unknown::new)?;
+            let outcomes = asker.resolve([(first, &control), (first, facts.name()?)]);
+            if outcomes.iter().any(Outcome::has_address) {
+                return Ok(());
+            }
+            format!("for {control}, {}", evidence(&file.kept()[..1], &outcomes))
+        }
+        Err(_) if facts.is_unloop(first.ip()) && unloop_has_zone(facts, domain) => return Ok(()),
+        // Only a query can tell what a local stub does.
+        Err(offline) if first.is_local() && !facts.is_unloop(first.ip()) => return Err(offline),
+        Err(_) => format!("it asks {first}"),
+    };
+    let message = format!(
+        "this host does not send {domain} to cluster DNS: {detail}. Pods are not affected, but \
+         image pulls and other programs on the node cannot resolve Services"
+    );
+    let zone = format!("set --zone {} {}", quoted(domain), fixes::words(&dns_addresses));
+    let fix = match fixes::install(facts) {
+        _ if facts.is_unloop(first.ip()) => fixes::with_override(facts, &zone),
+        Some(install) => format!("{install} --take-over"),
+        None => format!("sudo unloop install systemd --take-over && sudo unloop override {zone}"),
+    };
+    notes.add(Severity::Warning, message, fix);
+    Ok(())
+}
+
+/// Whether the installed Corefile or the override treats the cluster domain apart.
+fn unloop_has_zone(facts: &Facts, domain: &str) -> bool {
+    let Ok(zone) = domain.parse::<Name>() else { return false };
+    let text = facts.site.root.read_text(COREFILE).ok().flatten().unwrap_or_default();
+    let words =
+        text.lines().flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace);
+    let mut zones = words.filter_map(|word| word.split(':').next()?.parse::<Name>().ok());
+    let current = facts.state.as_ref().ok().and_then(|state| Override::read(state).ok());
+    zones.any(|named| named == zone) || current.is_some_and(|it| it.zones.contains_key(&zone))
+}

@@ -1,0 +1,152 @@
+//! unloop is installed, but the cluster's queries do not reach it yet.
+
+use std::path::Path;
+use std::time::UNIX_EPOCH;
+
+use crate::ops::discovery::objects::{DNS_LABEL, Pod, SYSTEM_NAMESPACE};
+use crate::ops::discovery::{Known, Unknown, listed};
+use crate::ops::doctor::cluster_corefile::ClusterCorefile;
+use crate::ops::doctor::report::Severity;
+use crate::ops::doctor::resolvers::ResolvFile;
+use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::host::{ETC_RESOLV_CONF, Node, Origin};
+use crate::ops::install::paths::KUBELET_RESOLV_CONF;
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    if !facts.is_unloop_installed() {
+        return Ok(());
+    }
+    let node = facts.site.node()?;
+    let Some(file) = facts.inherited()?.filter(|file| names_only_unloop(facts, file)) else {
+        return kubelet_is_not_told(facts, node, notes);
+    };
+    if let Some(old) = node.started_with.as_ref().filter(|old| old.value != file.path) {
+        let message = format!(
+            "the kubelet still runs with {} ({}): {} has not restarted since unloop was installed",
+            old.value.display(),
+            old.origin,
+            node.distribution
+        );
+        let fix = format!("{} && {}", fixes::restart(node), recreate_pods(facts));
+        notes.add(Severity::Warning, message, fix);
+        return Ok(());
+    }
+
+    // Where this user may look into a CoreDNS process, that settles what it uses.
+    let processes = facts.site.root.read_in_processes("coredns", ETC_RESOLV_CONF);
+    for (process, bytes) in &processes {
+        let seen = ResolvFile::parse(ETC_RESOLV_CONF.as_ref(), bytes);
+        if !names_only_unloop(facts, &seen) {
+            let servers = listed(seen.nameservers.iter().map(|server| server.address()));
+            let message = format!("the running CoreDNS (process {process}) still uses {servers}");
+            notes.add(Severity::Warning, message, restart_all(facts, node));
+        }
+    }
+
+    let cluster = facts.site.cluster()?;
+    let corefile = ClusterCorefile::read(cluster).ok();
+    if let Some(forward) = corefile.as_ref().and_then(ClusterCorefile::default_forward)
+        && !forward.uses_resolv_conf()
+        && !forward.targets().any(|it| it.parse().is_ok_and(|address| facts.is_unloop(address)))
+    {
+        let message = format!("CoreDNS goes around unloop, by {forward}");
+        let kubectl = cluster.kubectl(SYSTEM_NAMESPACE);
+        let change = fixes::comment("forward . /etc/resolv.conf");
+        let fix = format!("{kubectl} edit configmap {}{change}", forward.place.config_map);
+        notes.add(Severity::Warning, message, fix);
+    }
+
+    let own_name = node_name(facts, node)?;
+    let mut pods = cluster.dns_pods()?;
+    pods.retain(|pod| !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"));
+    for pod in &pods {
+        match &pod.spec.node_name {
+            Some(other) if *other != own_name => {
+                let message = format!(
+                    "CoreDNS pod {} runs on node {other}, not on {own_name}, and uses that node's \
+                     resolvers: unloop must be installed there too, with the same override",
+                    pod.metadata.name
+                );
+                let install = fixes::install(facts).unwrap_or("sudo unloop install systemd".into());
+                notes.add(Severity::Warning, message, install + &fixes::comment("on that node"));
+            }
+            Some(_) if processes.is_empty() && predates(facts, pod, &file.path) => {
+                let message = format!(
+                    "CoreDNS pod {} started before {} was written, and keeps the nameservers that \
+                     it started with",
+                    pod.metadata.name,
+                    file.path.display()
+                );
+                notes.add(Severity::Warning, message, restart_all(facts, node));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn names_only_unloop(facts: &Facts, file: &ResolvFile) -> bool {
+    !file.kept().is_empty() && file.kept().iter().all(|server| facts.is_unloop(server.ip()))
+}
+
+fn kubelet_is_not_told(facts: &Facts, node: &Node, notes: &mut Notes) -> Known<()> {
+    let is_ours = |path: &Path| path == Path::new(KUBELET_RESOLV_CONF);
+    let is_outranked = node.resolv_confs.iter().any(|setting| is_ours(&setting.value));
+    match node.resolv_conf() {
+        Some(winner) if is_outranked => {
+            let message = format!(
+                "the kubelet does not use unloop: its resolv-conf is {} ({}), which outranks the \
+                 setting that unloop installed",
+                winner.value.display(),
+                winner.origin
+            );
+            let fix = fixes::change_setting(node, &winner.origin, "remove resolv-conf");
+            notes.add(Severity::Error, message, fix);
+        }
+        setting => {
+            let origin = setting.map_or(&Origin::Default, |setting| &setting.origin);
+            let file = facts.inherited()?.map(|file| file.path.display().to_string());
+            let message = format!(
+                "unloop is installed, but the kubelet gives pods {} ({origin}), which does not \
+                 name unloop alone, so the override does not apply to them",
+                file.as_deref().unwrap_or("8.8.8.8")
+            );
+            let change = "point resolv-conf at a file that names only unloop's address";
+            let fix = fixes::install(facts).unwrap_or(fixes::change_setting(node, origin, change));
+            notes.add(Severity::Warning, message, fix);
+        }
+    }
+    Ok(())
+}
+
+/// Recreates the pods, after restarting the kubelet unless it is known to be up to date.
+fn restart_all(facts: &Facts, node: &Node) -> String {
+    match node.started_with {
+        Some(_) => recreate_pods(facts),
+        None => format!("{} && {}", fixes::restart(node), recreate_pods(facts)),
+    }
+}
+
+fn recreate_pods(facts: &Facts) -> String {
+    let kubectl = facts.site.cluster().map(|cluster| cluster.kubectl(SYSTEM_NAMESPACE));
+    let kubectl = kubectl.unwrap_or(format!("kubectl -n {SYSTEM_NAMESPACE}"));
+    format!("{kubectl} delete pods -l {}={}", DNS_LABEL.0, DNS_LABEL.1)
+}
+
+fn node_name(facts: &Facts, node: &Node) -> Known<String> {
+    let read = |file| facts.site.root.read_text(file).ok().flatten();
+    let name =
+        node.name.clone().or_else(|| read("/proc/sys/kernel/hostname").or(read("/etc/hostname")));
+    let name = name.ok_or_else(|| Unknown::new("this node's name is not known"))?;
+    Ok(name.trim().to_lowercase())
+}
+
+fn predates(facts: &Facts, pod: &Pod, file: &Path) -> bool {
+    let compare = || {
+        let written = facts.site.root.locate(file).ok()?.metadata().ok()?.modified().ok()?;
+        let written = i64::try_from(written.duration_since(UNIX_EPOCH).ok()?.as_secs()).ok()?;
+        let started: jiff::Timestamp = pod.status.start_time.as_ref()?.parse().ok()?;
+        Some(started.as_second() < written)
+    };
+    compare().unwrap_or(false)
+}

@@ -1,0 +1,46 @@
+//! Pods inherit a nameserver that, to a pod, means the pod itself.
+
+use crate::ops::discovery::{Known, listed};
+use crate::ops::doctor::cluster_corefile::ClusterCorefile;
+use crate::ops::doctor::report::Severity;
+use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::host::{Distribution, Origin, RESOLVED_RESOLV_CONF};
+
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+    let Some(file) = facts.inherited()? else { return Ok(()) };
+    let stubs: Vec<_> = file.kept().iter().filter(|server| server.is_local()).collect();
+    if stubs.is_empty() {
+        return Ok(());
+    }
+    let stubs = listed(stubs);
+    let has_resolved = facts.site.root.exists(RESOLVED_RESOLV_CONF);
+    let better = if has_resolved { RESOLVED_RESOLV_CONF } else { "a file of real nameservers" };
+    let change = format!("point the kubelet's resolv-conf at {better}");
+
+    let Ok(node) = facts.site.node() else {
+        let message =
+            format!("a kubelet on this host could not give pods the loopback stub {stubs}");
+        notes.add(Severity::Info, message, format!("kubelet --resolv-conf={RESOLVED_RESOLV_CONF}"));
+        return Ok(());
+    };
+    let origin = node.resolv_conf().map_or(&Origin::Default, |setting| &setting.origin);
+    let corefile = facts.site.cluster().and_then(ClusterCorefile::read);
+    let is_used_by_coredns = match &corefile {
+        Ok(corefile) => corefile.default_forward().is_some_and(|it| it.uses_resolv_conf()),
+        // Left with a stub, MicroK8s's add-on names servers in the Corefile instead.
+        Err(_) => node.distribution != Distribution::MicroK8s || *origin != Origin::Default,
+    };
+    let (severity, consequence) = if is_used_by_coredns {
+        (Severity::Error, "so CoreDNS forwards to itself, and exits when it detects the loop")
+    } else {
+        (Severity::Warning, "so pods with `dnsPolicy: Default` resolve nothing")
+    };
+    let message = format!(
+        "pods inherit {} ({origin}), which names the loopback stub {stubs}. In a pod that address \
+         is the pod, {consequence}",
+        file.path.display()
+    );
+    let install = fixes::install(facts).filter(|_| *origin == Origin::Default);
+    notes.add(severity, message, install.unwrap_or(fixes::change_setting(node, origin, &change)));
+    Ok(())
+}

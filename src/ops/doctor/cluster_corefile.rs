@@ -1,0 +1,165 @@
+//! The Corefile that the cluster's CoreDNS runs, with what it imports from `coredns-custom`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use crate::corefile::{Block, Corefile, Directive};
+use crate::dns::wire::Name;
+use crate::ops::discovery::{Cluster, Known, Unknown};
+
+const CONFIG_MAPS: [&str; 2] = ["coredns", "rke2-coredns-rke2-coredns"];
+pub(super) const CUSTOM: &str = "coredns-custom";
+
+pub(super) struct ClusterCorefile {
+    pub config_map: &'static str,
+    blocks: Vec<Block>,
+    /// Where each line of the pasted text came from.
+    places: Vec<Place>,
+}
+
+/// A line in a ConfigMap.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub config_map: &'static str,
+    pub key: String,
+    line: usize,
+}
+
+pub(super) struct Forward<'a> {
+    pub from: Name,
+    pub place: &'a Place,
+    directive: &'a Directive,
+}
+
+/// The name of CoreDNS's ConfigMap, and the Corefile in it.
+pub(super) fn text(cluster: &Cluster) -> Known<(&'static str, String)> {
+    for name in CONFIG_MAPS {
+        if let Some(text) = cluster.config_map(name)?.and_then(|mut it| it.data.remove("Corefile"))
+        {
+            return Ok((name, text));
+        }
+    }
+    Err(Unknown::new("kube-system has no ConfigMap coredns with a Corefile"))
+}
+
+impl ClusterCorefile {
+    pub fn read(cluster: &Cluster) -> Known<Self> {
+        let (config_map, text) = text(cluster)?;
+        Self::assemble(config_map, &text, &cluster.config_map(CUSTOM)?.unwrap_or_default().data)
+    }
+
+    /// Imports are resolved here, because the parser would look for them among this host's files.
+    fn assemble(
+        config_map: &'static str,
+        text: &str,
+        custom: &BTreeMap<String, String>,
+    ) -> Known<Self> {
+        let mut lines = Vec::new();
+        for (line, place) in numbered(config_map, "Corefile", text) {
+            let Some(pattern) = imported(line) else {
+                lines.push((line, place));
+                continue;
+            };
+            let Some((_, file)) = pattern.rsplit_once("custom/") else { continue };
+            let is_match = |key: &str| match file.split_once('*') {
+                Some((start, end)) => key.starts_with(start) && key.ends_with(end),
+                None => key == file,
+            };
+            for (key, text) in custom.iter().filter(|(key, _)| is_match(key)) {
+                lines.extend(numbered(CUSTOM, key, text).filter(|(it, _)| imported(it).is_none()));
+            }
+        }
+        let (lines, places): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
+        match Corefile::parse(Path::new("Corefile"), lines.join("\n").as_bytes(), 53) {
+            Ok(Corefile { blocks, .. }) => Ok(Self { config_map, blocks, places }),
+            Err(fault) => {
+                let place = fault.at.and_then(|at| place_of(&places, at.line));
+                let place = place.map_or(format!("ConfigMap {config_map}"), Place::to_string);
+                Err(Unknown::new(format!("cannot parse {place}: {}", fault.message)))
+            }
+        }
+    }
+
+    /// The `forward` lines of each block, in the order in which CoreDNS tries them.
+    pub fn forwards(&self) -> impl Iterator<Item = Vec<Forward<'_>>> {
+        self.blocks.iter().map(|block| self.forwards_in(block))
+    }
+
+    /// The `forward` that takes names which nothing else claims.
+    pub fn default_forward(&self) -> Option<Forward<'_>> {
+        let serves_root = |block: &&Block| block.keys.iter().any(|key| key.zone == Name::root());
+        let mut forwards =
+            self.blocks.iter().filter(serves_root).flat_map(|it| self.forwards_in(it));
+        forwards.find(|forward| forward.from == Name::root())
+    }
+
+    fn forwards_in<'a>(&'a self, block: &'a Block) -> Vec<Forward<'a>> {
+        let forward = |directive: &'a Directive| {
+            let from = directive.args.first()?.zones().ok()?.into_iter().next()?;
+            let place = place_of(&self.places, directive.name.at.line)?;
+            Some(Forward { from, place, directive })
+        };
+        block.directives.iter().filter(|it| it.name.text == "forward").filter_map(forward).collect()
+    }
+}
+
+impl Forward<'_> {
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.directive.args.iter().skip(1).map(|target| target.as_str())
+    }
+
+    pub fn uses_resolv_conf(&self) -> bool {
+        self.targets().any(|target| target == crate::ops::host::ETC_RESOLV_CONF)
+    }
+
+    pub fn is_sequential(&self) -> bool {
+        self.options("policy").flat_map(|policy| &policy.args).any(|it| it.text == "sequential")
+    }
+
+    /// Whether every name in `zone` ends here, and never reaches a later `forward`.
+    pub fn captures(&self, zone: &Name) -> bool {
+        let within = |inner: &Name, outer: &Name| inner.as_ref().is_within(outer.as_ref());
+        let excepted = self.options("except").flat_map(|except| &except.args);
+        let mut excepted = excepted.flat_map(|token| token.zones().unwrap_or_default());
+        let hands_on = self.directive.options.iter().any(|it| it.name.text.starts_with("next"));
+        within(zone, &self.from)
+            && !hands_on
+            && !excepted.any(|other| within(zone, &other) || within(&other, zone))
+    }
+
+    fn options(&self, name: &'static str) -> impl Iterator<Item = &Directive> {
+        self.directive.options.iter().filter(move |option| option.name.text == name)
+    }
+}
+
+impl fmt::Display for Forward<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let words: Vec<_> = self.directive.args.iter().map(|word| word.as_str()).collect();
+        write!(f, "`forward {}` ({})", words.join(" "), self.place)
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ConfigMap {}, {}:{}", self.config_map, self.key, self.line)
+    }
+}
+
+fn numbered<'a>(
+    config_map: &'static str,
+    key: &'a str,
+    text: &'a str,
+) -> impl Iterator<Item = (&'a str, Place)> {
+    let place = move |line| Place { config_map, key: key.to_owned(), line };
+    text.lines().zip((1..).map(place))
+}
+
+fn imported(line: &str) -> Option<&str> {
+    let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+    words.map(|word| word.trim_matches('"')).skip_while(|&word| word != "import").nth(1)
+}
+
+fn place_of(places: &[Place], line: u32) -> Option<&Place> {
+    places.get(usize::try_from(line).ok()?.checked_sub(1)?)
+}

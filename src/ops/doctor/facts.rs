@@ -1,0 +1,126 @@
+//! Everything that the checks go by. A fact that cannot be had carries the reason.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use ipnet::IpNet;
+
+use super::live::Asker;
+use super::report::Subject;
+use super::resolvers::ResolvFile;
+use crate::dns::wire::Name;
+use crate::ops::discovery::{Cluster, Known, Kubeconfig, Site, Unknown};
+use crate::ops::host::{ETC_RESOLV_CONF, Inherited, Role, Root};
+use crate::ops::install::paths;
+use crate::server::control::ask_status;
+use crate::server::status::Status;
+use crate::support::state_dir::StateDir;
+
+pub struct Options {
+    pub root: Root,
+    pub state: anyhow::Result<StateDir>,
+    pub kubeconfig: Option<PathBuf>,
+    pub parent_kubeconfig: Option<PathBuf>,
+    pub parent_cidrs: Vec<IpNet>,
+    pub name: Option<Name>,
+    pub offline: bool,
+}
+
+pub(super) struct Facts {
+    pub site: Site,
+    /// The cluster that this one runs inside, if one was named.
+    pub parent: Option<Known<Cluster>>,
+    pub parent_cidrs: Vec<IpNet>,
+    pub state: Known<StateDir>,
+    name: Option<Name>,
+    daemon: Known<Status>,
+    asker: Known<Asker>,
+}
+
+impl Facts {
+    pub fn gather(options: Options) -> Self {
+        let state = options.state.map_err(Unknown::from);
+        let daemon = state.clone().and_then(|state| {
+            let absent = || format!("no unloop daemon is running on {}", state.path().display());
+            ask_status(&state)?.ok_or_else(|| Unknown::new(absent()))
+        });
+        let asker = if options.offline {
+            Err(Unknown::new("--offline sends no DNS queries"))
+        } else {
+            Asker::new()
+        };
+        Self {
+            site: Site::survey(options.root, options.kubeconfig.as_deref()),
+            parent: options.parent_kubeconfig.map(Kubeconfig::File).map(Cluster::connect),
+            parent_cidrs: options.parent_cidrs,
+            name: options.name,
+            state,
+            daemon,
+            asker,
+        }
+    }
+
+    pub fn subject(&self) -> Subject {
+        let or_reason = |text: Known<String>| text.unwrap_or_else(|reason| reason.to_string());
+        let host = self.site.node().map(|node| {
+            let role = if node.role == Role::Server { "server" } else { "agent" };
+            format!("{} {role}", node.distribution)
+        });
+        let cluster = self.site.cluster().map(|Cluster { api, kubeconfig, version, .. }| {
+            format!("Kubernetes {version} at {}, from {kubeconfig}", api.server())
+        });
+        let daemon = self.daemon().map(|it| format!("unloop {}, process {}", it.version, it.pid));
+        Subject { host: or_reason(host), cluster: or_reason(cluster), daemon: or_reason(daemon) }
+    }
+
+    pub fn name(&self) -> Known<&Name> {
+        self.name.as_ref().ok_or_else(|| Unknown::new("no --name was given"))
+    }
+
+    pub fn daemon(&self) -> Known<&Status> {
+        Ok(self.daemon.as_ref()?)
+    }
+
+    pub fn asker(&self) -> Known<&Asker> {
+        Ok(self.asker.as_ref()?)
+    }
+
+    /// The resolv.conf that the kubelet gives to CoreDNS, or that one would if it ran here.
+    /// It is `None` where k3s or RKE2 would write its own.
+    pub fn inherited(&self) -> Known<Option<ResolvFile>> {
+        if self.site.distribution.is_none() {
+            return self.host_resolv_conf().map(Some);
+        }
+        match self.site.node()?.inherited(&self.site.root)? {
+            Inherited::PublicFallback(_) => Ok(None),
+            Inherited::File(file) if file.value.as_os_str().is_empty() => {
+                Err(Unknown::new(format!("the kubelet's resolv-conf is empty ({})", file.origin)))
+            }
+            Inherited::File(file) => ResolvFile::read(&self.site.root, &file.value).map(Some),
+        }
+    }
+
+    /// The inherited file, or else the host's own: a public resolver that nobody chose is not asked.
+    pub fn chosen_resolvers(&self) -> Known<ResolvFile> {
+        self.inherited()?.map_or_else(|| self.host_resolv_conf(), Ok)
+    }
+
+    pub fn host_resolv_conf(&self) -> Known<ResolvFile> {
+        ResolvFile::read(&self.site.root, ETC_RESOLV_CONF.as_ref())
+    }
+
+    pub fn is_unloop_installed(&self) -> bool {
+        [paths::UNIT, paths::KUBELET_RESOLV_CONF].iter().any(|file| self.site.root.exists(file))
+    }
+
+    /// Whether unloop listens on an address of this host, as installed or as it runs.
+    pub fn is_unloop(&self, address: IpAddr) -> bool {
+        let installed = ResolvFile::read(&self.site.root, paths::KUBELET_RESOLV_CONF.as_ref());
+        let listeners = self.daemon.iter().flat_map(|status| &status.listeners);
+        let mut sockets =
+            listeners.filter_map(|url| url.strip_prefix("dns://")?.parse::<SocketAddr>().ok());
+        (address == paths::NODE_ADDRESS && self.is_unloop_installed())
+            || installed.is_ok_and(|file| file.nameservers.iter().any(|it| it.ip() == address))
+            || sockets.any(|socket| socket == SocketAddr::new(address, 53))
+    }
+}

@@ -1,0 +1,113 @@
+//! Carrying out a plan: all of it, or none.
+
+use std::net::{IpAddr, SocketAddr};
+use std::process::{self, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow, ensure};
+
+use super::Site;
+use super::plan::{Command, Plan, Step};
+use crate::dns::lookup;
+use crate::dns::wire::{Name, Rcode, RecordType, build_query, header};
+use crate::ops::host::Root;
+
+/// Longer than the daemon takes to give up on a silent upstream and say so.
+const QUERY_PATIENCE: Duration = Duration::from_secs(7);
+const REPLY_PATIENCE: Duration = Duration::from_secs(10);
+const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+impl Plan {
+    /// Takes each step. After a failure it undoes those that it took, newest first.
+    pub fn apply(&mut self, site: &Site) -> anyhow::Result<()> {
+        for (index, step) in self.steps.iter().enumerate() {
+            match take(step, &site.root) {
+                Ok(()) => {}
+                Err(error) if matches!(step, Step::Try(_)) => {
+                    self.warnings.push(format!("{error:#}"));
+                }
+                Err(error) => {
+                    let outcome = undo(&self.steps[..index], &site.root);
+                    return Err(anyhow!("{error:#}\n{outcome}"));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn take(step: &Step, root: &Root) -> anyhow::Result<()> {
+    match step {
+        Step::Write(change) => change.after.write(root, &change.path),
+        Step::Run(command) | Step::Try(command) => run(command),
+        Step::OnUndo(_) => Ok(()),
+        Step::AwaitReply(ip) => await_reply(*ip, &[Name::root()], REPLY_PATIENCE, |_| true)
+            .with_context(|| format!("unloop does not reply on {ip}; see `journalctl -u unloop`")),
+        Step::AwaitAnswer(ip, zones) => {
+            let is_answer = |code| code == Rcode::NOERROR || code == Rcode::NXDOMAIN;
+            await_reply(*ip, zones, ANSWER_PATIENCE, is_answer).context(
+                "no upstream answers unloop, so it cannot take over; name one with --upstream",
+            )
+        }
+    }
+}
+
+/// Says how it went. It stops at a file that it cannot restore, which may need the earlier ones.
+fn undo(taken: &[Step], root: &Root) -> String {
+    let mut outcome = "Every file is back as it was.".to_owned();
+    for step in taken.iter().rev() {
+        match step {
+            Step::Write(change) => {
+                if let Err(error) = change.before.write(root, &change.path) {
+                    return format!("Undoing it stopped too: {error:#}. Run `unloop uninstall`.");
+                }
+            }
+            Step::OnUndo(command) => {
+                if let Err(error) = run(command) {
+                    outcome += &format!("\nBut {error:#}");
+                }
+            }
+            _ => {}
+        }
+    }
+    outcome
+}
+
+fn run(command: &Command) -> anyhow::Result<()> {
+    let output = process::Command::new(&command.0[0])
+        .args(&command.0[1..])
+        .stdin(Stdio::null())
+        .output()
+        .with_context(|| format!("cannot run `{command}`"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{command}` failed: {}", complaint.trim());
+    Ok(())
+}
+
+/// Asks for the zones' SOA records until a reply has a code that is `wanted`.
+fn await_reply(
+    ip: IpAddr,
+    zones: &[Name],
+    patience: Duration,
+    wanted: impl Fn(Rcode) -> bool,
+) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let deadline = Instant::now() + patience;
+    loop {
+        let mut last = anyhow!("there was nothing to ask");
+        for zone in zones {
+            let query = build_query(zone.as_ref(), RecordType::SOA);
+            let reply = lookup::ask(SocketAddr::new(ip, 53), &query, QUERY_PATIENCE);
+            last = match runtime.block_on(reply).map(|reply| header::rcode(&reply)) {
+                Ok(code) if wanted(code) => return Ok(()),
+                Ok(code) => anyhow!("the reply was {code}"),
+                Err(error) => error.into(),
+            };
+        }
+        if Instant::now() >= deadline {
+            return Err(last);
+        }
+        std::thread::sleep(RETRY_PAUSE);
+    }
+}

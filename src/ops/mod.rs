@@ -1,0 +1,7 @@
+//! What the commands do apart from the daemon: diagnosis, installation and address planning.
+
+pub mod addresses;
+pub mod discovery;
+pub mod doctor;
+pub mod host;
+pub mod install;

@@ -1,0 +1,71 @@
+//! The metrics of `cache`.
+
+use std::sync::Arc;
+
+use crate::cache::store::{Half, Store};
+use crate::support::metrics::{Counter, Family, Gauge};
+
+const LABELS: &[&str] = &["server", "zones", "view"];
+const LABELS_BY_HALF: &[&str] = &["server", "type", "zones", "view"];
+
+static ENTRIES: Family<Gauge> =
+    Family::gauge("coredns_cache_entries", "Replies in the cache.", LABELS_BY_HALF);
+static HITS: Family<Counter> =
+    Family::counter("coredns_cache_hits_total", "Queries answered from the cache.", LABELS_BY_HALF);
+static EVICTIONS: Family<Counter> = Family::counter(
+    "coredns_cache_evictions_total",
+    "Replies removed to make room.",
+    LABELS_BY_HALF,
+);
+static REQUESTS: Family<Counter> =
+    Family::counter("coredns_cache_requests_total", "Queries that reached the cache.", LABELS);
+static MISSES: Family<Counter> =
+    Family::counter("coredns_cache_misses_total", "Queries that the cache passed on.", LABELS);
+static PREFETCHES: Family<Counter> =
+    Family::counter("coredns_cache_prefetch_total", "Refreshes begun in the background.", LABELS);
+static SERVED_STALE: Family<Counter> =
+    Family::counter("coredns_cache_served_stale_total", "Expired replies served.", LABELS);
+static DROPS: Family<Counter> =
+    Family::counter("coredns_cache_drops_total", "Replies not stored: wrong question.", LABELS);
+
+/// One cache's series on one listener.
+pub struct Meters {
+    pub requests: Arc<Counter>,
+    pub hits: [Arc<Counter>; 2],
+    pub misses: Arc<Counter>,
+    pub evictions: [Arc<Counter>; 2],
+    pub prefetches: Arc<Counter>,
+    pub served_stale: Arc<Counter>,
+    pub drops: Arc<Counter>,
+}
+
+impl Meters {
+    pub fn new(server: &str, zones: &str, store: &Arc<Store>) -> Self {
+        let plain = [server, zones, ""];
+        let by_half = ["success", "denial"].map(|half| [server, half, zones, ""]);
+        for (half, labels) in [Half::Success, Half::Denial].into_iter().zip(&by_half) {
+            let store = Arc::downgrade(store);
+            ENTRIES.with(labels).follow(move || Some(store.upgrade()?.len_of(half) as f64));
+        }
+        Self {
+            requests: REQUESTS.with(&plain),
+            hits: by_half.map(|labels| HITS.with(&labels)),
+            misses: MISSES.with(&plain),
+            evictions: by_half.map(|labels| EVICTIONS.with(&labels)),
+            prefetches: PREFETCHES.with(&plain),
+            served_stale: SERVED_STALE.with(&plain),
+            drops: DROPS.with(&plain),
+        }
+    }
+}
+
+pub struct CacheTotals {
+    pub hits: u64,
+    pub misses: u64,
+    pub served_stale: u64,
+}
+
+/// The counts of all caches since the process began.
+pub fn cache_totals() -> CacheTotals {
+    CacheTotals { hits: HITS.total(), misses: MISSES.total(), served_stale: SERVED_STALE.total() }
+}

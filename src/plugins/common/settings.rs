@@ -1,0 +1,86 @@
+//! What a block asks of the server, apart from its chain.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::dns::wire::Name;
+
+#[derive(Default)]
+pub struct BlockSettings {
+    /// `root`: the base of relative paths.
+    pub root: Option<PathBuf>,
+    /// `tls`: the certificate of the block's `tls://` keys.
+    pub tls: Option<Arc<rustls::ServerConfig>>,
+    pub timeouts: Option<Timeouts>,
+    /// `multisocket`: how many UDP sockets the listener has.
+    pub sockets: Option<usize>,
+    /// `bufsize`: the most that a query's EDNS size counts for.
+    pub udp_size: Option<u16>,
+    /// `cancel`: how long a query may wait for upstreams.
+    pub cancel: Option<Duration>,
+    /// `reload`: how often to look for a changed Corefile.
+    pub reload: Option<Duration>,
+    pub debug: bool,
+
+    /// `health`: where to serve `/health`.
+    pub health: Option<SocketAddr>,
+    /// How long DNS is still served after a signal to stop.
+    pub lameduck: Duration,
+    /// `ready`: where to serve `/ready`.
+    pub ready: Option<(SocketAddr, Monitor)>,
+    /// The plugins that take time to become ready.
+    pub readiness: Vec<Arc<dyn Readiness>>,
+    /// `prometheus`: where to serve `/metrics`.
+    pub metrics: Option<SocketAddr>,
+    /// The certificate of that endpoint, if it is served over TLS.
+    pub metrics_tls: Option<Arc<rustls::ServerConfig>>,
+
+    /// Whether queries in classes other than IN are let in, on the whole listener.
+    pub all_classes: bool,
+    /// Zones whose names must never go to the fallback, such as the cluster domain.
+    pub private_zones: Vec<Name>,
+}
+
+/// The limits of a listener's TCP and TLS connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    /// The wait for a connection's first query.
+    pub read: Duration,
+    pub write: Duration,
+    pub idle: Duration,
+    pub max_queries: Option<u64>,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            read: Duration::from_secs(3),
+            write: Duration::from_secs(5),
+            idle: Duration::from_secs(10),
+            max_queries: None,
+        }
+    }
+}
+
+/// Whether `/ready` can go back to failing once it has passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Monitor {
+    UntilReady,
+    Continuously,
+}
+
+/// A plugin that depends on something outside the process.
+pub trait Readiness: Send + Sync {
+    /// The directive's name, which `/ready` lists while it is not ready.
+    fn name(&self) -> &'static str;
+
+    fn is_ready(&self) -> bool;
+
+    /// How long start-up waits for it before serving anyway.
+    fn startup_timeout(&self) -> Duration;
+
+    /// What is wrong at the moment, for `unloop status`.
+    fn problem(&self) -> Option<String>;
+}

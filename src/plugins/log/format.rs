@@ -1,0 +1,148 @@
+//! The placeholders of a log format.
+
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+
+use crate::chain::Request;
+use crate::dns::wire::{Flag, Message, header};
+
+const COMMON: &str = "{remote}:{port} - {>id} \"{type} {class} {name} {proto} {size} {>do} \
+                      {>bufsize}\" {rcode} {>rflags} {rsize} {duration}";
+/// What stands for a value that does not exist.
+const ABSENT: &str = "-";
+
+type Field = fn(&Entry<'_>, &mut fmt::Formatter<'_>) -> fmt::Result;
+
+const FIELDS: [(&str, Field); 16] = [
+    ("{remote}", |entry, f| address(entry.request.client.peer.ip(), f)),
+    ("{local}", |entry, f| address(entry.request.client.local.ip(), f)),
+    ("{port}", |entry, f| entry.request.client.peer.port().fmt(f)),
+    ("{proto}", |entry, f| entry.request.client.protocol.as_str().fmt(f)),
+    ("{name}", |entry, f| entry.request.query.name().fmt(f)),
+    ("{type}", |entry, f| entry.request.query.qtype.fmt(f)),
+    ("{class}", |entry, f| entry.request.query.qclass.fmt(f)),
+    ("{size}", |entry, f| entry.request.query.bytes().len().fmt(f)),
+    ("{>id}", |entry, f| entry.request.query.id().fmt(f)),
+    ("{>opcode}", |entry, f| header::opcode(entry.request.query.bytes()).fmt(f)),
+    ("{>do}", |entry, f| entry.request.query.dnssec_ok().fmt(f)),
+    ("{>bufsize}", |entry, f| entry.request.query.size_limit(entry.request.client.protocol).fmt(f)),
+    ("{rsize}", |entry, f| entry.reply.map_or(0, |reply| reply.bytes().len()).fmt(f)),
+    ("{rcode}", |entry, f| match entry.reply {
+        Some(reply) => reply.rcode().fmt(f),
+        None => f.write_str(ABSENT),
+    }),
+    ("{>rflags}", |entry, f| match entry.reply {
+        Some(reply) => flags(reply.bytes(), f),
+        None => f.write_str(ABSENT),
+    }),
+    ("{duration}", |entry, f| {
+        write!(f, "{}s", entry.request.client.received.elapsed().as_secs_f64())
+    }),
+];
+
+const FLAGS: [(Flag, &str); 8] = [
+    (Flag::Response, "qr"),
+    (Flag::Authoritative, "aa"),
+    (Flag::Truncated, "tc"),
+    (Flag::RecursionDesired, "rd"),
+    (Flag::RecursionAvailable, "ra"),
+    (Flag::Zero, "z"),
+    (Flag::AuthenticData, "ad"),
+    (Flag::CheckingDisabled, "cd"),
+];
+
+enum Piece {
+    Text(String),
+    Field(Field),
+}
+
+pub struct Format(Vec<Piece>);
+
+impl Format {
+    /// Anything that is not a known placeholder is kept as it is written.
+    pub fn parse(text: &str) -> Self {
+        let text = text.replace("{combined}", "{common} \"{>opcode}\"").replace("{common}", COMMON);
+        let mut pieces = Vec::new();
+        for part in text.split_inclusive('}') {
+            let (before, placeholder) = part.split_at(part.rfind('{').unwrap_or(0));
+            let is_metadata = placeholder.starts_with("{/") && placeholder.ends_with('}');
+            pieces.push(Piece::Text(before.to_owned()));
+            pieces.push(match FIELDS.iter().find(|(name, _)| *name == placeholder) {
+                Some((_, field)) => Piece::Field(*field),
+                None if is_metadata => Piece::Text(ABSENT.to_owned()),
+                None => Piece::Text(placeholder.to_owned()),
+            });
+        }
+        Self(pieces)
+    }
+}
+
+/// Displays as one query's line.
+pub struct Entry<'a> {
+    pub format: &'a Format,
+    pub request: &'a Request<'a>,
+    /// `None` if the query was dropped.
+    pub reply: Option<Message<'a>>,
+}
+
+impl Display for Entry<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.format.0.iter().try_for_each(|piece| match piece {
+            Piece::Text(text) => f.write_str(text),
+            Piece::Field(field) => field(self, f),
+        })
+    }
+}
+
+fn address(address: IpAddr, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    match address {
+        IpAddr::V4(address) => address.fmt(f),
+        IpAddr::V6(address) => write!(f, "[{address}]"),
+    }
+}
+
+fn flags(reply: &[u8], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    let mut separator = "";
+    for (_, word) in FLAGS.iter().filter(|(flag, _)| header::flag(reply, *flag)) {
+        write!(f, "{}{word}", std::mem::replace(&mut separator, ","))?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Instant;
+
+    use super::*;
+    use crate::chain::{Client, Place};
+    use crate::dns::wire::{Name, Protocol, Query, RecordType, build_query};
+
+    /// The line for a query from an IPv6 client that got no reply.
+    fn line(format: &str) -> String {
+        let packet = build_query("a.test".parse::<Name>().unwrap().as_ref(), RecordType(999));
+        let client = Client {
+            clock: None,
+            peer: "[2001:db8::1]:4000".parse().unwrap(),
+            local: "192.0.2.1:53".parse().unwrap(),
+            protocol: Protocol::Tcp,
+            received: Instant::now(),
+        };
+        let place = Place { index: 0, server: String::new(), zone: Name::root() };
+        let query = Query::parse(&packet).unwrap();
+        let request = Request { query: &query, client: &client, place: &place, provenance: None };
+        Entry { format: &Format::parse(format), request: &request, reply: None }.to_string()
+    }
+
+    #[test]
+    fn the_combined_format_extends_the_common_one() {
+        let line = line("{combined}");
+        let start = "[2001:db8::1]:4000 - 0 \"TYPE999 IN a.test. tcp 24 false 65535\" - - 0 ";
+        assert!(line.starts_with(start) && line.ends_with("s \"0\""), "{line}");
+    }
+
+    #[test]
+    fn placeholders_are_found_among_other_braces() {
+        assert_eq!(line(r#"{"to":"{local}"}"#), r#"{"to":"192.0.2.1"}"#);
+        assert_eq!(line("{/forward/upstream} {nope} } {name"), "- {nope} } {name");
+    }
+}

@@ -1,0 +1,101 @@
+//! `log`: a line for each query.
+
+mod format;
+
+use format::{Entry, Format};
+
+use super::Setup;
+use crate::chain::{Outcome, Plugin, Request};
+use crate::corefile::{Diagnostic, Directive};
+use crate::dns::wire::{Message, Name, RecordType, ReplyKind, Section, header};
+use crate::support::log::info;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Class {
+    Success,
+    Denial,
+    Error,
+}
+
+const ALL: &[Class] = &[Class::Success, Class::Denial, Class::Error];
+const CLASSES: [(&str, &[Class]); 4] = [
+    ("success", &[Class::Success]),
+    ("denial", &[Class::Denial]),
+    ("error", &[Class::Error]),
+    ("all", ALL),
+];
+
+pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    let rules = directives.iter().map(|directive| Rule::parse(directive, setup));
+    let rules = rules.collect::<Result<_, _>>()?;
+    setup.add(QueryLog { rules });
+    Ok(())
+}
+
+struct QueryLog {
+    rules: Vec<Rule>,
+}
+
+impl Plugin for QueryLog {
+    fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
+        let name = request.query.name();
+        let applies = |rule: &&Rule| rule.zones.iter().any(|zone| name.is_within(zone.as_ref()));
+        let Some(rule) = self.rules.iter().find(applies) else { return };
+        let reply = Message::parse(reply).ok().filter(|_| !matches!(outcome, Outcome::Dropped));
+        let class = reply.map_or(Class::Error, |reply| Class::of(&reply, request.query.qtype));
+        if rule.classes.contains(&class) {
+            info!("{}", Entry { format: &rule.format, request, reply });
+        }
+    }
+}
+
+struct Rule {
+    zones: Vec<Name>,
+    format: Format,
+    classes: Vec<Class>,
+}
+
+impl Rule {
+    fn parse(directive: &Directive, setup: &mut Setup<'_>) -> Result<Self, Diagnostic> {
+        let (names, format) = match directive.args.split_last() {
+            Some((last, names)) if last.text.contains('{') => (names, Some(last)),
+            _ => (directive.args.as_slice(), None),
+        };
+        let mut zones =
+            names.iter().map(|name| name.zones()).collect::<Result<Vec<_>, _>>()?.concat();
+        match (names, format) {
+            ([], None) => zones.push(Name::root()),
+            ([], Some(format)) => setup.warn(
+                format
+                    .error("a format with no name before it is taken for a name, and logs nothing")
+                    .help("write `log . FORMAT`"),
+            ),
+            _ => {}
+        }
+
+        let mut classes = Vec::new();
+        for option in &directive.options {
+            option.name.choice("option", &[("class", ())])?;
+            for class in option.arguments(1.., "success|denial|error|all...")? {
+                classes.extend(class.choice("class", &CLASSES)?);
+            }
+        }
+        if classes.is_empty() {
+            classes.extend(ALL);
+        }
+        let format = Format::parse(format.map_or("{common}", |format| format.as_str()));
+        Ok(Self { zones, format, classes })
+    }
+}
+
+impl Class {
+    fn of(reply: &Message<'_>, asked: RecordType) -> Self {
+        let has_answers = header::count(reply.bytes(), Section::Answer) > 0;
+        match reply.kind(asked) {
+            ReplyKind::Answer | ReplyKind::Incomplete | ReplyKind::Referral => Self::Success,
+            ReplyKind::NoData if has_answers => Self::Success,
+            ReplyKind::NoData | ReplyKind::NoDomain => Self::Denial,
+            ReplyKind::OtherNoDomain | ReplyKind::Error => Self::Error,
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! One HTTP socket, and the limits that keep its clients from costing DNS anything.
+
+use std::convert::Infallible;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::anyhow;
+use arc_swap::ArcSwap;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::time::{sleep, timeout};
+
+use super::pages::{Pages, Site};
+use crate::server::connections::{Account, Connections, Limits, tls};
+use crate::server::listen::sockets::on_supported_family;
+use crate::support::log::{info, warning};
+
+/// Only TLS can reach the limit on bytes. hyper's buffers count as full from the start.
+const LIMITS: Limits = Limits { connections: 32, bytes: 2 << 20, bytes_each: 2 * MAX_REQUEST };
+const BACKLOG: u32 = 128;
+const MAX_REQUEST: usize = 16 << 10;
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+/// The life of a connection, which carries one request. It is Prometheus's default scrape timeout.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A failure is explained as the fault of `directive`, with its cure.
+pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener> {
+    let port = address.port();
+    on_supported_family(address, listen).map_err(|error| {
+        let cure = match error.kind() {
+            io::ErrorKind::AddrInUse => format!(
+                "; `ss -ltnp 'sport = :{port}'` shows which program has it: stop that, or give \
+                 `{directive}` another port"
+            ),
+            io::ErrorKind::AddrNotAvailable => format!(
+                "; no interface has that address: add it, or write `{directive} :{port}` for all"
+            ),
+            io::ErrorKind::PermissionDenied => {
+                "; use a port above 1023, or grant CAP_NET_BIND_SERVICE".to_owned()
+            }
+            _ => String::new(),
+        };
+        anyhow!("plugin/{directive}: cannot listen on {address}: {error}{cure}")
+    })
+}
+
+fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if address.is_ipv6() {
+        SockRef::from(&socket).set_only_v6(false)?;
+    }
+    socket.set_reuseaddr(true)?;
+    // Lets a new instance start beside the old one during an upgrade.
+    socket.set_reuseport(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
+}
+
+pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pages>) {
+    // Refusing newcomers instead would let idle connections fail a liveness probe.
+    let connections = Arc::new(Connections::new(LIMITS));
+    let mut failing = false;
+    loop {
+        let accepted = socket.accept().await;
+        let site = site.load_full();
+        let was_failing = std::mem::replace(&mut failing, accepted.is_err());
+        match accepted {
+            Ok((stream, peer)) => {
+                if was_failing {
+                    info!("plugin/{}: accepting connections again", site.directive());
+                }
+                let admitted = connections.admit(peer.ip().to_canonical());
+                let conversation = greet(stream, site, pages.clone(), admitted.account.clone());
+                tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, conversation)));
+                // Its request has probably arrived: serve it before a newcomer can evict it.
+                tokio::task::yield_now().await;
+            }
+            Err(error) => {
+                if !was_failing {
+                    warning!("plugin/{}: cannot accept a connection: {error}", site.directive());
+                }
+                // Descriptors have probably run out, and the connection stays in the queue.
+                sleep(ACCEPT_PAUSE).await;
+                connections.evict_one();
+            }
+        }
+    }
+}
+
+async fn greet(stream: TcpStream, site: Arc<Site>, pages: Arc<Pages>, account: Arc<Account>) {
+    let Some(config) = site.tls.clone() else { return answer(stream, &site, &pages).await };
+    if let Ok(stream) = tls::accept(config, stream, account).await {
+        answer(stream, &site, &pages).await;
+    }
+}
+
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, site: &Site, pages: &Pages) {
+    let service = service_fn(|request: http::Request<_>| {
+        std::future::ready(Ok::<_, Infallible>(pages.respond(site, request.uri().path())))
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADER_TIMEOUT)
+        .max_buf_size(MAX_REQUEST)
+        // Without this, hyper may copy the whole page for the connection.
+        .writev(true)
+        .keep_alive(false)
+        .half_close(true)
+        .serve_connection(TokioIo::new(stream), service);
+    // A client's mistakes are its own affair.
+    let _ = connection.await;
+}

@@ -1,0 +1,229 @@
+//! One client's connection: queries are pipelined, and answered as they finish (RFC 7766).
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::watch;
+use tokio::time::Sleep;
+
+use super::state::{WayBack, Worker, shielded};
+use crate::chain::{Client, Listener};
+use crate::dns::framed::Framed;
+use crate::dns::wire::Query;
+use crate::plugins::Timeouts;
+use crate::server::connections::{Account, Use};
+use crate::server::heap;
+
+/// Beyond either, nothing more is read until the client has taken some replies.
+const MAX_PENDING: usize = 256;
+const MAX_BACKLOG: usize = 32 << 10;
+/// After this many queries, the worker's other sockets get a turn.
+const TURN: usize = 256;
+/// A connection that has been quiet for this long frees its buffers. It is less than any timeout.
+const SHRINK_AFTER: Duration = Duration::from_millis(500);
+
+/// Where a late reply goes. Dropping it says that there will be none.
+pub struct ReplySlot {
+    account: Arc<Account>,
+    reply: Option<Vec<u8>>,
+}
+
+impl ReplySlot {
+    pub fn fill(mut self, reply: Vec<u8>) {
+        self.reply = Some(reply);
+    }
+}
+
+impl Drop for ReplySlot {
+    fn drop(&mut self) {
+        self.account.push_late_reply(self.reply.take());
+    }
+}
+
+pub struct Conversation<S> {
+    worker: Worker,
+    listener: Arc<ArcSwap<Listener>>,
+    timeouts: Timeouts,
+    stream: Framed<S>,
+    client: Client,
+    account: Arc<Account>,
+    /// Queries whose replies have not reached `stream` yet.
+    pending: usize,
+    queries: u64,
+    is_reading: bool,
+    /// When a whole query last came, or a reply last moved. A trickle of bytes does not count.
+    last_activity: Instant,
+    /// Since when the client has taken nothing of what there is to write.
+    blocked_since: Option<Instant>,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
+    pub fn new(
+        worker: Worker,
+        listener: Arc<ArcSwap<Listener>>,
+        stream: S,
+        client: Client,
+        account: Arc<Account>,
+    ) -> Self {
+        let timeouts = listener.load().timeouts;
+        Self {
+            worker,
+            listener,
+            timeouts,
+            stream: Framed::new(stream),
+            client,
+            account,
+            pending: 0,
+            queries: 0,
+            is_reading: true,
+            last_activity: client.received,
+            blocked_since: None,
+        }
+    }
+
+    pub async fn run(mut self, mut closing: watch::Receiver<()>) -> io::Result<()> {
+        let mut closing = pin!(closing.changed());
+        let mut alarm = pin!(tokio::time::sleep(self.timeouts.read));
+        let mut this_turn = 0;
+        loop {
+            let has_queries = poll_fn(|context| {
+                self.is_reading = self.is_reading && closing.as_mut().poll(context).is_pending();
+                let has_queries = self.poll_queries(context, alarm.as_mut());
+                self.account.report(Use::Buffers, self.stream.capacity());
+                has_queries
+            });
+            if !has_queries.await? {
+                break;
+            }
+            this_turn += self.take_queries();
+            if this_turn >= TURN {
+                this_turn = 0;
+                self.account.report(Use::Buffers, self.stream.capacity());
+                tokio::task::yield_now().await;
+            }
+        }
+        let mut stream = self.stream.into_inner();
+        tokio::time::timeout(self.timeouts.write, stream.shutdown()).await?
+    }
+
+    fn has_room(&self) -> bool {
+        self.is_reading && self.pending < MAX_PENDING && self.stream.backlog() < MAX_BACKLOG
+    }
+
+    /// Writes what can be written. Ready with `true` when there are queries to take, and with
+    /// `false` when the conversation is over.
+    fn poll_queries(
+        &mut self,
+        context: &mut Context<'_>,
+        mut alarm: Pin<&mut Sleep>,
+    ) -> Poll<io::Result<bool>> {
+        self.write(context)?;
+        while self.has_room() {
+            if self.stream.has_message() {
+                return Poll::Ready(Ok(true));
+            }
+            match self.stream.poll_fill(context) {
+                Poll::Pending => break,
+                // A client that has closed its half is still owed its replies.
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    self.is_reading = false
+                }
+                Poll::Ready(is_open) => self.is_reading = is_open?,
+            }
+        }
+
+        if self.blocked_since.is_none() && self.is_reading && self.stream.can_shrink() {
+            alarm.as_mut().reset((self.last_activity + SHRINK_AFTER).into());
+            if !self.account.is_memory_short() {
+                ready!(alarm.as_mut().poll(context));
+            }
+            self.stream.shrink();
+        }
+
+        let deadline = match self.blocked_since {
+            Some(since) => since + self.timeouts.write,
+            None if self.pending > 0 => return Poll::Pending,
+            None if !self.is_reading => return Poll::Ready(Ok(false)),
+            None if self.queries == 0 => self.last_activity + self.timeouts.read,
+            None => self.last_activity + self.timeouts.idle,
+        };
+        alarm.as_mut().reset(deadline.into());
+        alarm.poll(context).map(|()| match self.blocked_since {
+            Some(_) => Err(io::ErrorKind::TimedOut.into()),
+            None => Ok(false),
+        })
+    }
+
+    /// Writes until the client takes no more, or nothing is left.
+    fn write(&mut self, context: &mut Context<'_>) -> io::Result<()> {
+        let mut has_moved = false;
+        let is_flushed = loop {
+            while self.pending > 0
+                && self.stream.backlog() < MAX_BACKLOG
+                && let Poll::Ready(reply) = self.account.poll_late_reply(context)
+            {
+                self.pending -= 1;
+                if let Some(reply) = reply {
+                    self.stream.queue_parts(&reply.parts());
+                }
+            }
+            let backlog = self.stream.backlog();
+            let is_flushed = self.stream.poll_flush(context)?.is_ready();
+            has_moved |= self.stream.backlog() < backlog;
+            let has_made_room = backlog >= MAX_BACKLOG && self.stream.backlog() < MAX_BACKLOG;
+            if !has_made_room {
+                break is_flushed;
+            }
+        };
+        if has_moved {
+            self.note_activity(Instant::now());
+        }
+        self.blocked_since = match self.blocked_since {
+            _ if is_flushed => None,
+            Some(since) if !has_moved => Some(since),
+            _ => Some(Instant::now()),
+        };
+        Ok(())
+    }
+
+    fn note_activity(&mut self, now: Instant) {
+        self.last_activity = now;
+        self.account.note_progress(now);
+        heap::note_activity();
+    }
+
+    /// Returns how many it took.
+    fn take_queries(&mut self) -> usize {
+        let (worker, listener) = (self.worker.clone(), self.listener.load_full());
+        let before = self.queries;
+        worker.with(|desk, now| {
+            self.client.received = now;
+            self.note_activity(now);
+            while self.has_room()
+                && let Some(packet) = self.stream.next_message()
+            {
+                let later = || {
+                    self.pending += 1;
+                    WayBack::Stream(ReplySlot { account: self.account.clone(), reply: None })
+                };
+                // Query by query, so that the misses before a panic are still sent on.
+                let reply = shielded(|| {
+                    let mut query = Query::parse(packet);
+                    desk.answer(&listener, packet, &mut query, &self.client, later)
+                });
+                if let Some(reply) = reply.flatten() {
+                    self.stream.queue(reply);
+                }
+                self.queries += 1;
+                self.is_reading = self.timeouts.max_queries != Some(self.queries);
+            }
+        });
+        (self.queries - before) as usize
+    }
+}

@@ -1,0 +1,9 @@
+//! Services that know nothing of DNS: files, the log, metrics, TLS and tasks.
+
+pub mod log;
+pub mod metrics;
+pub mod rate;
+pub mod state_dir;
+pub mod task;
+pub mod tls;
+pub mod watch;

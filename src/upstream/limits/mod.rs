@@ -1,0 +1,100 @@
+//! What all the routes of a stanza use up together: `max_concurrent` and `max_qps`.
+
+pub mod admission;
+pub mod permits;
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use self::permits::Permits;
+use super::options::Options;
+use super::{Id, next_id};
+use crate::support::rate::Rate;
+
+/// The share of `max_qps` that probes of whole zones may take, however many zones there are.
+const SHARE_OF_SWEEPS: u32 = 4;
+const SWEEP_BURST: u32 = 4;
+const SHARE_OF_EXPRESS: u32 = 20;
+
+pub struct Usage {
+    pub stanza: Id,
+    pub queries: Option<Arc<Permits>>,
+    /// Apart, so that a loop's queries cannot keep out the probes that would expose it.
+    pub foreign_probes: Option<Arc<Permits>>,
+    pace: Option<Mutex<Pace>>,
+}
+
+/// The two lanes together carry `max_qps`.
+struct Pace {
+    common: Rate,
+    /// For probes and checks, which would be of no use after a wait behind a flood.
+    express: Rate,
+    sweeps: Rate,
+}
+
+/// How long a packet may wait for its turn in each lane.
+#[derive(Clone, Copy)]
+pub struct Patience {
+    pub common: Duration,
+    pub express: Option<Duration>,
+}
+
+impl Pace {
+    fn new(max_qps: NonZeroU32) -> Self {
+        let interval = Duration::from_secs(1) / max_qps.get();
+        Self {
+            common: Rate::new(interval * SHARE_OF_EXPRESS / (SHARE_OF_EXPRESS - 1), 1),
+            express: Rate::new(interval * SHARE_OF_EXPRESS, 1),
+            sweeps: Rate::new(interval * SHARE_OF_SWEEPS, SWEEP_BURST),
+        }
+    }
+
+    fn departure(&mut self, now: Instant, patience: &Patience) -> Option<Instant> {
+        let express = patience.express.filter(|_| self.express.wait(now) < self.common.wait(now));
+        let express = express.and_then(|patience| self.express.reserve(now, patience));
+        express.or_else(|| self.common.reserve(now, patience.common))
+    }
+}
+
+impl Usage {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            stanza: next_id(),
+            queries: options.max_concurrent.map(Permits::new),
+            foreign_probes: options.max_concurrent.map(Permits::new),
+            pace: options.max_qps.map(Pace::new).map(Mutex::new),
+        }
+    }
+
+    /// Books the time at which the next packet may leave, if that is within `patience`.
+    pub fn departure(&self, now: Instant, patience: Patience) -> Option<Instant> {
+        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().departure(now, &patience))
+    }
+
+    /// Books the time for a probe of a whole zone, if that is within `patience`.
+    pub fn sweep_turn(&self, now: Instant, patience: Duration) -> Option<Instant> {
+        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().sweeps.reserve(now, patience))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_probe_overtakes_a_full_queue_and_the_rate_still_holds() {
+        let (now, second) = (Instant::now(), Duration::from_secs(1));
+        let mut pace = Pace::new(NonZeroU32::new(1000).unwrap());
+        let mut flood = |express| -> Vec<_> {
+            let patience = Patience { common: second, express };
+            std::iter::from_fn(|| pace.departure(now, &patience)).collect()
+        };
+        let (queries, probes) = (flood(None), flood(Some(second)));
+        assert_eq!(probes[..2], [now, now + Duration::from_millis(20)]);
+        let within_a_second = queries.iter().chain(&probes).filter(|&&at| at < now + second);
+        assert!((1000..=1001).contains(&within_a_second.count()));
+    }
+}

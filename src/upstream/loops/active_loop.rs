@@ -1,0 +1,154 @@
+//! One proved loop, from its verdict until it heals.
+//!
+//! Each second a round begins with one probe. If that does not come back, three more follow, because
+//! a forwarder that picks its upstream at random hands back only some.
+
+use std::time::{Duration, Instant};
+
+use crate::dns::wire::RecordType;
+use crate::upstream::route::verdicts::Verdict;
+
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+const FOLLOW_UPS: u8 = 3;
+const CLEAN_ROUNDS_TO_HEAL: u8 = 3;
+/// A verdict needs proof to stand, even when the upstream now fails every probe or is silent.
+const UNPROVED_ROUNDS_TO_LAPSE: u8 = 10;
+
+/// What became of a probe.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    /// It was answered, and not with SERVFAIL.
+    Clean,
+    /// SERVFAIL, which is also what a probe gets that circles elsewhere.
+    Failed,
+    Lost,
+    Returned,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Next {
+    Wait,
+    Probe(u8),
+    Healed,
+}
+
+pub struct Case {
+    pub id: u32,
+    pub verdict: Verdict,
+    /// The type of the probe that proved it.
+    pub witness: RecordType,
+    pub announced: bool,
+    next_round: Instant,
+    round: Option<Round>,
+    clean_rounds: u8,
+    unproved_rounds: u8,
+}
+
+struct Round {
+    in_flight: u8,
+    followed_up: bool,
+    fate: Fate,
+}
+
+impl Case {
+    pub fn new(id: u32, verdict: Verdict, witness: RecordType, now: Instant) -> Self {
+        Self {
+            id,
+            verdict,
+            witness,
+            announced: false,
+            next_round: now + ROUND_INTERVAL,
+            round: None,
+            clean_rounds: 0,
+            unproved_rounds: 0,
+        }
+    }
+
+    /// `None` while a round is under way.
+    pub fn due(&self) -> Option<Instant> {
+        self.round.is_none().then_some(self.next_round)
+    }
+
+    /// Says whether a round begins now, with one probe.
+    pub fn begin_round(&mut self, now: Instant) -> bool {
+        let is_due = self.due().is_some_and(|due| due <= now);
+        if is_due {
+            self.next_round = now + ROUND_INTERVAL;
+            self.round = Some(Round { in_flight: 1, followed_up: false, fate: Fate::Clean });
+        }
+        is_due
+    }
+
+    /// A probe has returned after its round counted it as lost. The verdict has its proof.
+    pub fn note_late_return(&mut self) {
+        self.unproved_rounds = 0;
+    }
+
+    pub fn probe_ended(&mut self, fate: Fate) -> Next {
+        let Some(round) = &mut self.round else { return Next::Wait };
+        round.fate = round.fate.max(fate);
+        round.in_flight -= 1;
+        if round.in_flight > 0 {
+            return Next::Wait;
+        }
+        if !round.followed_up && round.fate < Fate::Lost {
+            (round.followed_up, round.in_flight) = (true, FOLLOW_UPS);
+            return Next::Probe(FOLLOW_UPS);
+        }
+        (self.clean_rounds, self.unproved_rounds) = match round.fate {
+            Fate::Returned => (0, 0),
+            Fate::Failed | Fate::Lost => (0, self.unproved_rounds + 1),
+            Fate::Clean => (self.clean_rounds + 1, self.unproved_rounds + 1),
+        };
+        self.round = None;
+        let is_over = self.clean_rounds >= CLEAN_ROUNDS_TO_HEAL
+            || self.unproved_rounds >= UNPROVED_ROUNDS_TO_LAPSE;
+        if is_over { Next::Healed } else { Next::Wait }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::dns::wire::{Name, Protocol};
+    use crate::upstream::route::verdicts::{Cause, Extent};
+
+    /// The number of the round that heals a case whose probes meet these fates in turn.
+    fn heals_in_round(fates: &[Fate]) -> Option<u32> {
+        let since = Instant::now();
+        let verdict = Verdict {
+            extent: Extent { suffix: Name::root(), only_type: None },
+            returned_from: ([127, 0, 0, 1], 1).into(),
+            protocol: Protocol::Udp,
+            cause: Cause::Forwarder,
+            since,
+        };
+        let mut case = Case::new(0, verdict, RecordType::A, since);
+        let mut fates = fates.iter().cycle();
+        (1..100).find(|&round| {
+            assert!(case.begin_round(since + round * ROUND_INTERVAL));
+            let mut next = Next::Wait;
+            while case.due().is_none() {
+                next = case.probe_ended(*fates.next().unwrap());
+            }
+            next == Next::Healed
+        })
+    }
+
+    #[test]
+    fn three_clean_rounds_heal() {
+        assert_eq!(heals_in_round(&[Fate::Clean]), Some(3));
+    }
+
+    #[test]
+    fn a_loop_that_returns_only_some_probes_stands() {
+        assert_eq!(heals_in_round(&[Fate::Clean, Fate::Clean, Fate::Clean, Fate::Returned]), None);
+        assert_eq!(heals_in_round(&[Fate::Failed, Fate::Returned]), None);
+    }
+
+    #[test]
+    fn a_verdict_lapses_without_proof() {
+        assert_eq!(heals_in_round(&[Fate::Failed]), Some(10));
+        assert_eq!(heals_in_round(&[Fate::Lost]), Some(10));
+    }
+}

@@ -1,0 +1,87 @@
+//! A reply from a later upstream or a fallback, which is right only while the earlier ones are away.
+
+use std::sync::{Arc, Weak};
+
+use super::{Members, Route};
+use crate::upstream::health::{HealthState, Recoveries};
+use crate::upstream::server::Upstream;
+
+/// The most seconds that a client may keep a stand-in's answer.
+const ANSWER_TTL: u32 = 30;
+/// The same for a denial, and for any reply if nothing will signal an earlier upstream's return.
+const BRIEF_TTL: u32 = 5;
+
+/// Where a reply came from, as far as that limits its use.
+#[derive(Clone, Debug, Default)]
+pub struct Provenance {
+    pub stand_in: Option<Arc<StandIn>>,
+    /// The upstream sent an error without the question, so the error says nothing about that.
+    pub is_bare_error: bool,
+}
+
+impl Provenance {
+    /// Takes in that of another reply that went into the same answer.
+    pub fn merge(&mut self, other: Self) {
+        self.stand_in = other.stand_in.or(self.stand_in.take());
+        self.is_bare_error |= other.is_bare_error;
+    }
+}
+
+#[derive(Debug)]
+pub struct StandIn {
+    answered_by: Weak<Upstream>,
+    /// The earlier upstreams' recoveries, with their counts when the stand-in was asked.
+    earlier: Box<[(Recoveries, u32)]>,
+    reason: Reason,
+}
+
+/// Why the earlier upstreams were passed over. With several, the one that is over soonest counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Reason {
+    /// One of them is healthy, and failed only this query.
+    OneQuery,
+    Outage,
+    Loop,
+}
+
+impl StandIn {
+    /// `member` is asked in place of `earlier`, of which `looping` loop for the question.
+    pub fn new(route: &Route, member: usize, earlier: Members, looping: Members) -> Self {
+        let reason = |index: usize| match route.members[index].upstream.health.state() {
+            _ if looping.has(index) => Reason::Loop,
+            HealthState::Healthy => Reason::OneQuery,
+            HealthState::Unreachable | HealthState::Silent | HealthState::Down => Reason::Outage,
+        };
+        let members = earlier.iter().map(|index| &route.members[index]);
+        let counters =
+            members.flat_map(|it| [&it.upstream.health.recoveries, &it.loops.recoveries]);
+        Self {
+            answered_by: Arc::downgrade(&route.members[member].upstream),
+            earlier: counters.map(|counter| (counter.clone(), counter.count())).collect(),
+            reason: earlier.iter().map(reason).min().unwrap_or(Reason::Outage),
+        }
+    }
+
+    /// Whether an earlier upstream has come back, or the stand-in is no longer configured.
+    pub fn has_ended(&self) -> bool {
+        self.answered_by.strong_count() == 0
+            || self.earlier.iter().any(|(counter, before)| counter.count() != *before)
+    }
+
+    /// Whether the next query would go to an earlier upstream again.
+    pub fn is_for_one_query(&self) -> bool {
+        self.reason == Reason::OneQuery
+    }
+
+    pub fn max_client_ttl(&self, is_answer: bool) -> u32 {
+        if is_answer && !self.is_for_one_query() { ANSWER_TTL } else { BRIEF_TTL }
+    }
+
+    /// A loop may last for months, and probes are sure to see its end. An outage may end unseen.
+    pub fn max_cache_ttl(&self, is_answer: bool) -> u32 {
+        match self.reason {
+            Reason::Loop => u32::MAX,
+            Reason::OneQuery | Reason::Outage => self.max_client_ttl(is_answer),
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! One upstream server, as every worker sees it.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use super::health::Health;
+use super::metrics::Meters;
+use super::options::Link;
+use super::sources::address::{Endpoint, Scheme};
+use super::{Id, next_id};
+use crate::dns::wire::Protocol;
+
+pub struct Upstream {
+    pub(super) id: Id,
+    pub endpoint: Endpoint,
+    pub(super) link: Link,
+    pub health: Health,
+    pub(super) meters: Meters,
+}
+
+impl Upstream {
+    pub(super) fn new(endpoint: Endpoint, link: Link) -> Self {
+        let meters = Meters::new(SocketAddr::new(endpoint.ip, endpoint.port).to_string());
+        Self { id: next_id(), health: Health::default(), endpoint, link, meters }
+    }
+
+    /// How a query really travels when plain DNS would take `wanted`.
+    pub(super) fn protocol(&self, wanted: Protocol) -> Protocol {
+        if self.endpoint.scheme == Scheme::Dns { wanted } else { Protocol::Tcp }
+    }
+}
+
+impl fmt::Display for Upstream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.endpoint.fmt(f)
+    }
+}

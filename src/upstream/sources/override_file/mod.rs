@@ -1,0 +1,86 @@
+//! The override file: its meaning, its last good copy, and edits to it.
+
+mod edit;
+mod line;
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
+use std::path::Path;
+
+use super::address::Target;
+use crate::corefile::Diagnostic;
+use crate::dns::wire::Name;
+use crate::support::state_dir::StateDir;
+use crate::support::watch;
+
+pub use edit::{Change, Subject};
+
+pub const MAX_SIZE: u64 = 8 << 20;
+
+/// What an override file says. Each upstream comes with the number of its line.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Override {
+    pub zones: BTreeMap<Name, Vec<(Target, u32)>>,
+    pub fallback: Vec<(Target, u32)>,
+    pub hosts: BTreeMap<Name, Vec<IpAddr>>,
+}
+
+impl Override {
+    /// Reads the override file, and changes nothing. A missing file is an empty override.
+    pub fn read(state: &StateDir) -> Result<Self, Diagnostic> {
+        load(state.override_file()).map(|(parsed, _)| parsed)
+    }
+
+    /// The copy that stands in for a broken file; an empty override if there is none.
+    pub fn last_good(state: &StateDir) -> Self {
+        load(&state.last_good_override()).map(|(parsed, _)| parsed).unwrap_or_default()
+    }
+}
+
+/// The override that a daemon goes by.
+#[derive(Default)]
+pub struct InForce {
+    pub current: Override,
+    /// Why the file was refused, in which case `current` is the last good one.
+    pub error: Option<Diagnostic>,
+    started: bool,
+}
+
+impl InForce {
+    /// Reads the file again, and returns it if it is good. A broken one leaves the last good one in
+    /// force: the one in memory or, on the first call, the copy in the state directory.
+    pub fn refresh(&mut self, state: &StateDir) -> Option<Vec<u8>> {
+        let is_first = !std::mem::replace(&mut self.started, true);
+        match load(state.override_file()) {
+            Ok((parsed, bytes)) => {
+                (self.current, self.error) = (parsed, None);
+                Some(bytes)
+            }
+            Err(error) => {
+                if is_first {
+                    self.current = Override::last_good(state);
+                }
+                self.error = Some(error);
+                None
+            }
+        }
+    }
+}
+
+fn load(path: &Path) -> Result<(Override, Vec<u8>), Diagnostic> {
+    let bytes = read_or_empty(path).map_err(|error| {
+        Diagnostic::unplaced(format!("cannot read {}: {error}", path.display()))
+    })?;
+    Ok((Override::parse(path, &bytes)?, bytes))
+}
+
+fn read_or_empty(path: &Path) -> io::Result<Vec<u8>> {
+    watch::read(path, MAX_SIZE).or_else(|error| match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(Vec::new()),
+        _ => Err(error),
+    })
+}
