@@ -7,7 +7,7 @@ use std::hint::black_box;
 
 use smallvec::SmallVec;
 
-use super::store::{Half, SAMPLE, Shard, home, neighbours, widen};
+use super::store::{Partition, SAMPLE, Shard, home, neighbours, widen};
 
 /// About as many loads as a processor can have under way. It also keeps the locks brief.
 const SIDE_BY_SIDE: usize = 16;
@@ -24,7 +24,7 @@ pub struct Hint<'a> {
 pub enum Intent {
     Read,
     /// It will look for an entry to evict.
-    Store(Half),
+    Store(Partition),
 }
 
 impl Hint<'_> {
@@ -52,7 +52,7 @@ impl Hint<'_> {
                     let found = tables.iter().find_map(|it| it.iter_hash(widen(hash)).next());
                     found.into_iter().for_each(|entry| entries.push((entry, intent)));
                 }
-                Intent::Store(half) => neighbours(&tables[half as usize], hash)
+                Intent::Store(partition) => neighbours(&tables[partition as usize], hash)
                     .for_each(|(_, entry)| entries.push((entry, intent))),
             }
         }

@@ -251,7 +251,7 @@ impl Entry {
     }
 
     /// The lower, the better a choice for eviction.
-    pub fn worth(&self, now: Tick) -> (bool, u32) {
+    pub fn eviction_rank(&self, now: Tick) -> (bool, u32) {
         (matches!(self.age(now), Age::Fresh { .. }), self.last_used.load(Relaxed))
     }
 
@@ -272,18 +272,18 @@ impl Entry {
     }
 
     /// Whether a refresh has failed so lately that the next must wait.
-    pub fn is_resting(&self, now: Tick) -> bool {
+    pub fn is_backing_off(&self, now: Tick) -> bool {
         now.coarse() < self.no_refresh_before.load(Relaxed)
     }
 
     /// Says whether the caller is to refresh it. Only one does at a time.
     pub fn begin_refresh(&self, now: Tick) -> bool {
         let begin = |state| (state & REFRESHING == 0).then_some(REFRESHING);
-        !self.is_resting(now) && self.refresh.try_update(Relaxed, Relaxed, begin).is_ok()
+        !self.is_backing_off(now) && self.refresh.try_update(Relaxed, Relaxed, begin).is_ok()
     }
 
     /// Ends a refresh that has brought nothing new.
-    pub fn rest(&self, now: Tick, pause: Duration) {
+    pub fn back_off(&self, now: Tick, pause: Duration) {
         self.no_refresh_before.store(now.after(pause).coarse(), Relaxed);
         self.refresh.fetch_and(!REFRESHING, Relaxed);
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::entry::Kind;
-use super::store::Half;
+use super::store::Partition;
 use crate::dns::Zones;
 use crate::dns::wire::{
     Flag, Message, Query, Rcode, Record, RecordType, ReplyKind, Section, header,
@@ -36,7 +36,7 @@ pub fn lifetime(
     query: &Query<'_>,
     reply: &Message<'_>,
     provenance: &Provenance,
-    halves: &[Limits; 2],
+    partitions: &[Limits; 2],
     error_ttl: Duration,
 ) -> Lifetime {
     let reply_kind = reply.kind(query.qtype);
@@ -49,7 +49,8 @@ pub fn lifetime(
     });
     let nominal = (reply_kind == ReplyKind::Referral).then_some(NOMINAL_TTL);
     let offered = ttls.chain(nominal).min().unwrap_or(NOMINAL_TTL);
-    let limits = &halves[if is_denial { Half::Denial } else { Half::Success } as usize];
+    let limits =
+        &partitions[if is_denial { Partition::Denial } else { Partition::Success } as usize];
     let mut ttl = offered.max(limits.min_ttl).min(limits.max_ttl);
     let kind = match reply_kind {
         ReplyKind::Answer => Some(Kind::Answer),
@@ -69,7 +70,7 @@ pub fn lifetime(
             && !provenance.is_bare_error
             && !header::flag(reply.bytes(), Flag::Truncated)
             && query.same_question(reply.bytes())
-            && !halves[Half::from(*kind) as usize].disabled.covers(query.name())
+            && !partitions[Partition::from(*kind) as usize].disabled.covers(query.name())
             && !records().any(|record| is_out_of_date(reply, &record))
     };
     Lifetime { kind: kind.filter(is_fit), offered, ttl }

@@ -6,4 +6,4 @@ pub mod lifetime;
 pub mod store;
 
 pub use cpu_cache::{Hint, Intent};
-pub use store::{Half, Store};
+pub use store::{Partition, Store};

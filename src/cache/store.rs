@@ -15,16 +15,16 @@ const SHARDS: usize = 64;
 /// How many entries are compared to pick one to evict.
 pub const SAMPLE: usize = 4;
 /// An entry takes one more place for each so many bytes, so that capacity bounds memory.
-const BYTES_PER_PLACE: usize = 2048;
+const BYTES_PER_UNIT: usize = 2048;
 
 /// The two halves of a cache, each with its own capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Half {
+pub enum Partition {
     Success,
     Denial,
 }
 
-impl From<Kind> for Half {
+impl From<Kind> for Partition {
     fn from(kind: Kind) -> Self {
         match kind {
             Kind::Answer | Kind::Empty => Self::Success,
@@ -38,16 +38,16 @@ pub struct Store {
     capacities: [usize; 2],
     /// Made by the first reply, so that thousands of quiet zones cost next to nothing.
     shards: OnceLock<Box<[Shard]>>,
-    books: Books,
+    accounting: Accounting,
 }
 
 /// What misses write, kept off the cache lines that hits read.
 #[derive(Default)]
 #[repr(align(128))]
-struct Books {
-    places_taken: [AtomicUsize; 2],
+struct Accounting {
+    units_used: [AtomicUsize; 2],
     /// Replies to queries that came before this tick may be from upstreams since replaced.
-    trusted_from: AtomicU64,
+    valid_from: AtomicU64,
 }
 
 /// A question is in at most one of the two tables.
@@ -72,8 +72,8 @@ fn shard_of(key_hash: u64) -> usize {
     (key_hash >> 32) as usize % SHARDS
 }
 
-fn places(entry: &Entry) -> usize {
-    1 + entry.size() / BYTES_PER_PLACE
+fn units(entry: &Entry) -> usize {
+    1 + entry.size() / BYTES_PER_UNIT
 }
 
 /// The bucket where the search for `hash` begins.
@@ -96,8 +96,8 @@ impl Store {
     }
 
     pub fn new(capacities: [usize; 2]) -> Self {
-        let (shards, books) = Default::default();
-        Self { epoch: Instant::now(), capacities, shards, books }
+        let (shards, accounting) = Default::default();
+        Self { epoch: Instant::now(), capacities, shards, accounting }
     }
 
     #[inline]
@@ -133,7 +133,7 @@ impl Store {
         }
         let shards = self.shards.get_or_init(|| (0..SHARDS).map(|_| Shard::default()).collect());
         let mut tables = shards[slot.shard].0.write();
-        if asked.0 < self.books.trusted_from.load(Relaxed) {
+        if asked.0 < self.accounting.valid_from.load(Relaxed) {
             // The entry, if there is one, may have been waiting for this refresh.
             new = None;
         }
@@ -149,39 +149,41 @@ impl Store {
         }
         let Some(mut new) = new else { return 0 };
         new.hash = slot.hash;
-        let half = Half::from(new.kind) as usize;
-        let taken = &self.books.places_taken[half];
-        taken.fetch_add(places(&new), Relaxed);
+        let partition = Partition::from(new.kind) as usize;
+        let taken = &self.accounting.units_used[partition];
+        taken.fetch_add(units(&new), Relaxed);
         let mut evicted = 0;
-        while taken.load(Relaxed) > self.capacities[half] {
+        while taken.load(Relaxed) > self.capacities[partition] {
             // A large reply evicts many small ones, and its shard must be able to grow back.
-            let is_depleted = tables[half].len() < self.capacities[half] / SHARDS / 2;
+            let is_depleted = tables[partition].len() < self.capacities[partition] / SHARDS / 2;
             let evict_elsewhere = || {
                 let others = shards.iter().cycle().skip(slot.hash as usize % SHARDS).take(SHARDS);
                 let mut unlocked = others.filter_map(|shard| shard.0.try_write());
-                unlocked.any(|mut tables| self.evict(&mut tables[half], slot.hash, asked))
+                unlocked.any(|mut tables| self.evict(&mut tables[partition], slot.hash, asked))
             };
             if !(is_depleted && evict_elsewhere()
-                || self.evict(&mut tables[half], slot.hash, asked))
+                || self.evict(&mut tables[partition], slot.hash, asked))
             {
                 self.release(&new);
                 return evicted;
             }
             evicted += 1;
         }
-        tables[half].insert_unique(widen(slot.hash), new, |entry| widen(entry.hash));
+        tables[partition].insert_unique(widen(slot.hash), new, |entry| widen(entry.hash));
         evicted
     }
 
     /// Removes the least useful of the entries near the place of `hash`.
     fn evict(&self, table: &mut HashTable<Entry>, hash: u32, now: Tick) -> bool {
-        let sample = neighbours(table, hash).map(|(index, entry)| (entry.worth(now), index));
+        let sample =
+            neighbours(table, hash).map(|(index, entry)| (entry.eviction_rank(now), index));
         let victim = sample.min().and_then(|(_, index)| table.get_bucket_entry(index).ok());
         victim.map(|victim| self.release(&victim.remove().0)).is_some()
     }
 
     fn release(&self, entry: &Entry) {
-        self.books.places_taken[Half::from(entry.kind) as usize].fetch_sub(places(entry), Relaxed);
+        self.accounting.units_used[Partition::from(entry.kind) as usize]
+            .fetch_sub(units(entry), Relaxed);
     }
 
     fn shards(&self) -> impl Iterator<Item = &Shard> {
@@ -195,7 +197,7 @@ impl Store {
         by_name: impl Fn(NameRef<'_>) -> bool,
         by_target: impl Fn(NameRef<'_>) -> bool,
     ) {
-        self.books.trusted_from.store(self.tick(Instant::now()).0 + 1, Relaxed);
+        self.accounting.valid_from.store(self.tick(Instant::now()).0 + 1, Relaxed);
         for shard in self.shards() {
             for table in shard.0.write().iter_mut() {
                 let goes = |entry: &mut Entry| {
@@ -208,12 +210,12 @@ impl Store {
         }
     }
 
-    pub fn len_of(&self, half: Half) -> usize {
-        self.shards().map(|shard| shard.0.read()[half as usize].len()).sum()
+    pub fn len_of(&self, partition: Partition) -> usize {
+        self.shards().map(|shard| shard.0.read()[partition as usize].len()).sum()
     }
 
     pub fn len(&self) -> usize {
-        self.len_of(Half::Success) + self.len_of(Half::Denial)
+        self.len_of(Partition::Success) + self.len_of(Partition::Denial)
     }
 
     pub fn capacity(&self) -> usize {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Failure, Outcome, Place, Plugin, Request, Step};
+use super::{Failure, Outcome, Plugin, Request, ServerZone, Step};
 use crate::cache::Store;
 use crate::dns::wire::{Flag, Query, Reply, SAFE_UDP_SIZE, header};
 use crate::plugins::BlockSettings;
@@ -11,7 +11,7 @@ use crate::plugins::forward::Stanza;
 
 pub struct Block {
     pub settings: BlockSettings,
-    pub places: Vec<Place>,
+    pub server_zones: Vec<ServerZone>,
     pub directives: Vec<&'static str>,
     pub chain: Vec<Box<dyn Plugin>>,
     pub cache: Option<Arc<Store>>,

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use super::block::Block;
-use super::pending_query::{Served, Traversal};
+use super::pending_query::{ChainResult, PendingQuery};
 use super::{Client, Outcome, Request, Step};
 use crate::cache::{Hint, Intent};
 use crate::corefile::Scheme;
@@ -24,28 +24,33 @@ pub struct Listener {
     pub tls: Option<Arc<rustls::ServerConfig>>,
     /// `None` for one on each worker.
     pub sockets: Option<usize>,
-    pub sites: Vec<Site>,
-    /// Positions in `sites`. The root is kept apart, as it is often the only zone.
+    pub handlers: Vec<ZoneHandler>,
+    /// Positions in `handlers`. The root is kept apart, as it is often the only zone.
     pub by_zone: HashMap<Name, usize, ahash::RandomState>,
     pub root: Option<usize>,
     pub all_classes: bool,
 }
 
 /// One zone of one block.
-pub struct Site {
+pub struct ZoneHandler {
     pub block: Arc<Block>,
-    pub place: usize,
+    pub server_zone: usize,
 }
 
-impl Site {
+impl ZoneHandler {
     pub fn request<'a>(&'a self, query: &'a Query<'a>, client: &'a Client) -> Request<'a> {
-        Request { query, client, place: &self.block.places[self.place], provenance: None }
+        Request {
+            query,
+            client,
+            server_zone: &self.block.server_zones[self.server_zone],
+            provenance: None,
+        }
     }
 }
 
 impl Listener {
     pub fn zones(&self) -> impl Iterator<Item = &Name> {
-        self.sites.iter().map(|site| &site.block.places[site.place].zone)
+        self.handlers.iter().map(|handler| &handler.block.server_zones[handler.server_zone].zone)
     }
 
     /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing.
@@ -57,31 +62,31 @@ impl Listener {
         query: &mut Query<'_>,
         client: &Client,
         reply: &mut Vec<u8>,
-        refreshes: &mut Vec<Traversal>,
-    ) -> Served {
+        refreshes: &mut Vec<PendingQuery>,
+    ) -> ChainResult {
         if query.edns.is_some_and(|edns| edns.version > 0) {
             Reply::new(reply, query, Rcode::BADVERS).opt(None);
-            return Served::Reply;
+            return ChainResult::Reply;
         }
         let Some(index) = self.select(query) else { return self.refuse(query, client, reply) };
-        let site = &self.sites[index];
-        site.block.limit_size(query);
-        let request = site.request(query, client);
-        match site.block.descend(0, &request, reply) {
+        let handler = &self.handlers[index];
+        handler.block.limit_size(query);
+        let request = handler.request(query, client);
+        match handler.block.descend(0, &request, reply) {
             (position, Step::Reply | Step::Recalled { refresh: false, .. }) => {
                 let mut outcome = Outcome::Answered;
-                site.block.ascend(0..position, &request, &mut outcome, reply);
+                handler.block.ascend(0..position, &request, &mut outcome, reply);
                 conclude(&request, &outcome, reply)
             }
-            (position, step) => Traversal::new(self.clone(), *client, index, query, 0..position)
+            (position, step) => PendingQuery::new(self.clone(), *client, index, query, 0..position)
                 .act(step, reply, refreshes),
         }
     }
 
     /// Starts loading the cache entries that a batch of queries will need. It changes nothing, but
     /// waiting for memory is otherwise most of what a hit costs outside the kernel.
-    pub fn anticipate<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
-        let cache = |query| self.sites[self.select(query)?].block.cache.as_ref();
+    pub fn warm_cpu_cache<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
+        let cache = |query| self.handlers[self.select(query)?].block.cache.as_ref();
         Hint::prefetch_all(
             queries.filter_map(|query| cache(query)?.hint(query.key_hash(), Intent::Read)),
         );
@@ -99,24 +104,28 @@ impl Listener {
             RecordType::DS => matches.last(),
             _ => matches.next(),
         };
-        found.copied().or(self.root).filter(|&index| !self.sites[index].block.chain.is_empty())
+        found.copied().or(self.root).filter(|&index| !self.handlers[index].block.chain.is_empty())
     }
 
     #[cold]
-    fn refuse(&self, query: &Query<'_>, client: &Client, reply: &mut Vec<u8>) -> Served {
+    fn refuse(&self, query: &Query<'_>, client: &Client, reply: &mut Vec<u8>) -> ChainResult {
         Reply::new(reply, query, Rcode::REFUSED);
         fit_to_client(query, query.size_limit(client.protocol), reply);
         prometheus::count_dropped(&self.label, query, client, reply);
-        Served::Reply
+        ChainResult::Reply
     }
 }
 
 /// The last step for a client's own query.
 #[inline]
-pub(super) fn conclude(request: &Request<'_>, outcome: &Outcome, reply: &mut Vec<u8>) -> Served {
+pub(super) fn conclude(
+    request: &Request<'_>,
+    outcome: &Outcome,
+    reply: &mut Vec<u8>,
+) -> ChainResult {
     if matches!(outcome, Outcome::Dropped) {
-        return Served::Silence;
+        return ChainResult::Silence;
     }
     fit_to_client(request.query, request.query.size_limit(request.client.protocol), reply);
-    Served::Reply
+    ChainResult::Reply
 }

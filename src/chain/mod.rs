@@ -6,5 +6,5 @@ mod pending_query;
 mod step;
 
 pub use listener::Listener;
-pub use pending_query::{Served, Traversal, Waiting};
-pub use step::{Client, Failure, Outcome, Place, Plugin, Request, Resume, Step};
+pub use pending_query::{ChainResult, PendingQuery, Waiting};
+pub use step::{Client, Failure, Outcome, Plugin, Request, Resume, ServerZone, Step};

@@ -11,10 +11,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::listener::{Listener, conclude};
 use super::{Client, Outcome, Request, Resume, Step};
-use crate::cache::{Half, Hint, Intent};
+use crate::cache::{Hint, Intent, Partition};
 use crate::dns::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, Section, header};
 use crate::plugins::forward;
-use crate::upstream::{Answer, Asker, Provenance, Question, StandIn, UpstreamReply};
+use crate::upstream::{Answer, Provenance, QuerySource, Question, StandIn, UpstreamReply};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
 const MAX_DEPTH: usize = 16;
@@ -23,7 +23,7 @@ const MAX_SUBQUERIES: u8 = 128;
 /// Nearly every query fits, and so needs no allocation of its own.
 type QueryBytes = SmallVec<[u8; 96]>;
 
-pub enum Served {
+pub enum ChainResult {
     /// The reply buffer holds the reply, ready to send.
     Reply,
     Silence,
@@ -33,11 +33,11 @@ pub enum Served {
 /// A question for the forwarder, and what to resume with its answer.
 pub struct Waiting {
     pub question: Question,
-    pub asker: Asker,
-    pub traversal: Traversal,
+    pub query_source: QuerySource,
+    pub pending_query: PendingQuery,
 }
 
-pub struct Traversal(Box<State>);
+pub struct PendingQuery(Box<State>);
 
 struct State {
     listener: Arc<Listener>,
@@ -50,7 +50,7 @@ struct State {
 }
 
 struct Frame {
-    site: usize,
+    handler: usize,
     /// Known to parse.
     query: QueryBytes,
     key_hash: u64,
@@ -73,9 +73,9 @@ enum Move {
 
 impl Frame {
     #[inline]
-    fn new(site: usize, query: &Query<'_>, passed: Range<usize>) -> Self {
+    fn new(handler: usize, query: &Query<'_>, passed: Range<usize>) -> Self {
         Self {
-            site,
+            handler,
             query: QueryBytes::from_slice(query.bytes()),
             key_hash: query.key_hash(),
             passed,
@@ -86,22 +86,22 @@ impl Frame {
     }
 }
 
-impl Traversal {
+impl PendingQuery {
     pub(super) fn new(
         listener: Arc<Listener>,
         client: Client,
-        site: usize,
+        handler: usize,
         query: &Query<'_>,
         passed: Range<usize>,
     ) -> Self {
-        let cancel = listener.sites[site].block.settings.cancel;
+        let cancel = listener.handlers[handler].block.settings.cancel;
         let gives_up = cancel.map(|patience| client.received + patience);
-        let frames = SmallVec::from_buf([Frame { gives_up, ..Frame::new(site, query, passed) }]);
+        let frames = SmallVec::from_buf([Frame { gives_up, ..Frame::new(handler, query, passed) }]);
         Self(Box::new(State { listener, client, frames, subqueries: 0, background: false }))
     }
 
     /// Starts a cache refresh.
-    pub fn start(self, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+    pub fn start(self, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> ChainResult {
         self.run(Move::Down, reply, refreshes)
     }
 
@@ -112,39 +112,49 @@ impl Traversal {
         answer: Answer,
         reply: &mut Vec<u8>,
         refreshes: &mut Vec<Self>,
-    ) -> Served {
+    ) -> ChainResult {
         self.0.client.clock = Some(now);
         self.run(Move::Receive(answer), reply, refreshes)
     }
 
     /// Starts loading the parts of the cache where a batch of answers will be stored.
-    pub fn anticipate<'a>(answered: impl Iterator<Item = (&'a Self, &'a Answer)>) {
+    pub fn warm_cpu_cache<'a>(answered: impl Iterator<Item = (&'a Self, &'a Answer)>) {
         Hint::prefetch_all(answered.filter_map(|(Self(state), answer)| {
             let (frame, reply) = (state.frames.last()?, &answer.as_ref().ok()?.bytes);
-            let cache = state.listener.sites[frame.site].block.cache.as_ref()?;
+            let cache = state.listener.handlers[frame.handler].block.cache.as_ref()?;
             let is_empty = header::count(reply, Section::Answer) == 0;
-            let half = if is_empty { Half::Denial } else { Half::Success };
-            cache.hint(frame.key_hash, Intent::Store(half))
+            let partition = if is_empty { Partition::Denial } else { Partition::Success };
+            cache.hint(frame.key_hash, Intent::Store(partition))
         }));
     }
 
-    pub(super) fn act(self, step: Step, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+    pub(super) fn act(
+        self,
+        step: Step,
+        reply: &mut Vec<u8>,
+        refreshes: &mut Vec<Self>,
+    ) -> ChainResult {
         self.run(Move::Act(step), reply, refreshes)
     }
 
-    fn run(mut self, mut next: Move, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> Served {
+    fn run(
+        mut self,
+        mut next: Move,
+        reply: &mut Vec<u8>,
+        refreshes: &mut Vec<Self>,
+    ) -> ChainResult {
         loop {
             let State { listener, client, frames, subqueries, background } = &mut *self.0;
             let depth = frames.len();
-            let Some(frame) = frames.last_mut() else { return Served::Silence };
-            let Ok(mut query) = Query::parse(&frame.query) else { return Served::Silence };
-            let site = &listener.sites[frame.site];
-            site.block.limit_size(&mut query);
+            let Some(frame) = frames.last_mut() else { return ChainResult::Silence };
+            let Ok(mut query) = Query::parse(&frame.query) else { return ChainResult::Silence };
+            let handler = &listener.handlers[frame.handler];
+            handler.block.limit_size(&mut query);
             query.restore_key_hash(frame.key_hash);
-            let (block, request) = (&site.block, site.request(&query, client));
+            let (block, request) = (&handler.block, handler.request(&query, client));
             let position = frame.passed.end;
             let refresh = || {
-                let frame = Frame::new(frame.site, &query, position..position + 1);
+                let frame = Frame::new(frame.handler, &query, position..position + 1);
                 let (listener, frames) = (listener.clone(), smallvec![frame]);
                 Self(Box::new(State {
                     listener,
@@ -191,7 +201,7 @@ impl Traversal {
                     let request = Request { provenance: Some(&provenance), ..request };
                     block.ascend(frame.passed.clone(), &request, &mut outcome, reply);
                     match depth {
-                        1 if *background => return Served::Silence,
+                        1 if *background => return ChainResult::Silence,
                         1 => {
                             if let Some(stand_in) = &provenance.stand_in {
                                 limit_ttls(stand_in, &query, reply);
@@ -224,14 +234,18 @@ impl Traversal {
                 Move::Act(Step::Forward { route, then }) => {
                     frame.then = then;
                     let question = Question::new(route, &query, block.cache.is_some());
-                    let asker = Asker {
+                    let query_source = QuerySource {
                         peer: client.peer,
                         local: client.local,
                         protocol: client.protocol,
                         gives_up: frames.iter().filter_map(|frame| frame.gives_up).min(),
                         background: *background,
                     };
-                    return Served::Waiting(Waiting { question, asker, traversal: self });
+                    return ChainResult::Waiting(Waiting {
+                        question,
+                        query_source,
+                        pending_query: self,
+                    });
                 }
                 Move::Act(Step::Descend { .. } | Step::Lookup { .. })
                     if depth >= MAX_DEPTH || *subqueries >= MAX_SUBQUERIES =>
@@ -239,8 +253,8 @@ impl Traversal {
                     Move::Act(Step::servfail("too many nested lookups: do aliases form a circle?"))
                 }
                 Move::Act(Step::Descend { query, then }) => {
-                    let site = frame.site;
-                    self.enter(site, &query, position + 1, then)
+                    let handler = frame.handler;
+                    self.enter(handler, &query, position + 1, then)
                 }
                 Move::Act(Step::Lookup { query, then }) => {
                     let then = with_recursion(then, block.clone());
@@ -251,8 +265,11 @@ impl Traversal {
                             Move::Resume(Outcome::Answered)
                         }
                         found => {
-                            let site = found.ok().and_then(|(site, _)| site).unwrap_or(frame.site);
-                            self.enter(site, &query, 0, then)
+                            let handler = found
+                                .ok()
+                                .and_then(|(handler, _)| handler)
+                                .unwrap_or(frame.handler);
+                            self.enter(handler, &query, 0, then)
                         }
                     }
                 }
@@ -262,14 +279,14 @@ impl Traversal {
     }
 
     /// Starts a subquery at the plugin in position `first`.
-    fn enter(&mut self, site: usize, query: &[u8], first: usize, then: Resume) -> Move {
+    fn enter(&mut self, handler: usize, query: &[u8], first: usize, then: Resume) -> Move {
         let Ok(query) = Query::parse(query) else {
             return Move::Act(Step::servfail("a subquery is malformed"));
         };
         if let Some(frame) = self.0.frames.last_mut() {
             frame.then = Some(then);
         }
-        self.0.frames.push(Frame::new(site, &query, first..first));
+        self.0.frames.push(Frame::new(handler, &query, first..first));
         self.0.subqueries += 1;
         Move::Down
     }

@@ -34,8 +34,8 @@ impl Client {
 
 /// One of a block's keys on one of its listeners.
 #[derive(Debug)]
-pub struct Place {
-    /// Its position in [`super::Setup::places`], for tables built at load time.
+pub struct ServerZone {
+    /// Its position in [`super::Setup::server_zones`], for tables built at load time.
     pub index: usize,
     /// The listener as metrics label it, such as `dns://:53`.
     pub server: String,
@@ -46,7 +46,7 @@ pub struct Place {
 pub struct Request<'a> {
     pub query: &'a Query<'a>,
     pub client: &'a Client,
-    pub place: &'a Place,
+    pub server_zone: &'a ServerZone,
     /// Where the reply came from, once an upstream has had a part in it.
     pub provenance: Option<&'a Provenance>,
 }

@@ -11,7 +11,7 @@ use super::StateArgs;
 use super::output::print;
 use super::serve::{self, DNS_PORT, Workers};
 use crate::config::directive_names;
-use crate::server::{self, Launch, PortSharing};
+use crate::server::{self, PortSharing, ServeOptions};
 
 const FLAGS: [&str; 6] = ["conf", "dns.port", "p", "pidfile", "plugins", "quiet"];
 
@@ -86,7 +86,7 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
             Some(path) => serve::origin(path, call.port)?,
             None => server::builtin(&[(Ipv4Addr::LOCALHOST, call.port).into()], &[])?,
         };
-        server::run(Launch {
+        server::run(ServeOptions {
             origin,
             state: call.state.for_daemon(),
             workers: call.workers.count,

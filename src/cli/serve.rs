@@ -11,7 +11,7 @@ use anyhow::Context;
 
 use super::StateArgs;
 use crate::corefile::{self, Corefile};
-use crate::server::{self, Launch, Origin, PortSharing};
+use crate::server::{self, Origin, PortSharing, ServeOptions};
 use crate::upstream::sources::address::{Target, TargetError};
 
 pub(super) const DNS_PORT: u16 = 53;
@@ -46,7 +46,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         Some(path) => origin(path, DNS_PORT)?,
         None => server::builtin(&arguments.listen, &arguments.upstream)?,
     };
-    server::run(Launch {
+    server::run(ServeOptions {
         origin,
         state: state.for_daemon(),
         workers: arguments.workers.count,

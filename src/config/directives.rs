@@ -14,10 +14,10 @@ pub(super) enum Loader {
     /// All uses are loaded together, in file order.
     All(fn(&[&Directive], &mut Setup<'_>) -> Loaded),
     /// It says where the block listens, and so is read before the rest.
-    Placement,
+    Addresses,
 }
 
-use Loader::{All, Each, Once, Placement};
+use Loader::{Addresses, All, Each, Once};
 
 pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("root", Each(plugins::root::load)),
@@ -27,7 +27,7 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("reload", All(plugins::reload::load)),
     ("nsid", Once(plugins::nsid::load)),
     ("bufsize", All(plugins::bufsize::load)),
-    ("bind", Placement),
+    ("bind", Addresses),
     ("debug", Each(plugins::debug::load)),
     ("ready", Once(plugins::ready::load)),
     ("health", Each(plugins::health::load)),

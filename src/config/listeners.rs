@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use crate::chain::listener::{Listener, Site};
+use crate::chain::listener::{Listener, ZoneHandler};
 use crate::corefile::{self, Diagnostic, Directive, Key, Scheme};
 use crate::dns::wire::Name;
 use crate::plugins::{Mode, bind};
@@ -13,18 +13,18 @@ use crate::plugins::{Mode, bind};
 const MAX_LISTENERS: usize = 1024;
 
 /// One key of a block on one address.
-pub struct Spot<'a> {
+pub struct BindKey<'a> {
     pub key: &'a Key,
     address: SocketAddr,
     is_bound: bool,
 }
 
-pub fn spots<'a>(
+pub fn bind_keys<'a>(
     block: &'a corefile::Block,
     bind: Option<&[&Directive]>,
     mode: Mode,
     warnings: &mut Vec<Diagnostic>,
-) -> Result<Vec<Spot<'a>>, Diagnostic> {
+) -> Result<Vec<BindKey<'a>>, Diagnostic> {
     let mut missing = Vec::new();
     let bound = bind.map(|lines| bind::addresses(lines, &mut missing)).transpose()?;
     match missing.first() {
@@ -36,13 +36,13 @@ pub fn spots<'a>(
     let on_each = |key: &'a Key| {
         addresses.iter().copied().map(move |mut address| {
             address.set_port(key.port);
-            Spot { key, address, is_bound }
+            BindKey { key, address, is_bound }
         })
     };
     Ok(block.keys.iter().flat_map(on_each).collect())
 }
 
-impl Spot<'_> {
+impl BindKey<'_> {
     pub fn label(&self) -> String {
         match self.is_bound {
             true => format!("{}://{}", self.key.scheme, self.address),
@@ -64,8 +64,8 @@ pub struct Listeners<'a> {
 
 impl<'a> Listeners<'a> {
     /// Refuses a zone that is already served at this address. An unbound block has them all.
-    pub fn reserve(&mut self, spot: &Spot<'a>) -> Result<(), Diagnostic> {
-        let (key, here) = (spot.key, spot.is_bound.then_some(spot.address));
+    pub fn reserve(&mut self, bind_key: &BindKey<'a>) -> Result<(), Diagnostic> {
+        let (key, here) = (bind_key.key, bind_key.is_bound.then_some(bind_key.address));
         let others = self.taken.entry((&key.zone, key.port)).or_default();
         let clashes = |there: Option<_>| here.is_none() || there.is_none() || there == here;
         if let Some((_, first)) = others.iter().find(|(there, _)| clashes(*there)) {
@@ -78,9 +78,9 @@ impl<'a> Listeners<'a> {
         Ok(())
     }
 
-    pub fn add(&mut self, spot: &Spot<'a>, site: Site) -> Result<(), Diagnostic> {
-        let &Spot { key, address, is_bound } = spot;
-        let settings = &site.block.settings;
+    pub fn add(&mut self, bind_key: &BindKey<'a>, handler: ZoneHandler) -> Result<(), Diagnostic> {
+        let &BindKey { key, address, is_bound } = bind_key;
+        let settings = &handler.block.settings;
         if self.by_address.len() == MAX_LISTENERS && !self.by_address.contains_key(&address) {
             return Err(key.token.error(format!("there are more than {MAX_LISTENERS} listeners")));
         }
@@ -89,11 +89,11 @@ impl<'a> Listeners<'a> {
                 scheme: key.scheme,
                 address,
                 is_bound,
-                label: spot.label(),
+                label: bind_key.label(),
                 timeouts: Default::default(),
                 tls: None,
                 sockets: settings.sockets,
-                sites: Vec::new(),
+                handlers: Vec::new(),
                 by_zone: HashMap::default(),
                 root: None,
                 all_classes: false,
@@ -113,15 +113,15 @@ impl<'a> Listeners<'a> {
             listener.tls.clone_from(&settings.tls);
         }
         // When only checking, a certificate that this host lacks is no error.
-        if site.block.directives.contains(&"tls") {
+        if handler.block.directives.contains(&"tls") {
             self.has_certificate.insert(address);
         }
-        let index = listener.sites.len();
+        let index = listener.handlers.len();
         match key.zone.as_ref().is_root() {
             true => listener.root = Some(index),
             false => _ = listener.by_zone.insert(key.zone.clone(), index),
         }
-        listener.sites.push(site);
+        listener.handlers.push(handler);
         Ok(())
     }
 

@@ -13,16 +13,16 @@ use ring::digest;
 
 pub use self::directives::directive_names;
 use self::directives::{DIRECTIVES, Loader, UNSUPPORTED};
-use self::listeners::{Listeners, Spot, spots};
-use crate::chain::Place;
+use self::listeners::{BindKey, Listeners, bind_keys};
+use crate::chain::ServerZone;
 use crate::chain::block::Block;
-use crate::chain::listener::{Listener, Site};
+use crate::chain::listener::{Listener, ZoneHandler};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
 use crate::dns::wire::{Name, NameRef};
-use crate::plugins::common::setup::Carried;
+use crate::plugins::common::setup::ReloadState;
 use crate::plugins::forward::host_lines::HostLines;
 use crate::plugins::{BlockSettings, Mode, Setup, forward, prometheus};
-use crate::upstream::{Changes, OverriddenNames, Surroundings};
+use crate::upstream::{Changes, OverriddenNames, RoutingInput};
 
 /// A directive keeps something for each of its block's zones on each address, so they multiply.
 const MAX_PAIRS: usize = 2_000_000;
@@ -39,31 +39,35 @@ pub struct Loading<'a> {
     pub mode: Mode,
     pub state_dir: &'a Path,
     pub overridden: &'a Arc<OverriddenNames>,
-    pub carried: &'a mut Carried,
+    pub reload_state: &'a mut ReloadState,
 }
 
 impl Config {
     /// Binds nothing and changes nothing, so a failed load leaves a running daemon as it was.
     pub fn load(corefile: &Corefile, mut loading: Loading<'_>) -> Result<Self, Diagnostic> {
-        loading.carried.forget_unused();
+        loading.reload_state.forget_unused();
         let mut warnings = corefile.warnings.clone();
         let mut listeners = Listeners::default();
         let (mut blocks, mut pairs) = (Vec::new(), 0);
         for parsed in &corefile.blocks {
             let by_name = directives_by_name(parsed)?;
-            let spots =
-                spots(parsed, by_name.get("bind").map(Vec::as_slice), loading.mode, &mut warnings)?;
-            spots.iter().try_for_each(|spot| listeners.reserve(spot))?;
-            pairs += spots.len() * parsed.directives.len();
-            if let Some(spot) = spots.first().filter(|_| pairs > MAX_PAIRS) {
+            let bind_keys = bind_keys(
+                parsed,
+                by_name.get("bind").map(Vec::as_slice),
+                loading.mode,
+                &mut warnings,
+            )?;
+            bind_keys.iter().try_for_each(|bind_key| listeners.reserve(bind_key))?;
+            pairs += bind_keys.len() * parsed.directives.len();
+            if let Some(bind_key) = bind_keys.first().filter(|_| pairs > MAX_PAIRS) {
                 let what = "pairs of a zone and a directive";
                 let message = format!("the Corefile is over the limit of {MAX_PAIRS} {what}");
-                return Err(spot.key.token.error(message));
+                return Err(bind_key.key.token.error(message));
             }
             let block =
-                Arc::new(load_block(parsed, &by_name, &spots, &mut loading, &mut warnings)?);
-            for (place, spot) in spots.iter().enumerate() {
-                listeners.add(spot, Site { block: block.clone(), place })?;
+                Arc::new(load_block(parsed, &by_name, &bind_keys, &mut loading, &mut warnings)?);
+            for (server_zone, bind_key) in bind_keys.iter().enumerate() {
+                listeners.add(bind_key, ZoneHandler { block: block.clone(), server_zone })?;
             }
             blocks.push(block);
         }
@@ -74,9 +78,9 @@ impl Config {
         self.blocks.iter().map(|block| &block.settings)
     }
 
-    pub fn surroundings(&self) -> Surroundings {
+    pub fn routing_input(&self) -> RoutingInput {
         let stanzas = self.blocks.iter().flat_map(|block| block.stanzas.iter());
-        Surroundings {
+        RoutingInput {
             stanzas: stanzas.map(|stanza| stanza.spec.clone()).collect(),
             listeners: self.listeners.iter().map(|listener| listener.address).collect(),
             private_zones: self.settings().flat_map(|it| it.private_zones.clone()).collect(),
@@ -85,7 +89,9 @@ impl Config {
 
     /// Makes the metrics describe this configuration.
     pub fn announce(&self) {
-        prometheus::announce_enabled(self.blocks.iter().map(|it| (&*it.places, &*it.directives)));
+        prometheus::announce_enabled(
+            self.blocks.iter().map(|it| (&*it.server_zones, &*it.directives)),
+        );
     }
 
     /// Drops the cached answers of names that now go to other upstreams.
@@ -139,16 +145,16 @@ fn directives_by_name(block: &corefile::Block) -> Result<ByName<'_>, Diagnostic>
 fn load_block(
     parsed: &corefile::Block,
     by_name: &ByName<'_>,
-    spots: &[Spot<'_>],
+    bind_keys: &[BindKey<'_>],
     loading: &mut Loading<'_>,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Block, Diagnostic> {
-    let place = |(index, spot): (usize, &Spot<'_>)| Place {
+    let server_zone = |(index, bind_key): (usize, &BindKey<'_>)| ServerZone {
         index,
-        server: spot.label(),
-        zone: spot.key.zone.clone(),
+        server: bind_key.label(),
+        zone: bind_key.key.zone.clone(),
     };
-    let places: Vec<_> = spots.iter().enumerate().map(place).collect();
+    let server_zones: Vec<_> = bind_keys.iter().enumerate().map(server_zone).collect();
     let mut seen = HashSet::new();
     let zones = parsed.keys.iter().map(|key| &key.zone).filter(|zone| seen.insert(*zone));
     let zones: Vec<Name> = zones.cloned().collect();
@@ -157,7 +163,7 @@ fn load_block(
     let mut setup = Setup {
         mode: loading.mode,
         zones: &zones,
-        places: &places,
+        server_zones: &server_zones,
         state_dir: loading.state_dir,
         settings: BlockSettings::default(),
         identity: &identity(parsed),
@@ -167,7 +173,7 @@ fn load_block(
         stanzas: Arc::default(),
         overridden: loading.overridden,
         warnings,
-        carried: loading.carried,
+        reload_state: loading.reload_state,
     };
     for (name, loader) in DIRECTIVES {
         if *name == "cache" && by_name.contains_key("forward") {
@@ -183,12 +189,12 @@ fn load_block(
                 uses.iter().try_for_each(|directive| load(directive, &mut setup))?;
             }
             (Loader::All(load), _) => load(uses, &mut setup)?,
-            (Loader::Placement, _) => {}
+            (Loader::Addresses, _) => {}
         }
     }
     let Setup { settings, chain, cache, stanzas, .. } = setup;
     let stanzas = stanzas.get().cloned().unwrap_or_default();
-    Ok(Block { settings, places, directives, chain, cache, stanzas })
+    Ok(Block { settings, server_zones, directives, chain, cache, stanzas })
 }
 
 /// A digest of a block's words, whatever lines they stand on.

@@ -56,7 +56,8 @@ const ACTIONS: [(&str, Option<Denial>); 4] = [
 ];
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let mut servers: Vec<&str> = setup.places.iter().map(|place| place.server.as_str()).collect();
+    let mut servers: Vec<&str> =
+        setup.server_zones.iter().map(|server_zone| server_zone.server.as_str()).collect();
     servers.sort_unstable();
     servers.dedup();
     let mut rules = Vec::new();
@@ -70,20 +71,20 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             zones: zones.into(),
         });
     }
-    let places = setup.places.iter().map(|place| PlaceCounts {
-        server: servers.partition_point(|&server| server < place.server.as_str()),
-        allowed: ALLOWED.with(&[&place.server, ""]),
+    let server_zones = setup.server_zones.iter().map(|server_zone| ZoneCounts {
+        server: servers.partition_point(|&server| server < server_zone.server.as_str()),
+        allowed: ALLOWED.with(&[&server_zone.server, ""]),
     });
-    setup.add(Acl { rules, places: places.collect() });
+    setup.add(Acl { rules, server_zones: server_zones.collect() });
     Ok(())
 }
 
 struct Acl {
     rules: Vec<Rule>,
-    places: Vec<PlaceCounts>,
+    server_zones: Vec<ZoneCounts>,
 }
 
-struct PlaceCounts {
+struct ZoneCounts {
     /// The place's listener, as an index into [`Rule::denials`].
     server: usize,
     allowed: Arc<Counter>,
@@ -109,7 +110,7 @@ impl Denials {
 
 impl Plugin for Acl {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
-        let (query, place) = (request.query, &self.places[request.place.index]);
+        let (query, server_zone) = (request.query, &self.server_zones[request.server_zone.index]);
         let client = request.client.peer.ip();
         let decision = self.rules.iter().find_map(|rule| {
             let zone = rule.zones.longest_match(query.name())?;
@@ -117,10 +118,10 @@ impl Plugin for Acl {
             Some((rule, zone, policy.denial))
         });
         let Some((rule, zone, Some(denial))) = decision else {
-            place.allowed.inc();
+            server_zone.allowed.inc();
             return Step::Next;
         };
-        rule.denials[zone][place.server].0[denial as usize].inc();
+        rule.denials[zone][server_zone.server].0[denial as usize].inc();
         let (rcode, error) = match denial {
             Denial::Block => (Rcode::REFUSED, BLOCKED_ERROR),
             Denial::Filter => (Rcode::NOERROR, FILTERED_ERROR),

@@ -50,7 +50,11 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             }
         },
     };
-    let successes = setup.places.iter().map(|place| SUCCESSES.with(&[&place.server])).collect();
+    let successes = setup
+        .server_zones
+        .iter()
+        .map(|server_zone| SUCCESSES.with(&[&server_zone.server]))
+        .collect();
     let zones = setup.zones_or_default(zones)?.into();
     setup.add(Autopath { zones, pods, search, successes });
     Ok(())
@@ -73,7 +77,7 @@ pub struct PodSearch {
 
 impl PodSearch {
     fn of_block(setup: &mut Setup<'_>) -> Arc<Self> {
-        setup.carried("autopath", |_| Self::default())
+        setup.reload_state("autopath", |_| Self::default())
     }
 
     /// `domains` gives the start of a pod's search path, if its query is under the first of them.
@@ -125,7 +129,7 @@ impl Autopath {
 impl Plugin for Autopath {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
         let Some(later) = self.later_names(request) else { return Step::Next };
-        let successes = self.successes[request.place.index].clone();
+        let successes = self.successes[request.server_zone.index].clone();
         let walk = Walk { later: later.into_iter(), first_denial: None, successes };
         walk.ask(request.query.bytes().to_vec())
     }

@@ -38,4 +38,4 @@ pub mod whoami;
 
 pub use cache::cache_totals;
 pub use common::settings::{BlockSettings, Monitor, Readiness, Timeouts};
-pub use common::setup::{Carried, Mode, Setup};
+pub use common::setup::{Mode, ReloadState, Setup};

@@ -13,8 +13,8 @@ use super::loader::{Loaded, Loader, OnDisk};
 use super::process::{self, Phase, PidFile};
 use super::signals::{Signals, Stop};
 use super::status::Status;
-use super::worker::Crew;
-use super::{Launch, PortSharing, VERSION, admin, status_report, version_lines};
+use super::worker::WorkerPool;
+use super::{PortSharing, ServeOptions, VERSION, admin, status_report, version_lines};
 use crate::config::Config;
 use crate::corefile::Scheme;
 use crate::plugins::Readiness;
@@ -49,26 +49,26 @@ struct Daemon {
     tried: String,
     load_error: Option<String>,
     routing: Routing,
-    crew: Crew,
+    pool: WorkerPool,
     listeners: Listeners,
     endpoints: admin::Endpoints,
     control: Control,
 }
 
-pub async fn live(launch: Launch) -> Result<()> {
-    let Launch { origin, state, workers, keep_last_good, sharing, pid_file, quiet } = launch;
+pub async fn run(options: ServeOptions) -> Result<()> {
+    let ServeOptions { origin, state, workers, keep_last_good, sharing, pid_file, quiet } = options;
     let pid_file = Arc::new(PidFile::new(pid_file));
     let signals = Signals::listen(pid_file.clone())?;
     process::report_panics();
     FAILED_RELOADS.with(&[]).add(0);
     let _trimming = super::heap::keep_trimmed();
-    let crew = Crew::start(workers, process::raise_descriptor_limit())?;
-    let _watchdog = process::feed_watchdog(&crew);
+    let pool = WorkerPool::start(workers, process::raise_descriptor_limit())?;
+    let _watchdog = process::feed_watchdog(&pool);
 
     let routing = Routing::new(state.clone());
     let loader =
         Arc::new(Loader::new(origin, state.clone(), routing.overridden_names(), keep_last_good));
-    let (mut daemon, sockets) = Daemon::bind(loader, state, sharing, routing, crew)?;
+    let (mut daemon, sockets) = Daemon::bind(loader, state, sharing, routing, pool)?;
     let running = async {
         daemon.start(sockets).await;
         pid_file.write()?;
@@ -95,15 +95,15 @@ impl Daemon {
         state: StateDir,
         sharing: PortSharing,
         routing: Routing,
-        crew: Crew,
+        pool: WorkerPool,
     ) -> Result<(Self, listen::Prepared)> {
         let (listeners, mut endpoints) = (Listeners::default(), admin::Endpoints::default());
         let bind = |loaded: Loaded| {
-            let prepared = prepare(&loaded.config, &listeners, &endpoints, &crew, sharing)?;
+            let prepared = prepare(&loaded.config, &listeners, &endpoints, &pool, sharing)?;
             anyhow::Ok((loaded, prepared))
         };
         let mut load_error = None;
-        let (loaded, (sockets, sites)) =
+        let (loaded, (sockets, endpoints_wanted)) =
             loader.first().map_err(Into::into).and_then(bind).or_else(|error| {
                 let Some(Ok(last_good)) = loader.fall_back().map(bind) else {
                     return Err(error);
@@ -112,13 +112,13 @@ impl Daemon {
                 load_error = Some(format!("{error:#}"));
                 Ok(last_good)
             })?;
-        endpoints.commit(sites);
+        endpoints.commit(endpoints_wanted);
         let mut control = Control::new();
         control.open(&state);
         let daemon = Self {
             started: Instant::now(),
             tried: if load_error.is_some() {
-                loader.look().fingerprint
+                loader.read().fingerprint
             } else {
                 loaded.digest.clone()
             },
@@ -129,7 +129,7 @@ impl Daemon {
             loaded,
             load_error,
             routing,
-            crew,
+            pool,
             listeners,
             endpoints,
             control,
@@ -139,28 +139,28 @@ impl Daemon {
 
     /// Waits, briefly, for what the configuration depends on, and then serves.
     async fn start(&mut self, sockets: listen::Prepared) {
-        self.adopt().await;
-        self.attend(until_ready(readiness(&self.loaded.config))).await;
+        self.activate().await;
+        self.serve_control(until_ready(readiness(&self.loaded.config))).await;
         while self.routing.is_starting() && self.started.elapsed() < FIRST_LOOKUP_LIMIT {
-            self.attend(sleep(POLL)).await;
+            self.serve_control(sleep(POLL)).await;
         }
         self.routing.refresh().await;
-        self.listeners.commit(sockets, &self.crew);
-        self.crew.watch(self.routing.routes());
-        self.crew.roll_call().await;
+        self.listeners.commit(sockets, &self.pool);
+        self.pool.watch(self.routing.routes());
+        self.pool.barrier().await;
     }
 
     async fn follow_reloads(&mut self, signals: &Signals) -> Result<()> {
         loop {
             let period = self.loaded.config.settings().find_map(|settings| settings.reload);
-            let is_asked = self.attend(async {
+            let is_asked = self.serve_control(async {
                 tokio::select! {
                     () = signals.reload_asked() => true,
                     () = sleep(period.unwrap_or_default()), if period.is_some() => false,
                 }
             });
             let is_asked = is_asked.await;
-            let on_disk = self.in_background(Loader::look).await?;
+            let on_disk = self.in_background(Loader::read).await?;
             if is_asked || on_disk.fingerprint != self.tried {
                 self.tried.clone_from(&on_disk.fingerprint);
                 self.reload(on_disk).await;
@@ -186,23 +186,23 @@ impl Daemon {
 
     /// Everything that can fail comes before anything changes.
     async fn try_reload(&mut self, on_disk: OnDisk) -> Result<()> {
-        let loaded = self.in_background(|loader| loader.again(on_disk)).await??;
-        self.attend(until_ready(readiness(&loaded.config))).await;
-        let (sockets, sites) =
-            prepare(&loaded.config, &self.listeners, &self.endpoints, &self.crew, self.sharing)?;
+        let loaded = self.in_background(|loader| loader.reload(on_disk)).await??;
+        self.serve_control(until_ready(readiness(&loaded.config))).await;
+        let (sockets, endpoints_wanted) =
+            prepare(&loaded.config, &self.listeners, &self.endpoints, &self.pool, self.sharing)?;
 
         self.loaded = loaded;
-        self.adopt().await;
-        self.listeners.commit(sockets, &self.crew);
-        self.endpoints.commit(sites);
-        self.crew.watch(self.routing.routes());
+        self.activate().await;
+        self.listeners.commit(sockets, &self.pool);
+        self.endpoints.commit(endpoints_wanted);
+        self.pool.watch(self.routing.routes());
         let digest = self.loaded.digest.clone();
         RELOADED_VERSION.follow(move |row| row(&["sha512", &digest]));
         Ok(())
     }
 
     /// Readies the loaded configuration for its first query.
-    async fn adopt(&mut self) {
+    async fn activate(&mut self) {
         let Loaded { config, digest, .. } = &self.loaded;
         log::enable_debug(config.settings().any(|settings| settings.debug));
         config.warnings.iter().for_each(|warning| log::warning!("{warning}"));
@@ -210,7 +210,7 @@ impl Daemon {
             log::info!("plugin/reload: Running configuration SHA512 = {digest}");
         }
         config.announce();
-        self.routing.configure(config.surroundings());
+        self.routing.configure(config.routing_input());
         config.forget_answers(&self.routing.refresh().await);
         if let Some(text) = self.loaded.copy.take() {
             self.last_good_corefile.save(text.into_bytes()).await;
@@ -224,17 +224,17 @@ impl Daemon {
             self.loaded.config.settings().map(|settings| settings.lameduck).sum();
         if !lameduck.is_zero() {
             log::info!("plugin/health: Going into lameduck mode for {lameduck:?}");
-            self.attend(sleep(lameduck)).await;
+            self.serve_control(sleep(lameduck)).await;
         }
         self.listeners.close();
         let limit = if stop == Stop::Drain { DRAIN_LIMIT } else { Duration::ZERO };
-        let _ = tokio::time::timeout(limit, self.crew.until_idle(POLL)).await;
+        let _ = tokio::time::timeout(limit, self.pool.until_idle(POLL)).await;
         // Plugins say their last words as they are dropped, and the workers hold on to them too.
-        let _ = tokio::time::timeout(DRAIN_LIMIT, self.crew.roll_call()).await;
+        let _ = tokio::time::timeout(DRAIN_LIMIT, self.pool.barrier()).await;
     }
 
     /// Keeps routes current and answers `status`, until `until` ends.
-    async fn attend<T>(&mut self, until: impl Future<Output = T>) -> T {
+    async fn serve_control<T>(&mut self, until: impl Future<Output = T>) -> T {
         let mut until = pin!(until);
         loop {
             tokio::select! {
@@ -242,10 +242,10 @@ impl Daemon {
                 () = self.routing.changed() => {
                     self.loaded.config.forget_answers(&self.routing.refresh().await);
                     if !self.listeners.is_empty() {
-                        self.crew.watch(self.routing.routes());
+                        self.pool.watch(self.routing.routes());
                     }
                 }
-                Some(asker) = self.control.requests.recv() => drop(asker.send(self.status())),
+                Some(query_source) = self.control.requests.recv() => drop(query_source.send(self.status())),
             }
         }
     }
@@ -256,7 +256,7 @@ impl Daemon {
         work: impl FnOnce(&Loader) -> T + Send + 'static,
     ) -> Result<T> {
         let loader = self.loader.clone();
-        Ok(self.attend(tokio::task::spawn_blocking(move || work(&loader))).await?)
+        Ok(self.serve_control(tokio::task::spawn_blocking(move || work(&loader))).await?)
     }
 
     fn status(&self) -> Status {
@@ -272,7 +272,7 @@ impl Daemon {
             version: VERSION.to_owned(),
             pid: std::process::id(),
             uptime_seconds: self.started.elapsed().as_secs(),
-            workers: self.crew.len(),
+            workers: self.pool.len(),
             corefile: self.loader.origin.name(),
             override_file: self.state.override_file().display().to_string(),
             listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
@@ -289,10 +289,10 @@ fn prepare(
     config: &Config,
     listeners: &Listeners,
     endpoints: &admin::Endpoints,
-    crew: &Crew,
+    pool: &WorkerPool,
     sharing: PortSharing,
 ) -> Result<(listen::Prepared, admin::Prepared)> {
-    let sockets = listeners.prepare(&config.listeners, crew.len(), sharing)?;
+    let sockets = listeners.prepare(&config.listeners, pool.len(), sharing)?;
     Ok((sockets, endpoints.prepare(&Vec::from_iter(config.settings()))?))
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::config::{Config, Loading};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
-use crate::plugins::{Carried, Mode};
+use crate::plugins::{Mode, ReloadState};
 use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::upstream::OverriddenNames;
 
@@ -46,15 +46,15 @@ impl Origin {
     }
 
     /// What a start runs for this Corefile: an empty one is no error then.
-    fn or_stand_in(&self, corefile: Corefile) -> Result<Corefile, Diagnostic> {
+    fn or_default(&self, corefile: Corefile) -> Result<Corefile, Diagnostic> {
         if !corefile.blocks.is_empty() {
             return Ok(corefile);
         }
         let port = if let Self::File { default_port, .. } = self { *default_port } else { 53 };
-        let mut stand_in = Corefile::parse(Path::new(BUILTIN_NAME), FOR_EMPTY.as_bytes(), port)?;
+        let mut default = Corefile::parse(Path::new(BUILTIN_NAME), FOR_EMPTY.as_bytes(), port)?;
         let warning = self.is_empty().help("as in CoreDNS, only `whoami` answers");
-        stand_in.warnings = [corefile.warnings, vec![warning]].concat();
-        Ok(stand_in)
+        default.warnings = [corefile.warnings, vec![warning]].concat();
+        Ok(default)
     }
 
     fn is_empty(&self) -> Diagnostic {
@@ -108,9 +108,9 @@ fn replace_arguments(
 
 /// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
 pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
-    let (overridden, carried) = (&Arc::default(), &mut Carried::default());
-    let loading = Loading { mode: Mode::Check, state_dir, overridden, carried };
-    Config::load(&origin.or_stand_in(origin.read()?)?, loading).map(|config| config.warnings)
+    let (overridden, reload_state) = (&Arc::default(), &mut ReloadState::default());
+    let loading = Loading { mode: Mode::Check, state_dir, overridden, reload_state };
+    Config::load(&origin.or_default(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
 /// The Corefile as it was when last read.
@@ -133,7 +133,7 @@ pub(super) struct Loader {
     pub origin: Origin,
     state: StateDir,
     overridden: Arc<OverriddenNames>,
-    carried: Mutex<Carried>,
+    reload_state: Mutex<ReloadState>,
     keeps_last_good: bool,
 }
 
@@ -144,7 +144,7 @@ impl Loader {
         overridden: Arc<OverriddenNames>,
         keeps_last_good: bool,
     ) -> Self {
-        Self { origin, state, overridden, carried: Mutex::default(), keeps_last_good }
+        Self { origin, state, overridden, reload_state: Mutex::default(), keeps_last_good }
     }
 
     pub fn first(&self) -> Result<Loaded, Diagnostic> {
@@ -154,17 +154,17 @@ impl Loader {
         if !is_real && self.last_good().is_some() {
             return Err(self.origin.is_empty());
         }
-        self.load(&self.origin.or_stand_in(corefile)?, is_real)
+        self.load(&self.origin.or_default(corefile)?, is_real)
     }
 
-    pub fn again(&self, on_disk: OnDisk) -> Result<Loaded, Diagnostic> {
+    pub fn reload(&self, on_disk: OnDisk) -> Result<Loaded, Diagnostic> {
         match on_disk.corefile? {
             empty if empty.blocks.is_empty() => Err(self.origin.is_empty()),
             corefile => self.load(&corefile, true),
         }
     }
 
-    pub fn look(&self) -> OnDisk {
+    pub fn read(&self) -> OnDisk {
         let corefile = self.origin.read();
         let fingerprint = corefile.as_ref().map_or_else(ToString::to_string, Corefile::digest);
         OnDisk { corefile, fingerprint }
@@ -181,9 +181,9 @@ impl Loader {
     }
 
     fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
-        let (state_dir, carried) = (self.state.path(), &mut *self.carried.lock());
+        let (state_dir, reload_state) = (self.state.path(), &mut *self.reload_state.lock());
         let loading =
-            Loading { mode: Mode::Serve, state_dir, overridden: &self.overridden, carried };
+            Loading { mode: Mode::Serve, state_dir, overridden: &self.overridden, reload_state };
         Ok(Loaded {
             config: Config::load(corefile, loading)?,
             digest: corefile.digest(),

@@ -28,7 +28,7 @@ use crate::support::state_dir::StateDir;
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// How to run.
-pub struct Launch {
+pub struct ServeOptions {
     pub origin: Origin,
     pub state: StateDir,
     /// `None` for one on each core that the process may use.
@@ -41,9 +41,9 @@ pub struct Launch {
 }
 
 /// Serves until a signal says to stop.
-pub fn run(launch: Launch) -> anyhow::Result<()> {
+pub fn run(options: ServeOptions) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(daemon::live(launch));
+    let outcome = runtime.block_on(daemon::run(options));
     // A load that is under way must not hold up the exit.
     runtime.shutdown_background();
     log::flush();

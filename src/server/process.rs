@@ -9,7 +9,7 @@ use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 
-use super::worker::Crew;
+use super::worker::WorkerPool;
 use crate::support::log;
 use crate::support::metrics::{Counter, Family};
 use crate::support::task::Task;
@@ -88,11 +88,11 @@ impl Phase {
 }
 
 /// Feeds systemd's watchdog for as long as this thread and every worker are responsive.
-pub fn feed_watchdog(crew: &Crew) -> Task {
+pub fn feed_watchdog(pool: &WorkerPool) -> Task {
     let Some(period) = sd_notify::watchdog_enabled() else { return Task::default() };
-    let crew = crew.clone();
+    let pool = pool.clone();
     Task::spawn(async move {
-        while crew.roll_call().await {
+        while pool.barrier().await {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
             tokio::time::sleep(period / 3).await;
         }

@@ -32,15 +32,15 @@ pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
             let findings = member.loops.findings();
             let verdicts = findings.iter().flat_map(|findings| &findings.verdicts);
             let looping = |verdict: &Verdict| UpstreamRow {
-                zone: verdict.extent.suffix.to_string(),
+                zone: verdict.scope.suffix.to_string(),
                 state: State::Looping,
                 evidence: Some(evidence(member, verdict, now)),
                 ..plain.clone()
             };
             // A loop narrower than its stanza is a row of its own, beside the one for the rest.
             let (same_zone, narrower): (Vec<_>, Vec<_>) =
-                verdicts.partition(|verdict| verdict.extent.suffix == route.zone);
-            let is_total = same_zone.iter().any(|verdict| verdict.extent.only_type.is_none());
+                verdicts.partition(|verdict| verdict.scope.suffix == route.zone);
+            let is_total = same_zone.iter().any(|verdict| verdict.scope.only_type.is_none());
             rows.extend(same_zone.into_iter().map(looping));
             rows.extend((!is_total).then(|| plain.clone()));
             rows.extend(narrower.into_iter().map(looping));
@@ -87,7 +87,7 @@ fn merged(rows: Vec<UpstreamRow>) -> Vec<UpstreamRow> {
 fn evidence(member: &Member, verdict: &Verdict, now: Instant) -> LoopEvidence {
     let Explanation { id, cause, cure, command } = Explanation::of(&member.upstream, verdict);
     LoopEvidence {
-        only_type: verdict.extent.only_type.map(|qtype| qtype.to_string()),
+        only_type: verdict.scope.only_type.map(|qtype| qtype.to_string()),
         returned_from: verdict.returned_from.to_string(),
         protocol: verdict.protocol.as_str().to_owned(),
         age_seconds: now.saturating_duration_since(verdict.since).as_secs(),

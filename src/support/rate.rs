@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 /// Allows one event per interval, and a burst of them after a pause (the generic cell rate
 /// algorithm).
 #[derive(Clone, Debug)]
-pub struct Rate {
+pub struct RateLimiter {
     interval: Duration,
     /// How far events may run ahead of the steady schedule.
     credit: Duration,
     next_slot: Option<Instant>,
 }
 
-impl Rate {
+impl RateLimiter {
     pub fn new(interval: Duration, burst: u32) -> Self {
         Self { interval, credit: interval * burst.saturating_sub(1), next_slot: None }
     }
@@ -26,15 +26,15 @@ impl Rate {
         self.reserve(now, Duration::ZERO).is_some()
     }
 
-    /// Books the earliest time for an event, unless that is more than `patience` away.
-    pub fn reserve(&mut self, now: Instant, patience: Duration) -> Option<Instant> {
-        let wait = Some(self.wait(now)).filter(|wait| *wait <= patience)?;
+    /// Books the earliest time for an event, unless that is more than `max_wait` away.
+    pub fn reserve(&mut self, now: Instant, max_wait: Duration) -> Option<Instant> {
+        let wait = Some(self.wait(now)).filter(|wait| *wait <= max_wait)?;
         self.next_slot = Some(self.next_slot.map_or(now, |slot| slot.max(now)) + self.interval);
         Some(now + wait)
     }
 
     /// Whether it has fully recovered, and so is as good as a new one.
-    pub fn is_rested(&self, now: Instant) -> bool {
+    pub fn is_idle(&self, now: Instant) -> bool {
         self.next_slot.is_none_or(|slot| slot <= now)
     }
 
@@ -52,15 +52,15 @@ mod tests {
 
     #[test]
     fn a_burst_is_followed_by_the_steady_rate() {
-        let (start, mut rate) = (Instant::now(), Rate::new(SECOND, 3));
+        let (start, mut rate) = (Instant::now(), RateLimiter::new(SECOND, 3));
         assert_eq!([(); 4].map(|()| rate.take(start)), [true, true, true, false]);
         assert_eq!([(); 2].map(|()| rate.take(start + SECOND)), [true, false]);
-        assert!(rate.is_rested(start + 4 * SECOND));
+        assert!(rate.is_idle(start + 4 * SECOND));
     }
 
     #[test]
     fn reservations_are_evenly_spaced_up_to_the_patience() {
-        let (start, mut rate) = (Instant::now(), Rate::new(SECOND, 1));
+        let (start, mut rate) = (Instant::now(), RateLimiter::new(SECOND, 1));
         let booked = [(); 4].map(|()| rate.reserve(start, 2 * SECOND));
         assert_eq!(booked, [Some(start), Some(start + SECOND), Some(start + 2 * SECOND), None]);
     }

@@ -12,7 +12,7 @@ const FEW: usize = 4;
 
 /// The way back to a datagram's sender.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Return {
+pub struct ReplyAddr {
     /// As the socket gave it: IPv4 peers of a dual-stack socket are mapped into IPv6.
     pub peer: SocketAddr,
     /// The address that was asked, on a socket that reports destinations.
@@ -23,28 +23,28 @@ pub struct Datagram<'a> {
     pub bytes: &'a [u8],
     /// Whether it was larger than the inbox's slots.
     pub cut_off: bool,
-    pub way_back: Return,
+    pub reply_addr: ReplyAddr,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Received {
     pub len: usize,
     pub cut_off: bool,
-    pub way_back: Return,
+    pub reply_addr: ReplyAddr,
 }
 
 pub(super) type Receive =
     fn(BorrowedFd<'_>, &mut [u8], usize, &mut Vec<Received>) -> io::Result<()>;
 
 /// Room for one batch of received datagrams.
-pub struct Inbox {
+pub struct RecvBatch {
     /// Zeroed lazily by the kernel, so only the pages that datagrams reach take memory.
     slots: Box<[u8]>,
     slot_size: usize,
     received: Vec<Received>,
 }
 
-impl Inbox {
+impl RecvBatch {
     pub fn new(slot_size: usize) -> Self {
         Self {
             slots: vec![0; BATCH * slot_size].into(),
@@ -79,7 +79,7 @@ impl Inbox {
         self.slots.chunks(self.slot_size).zip(&self.received).map(|(slot, received)| Datagram {
             bytes: &slot[..received.len],
             cut_off: received.cut_off,
-            way_back: received.way_back,
+            reply_addr: received.reply_addr,
         })
     }
 }
@@ -87,22 +87,22 @@ impl Inbox {
 pub(super) struct Queued {
     pub bytes: Range<usize>,
     /// `None` on a connected socket.
-    pub to: Option<Return>,
+    pub to: Option<ReplyAddr>,
     /// The length of the datagrams that the kernel is to cut the bytes into. The last may be shorter.
     pub segment: Option<u16>,
 }
 
 /// Datagrams waiting to leave through one socket.
 #[derive(Default)]
-pub struct Outbox {
+pub struct SendBatch {
     pub(super) bytes: Vec<u8>,
     pub(super) queued: Vec<Queued>,
 }
 
-impl Outbox {
+impl SendBatch {
     /// Queues a datagram, and returns its copy for last changes. `to` is `None` on a connected socket.
     #[inline]
-    pub fn push(&mut self, datagram: &[u8], to: Option<Return>) -> &mut [u8] {
+    pub fn push(&mut self, datagram: &[u8], to: Option<ReplyAddr>) -> &mut [u8] {
         let start = self.bytes.len();
         self.bytes.extend_from_slice(datagram);
         self.queued.push(Queued { bytes: start..self.bytes.len(), to, segment: None });
@@ -143,7 +143,7 @@ impl Outbox {
     }
 }
 
-impl Return {
+impl ReplyAddr {
     pub(super) const NOWHERE: Self =
         Self { peer: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0), local: None };
 }
@@ -162,23 +162,23 @@ mod tests {
         server.set_nonblocking(true).unwrap();
         let client = UdpSocket::bind("127.0.0.1:0").unwrap();
         client.connect(server.local_addr().unwrap()).unwrap();
-        let mut outbox = Outbox::default();
+        let mut batch = SendBatch::default();
         for datagram in [&b"one"[..], b"", b"longer than a slot"] {
-            outbox.push(datagram, None);
+            batch.push(datagram, None);
         }
-        outbox.flush_with(send, client.as_fd()).unwrap();
+        batch.flush_with(send, client.as_fd()).unwrap();
 
-        let mut inbox = Inbox::new(8);
+        let mut received = RecvBatch::new(8);
         let mut seen = Vec::new();
         while seen.len() < 3 {
-            let _ = inbox.receive_with(receive, server.as_fd());
-            for datagram in inbox.iter() {
+            let _ = received.receive_with(receive, server.as_fd());
+            for datagram in received.iter() {
                 seen.push((datagram.bytes.to_vec(), datagram.cut_off));
-                outbox.push(b"back", Some(datagram.way_back));
+                batch.push(b"back", Some(datagram.reply_addr));
             }
         }
         assert_eq!(seen, [(b"one".to_vec(), false), (vec![], false), (b"longer t".to_vec(), true)]);
-        outbox.flush_with(send, server.as_fd()).unwrap();
+        batch.flush_with(send, server.as_fd()).unwrap();
         for _ in 0..3 {
             assert_eq!(client.recv(&mut [0; 8]).unwrap(), 4);
         }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use super::batch::Queued;
-use super::{Outbox, platform};
+use super::{SendBatch, platform};
 
 /// More would save little, and put more at stake in one packet.
 const MAX_SEGMENTS: usize = 16;
@@ -24,14 +24,14 @@ fn is_about_bundles(error: &io::Error) -> bool {
 }
 
 fn send_singly(socket: BorrowedFd<'_>, bundle: &[u8], segment: u16) -> io::Result<()> {
-    let mut outbox = Outbox::default();
+    let mut batch = SendBatch::default();
     for datagram in bundle.chunks(segment.into()) {
-        outbox.push(datagram, None);
+        batch.push(datagram, None);
     }
-    outbox.flush(socket)
+    batch.flush(socket)
 }
 
-impl Outbox {
+impl SendBatch {
     /// As [`Self::flush`] on a connected socket, but in any order.
     pub fn flush_in_bundles(&mut self, socket: impl AsFd) -> (Bundled, io::Result<()>) {
         if !platform::can_segment(socket.as_fd()) {
@@ -82,10 +82,10 @@ mod tests {
         let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         client.connect(server.local_addr().unwrap()).unwrap();
         let sent: Vec<_> = lengths.iter().zip(0..).map(|(&len, byte)| vec![byte; len]).collect();
-        let mut outbox = Outbox::default();
-        sent.iter().for_each(|datagram| _ = outbox.push(datagram, None));
+        let mut batch = SendBatch::default();
+        sent.iter().for_each(|datagram| _ = batch.push(datagram, None));
 
-        let (bundled, outcome) = outbox.flush_in_bundles(&client);
+        let (bundled, outcome) = batch.flush_in_bundles(&client);
         outcome.unwrap();
         let mut buffer = [0; 1 << 16];
         let receive = |_| server.recv(&mut buffer).map(|len| buffer[..len].to_vec()).unwrap();

@@ -8,7 +8,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use super::BATCH;
-use super::batch::{Queued, Received, Return};
+use super::batch::{Queued, Received, ReplyAddr};
 
 /// What a message header points at, apart from the datagram.
 #[repr(C)]
@@ -90,7 +90,7 @@ pub(super) fn receive(
         received.push(Received {
             len: (header.msg_len as usize).min(slot_size),
             cut_off: header.msg_hdr.msg_flags & libc::MSG_TRUNC != 0,
-            way_back: envelope.way_back(),
+            reply_addr: envelope.reply_addr(),
         });
     }
     Ok(())
@@ -145,7 +145,7 @@ impl Envelope {
         header
     }
 
-    fn way_back(&self) -> Return {
+    fn reply_addr(&self) -> ReplyAddr {
         // SAFETY: both unions started zeroed and hold only integers, so any member can be read.
         let (v4, v6, info_v4, info_v6) = unsafe {
             (self.address.v4, self.address.v6, self.control.info.v4, self.control.info.v6)
@@ -161,7 +161,7 @@ impl Envelope {
                 v6.sin6_scope_id,
             )
             .into(),
-            _ => return Return::NOWHERE,
+            _ => return ReplyAddr::NOWHERE,
         };
         let local = match (self.control.header.cmsg_level, self.control.header.cmsg_type) {
             (libc::IPPROTO_IP, libc::IP_PKTINFO) => {
@@ -172,7 +172,7 @@ impl Envelope {
             }
             _ => None,
         };
-        Return { peer, local }
+        ReplyAddr { peer, local }
     }
 
     /// Returns the length of the address.

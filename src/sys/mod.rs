@@ -17,7 +17,7 @@ mod portable;
 mod readable;
 mod sockets;
 
-pub use batch::{Datagram, Inbox, Outbox, Return};
+pub use batch::{Datagram, RecvBatch, ReplyAddr, SendBatch};
 pub use bundle::Bundled;
 pub use heap::{fix_heap_thresholds, trim_heap, unused_heap};
 #[cfg(target_os = "linux")]

@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 
 use rustix::net::{RecvAncillaryBuffer, RecvFlags, ReturnFlags, SendFlags};
 
-use super::batch::{Queued, Received, Return};
+use super::batch::{Queued, Received, ReplyAddr};
 
 /// The kernel picks a reply's source address, so hosts with several should `bind` each.
 #[cfg(not(target_os = "linux"))]
@@ -40,7 +40,8 @@ pub(super) fn receive(
                 received.push(Received {
                     len: message.bytes.min(slot_size),
                     cut_off: message.flags.contains(ReturnFlags::TRUNC),
-                    way_back: peer.map_or(Return::NOWHERE, |peer| Return { peer, local: None }),
+                    reply_addr: peer
+                        .map_or(ReplyAddr::NOWHERE, |peer| ReplyAddr { peer, local: None }),
                 });
             }
             Err(error) if received.is_empty() => return Err(error.into()),

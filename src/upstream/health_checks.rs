@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::health::HealthState;
-use super::internal_query::{Desk, Ending, Errand};
+use super::internal_query::{InternalQuery, InternalResult, MonitorOutput};
 use super::probe_name::Nonce;
-use super::route::{Route, Seat};
+use super::route::{MemberRef, Route};
 use super::transport::Lane;
 use super::{ForwardError, Id};
 use crate::dns::wire::{Flag, Name, Protocol, RecordType, build_query, header};
@@ -34,7 +34,7 @@ pub struct Checks {
 
 /// The checks of one upstream.
 struct Run {
-    seat: Seat,
+    member_ref: MemberRef,
     /// When the query that began it left.
     since: Instant,
     replies_before: u32,
@@ -65,8 +65,14 @@ impl Checks {
         self.in_use = members.map(|member| member.upstream.id).collect();
     }
 
-    pub fn start(&mut self, now: Instant, seat: Seat, since: Instant, desk: &mut Desk) {
-        let upstream = seat.upstream();
+    pub fn start(
+        &mut self,
+        now: Instant,
+        member_ref: MemberRef,
+        since: Instant,
+        output: &mut MonitorOutput,
+    ) {
+        let upstream = member_ref.upstream();
         let id = upstream.id;
         let run = Run {
             since,
@@ -78,10 +84,10 @@ impl Checks {
             sent: 0,
             repeats: 0,
             failures: 0,
-            seat,
+            member_ref,
         };
         self.runs.insert(id, run);
-        self.advance(now, id, desk);
+        self.advance(now, id, output);
     }
 
     pub fn left(&mut self, now: Instant, nonce: Nonce) {
@@ -89,7 +95,7 @@ impl Checks {
             return;
         };
         let Some(run) = self.run_of(check) else { return };
-        let upstream = run.seat.upstream();
+        let upstream = run.member_ref.upstream();
         run.next_check = Some(now + upstream.link.check_interval.max(OVERLAP_AFTER));
         if run.sent == 1 {
             let silence = upstream.health.silence();
@@ -99,16 +105,22 @@ impl Checks {
         self.reschedule(now, check.upstream);
     }
 
-    pub fn ended(&mut self, now: Instant, nonce: Nonce, ending: &Ending, desk: &mut Desk) {
+    pub fn ended(
+        &mut self,
+        now: Instant,
+        nonce: Nonce,
+        outcome: &InternalResult,
+        output: &mut MonitorOutput,
+    ) {
         let Some(check) = self.in_flight.remove(&nonce) else { return };
         if let Some(run) = self.run_of(check).filter(|run| !run.has_heard() && !check.is_repeat) {
-            let after_pause = now + run.seat.upstream().link.check_interval;
+            let after_pause = now + run.member_ref.upstream().link.check_interval;
             run.next_check = Some(run.next_check.map_or(after_pause, |at| at.min(after_pause)));
-            if let Err(error @ ForwardError::Network(_)) = ending {
-                run.fail(error, desk);
+            if let Err(error @ ForwardError::Network(_)) = outcome {
+                run.fail(error, output);
             }
         }
-        self.advance(now, check.upstream, desk);
+        self.advance(now, check.upstream, output);
     }
 
     fn run_of(&mut self, check: Check) -> Option<&mut Run> {
@@ -119,22 +131,22 @@ impl Checks {
         self.schedule.first().map(|(at, _)| *at)
     }
 
-    pub fn on_time(&mut self, now: Instant, desk: &mut Desk) {
+    pub fn on_time(&mut self, now: Instant, output: &mut MonitorOutput) {
         while let Some(&(at, id)) = self.schedule.first()
             && at <= now
         {
             self.schedule.pop_first();
-            self.advance(now, id, desk);
+            self.advance(now, id, output);
         }
     }
 
-    fn advance(&mut self, now: Instant, id: Id, desk: &mut Desk) {
+    fn advance(&mut self, now: Instant, id: Id, output: &mut MonitorOutput) {
         let Some(run) = self.runs.get_mut(&id) else { return };
         if run.has_heard() || !self.in_use.contains(&id) {
-            return self.end(now, id, desk);
+            return self.end(now, id, output);
         }
         if run.silent_at.take_if(|at| *at <= now).is_some() {
-            desk.has_news |= run.seat.upstream().health.worsen(HealthState::Silent);
+            output.has_changes |= run.member_ref.upstream().health.worsen(HealthState::Silent);
         }
         let is_repeat = run.next_repeat.take_if(|at| *at <= now).is_some();
         if is_repeat || run.next_check.take_if(|at| *at <= now).is_some() {
@@ -142,26 +154,26 @@ impl Checks {
             if is_repeat && run.repeats < REPEATS {
                 run.next_repeat = Some(now + run.repeat_gap());
             }
-            let errand = run.next_errand(Nonce::new(&mut desk.rng));
+            let internal_query = run.next_query(Nonce::new(&mut output.rng));
             let check = Check { upstream: id, replies_before: run.replies_before, is_repeat };
-            self.in_flight.insert(errand.nonce, check);
-            desk.errands.push_back(errand);
+            self.in_flight.insert(internal_query.nonce, check);
+            output.internal_queries.push_back(internal_query);
         }
         self.reschedule(now, id);
     }
 
-    fn end(&mut self, now: Instant, id: Id, desk: &mut Desk) {
+    fn end(&mut self, now: Instant, id: Id, output: &mut MonitorOutput) {
         let Some(run) = self.runs.remove(&id) else { return };
         if let Some(due) = run.due {
             self.schedule.remove(&(due, id));
         }
-        let upstream = run.seat.upstream();
+        let upstream = run.member_ref.upstream();
         if run.has_heard() && run.failures > 0 {
-            desk.to_probe.push(id);
+            output.to_probe.push(id);
             if run.is_down() {
                 log::info!(
                     "plugin/forward: upstream {upstream} ({}) is up",
-                    run.seat.member().source
+                    run.member_ref.member().source
                 );
             }
         }
@@ -170,7 +182,7 @@ impl Checks {
         let is_in_doubt =
             self.in_use.contains(&id) && upstream.health.state() != HealthState::Healthy;
         if is_in_doubt && upstream.health.claim_checks() {
-            self.start(now, run.seat, now, desk);
+            self.start(now, run.member_ref, now, output);
         }
     }
 
@@ -188,19 +200,19 @@ impl Checks {
 
 impl Run {
     fn has_heard(&self) -> bool {
-        self.seat.upstream().health.replies() != self.replies_before
+        self.member_ref.upstream().health.replies() != self.replies_before
     }
 
     fn is_down(&self) -> bool {
-        self.seat.upstream().link.max_fails.is_some_and(|most| self.failures > most.get())
+        self.member_ref.upstream().link.max_fails.is_some_and(|most| self.failures > most.get())
     }
 
     fn repeat_gap(&self) -> Duration {
-        self.seat.upstream().health.round_trip().unwrap_or_default().max(MIN_REPEAT_GAP)
+        self.member_ref.upstream().health.round_trip().unwrap_or_default().max(MIN_REPEAT_GAP)
     }
 
-    fn next_errand(&mut self, nonce: Nonce) -> Errand {
-        let (health, link) = (&self.seat.upstream().health, &self.seat.upstream().link);
+    fn next_query(&mut self, nonce: Nonce) -> InternalQuery {
+        let (health, link) = (&self.member_ref.upstream().health, &self.member_ref.upstream().link);
         // A DNS firewall answers its own hosts and drops all else, so every other check is a question
         // that the upstream has answered before.
         let takes_known = link.check_name.is_none() && self.sent % 2 == 1;
@@ -211,9 +223,9 @@ impl Run {
         self.sent += 1;
         let mut query = build_query(name.as_ref(), qtype);
         header::set_flag(&mut query, Flag::RecursionDesired, link.check_recursion);
-        Errand {
+        InternalQuery {
             nonce,
-            seat: self.seat.clone(),
+            member_ref: self.member_ref.clone(),
             query,
             protocol: if link.force_tcp { Protocol::Tcp } else { Protocol::Udp },
             lane: Lane::AliveSince(self.since),
@@ -221,13 +233,13 @@ impl Run {
         }
     }
 
-    fn fail(&mut self, error: &ForwardError, desk: &mut Desk) {
+    fn fail(&mut self, error: &ForwardError, output: &mut MonitorOutput) {
         self.failures += 1;
-        let (upstream, source) = (self.seat.upstream(), &self.seat.member().source);
-        upstream.meters.check_failed();
+        let (upstream, source) = (self.member_ref.upstream(), &self.member_ref.member().source);
+        upstream.metrics.check_failed();
         if self.is_down() && upstream.health.worsen(HealthState::Down) {
             log::warning!("plugin/forward: upstream {upstream} ({source}) is down: {error}");
-            desk.has_news = true;
+            output.has_changes = true;
         }
     }
 }

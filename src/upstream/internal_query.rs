@@ -7,28 +7,28 @@ use rand::rngs::StdRng;
 
 use super::ForwardError;
 use super::probe_name::Nonce;
-use super::route::Seat;
+use super::route::MemberRef;
 use super::transport::Lane;
 use crate::dns::wire::{Protocol, Rcode};
 
 /// Where the parts of the monitor leave what they want done.
-pub struct Desk {
+pub struct MonitorOutput {
     pub rng: StdRng,
-    pub errands: VecDeque<Errand>,
+    pub internal_queries: VecDeque<InternalQuery>,
     /// Upstreams that have come back up, perhaps as something else.
     pub to_probe: Vec<super::Id>,
     /// Whether pending queries should take another look at their upstreams.
-    pub has_news: bool,
+    pub has_changes: bool,
 }
 
 /// One query to one upstream, with no hedge, failover or retry.
-pub struct Errand {
+pub struct InternalQuery {
     pub nonce: Nonce,
-    pub seat: Seat,
+    pub member_ref: MemberRef,
     pub query: Vec<u8>,
     pub protocol: Protocol,
     pub lane: Lane,
     pub timeout: Duration,
 }
 
-pub type Ending = Result<Rcode, ForwardError>;
+pub type InternalResult = Result<Rcode, ForwardError>;

@@ -129,7 +129,7 @@ pub enum SocketKind {
 }
 
 /// One upstream's series. Each is looked up once, when it is first needed.
-pub struct Meters {
+pub struct UpstreamMetrics {
     to: String,
     /// By the four bits of the reply code that the header has.
     replies: [OnceLock<Box<ReplySeries>>; 16],
@@ -142,7 +142,7 @@ struct ReplySeries {
     counts: [Arc<Counter>; 2],
 }
 
-impl Meters {
+impl UpstreamMetrics {
     pub fn new(to: String) -> Self {
         Self { to, replies: Default::default(), sockets: Default::default() }
     }

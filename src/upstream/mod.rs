@@ -25,7 +25,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use error::ForwardError;
 pub use forwarder::{
-    Answer, Asker, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Question, UpstreamReply,
+    Answer, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, QuerySource, Question,
+    UpstreamReply, WorkerMessage,
 };
 pub use health::{HealthState, UsualError};
 pub use loops::Explanation;
@@ -33,7 +34,7 @@ pub use options::{Options, Policy, Trust};
 pub use route::stand_in::{Provenance, StandIn};
 pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
-pub use routing::{Changes, OverriddenNames, Routing, Stanza, StanzaSpec, Surroundings};
+pub use routing::{Changes, OverriddenNames, Routing, RoutingInput, Stanza, StanzaSpec};
 #[cfg(test)]
 pub use sim::seeds as simulation_seeds;
 pub use sources::dynamic::problem_with_file;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::SocketAddr;
 
 use super::health::Health;
-use super::metrics::Meters;
+use super::metrics::UpstreamMetrics;
 use super::options::Link;
 use super::sources::address::{Endpoint, Scheme};
 use super::{Id, next_id};
@@ -15,13 +15,13 @@ pub struct Upstream {
     pub endpoint: Endpoint,
     pub(super) link: Link,
     pub health: Health,
-    pub(super) meters: Meters,
+    pub(super) metrics: UpstreamMetrics,
 }
 
 impl Upstream {
     pub(super) fn new(endpoint: Endpoint, link: Link) -> Self {
-        let meters = Meters::new(SocketAddr::new(endpoint.ip, endpoint.port).to_string());
-        Self { id: next_id(), health: Health::default(), endpoint, link, meters }
+        let metrics = UpstreamMetrics::new(SocketAddr::new(endpoint.ip, endpoint.port).to_string());
+        Self { id: next_id(), health: Health::default(), endpoint, link, metrics }
     }
 
     /// How a query really travels when plain DNS would take `wanted`.

@@ -9,18 +9,18 @@ use std::time::{Duration, Instant};
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 
-use crate::chain::{Client, Served, Traversal};
+use crate::chain::{ChainResult, Client, PendingQuery};
 use crate::config::{Config, Loading};
 use crate::corefile::Corefile;
 use crate::dns::wire::{
     Flag, Message, Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query,
     header,
 };
-use crate::plugins::{Carried, Mode};
+use crate::plugins::{Mode, ReloadState};
 use crate::support::state_dir::StateDir;
 use crate::upstream::{
-    AttemptId, Claims, Dispatch, Fault, Forwarder, MONITOR_WORKER, Mail, Network, Routing,
-    SentIdAndPort,
+    AttemptId, Dispatch, Fault, Forwarder, InFlightOwners, MONITOR_WORKER, Network, Routing,
+    SentIdAndPort, WorkerMessage,
 };
 
 const WORKERS: usize = 2;
@@ -93,11 +93,11 @@ pub struct Lookup {
 }
 
 /// A traversal, and the position of its lookup unless it is a refresh.
-type Token = (Traversal, Option<usize>);
+type Token = (PendingQuery, Option<usize>);
 
 enum Event {
     Reply(usize, AttemptId, Result<Vec<u8>, Fault>),
-    Mail(usize, Mail<Token>),
+    WorkerMessage(usize, WorkerMessage<Token>),
 }
 
 #[derive(Default)]
@@ -135,7 +135,7 @@ pub struct Rig {
     workers: Vec<Forwarder<Token, Wire>>,
     events: BTreeMap<(Instant, usize), Event>,
     scheduled: usize,
-    refreshes: Vec<Traversal>,
+    refreshes: Vec<PendingQuery>,
 }
 
 impl Rig {
@@ -153,25 +153,28 @@ impl Rig {
             let mut routing = Routing::new(state);
             let text = format!(". {{\n{}\n}}", directives.replace(';', "\n"));
             let corefile = Corefile::parse(Path::new("Corefile"), text.as_bytes(), 53).unwrap();
-            let (overridden, carried) = (&routing.overridden_names(), &mut Carried::default());
-            let loading = Loading { mode: Mode::Check, state_dir: dir.path(), overridden, carried };
+            let (overridden, reload_state) =
+                (&routing.overridden_names(), &mut ReloadState::default());
+            let loading =
+                Loading { mode: Mode::Check, state_dir: dir.path(), overridden, reload_state };
             let config = Config::load(&corefile, loading).unwrap();
-            routing.configure(config.surroundings());
+            routing.configure(config.routing_input());
             routing.refresh().await;
             (config, routing.routes().to_vec())
         });
         // The cache distrusts replies to queries from the millisecond in which it was made.
-        let (now, claims) = (Instant::now() + ms(10), Arc::new(Claims::new(WORKERS, [0; 4])));
+        let (now, owners) =
+            (Instant::now() + ms(10), Arc::new(InFlightOwners::new(WORKERS, [0; 4])));
         let worker = |index| {
             Forwarder::new(
                 index,
-                claims.clone(),
+                owners.clone(),
                 Wire::default(),
                 StdRng::seed_from_u64(index as u64),
             )
         };
         let mut workers: Vec<_> = (0..WORKERS).map(worker).collect();
-        workers[MONITOR_WORKER].receive(now, Mail::watch(routes));
+        workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(routes));
         let (sent, lookups, events, refreshes) = Default::default();
         let script = Box::new(script);
         Self {
@@ -258,7 +261,9 @@ impl Rig {
                 Some(Event::Reply(at, to, Err(fault))) => {
                     self.workers[at].on_fault(self.now, to, fault)
                 }
-                Some(Event::Mail(at, mail)) => self.workers[at].receive(self.now, mail),
+                Some(Event::WorkerMessage(at, message)) => {
+                    self.workers[at].receive(self.now, message)
+                }
                 None => self.workers.iter_mut().for_each(|worker| worker.on_time(self.now)),
             }
         }
@@ -269,9 +274,11 @@ impl Rig {
         for worker in 0..WORKERS {
             let mut reply = Vec::new();
             loop {
-                if let Some(((traversal, lookup), answer)) = self.workers[worker].take_finished() {
+                if let Some(((pending_query, lookup), answer)) =
+                    self.workers[worker].take_finished()
+                {
                     let served =
-                        traversal.resume(self.now, answer, &mut reply, &mut self.refreshes);
+                        pending_query.resume(self.now, answer, &mut reply, &mut self.refreshes);
                     self.dispatch(worker, served, lookup, &reply);
                 } else if let Some(refresh) = self.refreshes.pop() {
                     let served = refresh.start(&mut reply, &mut self.refreshes);
@@ -280,8 +287,8 @@ impl Rig {
                     break;
                 }
             }
-            while let Some((to, mail)) = self.workers[worker].take_mail() {
-                self.schedule(MAIL_DELAY, Event::Mail(to, mail));
+            while let Some((to, message)) = self.workers[worker].take_message() {
+                self.schedule(MAIL_DELAY, Event::WorkerMessage(to, message));
             }
             for (attempt, ip, protocol, bytes) in
                 std::mem::take(&mut self.workers[worker].network.unsent)
@@ -310,12 +317,23 @@ impl Rig {
         }
     }
 
-    fn dispatch(&mut self, worker: usize, served: Served, lookup: Option<usize>, reply: &[u8]) {
+    fn dispatch(
+        &mut self,
+        worker: usize,
+        served: ChainResult,
+        lookup: Option<usize>,
+        reply: &[u8],
+    ) {
         match (served, lookup) {
-            (Served::Waiting(it), _) => {
-                self.workers[worker].ask(self.now, it.question, it.asker, (it.traversal, lookup));
+            (ChainResult::Waiting(it), _) => {
+                self.workers[worker].ask(
+                    self.now,
+                    it.question,
+                    it.query_source,
+                    (it.pending_query, lookup),
+                );
             }
-            (Served::Reply, Some(position)) => {
+            (ChainResult::Reply, Some(position)) => {
                 let (message, elapsed) = (Message::parse(reply).unwrap(), self.elapsed());
                 let address =
                     message.answers().next().map(|record| Told::AddressOf(reply[record.end - 1]));
@@ -327,8 +345,8 @@ impl Rig {
                 (lookup.took, lookup.ttl) =
                     (elapsed - lookup.asked_at, message.records().next().map(|it| it.ttl));
             }
-            (Served::Silence, None) => {}
-            (Served::Reply, None) | (Served::Silence, Some(_)) => {
+            (ChainResult::Silence, None) => {}
+            (ChainResult::Reply, None) | (ChainResult::Silence, Some(_)) => {
                 panic!("a reply is missing or extra")
             }
         }

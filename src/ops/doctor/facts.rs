@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::live::Asker;
+use super::live::QuerySource;
 use super::report::Subject;
 use super::resolvers::ResolvFile;
 use crate::dns::wire::Name;
@@ -34,7 +34,7 @@ pub(super) struct Facts {
     pub state: Known<StateDir>,
     name: Option<Name>,
     daemon: Known<Status>,
-    asker: Known<Asker>,
+    query_source: Known<QuerySource>,
 }
 
 impl Facts {
@@ -44,10 +44,10 @@ impl Facts {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
             ask_status(&state)?.ok_or_else(|| Unknown::new(absent()))
         });
-        let asker = if options.offline {
+        let query_source = if options.offline {
             Err(Unknown::new("--offline sends no DNS queries"))
         } else {
-            Asker::new()
+            QuerySource::new()
         };
         Self {
             site: Site::survey(options.root, options.kubeconfig.as_deref()),
@@ -56,7 +56,7 @@ impl Facts {
             name: options.name,
             state,
             daemon,
-            asker,
+            query_source,
         }
     }
 
@@ -81,8 +81,8 @@ impl Facts {
         Ok(self.daemon.as_ref()?)
     }
 
-    pub fn asker(&self) -> Known<&Asker> {
-        Ok(self.asker.as_ref()?)
+    pub fn query_source(&self) -> Known<&QuerySource> {
+        Ok(self.query_source.as_ref()?)
     }
 
     /// The resolv.conf that the kubelet gives to CoreDNS, or that one would if it ran here.

@@ -16,7 +16,7 @@ use crate::ops::discovery::{Known, Unknown, listed};
 /// As long as CoreDNS waits for its only upstream.
 const PATIENCE: Duration = Duration::from_secs(4);
 
-pub(super) struct Asker(Runtime);
+pub(super) struct QuerySource(Runtime);
 
 /// What a server says of a name. It displays as a phrase to follow the server's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub(super) enum Outcome {
     NoReply(String),
 }
 
-impl Asker {
+impl QuerySource {
     pub fn new() -> Known<Self> {
         Builder::new_current_thread().enable_all().build().map(Self).map_err(Unknown::new)
     }

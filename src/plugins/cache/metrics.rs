@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::cache::store::{Half, Store};
+use crate::cache::store::{Partition, Store};
 use crate::support::metrics::{Counter, Family, Gauge};
 
 const LABELS: &[&str] = &["server", "zones", "view"];
@@ -29,7 +29,7 @@ static DROPS: Family<Counter> =
     Family::counter("coredns_cache_drops_total", "Replies not stored: wrong question.", LABELS);
 
 /// One cache's series on one listener.
-pub struct Meters {
+pub struct CacheMetrics {
     pub requests: Arc<Counter>,
     pub hits: [Arc<Counter>; 2],
     pub misses: Arc<Counter>,
@@ -39,13 +39,14 @@ pub struct Meters {
     pub drops: Arc<Counter>,
 }
 
-impl Meters {
+impl CacheMetrics {
     pub fn new(server: &str, zones: &str, store: &Arc<Store>) -> Self {
         let plain = [server, zones, ""];
-        let by_half = ["success", "denial"].map(|half| [server, half, zones, ""]);
-        for (half, labels) in [Half::Success, Half::Denial].into_iter().zip(&by_half) {
+        let by_half = ["success", "denial"].map(|partition| [server, partition, zones, ""]);
+        for (partition, labels) in [Partition::Success, Partition::Denial].into_iter().zip(&by_half)
+        {
             let store = Arc::downgrade(store);
-            ENTRIES.with(labels).follow(move || Some(store.upgrade()?.len_of(half) as f64));
+            ENTRIES.with(labels).follow(move || Some(store.upgrade()?.len_of(partition) as f64));
         }
         Self {
             requests: REQUESTS.with(&plain),

@@ -8,14 +8,14 @@ use std::time::Duration;
 
 pub use metrics::cache_totals;
 
-use self::metrics::Meters;
+use self::metrics::CacheMetrics;
 use self::settings::{Settings, Stale, StaleMode};
 use super::Setup;
 use super::forward::{self, LaterStanzas};
 use crate::cache::entry::{Age, Entry, Kind, Tick};
 use crate::cache::lifetime::lifetime;
 use crate::cache::store::Slot;
-use crate::cache::{Half, Store};
+use crate::cache::{Partition, Store};
 use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
@@ -29,13 +29,14 @@ const REFRESH_PAUSE: Duration = Duration::from_secs(1);
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let settings = Settings::parse(directive, setup)?;
-    let store =
-        setup.carried("cache", |_| Store::new(settings.halves.each_ref().map(|it| it.capacity)));
+    let store = setup.reload_state("cache", |_| {
+        Store::new(settings.partitions.each_ref().map(|it| it.capacity))
+    });
     setup.cache = Some(store.clone());
     // A block may have thousands of zones, and its own need no searching.
     let zones = (settings.zones != setup.zones).then(|| settings.zones.clone().into());
-    let meters = setup.places.iter().map(|_| OnceLock::new()).collect();
-    setup.add(Cache { store, zones, settings, meters, stanzas: setup.stanzas.clone() });
+    let metrics = setup.server_zones.iter().map(|_| OnceLock::new()).collect();
+    setup.add(Cache { store, zones, settings, metrics, stanzas: setup.stanzas.clone() });
     Ok(())
 }
 
@@ -46,7 +47,7 @@ struct Cache {
     settings: Settings,
     stanzas: LaterStanzas,
     /// By place.
-    meters: Box<[OnceLock<Box<Meters>>]>,
+    metrics: Box<[OnceLock<Box<CacheMetrics>>]>,
 }
 
 impl Plugin for Cache {
@@ -55,8 +56,8 @@ impl Plugin for Cache {
         if !self.applies_to(request) {
             return Step::Next;
         }
-        let (meters, now) = (self.meters(request), self.store.tick(request.client.received));
-        meters.requests.inc();
+        let (metrics, now) = (self.metrics(request), self.store.tick(request.client.received));
+        metrics.requests.inc();
         let step = self.store.visit(self.store.slot(query), |entry| {
             let step = match current(entry)?.age(now) {
                 Age::Fresh { seconds_left } => {
@@ -71,19 +72,19 @@ impl Plugin for Cache {
                 }
             };
             if let Step::Recalled { refresh, .. } = step {
-                meters.hits[Half::from(entry.kind) as usize].inc();
+                metrics.hits[Partition::from(entry.kind) as usize].inc();
                 if refresh {
-                    meters.prefetches.inc();
+                    metrics.prefetches.inc();
                 }
                 if matches!(entry.age(now), Age::Expired { .. }) {
-                    meters.served_stale.inc();
+                    metrics.served_stale.inc();
                 }
             }
             Some(step)
         });
         match step {
             Some(Step::Recalled { .. }) => hide_ad(query, reply),
-            _ => meters.misses.inc(),
+            _ => metrics.misses.inc(),
         }
         step.unwrap_or(Step::Next)
     }
@@ -120,7 +121,7 @@ impl Cache {
             Some(zones) => zones.covers(name),
             // Only a rewritten name can be outside the zone that led to the block.
             None => {
-                name.is_within(request.place.zone.as_ref())
+                name.is_within(request.server_zone.zone.as_ref())
                     || self.settings.zones.iter().any(|zone| name.is_within(zone.as_ref()))
             }
         };
@@ -131,10 +132,10 @@ impl Cache {
     }
 
     #[inline]
-    fn meters(&self, request: &Request<'_>) -> &Meters {
-        self.meters[request.place.index].get_or_init(|| {
+    fn metrics(&self, request: &Request<'_>) -> &CacheMetrics {
+        self.metrics[request.server_zone.index].get_or_init(|| {
             let zones: Vec<_> = self.settings.zones.iter().map(ToString::to_string).collect();
-            Box::new(Meters::new(&request.place.server, &zones.join(","), &self.store))
+            Box::new(CacheMetrics::new(&request.server_zone.server, &zones.join(","), &self.store))
         })
     }
 
@@ -226,7 +227,7 @@ impl Cache {
                 // While an upstream is known to be away, asking again costs no client a wait.
                 let is_outage =
                     provenance.stand_in.as_ref().is_some_and(|it| !it.is_for_one_query());
-                if is_outage || !entry.is_resting(now) {
+                if is_outage || !entry.is_backing_off(now) {
                     end_refresh(entry, request.query, now, REFRESH_PAUSE);
                 }
             })
@@ -249,7 +250,7 @@ impl Cache {
         // A prefetch that fails at once would otherwise be repeated for every hit.
         end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
         if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
-            self.meters(request).served_stale.inc();
+            self.metrics(request).served_stale.inc();
         }
     }
 
@@ -264,10 +265,15 @@ impl Cache {
     ) {
         let query = request.query;
         let Ok(mut message) = Message::parse(reply) else { return };
-        let mut lifetime =
-            lifetime(query, &message, provenance, &self.settings.halves, self.settings.servfail);
+        let mut lifetime = lifetime(
+            query,
+            &message,
+            provenance,
+            &self.settings.partitions,
+            self.settings.servfail,
+        );
         if !query.same_question(reply) {
-            self.meters(request).drops.inc();
+            self.metrics(request).drops.inc();
         }
         // Such an OPT says something that the client must know, and that no other client may.
         if message.is_signed()
@@ -296,12 +302,12 @@ impl Cache {
                             .get()
                             .is_some_and(|stanzas| forward::loops_for(stanzas, request));
                 if is_echo {
-                    old.rest(now, REFRESH_PAUSE);
+                    old.back_off(now, REFRESH_PAUSE);
                 }
                 is_echo
             });
             if let Some(kind) = lifetime.kind.filter(|_| evicted > 0) {
-                self.meters(request).evictions[Half::from(kind) as usize].add(evicted as u64);
+                self.metrics(request).evictions[Partition::from(kind) as usize].add(evicted as u64);
             }
         }
 
@@ -322,7 +328,7 @@ fn serve_stale(
     reply: &mut Vec<u8>,
 ) -> Step {
     match stale.mode {
-        StaleMode::Verify { wait } if !entry.is_resting(now) => {
+        StaleMode::Verify { wait } if !entry.is_backing_off(now) => {
             let is_first = begin_refresh(entry, request.query, now);
             wait.map_or(Step::Next, |patience| Step::Verify { patience, refresh: is_first })
         }
@@ -357,7 +363,7 @@ fn begin_refresh(entry: &Entry, query: &Query<'_>, now: Tick) -> bool {
 
 fn end_refresh(entry: &Entry, query: &Query<'_>, now: Tick, pause: Duration) {
     if wants_recursion(query) {
-        entry.rest(now, pause);
+        entry.back_off(now, pause);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::cache::Half;
+use crate::cache::Partition;
 use crate::cache::lifetime::Limits;
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
@@ -19,15 +19,16 @@ const NAMES: &[&str] = &[
     "servfail",
     "success",
 ];
-const HALVES: [(&str, Half); 2] = [("success", Half::Success), ("denial", Half::Denial)];
+const PARTITIONS: [(&str, Partition); 2] =
+    [("success", Partition::Success), ("denial", Partition::Denial)];
 const MAX_TTL: u32 = i32::MAX as u32;
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 const STALE_USAGE: &str = "[DURATION] [immediate [TTL [RECHECK]] | verify [WAIT [TTL [RECHECK]]]]";
 
 pub struct Settings {
     pub zones: Vec<Name>,
-    /// By [`Half`].
-    pub halves: [Limits; 2],
+    /// By [`Partition`].
+    pub partitions: [Limits; 2],
     pub servfail: Duration,
     pub prefetch: Option<Prefetch>,
     pub stale: Option<Stale>,
@@ -80,7 +81,7 @@ impl Settings {
         };
         let mut settings = Self {
             zones: setup.zones_or_default(zones)?,
-            halves: [limits(3600), limits(1800)],
+            partitions: [limits(3600), limits(1800)],
             servfail: Duration::from_secs(5),
             prefetch: None,
             stale: None,
@@ -97,16 +98,16 @@ impl Settings {
 
     fn apply(&mut self, option: &Directive) -> Result<(), Diagnostic> {
         match option.name.as_str() {
-            "success" => self.halves[Half::Success as usize].apply(option)?,
-            "denial" => self.halves[Half::Denial as usize].apply(option)?,
+            "success" => self.partitions[Partition::Success as usize].apply(option)?,
+            "denial" => self.partitions[Partition::Denial as usize].apply(option)?,
             "servfail" => self.servfail = pause(&option.exactly::<1>("DURATION")?[0])?,
             "disable" => {
                 let words = option.arguments(1.., "success|denial [ZONE...]")?;
-                let half = words[0].choice("cache", &HALVES)?;
+                let partition = words[0].choice("cache", &PARTITIONS)?;
                 let zones =
                     words[1..].iter().map(Token::zones).collect::<Result<Vec<_>, _>>()?.concat();
                 let zones = if zones.is_empty() { vec![Name::root()] } else { zones };
-                self.halves[half as usize].disabled = zones.into();
+                self.partitions[partition as usize].disabled = zones.into();
             }
             "prefetch" => self.prefetch = Prefetch::parse(option)?,
             "serve_stale" => self.stale = Some(Stale::parse(option)?),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use crate::cache::Store;
-use crate::chain::{Place, Plugin};
+use crate::chain::{Plugin, ServerZone};
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
 use crate::plugins::BlockSettings;
@@ -24,9 +24,9 @@ pub enum Mode {
 
 /// State that outlives a reload for as long as a configuration holds on to it.
 #[derive(Default)]
-pub struct Carried(HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>);
+pub struct ReloadState(HashMap<(TypeId, String), Weak<dyn Any + Send + Sync>>);
 
-impl Carried {
+impl ReloadState {
     pub fn forget_unused(&mut self) {
         self.0.retain(|_, state| state.strong_count() > 0);
     }
@@ -36,7 +36,7 @@ pub struct Setup<'a> {
     pub mode: Mode,
     /// The zones of the block's keys, without repeats.
     pub zones: &'a [Name],
-    pub places: &'a [Place],
+    pub server_zones: &'a [ServerZone],
     #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub state_dir: &'a Path,
     pub settings: BlockSettings,
@@ -49,7 +49,7 @@ pub struct Setup<'a> {
     pub stanzas: LaterStanzas,
     pub overridden: &'a Arc<OverriddenNames>,
     pub warnings: &'a mut Vec<Diagnostic>,
-    pub carried: &'a mut Carried,
+    pub reload_state: &'a mut ReloadState,
 }
 
 impl Setup<'_> {
@@ -100,16 +100,16 @@ impl Setup<'_> {
         make: impl FnOnce(&mut Self) -> T,
     ) -> Arc<T> {
         let key = (TypeId::of::<T>(), key.to_owned());
-        let live = self.carried.0.get(&key).and_then(Weak::upgrade);
+        let live = self.reload_state.0.get(&key).and_then(Weak::upgrade);
         live.and_then(|state| state.downcast().ok()).unwrap_or_else(|| {
             let state = Arc::new(make(self));
-            self.carried.0.insert(key, Arc::downgrade(&state) as Weak<_>);
+            self.reload_state.0.insert(key, Arc::downgrade(&state) as Weak<_>);
             state
         })
     }
 
     /// The value that this block made under `key` before a reload that left the block unchanged.
-    pub fn carried<T: Any + Send + Sync>(
+    pub fn reload_state<T: Any + Send + Sync>(
         &mut self,
         key: &str,
         make: impl FnOnce(&mut Self) -> T,

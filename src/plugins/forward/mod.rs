@@ -36,7 +36,7 @@ pub struct Stanza {
     except: Zones,
     hand_on: HandOn,
     /// For each of the block's places, its position among the spec's zones.
-    zone_of_place: Box<[usize]>,
+    route_zones: Box<[usize]>,
 }
 
 /// The replies that send a query on to the following stanza.
@@ -103,11 +103,13 @@ fn load_stanza(
             zones.len() - 1
         })
     };
-    let zone_of_place = setup.places.iter().map(|place| position_of(&place.zone)).collect();
+    let route_zones =
+        setup.server_zones.iter().map(|server_zone| position_of(&server_zone.zone)).collect();
     let options = Arc::new(parsed.options);
-    let stanza = setup.carried(&format!("forward {number}"), |_| upstream::Stanza::new(&options));
+    let stanza =
+        setup.reload_state(&format!("forward {number}"), |_| upstream::Stanza::new(&options));
     let spec = Arc::new(StanzaSpec { stanza, zones, targets, options });
-    Ok(Stanza { spec, from, except: parsed.except.into(), hand_on: parsed.hand_on, zone_of_place })
+    Ok(Stanza { spec, from, except: parsed.except.into(), hand_on: parsed.hand_on, route_zones })
 }
 
 fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
@@ -134,7 +136,7 @@ pub fn reached_by<'a>(
 
 impl Stanza {
     fn route(&self, request: &Request<'_>) -> Option<Arc<upstream::Route>> {
-        self.spec.stanza.route(self.zone_of_place[request.place.index], request.query.name())
+        self.spec.stanza.route(self.route_zones[request.server_zone.index], request.query.name())
     }
 
     fn matches(&self, name: NameRef<'_>) -> bool {

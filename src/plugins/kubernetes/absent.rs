@@ -4,6 +4,6 @@ use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 use crate::k8s::NOT_BUILT;
 
-pub(super) fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+pub fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     Err(directive.error(format!("`kubernetes` is not available: {NOT_BUILT}")))
 }

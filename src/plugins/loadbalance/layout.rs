@@ -62,10 +62,10 @@ impl Layout {
         let mut set: Option<Record> = None;
         for record in message.records() {
             let Some(rank) = Rank::of(record.rtype) else { continue };
-            let place = Some((record.section, rank));
-            self.out_of_order |= place < previous;
-            self.several_exchangers |= place == previous && rank == Rank::Exchanger;
-            previous = place;
+            let server_zone = Some((record.section, rank));
+            self.out_of_order |= server_zone < previous;
+            self.several_exchangers |= server_zone == previous && rank == Rank::Exchanger;
+            previous = server_zone;
 
             let address_len = match (record.rtype, record.rdata().len()) {
                 (RecordType::A, 4) => 4,

@@ -209,8 +209,8 @@ mod tests {
             damage in proptest::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
         ) {
             let mut reply = encoded(&records);
-            for (place, byte) in damage {
-                *place.get_mut(&mut reply) = byte;
+            for (server_zone, byte) in damage {
+                *server_zone.get_mut(&mut reply) = byte;
             }
             let preferred = vec!["192.0.2.0/25".parse().unwrap()];
             Balancer { weights: None, preferred }.balance(RecordType::A, &mut reply);

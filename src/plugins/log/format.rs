@@ -114,7 +114,7 @@ mod tests {
     use std::time::Instant;
 
     use super::*;
-    use crate::chain::{Client, Place};
+    use crate::chain::{Client, ServerZone};
     use crate::dns::wire::{Name, Protocol, Query, RecordType, build_query};
 
     /// The line for a query from an IPv6 client that got no reply.
@@ -127,9 +127,10 @@ mod tests {
             protocol: Protocol::Tcp,
             received: Instant::now(),
         };
-        let place = Place { index: 0, server: String::new(), zone: Name::root() };
+        let server_zone = ServerZone { index: 0, server: String::new(), zone: Name::root() };
         let query = Query::parse(&packet).unwrap();
-        let request = Request { query: &query, client: &client, place: &place, provenance: None };
+        let request =
+            Request { query: &query, client: &client, server_zone: &server_zone, provenance: None };
         Entry { format: &Format::parse(format), request: &request, reply: None }.to_string()
     }
 

@@ -1,6 +1,6 @@
 //! `coredns_plugin_enabled`: which directives handle each zone's queries.
 
-use crate::chain::Place;
+use crate::chain::ServerZone;
 use crate::support::metrics::Info;
 
 static ENABLED: Info = Info::new(
@@ -29,20 +29,22 @@ pub(super) fn is_handler(directive: &str) -> bool {
 
 /// Exports `coredns_plugin_enabled` for the blocks of the configuration now in force: each block's
 /// places with the names of its directives.
-pub fn announce_enabled<'a>(blocks: impl Iterator<Item = (&'a [Place], &'a [&'static str])>) {
+pub fn announce_enabled<'a>(blocks: impl Iterator<Item = (&'a [ServerZone], &'a [&'static str])>) {
     let blocks: Vec<_> = blocks
-        .map(|(places, directives)| {
-            let places: Vec<_> =
-                places.iter().map(|place| (place.server.clone(), place.zone.clone())).collect();
+        .map(|(server_zones, directives)| {
+            let server_zones: Vec<_> = server_zones
+                .iter()
+                .map(|server_zone| (server_zone.server.clone(), server_zone.zone.clone()))
+                .collect();
             let mut names: Vec<_> = directives.iter().copied().filter(|d| is_handler(d)).collect();
             names.sort_unstable();
             names.dedup();
-            (places, names)
+            (server_zones, names)
         })
         .collect();
     ENABLED.follow(move |row| {
-        for (places, names) in &blocks {
-            for (server, zone) in places {
+        for (server_zones, names) in &blocks {
+            for (server, zone) in server_zones {
                 let zone = zone.to_string();
                 names.iter().for_each(|name| row(&[server, &zone, "", name]));
             }

@@ -37,26 +37,30 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
             _ => return Err(option.name.unknown("option", &["runtime_metrics", "tls"])),
         }
     }
-    let places = setup.places.iter().map(|_| OnceLock::new()).collect();
+    let server_zones = setup.server_zones.iter().map(|_| OnceLock::new()).collect();
     let mut later =
         setup.directives.iter().copied().skip_while(|&name| name != "prometheus").skip(1);
     let next_handler = later.find(|name| enabled::is_handler(name)).unwrap_or_default();
-    setup.add(Prometheus { places, next_handler });
+    setup.add(Prometheus { server_zones, next_handler });
     Ok(())
 }
 
 struct Prometheus {
     /// Each is made by its first query, so that thousands of quiet zones cost next to nothing.
-    places: Box<[OnceLock<Box<Traffic>>]>,
+    server_zones: Box<[OnceLock<Box<Traffic>>]>,
     /// What CoreDNS puts in the `plugin` label, whichever directive made the reply.
     next_handler: &'static str,
 }
 
 impl Plugin for Prometheus {
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
-        let place = request.place;
-        let traffic = self.places[place.index].get_or_init(|| {
-            Box::new(Traffic::new(&place.server, &place.zone.to_string(), self.next_handler))
+        let server_zone = request.server_zone;
+        let traffic = self.server_zones[server_zone.index].get_or_init(|| {
+            Box::new(Traffic::new(
+                &server_zone.server,
+                &server_zone.zone.to_string(),
+                self.next_handler,
+            ))
         });
         traffic.count_query(request.query, request.client);
         match outcome {

@@ -239,7 +239,7 @@ fn section_name(section: Section) -> &'static str {
 /// Codes without a mnemonic share an empty label, so clients cannot make series without end.
 fn count(family: &'static Family<Counter>, facts: &Facts<'_>, more: &[&str]) {
     let (class, rtype) = (facts.class.mnemonic(), facts.rtype.mnemonic());
-    let (server, zone) = (facts.request.place.server.as_str(), facts.zone.to_string());
+    let (server, zone) = (facts.request.server_zone.server.as_str(), facts.zone.to_string());
     let labels = [server, &zone, "", class.unwrap_or(""), rtype.unwrap_or("")];
     family.with(&[&labels, more].concat()).inc();
 }

@@ -77,8 +77,8 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
                     info!("plugin/{}: accepting connections again", site.directive());
                 }
                 let admitted = connections.admit(peer.ip().to_canonical());
-                let conversation = greet(stream, site, pages.clone(), admitted.account.clone());
-                tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, conversation)));
+                let connection = greet(stream, site, pages.clone(), admitted.account.clone());
+                tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, connection)));
                 // Its request has probably arrived: serve it before a newcomer can evict it.
                 tokio::task::yield_now().await;
             }

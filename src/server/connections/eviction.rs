@@ -69,7 +69,8 @@ mod tests {
             ([127, 0, 0, 1].into(), [(0, 100)].map(candidate).into()),
             ([127, 0, 0, 2].into(), [(1, 4), (2, 60), (3, 60), (4, 90)].map(candidate).into()),
         ];
-        let order: Vec<_> = Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
-        assert_eq!(order, [2, 3, 0, 4, 1]);
+        let command: Vec<_> =
+            Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
+        assert_eq!(command, [2, 3, 0, 4, 1]);
     }
 }

@@ -162,9 +162,9 @@ impl Open {
 }
 
 impl Admitted {
-    /// Keeps the place while `conversation` lasts, and ends that if the place is taken away.
-    pub fn during(mut self, conversation: impl Future) -> impl Future<Output = ()> {
-        let mut conversation = Box::pin(conversation);
+    /// Keeps the place while `connection` lasts, and ends that if the place is taken away.
+    pub fn during(mut self, connection: impl Future) -> impl Future<Output = ()> {
+        let mut connection = Box::pin(connection);
         poll_fn(move |context| {
             if Pin::new(&mut self.evicted).poll(context).is_ready() {
                 return Poll::Ready(());
@@ -175,7 +175,7 @@ impl Admitted {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
-            conversation.as_mut().poll(context).map(drop)
+            connection.as_mut().poll(context).map(drop)
         })
     }
 }

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
-use self::sockets::Pair;
-use super::worker::{Crew, Post};
+use self::sockets::ListenerSockets;
+use super::worker::{ListenerAssignment, WorkerPool};
 use crate::chain::Listener;
 use crate::corefile::Scheme;
 
@@ -28,7 +28,7 @@ struct Bound {
 }
 
 /// The listeners of a new configuration, each with how many pairs it is to have and those it lacked.
-pub struct Prepared(Vec<(Arc<Listener>, usize, Vec<Pair>)>);
+pub struct Prepared(Vec<(Arc<Listener>, usize, Vec<ListenerSockets>)>);
 
 impl Listeners {
     /// Binds whatever is new, and changes nothing: dropping the result abandons the reload.
@@ -54,7 +54,7 @@ impl Listeners {
         prepared.collect::<anyhow::Result<_>>().map(Prepared)
     }
 
-    pub fn commit(&mut self, prepared: Prepared, crew: &Crew) {
+    pub fn commit(&mut self, prepared: Prepared, pool: &WorkerPool) {
         let mut old = std::mem::take(&mut self.0);
         for (listener, count, pairs) in prepared.0 {
             let key = key(&listener);
@@ -66,9 +66,9 @@ impl Listeners {
             bound.leases.truncate(count);
             for sockets in pairs {
                 let (lease, closing) = watch::channel(());
-                crew.assign(
+                pool.assign(
                     bound.leases.len(),
-                    Post { listener: bound.current.clone(), sockets, closing },
+                    ListenerAssignment { listener: bound.current.clone(), sockets, closing },
                 );
                 bound.leases.push(lease);
             }

@@ -24,13 +24,13 @@ pub enum PortSharing {
 }
 
 /// What one worker serves of one listener.
-pub struct Pair {
+pub struct ListenerSockets {
     /// `None` for TLS.
     pub udp: Option<Arc<UdpSocket>>,
     pub tcp: TcpListener,
 }
 
-pub fn bind(scheme: Scheme, address: SocketAddr) -> anyhow::Result<Pair> {
+pub fn bind(scheme: Scheme, address: SocketAddr) -> anyhow::Result<ListenerSockets> {
     on_supported_family(address, |address| open(scheme, address, true))
         .map_err(|error| explain(address, &error))
 }
@@ -68,7 +68,7 @@ pub fn on_supported_family<T>(
     }
 }
 
-fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<Pair> {
+fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<ListenerSockets> {
     let socket = |kind| {
         let socket = Socket::new(Domain::for_address(address), kind, None)?;
         socket.set_nonblocking(true)?;
@@ -93,7 +93,7 @@ fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<Pair> {
     tcp.set_reuse_address(true)?;
     tcp.bind(&address.into())?;
     tcp.listen(TCP_BACKLOG)?;
-    Ok(Pair { udp, tcp: tcp.into() })
+    Ok(ListenerSockets { udp, tcp: tcp.into() })
 }
 
 fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {

@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
 use super::state::Worker;
-use super::tcp::Conversation;
+use super::tcp::TcpConnection;
 use crate::chain::{Client, Listener};
 use crate::dns::wire::Protocol;
 use crate::server::connections::{Account, tls};
@@ -39,7 +39,7 @@ pub async fn serve(
     loop {
         match socket.accept().await {
             Ok((stream, peer)) => {
-                let admitted = worker.crew.connections.admit(peer.ip().to_canonical());
+                let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
                 let talk =
                     converse(worker.clone(), listener.clone(), stream, peer, account, closing);
@@ -58,7 +58,7 @@ pub async fn serve(
                     );
                 }
                 if sys::is_out_of_descriptors(&error) {
-                    worker.crew.connections.evict_one();
+                    worker.pool.connections.evict_one();
                 }
                 tokio::time::sleep(PAUSE).await;
             }
@@ -89,13 +89,13 @@ async fn converse(
         (listener.tls.clone(), listener.timeouts.read)
     };
     let Some(config) = config else {
-        return Conversation::new(worker, listener, stream, client, account).run(closing).await;
+        return TcpConnection::new(worker, listener, stream, client, account).run(closing).await;
     };
     // TLS needs several kilobytes of state, which plain connections should not carry.
     Box::pin(async {
         let stream =
             tokio::time::timeout(patience, tls::accept(config, stream, account.clone())).await??;
-        Conversation::new(worker, listener, stream, client, account).run(closing).await
+        TcpConnection::new(worker, listener, stream, client, account).run(closing).await
     })
     .await
 }

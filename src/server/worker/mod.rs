@@ -16,15 +16,16 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::state::{Waiter, Worker, shielded};
+use self::state::{Waiter, Worker, catch_panic};
 use super::connections::{Connections, Limits};
-use super::listen::sockets::Pair;
+use super::listen::sockets::ListenerSockets;
 use crate::chain::Listener;
 use crate::support::metrics::{self, Family, Gauge};
 use crate::support::task::Task;
 use crate::sys::BATCH;
 use crate::upstream::{
-    Allowance, Arrivals, Claims, Forwarder, MAX_WORKERS, MONITOR_WORKER, Mail, Route, Transports,
+    Allowance, Arrivals, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, Route, Transports,
+    WorkerMessage,
 };
 
 /// How much mail that clients have caused may wait for one worker.
@@ -44,69 +45,70 @@ static CONNECTIONS: Family<Gauge> =
 
 /// A handle on all the workers.
 #[derive(Clone)]
-pub struct Crew {
-    mailboxes: Arc<[Mailbox]>,
+pub struct WorkerPool {
+    queues: Arc<[CommandQueue]>,
     connections: Arc<Connections>,
 }
 
 #[repr(align(128))]
-struct Mailbox {
-    orders: mpsc::UnboundedSender<Order>,
+struct CommandQueue {
+    commands: mpsc::UnboundedSender<Command>,
     backlog: AtomicUsize,
     waiting_clients: AtomicUsize,
 }
 
-enum Order {
-    Mail(Mail<Waiter>),
-    Serve(Post),
+enum Command {
+    WorkerMessage(WorkerMessage<Waiter>),
+    Serve(ListenerAssignment),
     /// Routes have changed, so some upstreams may be gone.
-    Tidy,
-    Report(oneshot::Sender<()>),
+    DropUnused,
+    Barrier(oneshot::Sender<()>),
 }
 
-impl Order {
+impl Command {
     fn weight(&self) -> usize {
-        if let Self::Mail(mail) = self { mail.weight() } else { 1 }
+        if let Self::WorkerMessage(message) = self { message.weight() } else { 1 }
     }
 }
 
 /// Sockets for a worker to serve, until the other end of `closing` is dropped.
-pub struct Post {
+pub struct ListenerAssignment {
     pub listener: Arc<ArcSwap<Listener>>,
-    pub sockets: Pair,
+    pub sockets: ListenerSockets,
     pub closing: watch::Receiver<()>,
 }
 
-impl Crew {
+impl WorkerPool {
     pub fn start(count: Option<NonZeroUsize>, descriptors: usize) -> anyhow::Result<Self> {
         // This heeds both the affinity mask and a cgroup's CPU quota.
         let count = count.or(std::thread::available_parallelism().ok());
         let count = count.map_or(1, NonZeroUsize::get).min(MAX_WORKERS);
         let (senders, receivers): (Vec<_>, Vec<_>) =
             (0..count).map(|_| mpsc::unbounded_channel()).unzip();
-        let mailbox = |orders| Mailbox { orders, backlog: 0.into(), waiting_clients: 0.into() };
+        let queue =
+            |commands| CommandQueue { commands, backlog: 0.into(), waiting_clients: 0.into() };
         let connections = (descriptors / SHARE_OF_DESCRIPTORS).clamp(1, MAX_CONNECTIONS);
         let limits =
             Limits { connections, bytes: MAX_CONNECTION_BYTES, bytes_each: BYTES_PER_CONNECTION };
-        let crew = Self {
-            mailboxes: senders.into_iter().map(mailbox).collect(),
+        let pool = Self {
+            queues: senders.into_iter().map(queue).collect(),
             connections: Arc::new(Connections::new(limits)),
         };
-        let claims = Arc::new(Claims::new(count, rand::random()));
+        let owners = Arc::new(InFlightOwners::new(count, rand::random()));
         let allowance = Allowance::new(descriptors);
-        for (index, orders) in receivers.into_iter().enumerate() {
-            let (crew, claims, allowance) = (crew.clone(), claims.clone(), allowance.clone());
+        for (index, commands) in receivers.into_iter().enumerate() {
+            let (pool, owners, allowance) = (pool.clone(), owners.clone(), allowance.clone());
             let (report, started) = std::sync::mpsc::channel();
             let thread = std::thread::Builder::new().name(format!("worker-{index}"));
             let spawned = thread.spawn(move || {
                 let ready = || _ = report.send(Ok(()));
                 let _ = report.send(work(
                     index,
-                    crew,
-                    claims,
+                    pool,
+                    owners,
                     allowance,
                     descriptors / count,
-                    orders,
+                    commands,
                     ready,
                 ));
             });
@@ -114,32 +116,32 @@ impl Crew {
                 .and_then(|_| started.recv().map_err(io::Error::other)?)
                 .context("cannot start a worker")?;
         }
-        let (pending, connections) = (crew.clone(), crew.connections.clone());
+        let (pending, connections) = (pool.clone(), pool.connections.clone());
         PENDING.with(&[]).follow(move || Some(pending.waiting_clients() as f64));
         CONNECTIONS.with(&[]).follow(move || Some(connections.len() as f64));
-        Ok(crew)
+        Ok(pool)
     }
 
     pub fn len(&self) -> usize {
-        self.mailboxes.len()
+        self.queues.len()
     }
 
     /// Gives a listener's pair of sockets number `position` to its worker.
-    pub fn assign(&self, position: usize, post: Post) {
-        self.order(position % self.len(), Order::Serve(post));
+    pub fn assign(&self, position: usize, assignment: ListenerAssignment) {
+        self.command(position % self.len(), Command::Serve(assignment));
     }
 
     /// Says which routes are in force, so that they are probed.
     pub fn watch(&self, routes: &[Arc<Route>]) {
-        self.order(MONITOR_WORKER, Order::Mail(Mail::watch(routes.to_vec())));
-        (0..self.len()).for_each(|worker| self.order(worker, Order::Tidy));
+        self.command(MONITOR_WORKER, Command::WorkerMessage(WorkerMessage::watch(routes.to_vec())));
+        (0..self.len()).for_each(|worker| self.command(worker, Command::DropUnused));
     }
 
     /// Waits until every worker has carried out its orders so far. Says whether all are alive.
-    pub async fn roll_call(&self) -> bool {
+    pub async fn barrier(&self) -> bool {
         for worker in 0..self.len() {
             let (report, reported) = oneshot::channel();
-            self.order(worker, Order::Report(report));
+            self.command(worker, Command::Barrier(report));
             if reported.await.is_err() {
                 return false;
             }
@@ -151,7 +153,7 @@ impl Crew {
     pub async fn until_idle(&self, poll: Duration) {
         // Twice, because a query that is between two workers is counted by neither.
         let mut idle_polls = 0;
-        while idle_polls < 2 && self.roll_call().await {
+        while idle_polls < 2 && self.barrier().await {
             let is_idle = self.waiting_clients() == 0 && self.connections.len() == 0;
             idle_polls = if is_idle { idle_polls + 1 } else { 0 };
             tokio::time::sleep(poll).await;
@@ -159,20 +161,24 @@ impl Crew {
     }
 
     fn waiting_clients(&self) -> usize {
-        self.mailboxes.iter().map(|mailbox| mailbox.waiting_clients.load(Relaxed)).sum()
+        self.queues.iter().map(|queue| queue.waiting_clients.load(Relaxed)).sum()
     }
 
-    fn order(&self, worker: usize, order: Order) {
-        self.mailboxes[worker].backlog.fetch_add(order.weight(), Relaxed);
-        let _ = self.mailboxes[worker].orders.send(order);
+    fn command(&self, worker: usize, command: Command) {
+        self.queues[worker].backlog.fetch_add(command.weight(), Relaxed);
+        let _ = self.queues[worker].commands.send(command);
     }
 
     /// Gives the mail back if it is expendable and the worker lags.
-    fn deliver(&self, worker: usize, mail: Mail<Waiter>) -> Result<(), Mail<Waiter>> {
-        if mail.is_expendable() && self.mailboxes[worker].backlog.load(Relaxed) >= MAX_BACKLOG {
-            return Err(mail);
+    fn deliver(
+        &self,
+        worker: usize,
+        message: WorkerMessage<Waiter>,
+    ) -> Result<(), WorkerMessage<Waiter>> {
+        if message.is_expendable() && self.queues[worker].backlog.load(Relaxed) >= MAX_BACKLOG {
+            return Err(message);
         }
-        self.order(worker, Order::Mail(mail));
+        self.command(worker, Command::WorkerMessage(message));
         Ok(())
     }
 }
@@ -180,11 +186,11 @@ impl Crew {
 /// A worker's thread. It ends only with the process.
 fn work(
     index: usize,
-    crew: Crew,
-    claims: Arc<Claims>,
+    pool: WorkerPool,
+    owners: Arc<InFlightOwners>,
     allowance: Arc<Allowance>,
     descriptors: usize,
-    mut orders: mpsc::UnboundedReceiver<Order>,
+    mut commands: mpsc::UnboundedReceiver<Command>,
     ready: impl FnOnce(),
 ) -> io::Result<()> {
     metrics::claim_stripe();
@@ -195,29 +201,29 @@ fn work(
         let (transports, arrivals) = Transports::new(descriptors, allowance)?;
         let worker = Worker::new(
             index,
-            crew.clone(),
-            Forwarder::new(index, claims, transports, rand::make_rng()),
+            pool.clone(),
+            Forwarder::new(index, owners, transports, rand::make_rng()),
         );
         let arrivals = Rc::new(arrivals);
         let _tasks = [
             Task::spawn_local(collect_datagrams(worker.clone(), arrivals.clone())),
             Task::spawn_local(collect_events(worker.clone(), arrivals)),
-            Task::spawn_local(worker.clone().keep_time()),
+            Task::spawn_local(worker.clone().run_timers()),
         ];
         ready();
         let mut batch = Vec::new();
-        while orders.recv_many(&mut batch, BATCH).await > 0 {
-            crew.mailboxes[index].backlog.fetch_sub(batch.iter().map(Order::weight).sum(), Relaxed);
-            worker.with(|desk, now| {
-                for order in batch.drain(..) {
+        while commands.recv_many(&mut batch, BATCH).await > 0 {
+            pool.queues[index].backlog.fetch_sub(batch.iter().map(Command::weight).sum(), Relaxed);
+            worker.with(|state, now| {
+                for command in batch.drain(..) {
                     // One by one, so that a panic loses no other order.
-                    shielded(|| match order {
-                        Order::Mail(mail) => desk.forwarder.receive(now, mail),
-                        Order::Serve(post) => {
-                            _ = tokio::task::spawn_local(serve(worker.clone(), post))
+                    catch_panic(|| match command {
+                        Command::WorkerMessage(message) => state.forwarder.receive(now, message),
+                        Command::Serve(assignment) => {
+                            _ = tokio::task::spawn_local(serve(worker.clone(), assignment))
                         }
-                        Order::Tidy => desk.forwarder.tidy(),
-                        Order::Report(report) => _ = report.send(()),
+                        Command::DropUnused => state.forwarder.drop_unused(),
+                        Command::Barrier(report) => _ = report.send(()),
                     });
                 }
             });
@@ -227,7 +233,10 @@ fn work(
     })
 }
 
-async fn serve(worker: Worker, Post { listener, sockets, mut closing }: Post) {
+async fn serve(
+    worker: Worker,
+    ListenerAssignment { listener, sockets, mut closing }: ListenerAssignment,
+) {
     let accepting = accept::serve(worker.clone(), listener.clone(), sockets.tcp, closing.clone());
     let _accepting = Task::spawn_local(accepting);
     let socket = sockets.udp.map(|socket| udp::Socket::new(worker, listener, socket));
@@ -239,7 +248,7 @@ async fn serve(worker: Worker, Post { listener, sockets, mut closing }: Post) {
 
 async fn collect_datagrams(worker: Worker, arrivals: Rc<Arrivals>) {
     while let Ok(mut ready) = arrivals.datagrams.readable().await {
-        match worker.with(|desk, now| desk.forwarder.collect_datagrams(now)) {
+        match worker.with(|state, now| state.forwarder.collect_datagrams(now)) {
             Some(false) => ready.clear_ready(),
             _ => tokio::task::yield_now().await,
         }
@@ -250,7 +259,9 @@ async fn collect_events(worker: Worker, arrivals: Rc<Arrivals>) {
     loop {
         arrivals.event().await;
         // A panic uses up one event, and nothing would announce the others again.
-        worker.with(|desk, now| while shielded(|| desk.forwarder.collect_events(now)).is_none() {});
+        worker.with(
+            |state, now| while catch_panic(|| state.forwarder.collect_events(now)).is_none() {},
+        );
     }
 }
 
@@ -271,31 +282,31 @@ mod tests {
     }
 
     /// Makes worker 0 run `action` as part of an order, for as long as the result is kept.
-    fn order_action(
-        crew: &Crew,
+    fn run_in_worker(
+        pool: &WorkerPool,
         action: impl Fn() + Send + Sync + 'static,
     ) -> oneshot::Receiver<()> {
         let (report, mut reported) = oneshot::channel();
         let waker = Waker::from(Arc::new(OnWake(action)));
         let _ = Pin::new(&mut reported).poll(&mut task::Context::from_waker(&waker));
-        crew.order(0, Order::Report(report));
+        pool.command(0, Command::Barrier(report));
         reported
     }
 
     #[test]
     fn a_panic_does_not_lose_the_other_orders_of_its_batch() {
-        let crew = Crew::start(NonZeroUsize::new(1), 1024).unwrap();
+        let pool = WorkerPool::start(NonZeroUsize::new(1), 1024).unwrap();
         let barrier = Arc::new(Barrier::new(2));
         let for_worker = barrier.clone();
-        let _blocking = order_action(&crew, move || {
+        let _blocking = run_in_worker(&pool, move || {
             for_worker.wait();
             for_worker.wait();
         });
         // The worker is blocked between the two waits, so these orders form one batch.
         barrier.wait();
-        let _faulty = order_action(&crew, || panic!("a bug"));
+        let _faulty = run_in_worker(&pool, || panic!("a bug"));
         let (report, reported) = oneshot::channel();
-        crew.order(0, Order::Report(report));
+        pool.command(0, Command::Barrier(report));
         barrier.wait();
         assert_eq!(reported.blocking_recv(), Ok(()));
     }

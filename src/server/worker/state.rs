@@ -10,87 +10,88 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use super::Crew;
+use super::WorkerPool;
 use super::tcp::ReplySlot;
-use crate::chain::{Client, Listener, Served, Traversal, Waiting};
+use crate::chain::{ChainResult, Client, Listener, PendingQuery, Waiting};
 use crate::dns::wire::{Query, Rcode, Refusal, Reply};
-use crate::sys::{BATCH, Outbox, Return};
+use crate::sys::{BATCH, ReplyAddr, SendBatch};
 use crate::upstream::{Forwarder, Transports};
 
 /// A smaller batch gains nothing from prefetching.
-pub const WORTH_ANTICIPATING: usize = 4;
+pub const MIN_BATCH_TO_WARM: usize = 4;
 
 /// A query that is with the forwarder. Any worker can carry it on and send its reply.
 pub struct Waiter {
-    traversal: Traversal,
-    way_back: WayBack,
+    pending_query: PendingQuery,
+    reply_path: ReplyPath,
 }
 
-pub enum WayBack {
-    Datagram(Arc<UdpSocket>, Return),
+pub enum ReplyPath {
+    Datagram(Arc<UdpSocket>, ReplyAddr),
     Stream(ReplySlot),
     /// A cache refresh.
-    Nowhere,
+    NoClient,
 }
 
 #[derive(Clone)]
 pub struct Worker {
-    desk: Rc<RefCell<Desk>>,
-    alarm_moved: Rc<Notify>,
-    pub crew: Crew,
+    state: Rc<RefCell<WorkerState>>,
+    wake_at_moved: Rc<Notify>,
+    pub pool: WorkerPool,
 }
 
-pub struct Desk {
+pub struct WorkerState {
     index: usize,
     pub forwarder: Forwarder<Waiter, Transports>,
     reply: Vec<u8>,
-    refreshes: Vec<Traversal>,
+    refreshes: Vec<PendingQuery>,
     /// Replies that came late, by the socket that they leave through.
-    late: Vec<(Arc<UdpSocket>, Outbox)>,
-    spare_outboxes: Vec<Outbox>,
+    late: Vec<(Arc<UdpSocket>, SendBatch)>,
+    spare_batches: Vec<SendBatch>,
     /// When the timekeeper will next wake.
-    alarm: Option<Instant>,
+    wake_at: Option<Instant>,
 }
 
 impl Worker {
-    pub fn new(index: usize, crew: Crew, forwarder: Forwarder<Waiter, Transports>) -> Self {
-        let (reply, refreshes, late, spare_outboxes) = Default::default();
-        let desk = Desk { index, forwarder, reply, refreshes, late, spare_outboxes, alarm: None };
-        Self { desk: Rc::new(desk.into()), alarm_moved: Rc::default(), crew }
+    pub fn new(index: usize, pool: WorkerPool, forwarder: Forwarder<Waiter, Transports>) -> Self {
+        let (reply, refreshes, late, spare_batches) = Default::default();
+        let state =
+            WorkerState { index, forwarder, reply, refreshes, late, spare_batches, wake_at: None };
+        Self { state: Rc::new(state.into()), wake_at_moved: Rc::default(), pool }
     }
 
     /// Does some work, and then everything that follows from it. `None` if there was a panic: the
     /// node's DNS must outlive a bug.
     #[inline]
-    pub fn with<T>(&self, work: impl FnOnce(&mut Desk, Instant) -> T) -> Option<T> {
-        let (desk, now) = (&mut *self.desk.borrow_mut(), Instant::now());
-        let outcome = shielded(|| work(desk, now));
-        shielded(|| desk.settle(now, &self.crew));
-        let due = desk.forwarder.next_deadline();
-        if due.is_some_and(|due| desk.alarm.is_none_or(|alarm| due < alarm)) {
-            desk.alarm = due;
-            self.alarm_moved.notify_one();
+    pub fn with<T>(&self, work: impl FnOnce(&mut WorkerState, Instant) -> T) -> Option<T> {
+        let (state, now) = (&mut *self.state.borrow_mut(), Instant::now());
+        let outcome = catch_panic(|| work(state, now));
+        catch_panic(|| state.drain(now, &self.pool));
+        let due = state.forwarder.next_deadline();
+        if due.is_some_and(|due| state.wake_at.is_none_or(|wake_at| due < wake_at)) {
+            state.wake_at = due;
+            self.wake_at_moved.notify_one();
         }
         outcome
     }
 
-    pub async fn keep_time(self) {
+    pub async fn run_timers(self) {
         loop {
-            let alarm = self.desk.borrow().alarm;
-            let ringing = tokio::time::sleep_until(alarm.unwrap_or_else(Instant::now).into());
+            let wake_at = self.state.borrow().wake_at;
+            let timer = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now).into());
             tokio::select! {
-                () = self.alarm_moved.notified() => {}
-                () = ringing, if alarm.is_some() => {
-                    self.with(Desk::on_alarm);
+                () = self.wake_at_moved.notified() => {}
+                () = timer, if wake_at.is_some() => {
+                    self.with(WorkerState::on_timer);
                 }
             }
         }
     }
 }
 
-impl Desk {
+impl WorkerState {
     /// Deals with one packet from a client. Returns the reply, if there is one already; otherwise
-    /// there may be one later, by the way that `way_back` gives.
+    /// there may be one later, by the way that `reply_path` gives.
     #[inline]
     pub fn answer(
         &mut self,
@@ -98,7 +99,7 @@ impl Desk {
         packet: &[u8],
         parsed: &mut Result<Query<'_>, Refusal>,
         client: &Client,
-        way_back: impl FnOnce() -> WayBack,
+        reply_path: impl FnOnce() -> ReplyPath,
     ) -> Option<&[u8]> {
         let query = match parsed {
             Ok(query) => query,
@@ -108,11 +109,11 @@ impl Desk {
                 return Some(&self.reply);
             }
         };
-        match shielded(|| listener.serve(query, client, &mut self.reply, &mut self.refreshes)) {
-            Some(Served::Reply) => {}
-            Some(Served::Silence) => return None,
-            Some(Served::Waiting(waiting)) => {
-                self.forward(client.received, waiting, way_back());
+        match catch_panic(|| listener.serve(query, client, &mut self.reply, &mut self.refreshes)) {
+            Some(ChainResult::Reply) => {}
+            Some(ChainResult::Silence) => return None,
+            Some(ChainResult::Waiting(waiting)) => {
+                self.forward(client.received, waiting, reply_path());
                 return None;
             }
             None => _ = Reply::new(&mut self.reply, query, Rcode::SERVFAIL),
@@ -120,76 +121,83 @@ impl Desk {
         Some(&self.reply)
     }
 
-    fn on_alarm(&mut self, now: Instant) {
-        self.alarm = None;
+    fn on_timer(&mut self, now: Instant) {
+        self.wake_at = None;
         // After a stall, a reply that is already here must not be taken for overdue.
         self.forwarder.collect_datagrams(now);
         self.forwarder.collect_events(now);
         self.forwarder.on_time(now);
     }
 
-    fn forward(&mut self, now: Instant, waiting: Waiting, way_back: WayBack) {
-        let Waiting { question, asker, traversal } = waiting;
-        self.forwarder.ask(now, question, asker, Waiter { traversal, way_back });
+    fn forward(&mut self, now: Instant, waiting: Waiting, reply_path: ReplyPath) {
+        let Waiting { question, query_source, pending_query } = waiting;
+        self.forwarder.ask(now, question, query_source, Waiter { pending_query, reply_path });
     }
 
     /// Runs whatever is ready to run, and sends whatever is ready to go.
-    fn settle(&mut self, now: Instant, crew: &Crew) {
-        if self.forwarder.finished().len() >= WORTH_ANTICIPATING {
+    fn drain(&mut self, now: Instant, pool: &WorkerPool) {
+        if self.forwarder.finished().len() >= MIN_BATCH_TO_WARM {
             let finished = self.forwarder.finished();
-            Traversal::anticipate(finished.map(|(waiter, answer)| (&waiter.traversal, answer)));
+            PendingQuery::warm_cpu_cache(
+                finished.map(|(waiter, answer)| (&waiter.pending_query, answer)),
+            );
         }
         loop {
-            if let Some((Waiter { traversal, way_back }, answer)) = self.forwarder.take_finished() {
-                let served = shielded(|| {
-                    traversal.resume(now, answer, &mut self.reply, &mut self.refreshes)
+            if let Some((Waiter { pending_query, reply_path }, answer)) =
+                self.forwarder.take_finished()
+            {
+                let served = catch_panic(|| {
+                    pending_query.resume(now, answer, &mut self.reply, &mut self.refreshes)
                 });
-                self.carry_on(now, served, way_back);
+                self.dispatch(now, served, reply_path);
             } else if let Some(refresh) = self.refreshes.pop() {
-                let served = shielded(|| refresh.start(&mut self.reply, &mut self.refreshes));
-                self.carry_on(now, served, WayBack::Nowhere);
-            } else if let Some((worker, mail)) = self.forwarder.take_mail() {
+                let served = catch_panic(|| refresh.start(&mut self.reply, &mut self.refreshes));
+                self.dispatch(now, served, ReplyPath::NoClient);
+            } else if let Some((worker, message)) = self.forwarder.take_message() {
                 if worker == self.index {
-                    self.forwarder.receive(now, mail);
-                } else if let Err(mail) = crew.deliver(worker, mail) {
-                    self.forwarder.bounce(mail);
+                    self.forwarder.receive(now, message);
+                } else if let Err(message) = pool.deliver(worker, message) {
+                    self.forwarder.reject(message);
                 }
             } else {
                 break;
             }
         }
-        for (socket, mut outbox) in self.late.drain(..) {
-            let _ = outbox.flush(&socket);
-            self.spare_outboxes.push(outbox);
+        for (socket, mut send_batch) in self.late.drain(..) {
+            let _ = send_batch.flush(&socket);
+            self.spare_batches.push(send_batch);
         }
         self.forwarder.flush(now);
-        crew.mailboxes[self.index].waiting_clients.store(self.forwarder.waiting_clients(), Relaxed);
+        pool.queues[self.index].waiting_clients.store(self.forwarder.waiting_clients(), Relaxed);
     }
 
-    fn carry_on(&mut self, now: Instant, served: Option<Served>, way_back: WayBack) {
-        match (served, way_back) {
-            (Some(Served::Waiting(waiting)), way_back) => self.forward(now, waiting, way_back),
-            (Some(Served::Reply), WayBack::Stream(slot)) => slot.fill(self.reply.clone()),
-            (Some(Served::Reply), WayBack::Datagram(socket, to)) => {
+    fn dispatch(&mut self, now: Instant, served: Option<ChainResult>, reply_path: ReplyPath) {
+        match (served, reply_path) {
+            (Some(ChainResult::Waiting(waiting)), reply_path) => {
+                self.forward(now, waiting, reply_path)
+            }
+            (Some(ChainResult::Reply), ReplyPath::Stream(slot)) => slot.fill(self.reply.clone()),
+            (Some(ChainResult::Reply), ReplyPath::Datagram(socket, to)) => {
                 let known = self.late.iter().position(|(known, _)| Arc::ptr_eq(known, &socket));
                 let position = known.unwrap_or_else(|| {
-                    self.late.push((socket, self.spare_outboxes.pop().unwrap_or_default()));
+                    self.late.push((socket, self.spare_batches.pop().unwrap_or_default()));
                     self.late.len() - 1
                 });
-                let (socket, outbox) = &mut self.late[position];
-                outbox.push(&self.reply, Some(to));
+                let (socket, send_batch) = &mut self.late[position];
+                send_batch.push(&self.reply, Some(to));
                 // One reply from upstream may be for thousands of clients.
-                if outbox.len() >= BATCH {
-                    let _ = outbox.flush(&*socket);
+                if send_batch.len() >= BATCH {
+                    let _ = send_batch.flush(&*socket);
                 }
             }
-            (Some(Served::Reply), WayBack::Nowhere) | (Some(Served::Silence) | None, _) => {}
+            (Some(ChainResult::Reply), ReplyPath::NoClient)
+            | (Some(ChainResult::Silence) | None, _) => {}
         }
     }
 }
 
 /// The panic hook has logged and counted it.
 #[inline]
-pub fn shielded<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
 }

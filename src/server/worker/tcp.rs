@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::Sleep;
 
-use super::state::{WayBack, Worker, shielded};
+use super::state::{ReplyPath, Worker, catch_panic};
 use crate::chain::{Client, Listener};
 use crate::dns::framed::Framed;
 use crate::dns::wire::Query;
@@ -46,7 +46,7 @@ impl Drop for ReplySlot {
     }
 }
 
-pub struct Conversation<S> {
+pub struct TcpConnection<S> {
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
     timeouts: Timeouts,
@@ -63,7 +63,7 @@ pub struct Conversation<S> {
     blocked_since: Option<Instant>,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
     pub fn new(
         worker: Worker,
         listener: Arc<ArcSwap<Listener>>,
@@ -89,12 +89,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
 
     pub async fn run(mut self, mut closing: watch::Receiver<()>) -> io::Result<()> {
         let mut closing = pin!(closing.changed());
-        let mut alarm = pin!(tokio::time::sleep(self.timeouts.read));
+        let mut wake_at = pin!(tokio::time::sleep(self.timeouts.read));
         let mut this_turn = 0;
         loop {
             let has_queries = poll_fn(|context| {
                 self.is_reading = self.is_reading && closing.as_mut().poll(context).is_pending();
-                let has_queries = self.poll_queries(context, alarm.as_mut());
+                let has_queries = self.poll_queries(context, wake_at.as_mut());
                 self.account.report(Use::Buffers, self.stream.capacity());
                 has_queries
             });
@@ -121,7 +121,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
     fn poll_queries(
         &mut self,
         context: &mut Context<'_>,
-        mut alarm: Pin<&mut Sleep>,
+        mut wake_at: Pin<&mut Sleep>,
     ) -> Poll<io::Result<bool>> {
         self.write(context)?;
         while self.has_room() {
@@ -139,9 +139,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
         }
 
         if self.blocked_since.is_none() && self.is_reading && self.stream.can_shrink() {
-            alarm.as_mut().reset((self.last_activity + SHRINK_AFTER).into());
+            wake_at.as_mut().reset((self.last_activity + SHRINK_AFTER).into());
             if !self.account.is_memory_short() {
-                ready!(alarm.as_mut().poll(context));
+                ready!(wake_at.as_mut().poll(context));
             }
             self.stream.shrink();
         }
@@ -153,8 +153,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
             None if self.queries == 0 => self.last_activity + self.timeouts.read,
             None => self.last_activity + self.timeouts.idle,
         };
-        alarm.as_mut().reset(deadline.into());
-        alarm.poll(context).map(|()| match self.blocked_since {
+        wake_at.as_mut().reset(deadline.into());
+        wake_at.poll(context).map(|()| match self.blocked_since {
             Some(_) => Err(io::ErrorKind::TimedOut.into()),
             None => Ok(false),
         })
@@ -202,7 +202,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
     fn take_queries(&mut self) -> usize {
         let (worker, listener) = (self.worker.clone(), self.listener.load_full());
         let before = self.queries;
-        worker.with(|desk, now| {
+        worker.with(|state, now| {
             self.client.received = now;
             self.note_activity(now);
             while self.has_room()
@@ -210,12 +210,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Conversation<S> {
             {
                 let later = || {
                     self.pending += 1;
-                    WayBack::Stream(ReplySlot { account: self.account.clone(), reply: None })
+                    ReplyPath::Stream(ReplySlot { account: self.account.clone(), reply: None })
                 };
                 // Query by query, so that the misses before a panic are still sent on.
-                let reply = shielded(|| {
+                let reply = catch_panic(|| {
                     let mut query = Query::parse(packet);
-                    desk.answer(&listener, packet, &mut query, &self.client, later)
+                    state.answer(&listener, packet, &mut query, &self.client, later)
                 });
                 if let Some(reply) = reply.flatten() {
                     self.stream.queue(reply);

@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use smallvec::SmallVec;
 
-use super::state::{WORTH_ANTICIPATING, WayBack, Worker, shielded};
+use super::state::{MIN_BATCH_TO_WARM, ReplyPath, Worker, catch_panic};
 use crate::chain::{Client, Listener};
 use crate::dns::wire::{Protocol, Query, Refusal};
 use crate::server::heap;
 use crate::support::log;
-use crate::sys::{self, BATCH, Datagram, Inbox, Outbox};
+use crate::sys::{self, BATCH, Datagram, RecvBatch, SendBatch};
 
 /// A longer query is cut off, and so gets FORMERR. The extra cache line keeps the slots from all
 /// falling in the same set of the processor's cache.
@@ -30,7 +30,7 @@ const WATCH_RETRY: Duration = Duration::from_millis(1);
 
 thread_local! {
     /// All of a worker's sockets take turns with one pair.
-    static BUFFERS: RefCell<(Inbox, Outbox)> = RefCell::new((Inbox::new(MAX_QUERY), Outbox::default()));
+    static BUFFERS: RefCell<(RecvBatch, SendBatch)> = RefCell::new((RecvBatch::new(MAX_QUERY), SendBatch::default()));
 }
 
 #[derive(Clone)]
@@ -92,25 +92,27 @@ impl Socket {
     /// Panics are caught query by query. Otherwise one would lose the rest of the batch, and leave
     /// replies in the outbox for another socket to send.
     fn serve_batch(&self) -> usize {
-        BUFFERS.with_borrow_mut(|(inbox, outbox)| {
+        BUFFERS.with_borrow_mut(|(received_batch, send_batch)| {
             // A call that does not block is never interrupted.
-            let Ok(count) = inbox.receive(&self.socket) else { return 0 };
+            let Ok(count) = received_batch.receive(&self.socket) else { return 0 };
             heap::note_activity();
             let listener = self.listener.load();
-            self.worker.with(|desk, received| {
+            self.worker.with(|state, received| {
                 let mut queries = SmallVec::<[_; BATCH]>::new();
-                queries.extend(inbox.iter().map(|datagram| {
-                    shielded(|| Query::parse(datagram.bytes)).unwrap_or(Err(Refusal::Ignore))
+                queries.extend(received_batch.iter().map(|datagram| {
+                    catch_panic(|| Query::parse(datagram.bytes)).unwrap_or(Err(Refusal::Ignore))
                 }));
-                if count >= WORTH_ANTICIPATING {
-                    shielded(|| listener.anticipate(queries.iter().flatten()));
+                if count >= MIN_BATCH_TO_WARM {
+                    catch_panic(|| listener.warm_cpu_cache(queries.iter().flatten()));
                 }
                 let mut clock = None;
-                for (index, (datagram, query)) in inbox.iter().zip(&mut queries).enumerate() {
+                for (index, (datagram, query)) in
+                    received_batch.iter().zip(&mut queries).enumerate()
+                {
                     if index % QUERIES_PER_CLOCK == 0 {
                         clock = Some(Instant::now());
                     }
-                    let Datagram { bytes, way_back: back, .. } = datagram;
+                    let Datagram { bytes, reply_addr: back, .. } = datagram;
                     let local = back.local.map_or(listener.address.ip(), |ip| ip.to_canonical());
                     let client = Client {
                         peer: SocketAddr::new(back.peer.ip().to_canonical(), back.peer.port()),
@@ -119,14 +121,14 @@ impl Socket {
                         received,
                         clock,
                     };
-                    let later = || WayBack::Datagram(self.socket.clone(), back);
-                    shielded(|| {
-                        if let Some(reply) = desk.answer(&listener, bytes, query, &client, later) {
-                            outbox.push(reply, Some(back));
+                    let later = || ReplyPath::Datagram(self.socket.clone(), back);
+                    catch_panic(|| {
+                        if let Some(reply) = state.answer(&listener, bytes, query, &client, later) {
+                            send_batch.push(reply, Some(back));
                         }
                     });
                 }
-                let _ = outbox.flush(&self.socket);
+                let _ = send_batch.flush(&self.socket);
             });
             count
         })

@@ -7,10 +7,10 @@ use rand::RngExt;
 use super::abandoned::{History, Round};
 use super::exchange::{Event, Exchange, Goal, Order, Settings, earlier};
 use super::pending::{Hashes, Pending, Purpose};
-use super::{Answer, Asker, ForwardError, Forwarder, Question, UpstreamReply};
+use super::{Answer, ForwardError, Forwarder, QuerySource, Question, UpstreamReply};
 use crate::dns::wire::{Message, OptionCode, Rcode, retain_options};
 use crate::upstream::health::HealthState;
-use crate::upstream::limits::Patience;
+use crate::upstream::limits::QueueLimit;
 use crate::upstream::limits::admission::Share;
 use crate::upstream::metrics;
 use crate::upstream::route::verdicts::UnprovedLoop;
@@ -23,7 +23,7 @@ const CLIENT_QUEUE: Duration = Duration::from_secs(1);
 const VICTIM_SAMPLE: usize = 16;
 
 pub struct Waiter<W> {
-    pub asker: Asker,
+    pub query_source: QuerySource,
     pub share: Share,
     pub query: Sent,
     pub token: W,
@@ -46,21 +46,21 @@ impl<W, N: Network> Forwarder<W, N> {
         now: Instant,
         hashes: Hashes,
         question: Question,
-        asker: Asker,
+        query_source: QuerySource,
         token: W,
     ) {
         let route = &question.route;
-        let permit = match self.permit(route.usage.queries.as_ref(), &asker) {
+        let permit = match self.permit(route.limits.queries.as_ref(), &query_source) {
             Ok(permit) => permit,
             Err(error) => {
-                self.claims.release(hashes.key);
+                self.owners.release(hashes.key);
                 return self.finished.push_back((token, Err(error)));
             }
         };
-        let Some(waiter) = self.admit(now, &question, asker, token, None) else {
-            return self.claims.release(hashes.key);
+        let Some(waiter) = self.admit(now, &question, query_source, token, None) else {
+            return self.owners.release(hashes.key);
         };
-        let history = self.claims.abandoned.recall(now, hashes.key, route);
+        let history = self.owners.abandoned.recall(now, hashes.key, route);
         let has_content = !question.variant.content.is_empty();
         let exchange = self.new_exchange(now, question, history, &waiter);
         let id = self.pending.insert(Pending::new(
@@ -90,9 +90,9 @@ impl<W, N: Network> Forwarder<W, N> {
         let settings = Settings {
             goal: Goal::Resolve(history.hold),
             order: Order::new(route, history.hold, &mut self.rng),
-            protocol: route.options.protocol(first.asker.protocol),
+            protocol: route.options.protocol(first.query_source.protocol),
             timeout: route.options.read_timeout,
-            queue_limit: Patience { common: self.queue_limit(&question, first), express: None },
+            queue_limit: QueueLimit { common: self.queue_limit(&question, first), express: None },
         };
         Exchange::new(now, question, settings)
     }
@@ -109,7 +109,7 @@ impl<W, N: Network> Forwarder<W, N> {
     #[inline]
     pub(super) fn add_waiter(&mut self, id: usize, waiter: Waiter<W>) {
         let pending = &mut self.pending[id];
-        pending.first_to_give_up = earlier(pending.first_to_give_up, waiter.asker.gives_up);
+        pending.first_to_give_up = earlier(pending.first_to_give_up, waiter.query_source.gives_up);
         pending.waiters.push(waiter);
     }
 
@@ -118,39 +118,48 @@ impl<W, N: Network> Forwarder<W, N> {
         now: Instant,
         id: usize,
         question: &Question,
-        asker: Asker,
+        query_source: QuerySource,
         token: W,
     ) {
-        if let Some(error) = self.as_echo(id, &asker) {
+        if let Some(error) = self.as_echo(id, &query_source) {
             return self.finished.push_back((token, Err(error)));
         }
-        let Some(waiter) = self.admit(now, question, asker, token, Some(id)) else { return };
+        let Some(waiter) = self.admit(now, question, query_source, token, Some(id)) else { return };
         let is_alike = question.records() == self.pending[id].exchange.question.records();
         self.add_waiter(
             id,
             Waiter { query: if is_alike { Sent::Alike } else { Sent::Different }, ..waiter },
         );
-        self.note_duplicate(now, id, &asker);
+        self.note_duplicate(now, id, &query_source);
     }
 
     /// The error for this client, if its query is our own, back from a last resort.
-    pub(super) fn as_echo(&mut self, id: usize, asker: &Asker) -> Option<ForwardError> {
-        (!asker.background).then(|| self.pending[id].exchange.cut_echo(asker.peer.ip()))?
+    pub(super) fn as_echo(
+        &mut self,
+        id: usize,
+        query_source: &QuerySource,
+    ) -> Option<ForwardError> {
+        (!query_source.background)
+            .then(|| self.pending[id].exchange.cut_echo(query_source.peer.ip()))?
     }
 
-    pub(super) fn note_duplicate(&mut self, now: Instant, id: usize, asker: &Asker) {
-        if asker.background {
+    pub(super) fn note_duplicate(&mut self, now: Instant, id: usize, query_source: &QuerySource) {
+        if query_source.background {
             self.set_alarm(id);
         } else {
-            self.drive(now, id, Event::Joined { from: asker.peer.ip(), protocol: asker.protocol });
+            self.drive(
+                now,
+                id,
+                Event::Joined { from: query_source.peer.ip(), protocol: query_source.protocol },
+            );
         }
     }
 
     /// Fails the echoes that joined before only looping upstreams were left.
     pub(super) fn cut_echoes(&mut self, id: usize) {
         self.fail_waiters(id, |exchange, waiter| {
-            let may_be_one = waiter.query != Sent::Own && !waiter.asker.background;
-            may_be_one.then(|| exchange.cut_echo(waiter.asker.peer.ip()))?
+            let may_be_one = waiter.query != Sent::Own && !waiter.query_source.background;
+            may_be_one.then(|| exchange.cut_echo(waiter.query_source.peer.ip()))?
         });
     }
 
@@ -160,11 +169,11 @@ impl<W, N: Network> Forwarder<W, N> {
         &mut self,
         now: Instant,
         question: &Question,
-        asker: Asker,
+        query_source: QuerySource,
         token: W,
         spared: Option<usize>,
     ) -> Option<Waiter<W>> {
-        let share = Share::new(asker.peer.ip(), question.route.id, question.bytes.len());
+        let share = Share::new(query_source.peer.ip(), question.route.id, question.bytes.len());
         if !self.admission.admit(share) {
             if !(self.admission.may_displace(now) && self.displace(now, share, spared)) {
                 self.shed(token);
@@ -172,8 +181,8 @@ impl<W, N: Network> Forwarder<W, N> {
             }
             self.admission.take(share);
         }
-        self.clients += usize::from(!asker.background);
-        Some(Waiter { asker, share, query: Sent::Own, token })
+        self.clients += usize::from(!query_source.background);
+        Some(Waiter { query_source, share, query: Sent::Own, token })
     }
 
     /// Sheds an old query of a client that holds at least as much as the newcomer does.
@@ -209,7 +218,7 @@ impl<W, N: Network> Forwarder<W, N> {
     #[inline]
     fn discharge(&mut self, waiter: Waiter<W>) -> W {
         self.admission.release(waiter.share);
-        self.clients -= usize::from(!waiter.asker.background);
+        self.clients -= usize::from(!waiter.query_source.background);
         waiter.token
     }
 
@@ -250,7 +259,7 @@ impl<W, N: Network> Forwarder<W, N> {
         let pending = &mut self.pending[id];
         pending.permit = None;
         match std::mem::replace(&mut pending.purpose, Purpose::Trial) {
-            Purpose::Errand(nonce) => return self.finish_errand(now, nonce, answer),
+            Purpose::InternalQuery(nonce) => return self.finish_internal_query(now, nonce, answer),
             Purpose::Relay | Purpose::Trial => {}
             Purpose::Resolve { hashes, history } => {
                 let is_it = |&(_, found): &(u64, usize)| found == id;
@@ -261,7 +270,7 @@ impl<W, N: Network> Forwarder<W, N> {
                     self.by_key.remove(&hashes.key);
                 }
                 self.note_abandoned(now, id, hashes, history, &answer);
-                self.claims.release(hashes.key);
+                self.owners.release(hashes.key);
             }
         }
         let waiters = &mut self.pending[id].waiters;
@@ -296,7 +305,7 @@ impl<W, N: Network> Forwarder<W, N> {
             was_answered: answer.is_ok(),
             is_suspect: asked_again_from.is_some() || matches!(answer, Err(ForwardError::Loop(_))),
         };
-        if self.claims.abandoned.note(now, hashes.key, route, history, round)
+        if self.owners.abandoned.note(now, hashes.key, route, history, round)
             && let Some(asked_again_from) = asked_again_from
             // Among equals, an upstream is left with a question whenever another is quicker.
             && now >= exchange.started + route.options.read_timeout

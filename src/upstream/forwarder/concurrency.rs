@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::{Asker, ForwardError, Forwarder, Letter};
+use super::{ForwardError, Forwarder, MessageKind, QuerySource};
 use crate::upstream::limits::permits::{Claim, Holder, Permit, Permits};
 use crate::upstream::metrics;
 use crate::upstream::transport::Network;
@@ -13,13 +13,13 @@ impl<W, N: Network> Forwarder<W, N> {
     pub(super) fn permit(
         &mut self,
         permits: Option<&Arc<Permits>>,
-        asker: &Asker,
+        query_source: &QuerySource,
     ) -> Result<Option<Permit>, ForwardError> {
         let Some(permits) = permits else { return Ok(None) };
-        let holder = Holder { client: asker.peer.ip(), worker: self.worker };
+        let holder = Holder { client: query_source.peer.ip(), worker: self.worker };
         let (permit, victim) = permits.take(holder).ok_or_else(|| rejection(permits))?;
         if let Some(victim) = victim {
-            self.post(victim.holder.worker, Letter::Evict(victim));
+            self.send_to_worker(victim.holder.worker, MessageKind::Evict(victim));
         }
         Ok(Some(permit))
     }
@@ -38,7 +38,7 @@ impl<W, N: Network> Forwarder<W, N> {
             self.take_permit_from(now, id, victim);
         } else if let Some(next) = victim.permits.heaviest() {
             // Several newcomers picked one victim, who has nothing left here.
-            self.post(next.holder.worker, Letter::Evict(next));
+            self.send_to_worker(next.holder.worker, MessageKind::Evict(next));
         }
     }
 
@@ -47,9 +47,9 @@ impl<W, N: Network> Forwarder<W, N> {
         let (error, client) = (rejection(&victim.permits), victim.holder.client);
         self.pending[id].permit = None;
         self.fail_waiters(id, |_, waiter| {
-            (waiter.asker.peer.ip() == client).then(|| error.clone())
+            (waiter.query_source.peer.ip() == client).then(|| error.clone())
         });
-        let heir = self.pending[id].waiters.first().map(|waiter| waiter.asker);
+        let heir = self.pending[id].waiters.first().map(|waiter| waiter.query_source);
         match heir.map(|heir| self.permit(Some(&victim.permits), &heir)) {
             Some(Ok(permit)) => self.pending[id].permit = permit,
             Some(Err(_)) | None => self.abort(now, id, error),

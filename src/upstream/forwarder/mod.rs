@@ -25,8 +25,8 @@ use hashbrown::HashTable;
 use rand::rngs::StdRng;
 use slab::Slab;
 
-pub use owners::{Claims, MAX_WORKERS};
-pub use question::{Answer, Asker, Question, UpstreamReply};
+pub use owners::{InFlightOwners, MAX_WORKERS};
+pub use question::{Answer, QuerySource, Question, UpstreamReply};
 
 use super::ForwardError;
 
@@ -37,7 +37,7 @@ use super::limits::admission::{self, Admission};
 use super::limits::permits::Claim;
 use super::loops::Suspicion;
 use super::probe_name::{Nonce, nonce_of};
-use super::route::{Route, Seat};
+use super::route::{MemberRef, Route};
 use super::transport::Network;
 
 /// The worker that probes and checks for all, so that the monitor's state needs no lock.
@@ -46,7 +46,7 @@ pub const MONITOR_WORKER: usize = 0;
 /// `W` is whatever the owner needs to carry on when a question has been answered.
 pub struct Forwarder<W, N: Network> {
     worker: usize,
-    claims: Arc<Claims>,
+    owners: Arc<InFlightOwners>,
     pub network: N,
     rng: StdRng,
 
@@ -56,7 +56,7 @@ pub struct Forwarder<W, N: Network> {
     /// For the hash of a key, the newest exchange that has EDNS options of its own. A loop may change
     /// those on each round, and must be noticed all the same.
     by_key: AHashMap<u64, usize>,
-    /// An entry counts only while it equals its exchange's `alarm`.
+    /// An entry counts only while it equals its exchange's `deadline`.
     timers: BinaryHeap<Reverse<(Instant, usize)>>,
     last_serial: u32,
     admission: Admission,
@@ -65,21 +65,21 @@ pub struct Forwarder<W, N: Network> {
 
     /// Idle except on [`MONITOR_WORKER`].
     monitor: Monitor,
-    errands: HashMap<Nonce, usize>,
+    internal_queries: HashMap<Nonce, usize>,
 
     finished: VecDeque<(W, Answer)>,
-    outbox: VecDeque<(usize, Mail<W>)>,
+    outgoing: VecDeque<(usize, WorkerMessage<W>)>,
 }
 
 /// What one worker's forwarder has to tell another's, or itself.
-pub struct Mail<W>(Letter<W>);
+pub struct WorkerMessage<W>(MessageKind<W>);
 
-enum Letter<W> {
-    Ask(Box<(Question, Asker, W)>),
+enum MessageKind<W> {
+    Ask(Box<(Question, QuerySource, W)>),
     Suspect(Box<Suspicion>),
     /// The upstream has sent nothing since a query left for it at this time.
     Check {
-        seat: Seat,
+        member_ref: MemberRef,
         since: Instant,
     },
     /// A client has had a place under `max_concurrent` at this one's cost.
@@ -89,32 +89,32 @@ enum Letter<W> {
     Watch(Vec<Arc<Route>>),
 }
 
-impl<W> Mail<W> {
+impl<W> WorkerMessage<W> {
     /// Tells [`MONITOR_WORKER`] which routes are in force.
     pub fn watch(routes: Vec<Arc<Route>>) -> Self {
-        Self(Letter::Watch(routes))
+        Self(MessageKind::Watch(routes))
     }
 
     /// How much of a worker's backlog it takes. A large query counts for more, which bounds memory.
     pub fn weight(&self) -> usize {
         match &self.0 {
-            Letter::Ask(ask) => admission::units(ask.0.bytes.len()),
+            MessageKind::Ask(ask) => admission::units(ask.0.bytes.len()),
             _ => 1,
         }
     }
 
     /// Whether clients can cause any amount of it, so that it must be refused when a worker lags.
     pub fn is_expendable(&self) -> bool {
-        matches!(self.0, Letter::Ask(_) | Letter::Suspect(_))
+        matches!(self.0, MessageKind::Ask(_) | MessageKind::Suspect(_))
     }
 }
 
 impl<W, N: Network> Forwarder<W, N> {
-    pub fn new(worker: usize, claims: Arc<Claims>, network: N, mut rng: StdRng) -> Self {
+    pub fn new(worker: usize, owners: Arc<InFlightOwners>, network: N, mut rng: StdRng) -> Self {
         Self {
             worker,
-            admission: Admission::new(claims.workers()),
-            claims,
+            admission: Admission::new(owners.workers()),
+            owners,
             network,
             monitor: Monitor::new(rand::SeedableRng::from_rng(&mut rng)),
             rng,
@@ -124,37 +124,37 @@ impl<W, N: Network> Forwarder<W, N> {
             timers: BinaryHeap::new(),
             last_serial: 0,
             clients: 0,
-            errands: HashMap::new(),
+            internal_queries: HashMap::new(),
             finished: VecDeque::new(),
-            outbox: VecDeque::new(),
+            outgoing: VecDeque::new(),
         }
     }
 
     /// `token` comes back exactly once, from [`Self::take_finished`] of this forwarder or another.
-    pub fn ask(&mut self, now: Instant, question: Question, asker: Asker, token: W) {
+    pub fn ask(&mut self, now: Instant, question: Question, query_source: QuerySource, token: W) {
         let elsewhere = match nonce_of(question.key.name()) {
             Some(nonce) if self.worker == MONITOR_WORKER => {
-                return self.meet_probe(now, nonce, question, asker, token);
+                return self.on_incoming_probe(now, nonce, question, query_source, token);
             }
             Some(_) => MONITOR_WORKER,
             None => {
-                let hashes = self.claims.hashes(&question);
+                let hashes = self.owners.hashes(&question);
                 if let Some(id) = self.find_same(hashes, &question) {
-                    return self.join(now, id, &question, asker, token);
+                    return self.join(now, id, &question, query_source, token);
                 }
                 if let Some(id) = self.find_similar(hashes, &question) {
-                    if let Some(error) = self.as_echo(id, &asker) {
+                    if let Some(error) = self.as_echo(id, &query_source) {
                         return self.finished.push_back((token, Err(error)));
                     }
-                    self.note_duplicate(now, id, &asker);
+                    self.note_duplicate(now, id, &query_source);
                 }
-                match self.claims.claim(hashes.key, self.worker) {
-                    Ok(()) => return self.begin(now, hashes, question, asker, token),
+                match self.owners.claim(hashes.key, self.worker) {
+                    Ok(()) => return self.begin(now, hashes, question, query_source, token),
                     Err(holder) => holder,
                 }
             }
         };
-        self.post(elsewhere, Letter::Ask(Box::new((question, asker, token))));
+        self.send_to_worker(elsewhere, MessageKind::Ask(Box::new((question, query_source, token))));
     }
 
     fn find_same(&self, hashes: Hashes, question: &Question) -> Option<usize> {
@@ -171,27 +171,27 @@ impl<W, N: Network> Forwarder<W, N> {
         Some(*id).filter(|&id| self.pending[id].exchange.question.key == question.key)
     }
 
-    pub fn receive(&mut self, now: Instant, mail: Mail<W>) {
-        match mail.0 {
-            Letter::Ask(ask) => {
-                let (question, asker, token) = *ask;
-                self.ask(now, question, asker, token);
+    pub fn receive(&mut self, now: Instant, message: WorkerMessage<W>) {
+        match message.0 {
+            MessageKind::Ask(ask) => {
+                let (question, query_source, token) = *ask;
+                self.ask(now, question, query_source, token);
             }
-            Letter::Review => {
+            MessageKind::Review => {
                 let pending: Vec<_> = self.pending.iter().map(|(id, _)| id).collect();
                 pending.into_iter().for_each(|id| self.drive(now, id, Event::Tick));
             }
-            Letter::Evict(victim) => self.evict(now, &victim),
-            Letter::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),
-            Letter::Check { seat, since } => self.monitor.check(now, seat, since),
-            Letter::Watch(routes) => self.monitor.watch(now, &routes),
+            MessageKind::Evict(victim) => self.evict(now, &victim),
+            MessageKind::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),
+            MessageKind::Check { member_ref, since } => self.monitor.check(now, member_ref, since),
+            MessageKind::Watch(routes) => self.monitor.watch(now, &routes),
         }
-        self.run_errands(now);
+        self.start_internal_queries(now);
     }
 
     /// Takes back expendable mail that could not be delivered.
-    pub fn bounce(&mut self, mail: Mail<W>) {
-        if let Letter::Ask(ask) = mail.0 {
+    pub fn reject(&mut self, message: WorkerMessage<W>) {
+        if let MessageKind::Ask(ask) = message.0 {
             self.shed(ask.2);
         }
     }
@@ -209,15 +209,15 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     /// The next piece of mail, and the worker that it is for.
-    pub fn take_mail(&mut self) -> Option<(usize, Mail<W>)> {
-        self.outbox.pop_front()
+    pub fn take_message(&mut self) -> Option<(usize, WorkerMessage<W>)> {
+        self.outgoing.pop_front()
     }
 
     pub fn waiting_clients(&self) -> usize {
         self.clients
     }
 
-    fn post(&mut self, worker: usize, letter: Letter<W>) {
-        self.outbox.push_back((worker, Mail(letter)));
+    fn send_to_worker(&mut self, worker: usize, kind: MessageKind<W>) {
+        self.outgoing.push_back((worker, WorkerMessage(kind)));
     }
 }

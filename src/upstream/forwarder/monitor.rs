@@ -9,21 +9,21 @@ use std::time::Instant;
 use rand::rngs::StdRng;
 
 use crate::upstream::health_checks::Checks;
-use crate::upstream::internal_query::{Desk, Ending, Errand};
-use crate::upstream::loops::foreign_probes::Visitors;
+use crate::upstream::internal_query::{InternalQuery, InternalResult, MonitorOutput};
+use crate::upstream::loops::foreign_probes::ForeignProbes;
 use crate::upstream::loops::prober::Prober;
 use crate::upstream::loops::{Arrival, Suspicion};
 use crate::upstream::probe_name::Nonce;
-use crate::upstream::route::{Route, Seat};
+use crate::upstream::route::{MemberRef, Route};
 
 pub(super) struct Monitor {
     checks: Checks,
     prober: Prober,
-    visitors: Visitors,
-    desk: Desk,
+    foreign_probes: ForeignProbes,
+    output: MonitorOutput,
 }
 
-pub(super) enum Meeting {
+pub(super) enum ProbeOrigin {
     /// It is ours, and back where it started.
     Returned,
     /// It is another's, or another stanza's, and is to be passed on.
@@ -34,13 +34,13 @@ pub(super) enum Meeting {
 
 impl Monitor {
     pub fn new(rng: StdRng) -> Self {
-        let (errands, to_probe) = Default::default();
-        let desk = Desk { rng, errands, to_probe, has_news: false };
+        let (internal_queries, to_probe) = Default::default();
+        let output = MonitorOutput { rng, internal_queries, to_probe, has_changes: false };
         Self {
             checks: Checks::default(),
             prober: Prober::default(),
-            visitors: Visitors::default(),
-            desk,
+            foreign_probes: ForeignProbes::default(),
+            output,
         }
     }
 
@@ -52,33 +52,43 @@ impl Monitor {
     }
 
     /// Starts health checks, which the caller has claimed. A query that left at `since` is unanswered.
-    pub fn check(&mut self, now: Instant, seat: Seat, since: Instant) {
-        self.checks.start(now, seat, since, &mut self.desk);
+    pub fn check(&mut self, now: Instant, member_ref: MemberRef, since: Instant) {
+        self.checks.start(now, member_ref, since, &mut self.output);
     }
 
     /// An errand may have had to wait under `max_qps`.
-    pub fn errand_left(&mut self, now: Instant, nonce: Nonce) {
+    pub fn query_sent(&mut self, now: Instant, nonce: Nonce) {
         self.checks.left(now, nonce);
     }
 
     pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion) {
-        self.prober.suspect(now, suspicion, &mut self.desk);
+        self.prober.suspect(now, suspicion, &mut self.output);
     }
 
-    pub fn meet_probe(&mut self, now: Instant, nonce: Nonce, arrival: &Arrival<'_>) -> Meeting {
-        if self.prober.take_back(now, nonce, arrival, &mut self.desk) {
-            Meeting::Returned
-        } else if self.visitors.is_new(now, nonce, arrival.route.usage.stanza, arrival.peer.ip()) {
-            Meeting::Foreign
+    pub fn on_incoming_probe(
+        &mut self,
+        now: Instant,
+        nonce: Nonce,
+        arrival: &Arrival<'_>,
+    ) -> ProbeOrigin {
+        if self.prober.on_returned_probe(now, nonce, arrival, &mut self.output) {
+            ProbeOrigin::Returned
+        } else if self.foreign_probes.is_new(
+            now,
+            nonce,
+            arrival.route.limits.stanza,
+            arrival.peer.ip(),
+        ) {
+            ProbeOrigin::Foreign
         } else {
-            Meeting::Repeated
+            ProbeOrigin::Repeated
         }
     }
 
-    pub fn errand_ended(&mut self, now: Instant, nonce: Nonce, ending: Ending) {
-        self.checks.ended(now, nonce, &ending, &mut self.desk);
-        self.prober.ended(now, nonce, &ending, &mut self.desk);
-        self.pass_notes(now);
+    pub fn query_ended(&mut self, now: Instant, nonce: Nonce, outcome: InternalResult) {
+        self.checks.ended(now, nonce, &outcome, &mut self.output);
+        self.prober.ended(now, nonce, &outcome, &mut self.output);
+        self.probe_recovered(now);
     }
 
     pub fn next_deadline(&self) -> Option<Instant> {
@@ -86,21 +96,21 @@ impl Monitor {
     }
 
     pub fn on_time(&mut self, now: Instant) {
-        self.checks.on_time(now, &mut self.desk);
-        self.pass_notes(now);
-        self.prober.on_time(now, &mut self.desk);
+        self.checks.on_time(now, &mut self.output);
+        self.probe_recovered(now);
+        self.prober.on_time(now, &mut self.output);
     }
 
-    pub fn take_errand(&mut self) -> Option<Errand> {
-        self.desk.errands.pop_front()
+    pub fn take_query(&mut self) -> Option<InternalQuery> {
+        self.output.internal_queries.pop_front()
     }
 
-    pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.desk.has_news)
+    pub fn take_changes(&mut self) -> bool {
+        std::mem::take(&mut self.output.has_changes)
     }
 
-    fn pass_notes(&mut self, now: Instant) {
-        while let Some(upstream) = self.desk.to_probe.pop() {
+    fn probe_recovered(&mut self, now: Instant) {
+        while let Some(upstream) = self.output.to_probe.pop() {
             self.prober.probe_soon(now, upstream);
         }
     }

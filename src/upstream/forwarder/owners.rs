@@ -19,7 +19,7 @@ const COUNT_MASK: u32 = (1 << COUNT_BITS) - 1;
 
 pub const MAX_WORKERS: usize = 1 << (u32::BITS - COUNT_BITS);
 
-pub struct Claims {
+pub struct InFlightOwners {
     workers: usize,
     hasher: ahash::RandomState,
     /// Empty for a single worker.
@@ -27,7 +27,7 @@ pub struct Claims {
     pub(super) abandoned: AbandonedAttempts,
 }
 
-impl Claims {
+impl InFlightOwners {
     pub fn new(workers: usize, [a, b, c, d]: [u64; 4]) -> Self {
         let slots = (0..if workers > 1 { SLOTS } else { 0 }).map(|_| AtomicU32::new(0)).collect();
         let hasher = ahash::RandomState::with_seeds(a, b, c, d);
@@ -78,11 +78,11 @@ mod tests {
 
     #[test]
     fn a_slot_is_one_workers_until_its_last_exchange_ends() {
-        let claims = Claims::new(2, [0; 4]);
-        assert_eq!([1, 1, 0].map(|worker| claims.claim(7, worker)), [Ok(()), Ok(()), Err(1)]);
-        claims.release(7);
-        assert_eq!(claims.claim(7, 0), Err(1));
-        claims.release(7);
-        assert_eq!(claims.claim(7, 0), Ok(()));
+        let owners = InFlightOwners::new(2, [0; 4]);
+        assert_eq!([1, 1, 0].map(|worker| owners.claim(7, worker)), [Ok(()), Ok(()), Err(1)]);
+        owners.release(7);
+        assert_eq!(owners.claim(7, 0), Err(1));
+        owners.release(7);
+        assert_eq!(owners.claim(7, 0), Ok(()));
     }
 }

@@ -8,7 +8,7 @@ use super::abandoned::History;
 use super::coalescing::Waiter;
 use super::exchange::{Action, Attempt, AttemptNumber, Event, Exchange};
 use super::received::{Received, Reply, ReplyClass};
-use super::{Forwarder, Letter, MONITOR_WORKER};
+use super::{Forwarder, MONITOR_WORKER, MessageKind};
 use crate::dns::wire::{Class, Flag, Rcode, header};
 use crate::support::log;
 use crate::upstream::health::{ErrorChange, HealthState, ReplyCode, Sample};
@@ -16,7 +16,7 @@ use crate::upstream::limits::permits::Permit;
 use crate::upstream::loops::Suspicion;
 use crate::upstream::metrics;
 use crate::upstream::probe_name::Nonce;
-use crate::upstream::route::Seat;
+use crate::upstream::route::MemberRef;
 use crate::upstream::server::Upstream;
 use crate::upstream::transport::{AttemptId, Dispatch, Fault, Network};
 
@@ -34,7 +34,7 @@ pub struct Pending<W, H> {
     /// No waiter gives up before this.
     pub first_to_give_up: Option<Instant>,
     /// When its timer is set for.
-    pub alarm: Option<Instant>,
+    pub deadline: Option<Instant>,
 }
 
 pub enum Purpose {
@@ -45,7 +45,7 @@ pub enum Purpose {
     /// To pass on another resolver's probe.
     Relay,
     /// A probe or health check of our own.
-    Errand(Nonce),
+    InternalQuery(Nonce),
 }
 
 #[derive(Clone, Copy)]
@@ -64,7 +64,15 @@ impl<W, H> Pending<W, H> {
     #[inline(always)]
     pub fn new(exchange: Exchange, purpose: Purpose, permit: Option<Permit>) -> Self {
         let (waiters, in_flight) = Default::default();
-        Self { exchange, purpose, permit, waiters, in_flight, first_to_give_up: None, alarm: None }
+        Self {
+            exchange,
+            purpose,
+            permit,
+            waiters,
+            in_flight,
+            first_to_give_up: None,
+            deadline: None,
+        }
     }
 }
 
@@ -81,13 +89,13 @@ impl<W, N: Network> Forwarder<W, N> {
             measure(now, pending, &attempt, reply);
         }
         self.drive(now, id, Event::Received(attempt.number, received));
-        self.run_errands(now);
+        self.start_internal_queries(now);
     }
 
     pub fn on_fault(&mut self, now: Instant, from: AttemptId, fault: Fault) {
         let Some((id, attempt)) = self.find(from) else { return };
         self.drive(now, id, Event::Fault(attempt.number, fault));
-        self.run_errands(now);
+        self.start_internal_queries(now);
     }
 
     /// An attempt whose reply is still wanted, and the position of its exchange.
@@ -112,14 +120,17 @@ impl<W, N: Network> Forwarder<W, N> {
                 }
                 Action::Check { member, since, was_refused } => {
                     let route = self.pending[id].exchange.question.route.clone();
-                    let seat = Seat { route, index: member };
+                    let member_ref = MemberRef { route, index: member };
                     if was_refused {
-                        seat.upstream().health.worsen(HealthState::Unreachable);
+                        member_ref.upstream().health.worsen(HealthState::Unreachable);
                     }
-                    if seat.upstream().link.max_fails.is_some()
-                        && seat.upstream().health.claim_checks()
+                    if member_ref.upstream().link.max_fails.is_some()
+                        && member_ref.upstream().health.claim_checks()
                     {
-                        self.post(MONITOR_WORKER, Letter::Check { seat, since });
+                        self.send_to_worker(
+                            MONITOR_WORKER,
+                            MessageKind::Check { member_ref, since },
+                        );
                     }
                 }
                 Action::Probe { member, protocol, duplicate_from } => {
@@ -131,7 +142,7 @@ impl<W, N: Network> Forwarder<W, N> {
                         protocol,
                         duplicate_from,
                     };
-                    self.post(MONITOR_WORKER, Letter::Suspect(Box::new(suspicion)));
+                    self.send_to_worker(MONITOR_WORKER, MessageKind::Suspect(Box::new(suspicion)));
                 }
                 Action::Answer(given) => answer = Some(given),
             }
@@ -154,7 +165,7 @@ impl<W, N: Network> Forwarder<W, N> {
         let Pending { exchange, purpose, in_flight, .. } = &mut self.pending[id];
         match purpose {
             Purpose::Resolve { .. } if !in_flight.is_empty() => metrics::HEDGED.inc(),
-            Purpose::Errand(nonce) => self.monitor.errand_left(now, *nonce),
+            Purpose::InternalQuery(nonce) => self.monitor.query_sent(now, *nonce),
             Purpose::Resolve { .. } | Purpose::Trial | Purpose::Relay => {}
         }
         self.last_serial = self.last_serial.wrapping_add(1);
@@ -193,13 +204,13 @@ fn measure<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply
     let (upstream, round_trip) =
         (&member.upstream, now.saturating_duration_since(attempt.leaves_at));
     match pending.purpose {
-        Purpose::Errand(_) => return upstream.health.note_own_reply(now, round_trip),
+        Purpose::InternalQuery(_) => return upstream.health.note_own_reply(now, round_trip),
         Purpose::Relay => {
-            upstream.meters.replied(reply.rcode, round_trip);
+            upstream.metrics.replied(reply.rcode, round_trip);
             return upstream.health.note_own_reply(now, round_trip);
         }
         Purpose::Resolve { .. } | Purpose::Trial => {
-            upstream.meters.replied(reply.rcode, round_trip)
+            upstream.metrics.replied(reply.rcode, round_trip)
         }
     }
     let code = match reply.class {

@@ -147,7 +147,7 @@ impl Question {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Asker {
+pub struct QuerySource {
     pub peer: SocketAddr,
     /// The address of ours that it asked.
     pub local: SocketAddr,

@@ -24,16 +24,16 @@ impl<W, N: Network> Forwarder<W, N> {
         {
             self.timers.pop();
             if self.is_set(at, id) {
-                self.pending[id].alarm = None;
+                self.pending[id].deadline = None;
                 self.wake(now, id);
             }
         }
         self.monitor.on_time(now);
-        self.run_errands(now);
+        self.start_internal_queries(now);
     }
 
     fn is_set(&self, at: Instant, id: usize) -> bool {
-        self.pending.get(id).is_some_and(|pending| pending.alarm == Some(at))
+        self.pending.get(id).is_some_and(|pending| pending.deadline == Some(at))
     }
 
     pub(super) fn set_alarm(&mut self, id: usize) {
@@ -41,8 +41,8 @@ impl<W, N: Network> Forwarder<W, N> {
         let Some(at) = earlier(pending.exchange.wake_at(), pending.first_to_give_up) else {
             return;
         };
-        if pending.alarm.is_none_or(|set| at < set) {
-            pending.alarm = Some(at);
+        if pending.deadline.is_none_or(|set| at < set) {
+            pending.deadline = Some(at);
             self.timers.push(Reverse((at, id)));
         }
     }
@@ -50,7 +50,7 @@ impl<W, N: Network> Forwarder<W, N> {
     fn wake(&mut self, now: Instant, id: usize) {
         if self.pending[id].first_to_give_up.is_some_and(|at| at <= now) {
             self.fail_waiters(id, |_, waiter| {
-                waiter.asker.gives_up.filter(|&at| at <= now).map(|_| ForwardError::GaveUp)
+                waiter.query_source.gives_up.filter(|&at| at <= now).map(|_| ForwardError::GaveUp)
             });
             if self.pending[id].waiters.is_empty() {
                 return self.abort(now, id, ForwardError::GaveUp);

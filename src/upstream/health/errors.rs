@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use crate::dns::wire::Rcode;
-use crate::support::rate::Rate;
+use crate::support::rate::RateLimiter;
 
 /// How many of the latest replies are looked at.
 const WINDOW: u32 = 10;
@@ -56,12 +56,12 @@ pub struct Errors {
     /// The usual error and when it was last seen, while nearly all replies are errors.
     usual: Option<(Rcode, Instant)>,
     is_reported: bool,
-    reports: Rate,
+    reports: RateLimiter,
 }
 
 impl Default for Errors {
     fn default() -> Self {
-        let reports = Rate::new(REPORT_INTERVAL, 1);
+        let reports = RateLimiter::new(REPORT_INTERVAL, 1);
         Self { history: 0, samples: 0, usual: None, is_reported: false, reports }
     }
 }
@@ -104,13 +104,13 @@ mod tests {
     /// Each change, with the position of the reply that caused it. `e` is an error.
     fn changes(replies: &str) -> Vec<(usize, ErrorChange)> {
         let (now, mut errors) = (Instant::now(), Errors::default());
-        let code = |letter| match letter {
+        let code = |kind| match kind {
             'e' => ReplyCode::Error(Rcode::SERVFAIL),
             'd' => ReplyCode::AccessDenied,
             _ => ReplyCode::Sound,
         };
         let replies = replies.char_indices();
-        replies.filter_map(|(at, letter)| Some((at, errors.add(now, code(letter))?))).collect()
+        replies.filter_map(|(at, kind)| Some((at, errors.add(now, code(kind))?))).collect()
     }
 
     #[test]

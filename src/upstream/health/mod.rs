@@ -19,7 +19,7 @@ pub use latency::Delays;
 use self::errors::Errors;
 use self::latency::Latency;
 use crate::dns::wire::{Name, NameRef, RecordType};
-use crate::support::rate::Rate;
+use crate::support::rate::RateLimiter;
 
 /// How often an upstream gets a trial of each kind.
 const TRIAL_INTERVAL: Duration = Duration::from_millis(333);
@@ -85,7 +85,7 @@ pub struct Health {
     repeat_after: AtomicU32,
     has_answered_clients: AtomicBool,
     statistics: Mutex<Statistics>,
-    trials: Mutex<[Rate; 3]>,
+    trials: Mutex<[RateLimiter; 3]>,
 }
 
 #[derive(Default)]
@@ -107,7 +107,9 @@ impl Default for Health {
             repeat_after: 0.into(),
             has_answered_clients: false.into(),
             statistics: Mutex::default(),
-            trials: Mutex::new(std::array::from_fn(|_| Rate::new(TRIAL_INTERVAL, TRIAL_BURST))),
+            trials: Mutex::new(std::array::from_fn(|_| {
+                RateLimiter::new(TRIAL_INTERVAL, TRIAL_BURST)
+            })),
         };
         health.publish(&Latency::default());
         health

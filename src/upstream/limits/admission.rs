@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 
-use crate::support::rate::Rate;
+use crate::support::rate::RateLimiter;
 use crate::upstream::Id;
 
 /// The most queries that wait for upstreams, over all workers.
@@ -43,7 +43,7 @@ pub fn units(query_len: usize) -> usize {
 pub struct Admission {
     free: usize,
     held: AHashMap<(IpAddr, Id), usize>,
-    turnover: Rate,
+    turnover: RateLimiter,
 }
 
 impl Admission {
@@ -51,7 +51,7 @@ impl Admission {
         Self {
             free: (MAX_PENDING / workers).max(MIN_PER_WORKER),
             held: AHashMap::new(),
-            turnover: Rate::new(TURNOVER_INTERVAL, TURNOVER_BURST),
+            turnover: RateLimiter::new(TURNOVER_INTERVAL, TURNOVER_BURST),
         }
     }
 

@@ -12,71 +12,71 @@ use parking_lot::Mutex;
 use self::permits::Permits;
 use super::options::Options;
 use super::{Id, next_id};
-use crate::support::rate::Rate;
+use crate::support::rate::RateLimiter;
 
 /// The share of `max_qps` that probes of whole zones may take, however many zones there are.
 const SHARE_OF_SWEEPS: u32 = 4;
 const SWEEP_BURST: u32 = 4;
 const SHARE_OF_EXPRESS: u32 = 20;
 
-pub struct Usage {
+pub struct StanzaLimits {
     pub stanza: Id,
     pub queries: Option<Arc<Permits>>,
     /// Apart, so that a loop's queries cannot keep out the probes that would expose it.
     pub foreign_probes: Option<Arc<Permits>>,
-    pace: Option<Mutex<Pace>>,
+    qps: Option<Mutex<QpsLimiter>>,
 }
 
 /// The two lanes together carry `max_qps`.
-struct Pace {
-    common: Rate,
+struct QpsLimiter {
+    common: RateLimiter,
     /// For probes and checks, which would be of no use after a wait behind a flood.
-    express: Rate,
-    sweeps: Rate,
+    express: RateLimiter,
+    sweeps: RateLimiter,
 }
 
 /// How long a packet may wait for its turn in each lane.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct QueueLimit {
     pub common: Duration,
     pub express: Option<Duration>,
 }
 
-impl Pace {
+impl QpsLimiter {
     fn new(max_qps: NonZeroU32) -> Self {
         let interval = Duration::from_secs(1) / max_qps.get();
         Self {
-            common: Rate::new(interval * SHARE_OF_EXPRESS / (SHARE_OF_EXPRESS - 1), 1),
-            express: Rate::new(interval * SHARE_OF_EXPRESS, 1),
-            sweeps: Rate::new(interval * SHARE_OF_SWEEPS, SWEEP_BURST),
+            common: RateLimiter::new(interval * SHARE_OF_EXPRESS / (SHARE_OF_EXPRESS - 1), 1),
+            express: RateLimiter::new(interval * SHARE_OF_EXPRESS, 1),
+            sweeps: RateLimiter::new(interval * SHARE_OF_SWEEPS, SWEEP_BURST),
         }
     }
 
-    fn departure(&mut self, now: Instant, patience: &Patience) -> Option<Instant> {
-        let express = patience.express.filter(|_| self.express.wait(now) < self.common.wait(now));
-        let express = express.and_then(|patience| self.express.reserve(now, patience));
-        express.or_else(|| self.common.reserve(now, patience.common))
+    fn departure(&mut self, now: Instant, max_wait: &QueueLimit) -> Option<Instant> {
+        let express = max_wait.express.filter(|_| self.express.wait(now) < self.common.wait(now));
+        let express = express.and_then(|max_wait| self.express.reserve(now, max_wait));
+        express.or_else(|| self.common.reserve(now, max_wait.common))
     }
 }
 
-impl Usage {
+impl StanzaLimits {
     pub fn new(options: &Options) -> Self {
         Self {
             stanza: next_id(),
             queries: options.max_concurrent.map(Permits::new),
             foreign_probes: options.max_concurrent.map(Permits::new),
-            pace: options.max_qps.map(Pace::new).map(Mutex::new),
+            qps: options.max_qps.map(QpsLimiter::new).map(Mutex::new),
         }
     }
 
-    /// Books the time at which the next packet may leave, if that is within `patience`.
-    pub fn departure(&self, now: Instant, patience: Patience) -> Option<Instant> {
-        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().departure(now, &patience))
+    /// Books the time at which the next packet may leave, if that is within `max_wait`.
+    pub fn departure(&self, now: Instant, max_wait: QueueLimit) -> Option<Instant> {
+        self.qps.as_ref().map_or(Some(now), |qps| qps.lock().departure(now, &max_wait))
     }
 
-    /// Books the time for a probe of a whole zone, if that is within `patience`.
-    pub fn sweep_turn(&self, now: Instant, patience: Duration) -> Option<Instant> {
-        self.pace.as_ref().map_or(Some(now), |pace| pace.lock().sweeps.reserve(now, patience))
+    /// Books the time for a probe of a whole zone, if that is within `max_wait`.
+    pub fn sweep_turn(&self, now: Instant, max_wait: Duration) -> Option<Instant> {
+        self.qps.as_ref().map_or(Some(now), |qps| qps.lock().sweeps.reserve(now, max_wait))
     }
 }
 
@@ -87,10 +87,10 @@ mod tests {
     #[test]
     fn a_probe_overtakes_a_full_queue_and_the_rate_still_holds() {
         let (now, second) = (Instant::now(), Duration::from_secs(1));
-        let mut pace = Pace::new(NonZeroU32::new(1000).unwrap());
+        let mut qps = QpsLimiter::new(NonZeroU32::new(1000).unwrap());
         let mut flood = |express| -> Vec<_> {
-            let patience = Patience { common: second, express };
-            std::iter::from_fn(|| pace.departure(now, &patience)).collect()
+            let max_wait = QueueLimit { common: second, express };
+            std::iter::from_fn(|| qps.departure(now, &max_wait)).collect()
         };
         let (queries, probes) = (flood(None), flood(Some(second)));
         assert_eq!(probes[..2], [now, now + Duration::from_millis(20)]);

@@ -16,7 +16,7 @@ const UNPROVED_ROUNDS_TO_LAPSE: u8 = 10;
 
 /// What became of a probe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum ProbeResult {
     /// It was answered, and not with SERVFAIL.
     Clean,
     /// SERVFAIL, which is also what a probe gets that circles elsewhere.
@@ -32,11 +32,11 @@ pub enum Next {
     Healed,
 }
 
-pub struct Case {
+pub struct ActiveLoop {
     pub id: u32,
     pub verdict: Verdict,
     /// The type of the probe that proved it.
-    pub witness: RecordType,
+    pub proved_type: RecordType,
     pub announced: bool,
     next_round: Instant,
     round: Option<Round>,
@@ -47,15 +47,15 @@ pub struct Case {
 struct Round {
     in_flight: u8,
     followed_up: bool,
-    fate: Fate,
+    result: ProbeResult,
 }
 
-impl Case {
-    pub fn new(id: u32, verdict: Verdict, witness: RecordType, now: Instant) -> Self {
+impl ActiveLoop {
+    pub fn new(id: u32, verdict: Verdict, proved_type: RecordType, now: Instant) -> Self {
         Self {
             id,
             verdict,
-            witness,
+            proved_type,
             announced: false,
             next_round: now + ROUND_INTERVAL,
             round: None,
@@ -74,7 +74,8 @@ impl Case {
         let is_due = self.due().is_some_and(|due| due <= now);
         if is_due {
             self.next_round = now + ROUND_INTERVAL;
-            self.round = Some(Round { in_flight: 1, followed_up: false, fate: Fate::Clean });
+            self.round =
+                Some(Round { in_flight: 1, followed_up: false, result: ProbeResult::Clean });
         }
         is_due
     }
@@ -84,21 +85,21 @@ impl Case {
         self.unproved_rounds = 0;
     }
 
-    pub fn probe_ended(&mut self, fate: Fate) -> Next {
+    pub fn probe_ended(&mut self, result: ProbeResult) -> Next {
         let Some(round) = &mut self.round else { return Next::Wait };
-        round.fate = round.fate.max(fate);
+        round.result = round.result.max(result);
         round.in_flight -= 1;
         if round.in_flight > 0 {
             return Next::Wait;
         }
-        if !round.followed_up && round.fate < Fate::Lost {
+        if !round.followed_up && round.result < ProbeResult::Lost {
             (round.followed_up, round.in_flight) = (true, FOLLOW_UPS);
             return Next::Probe(FOLLOW_UPS);
         }
-        (self.clean_rounds, self.unproved_rounds) = match round.fate {
-            Fate::Returned => (0, 0),
-            Fate::Failed | Fate::Lost => (0, self.unproved_rounds + 1),
-            Fate::Clean => (self.clean_rounds + 1, self.unproved_rounds + 1),
+        (self.clean_rounds, self.unproved_rounds) = match round.result {
+            ProbeResult::Returned => (0, 0),
+            ProbeResult::Failed | ProbeResult::Lost => (0, self.unproved_rounds + 1),
+            ProbeResult::Clean => (self.clean_rounds + 1, self.unproved_rounds + 1),
         };
         self.round = None;
         let is_over = self.clean_rounds >= CLEAN_ROUNDS_TO_HEAL
@@ -111,25 +112,25 @@ impl Case {
 mod tests {
     use super::*;
     use crate::dns::wire::{Name, Protocol};
-    use crate::upstream::route::verdicts::{Cause, Extent};
+    use crate::upstream::route::verdicts::{Cause, LoopScope};
 
     /// The number of the round that heals a case whose probes meet these fates in turn.
-    fn heals_in_round(fates: &[Fate]) -> Option<u32> {
+    fn heals_in_round(fates: &[ProbeResult]) -> Option<u32> {
         let since = Instant::now();
         let verdict = Verdict {
-            extent: Extent { suffix: Name::root(), only_type: None },
+            scope: LoopScope { suffix: Name::root(), only_type: None },
             returned_from: ([127, 0, 0, 1], 1).into(),
             protocol: Protocol::Udp,
             cause: Cause::Forwarder,
             since,
         };
-        let mut case = Case::new(0, verdict, RecordType::A, since);
+        let mut active = ActiveLoop::new(0, verdict, RecordType::A, since);
         let mut fates = fates.iter().cycle();
         (1..100).find(|&round| {
-            assert!(case.begin_round(since + round * ROUND_INTERVAL));
+            assert!(active.begin_round(since + round * ROUND_INTERVAL));
             let mut next = Next::Wait;
-            while case.due().is_none() {
-                next = case.probe_ended(*fates.next().unwrap());
+            while active.due().is_none() {
+                next = active.probe_ended(*fates.next().unwrap());
             }
             next == Next::Healed
         })
@@ -137,18 +138,26 @@ mod tests {
 
     #[test]
     fn three_clean_rounds_heal() {
-        assert_eq!(heals_in_round(&[Fate::Clean]), Some(3));
+        assert_eq!(heals_in_round(&[ProbeResult::Clean]), Some(3));
     }
 
     #[test]
     fn a_loop_that_returns_only_some_probes_stands() {
-        assert_eq!(heals_in_round(&[Fate::Clean, Fate::Clean, Fate::Clean, Fate::Returned]), None);
-        assert_eq!(heals_in_round(&[Fate::Failed, Fate::Returned]), None);
+        assert_eq!(
+            heals_in_round(&[
+                ProbeResult::Clean,
+                ProbeResult::Clean,
+                ProbeResult::Clean,
+                ProbeResult::Returned
+            ]),
+            None
+        );
+        assert_eq!(heals_in_round(&[ProbeResult::Failed, ProbeResult::Returned]), None);
     }
 
     #[test]
     fn a_verdict_lapses_without_proof() {
-        assert_eq!(heals_in_round(&[Fate::Failed]), Some(10));
-        assert_eq!(heals_in_round(&[Fate::Lost]), Some(10));
+        assert_eq!(heals_in_round(&[ProbeResult::Failed]), Some(10));
+        assert_eq!(heals_in_round(&[ProbeResult::Lost]), Some(10));
     }
 }

@@ -61,7 +61,7 @@ impl Explanation {
                 "point that forwarder elsewhere, or go round it",
             ),
         };
-        Self { id, cause, cure, command: command(verdict.extent.suffix.as_ref()) }
+        Self { id, cause, cure, command: command(verdict.scope.suffix.as_ref()) }
     }
 }
 

@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 
 use rand::RngExt;
 
-use super::active_loop::{Case, Fate, Next};
+use super::active_loop::{ActiveLoop, Next, ProbeResult};
 use super::report::Reporter;
 use super::suspicion::Budget;
 use super::{Suspicion, explain};
 use crate::dns::wire::{Name, Protocol, Rcode, RecordType, build_query};
-use crate::upstream::internal_query::{Desk, Ending, Errand};
+use crate::upstream::internal_query::{InternalQuery, InternalResult, MonitorOutput};
 use crate::upstream::probe_name::{Nonce, longest_probeable};
-use crate::upstream::route::verdicts::{Extent, Findings, Verdict};
-use crate::upstream::route::{Role, Route, Seat};
+use crate::upstream::route::verdicts::{Findings, LoopScope, Verdict};
+use crate::upstream::route::{MemberRef, Role, Route};
 use crate::upstream::transport::{Lane, SentIdAndPort};
 use crate::upstream::{Id, metrics};
 
@@ -50,19 +50,19 @@ pub struct Prober {
     /// The probes that have timed out and may still return, and when each is forgotten.
     overdue: HashMap<Nonce, Probe>,
     overdue_until: VecDeque<(Instant, Nonce)>,
-    last_case: u32,
+    last_loop_id: u32,
     reporter: Reporter,
 }
 
 /// One upstream of one zone.
 struct Watch {
-    seat: Seat,
+    member_ref: MemberRef,
     /// Its entry in the schedule.
     due: Option<Instant>,
     next_sweep: (Instant, Purpose),
     turn: Turn,
     last_sweep: Option<Instant>,
-    cases: Vec<Case>,
+    active_loops: Vec<ActiveLoop>,
     echo_sources: Vec<IpAddr>,
     budget: Budget,
     /// The purposes of its probes in flight.
@@ -115,24 +115,24 @@ impl Prober {
         let mut old = std::mem::take(&mut self.watches);
         self.schedule.clear();
         self.by_upstream.clear();
-        let seats = routes.iter().flat_map(|route| {
-            (0..route.members.len()).map(|index| Seat { route: route.clone(), index })
+        let member_refs = routes.iter().flat_map(|route| {
+            (0..route.members.len()).map(|index| MemberRef { route: route.clone(), index })
         });
-        for (position, seat) in seats.enumerate() {
-            let id = seat.member().loops.id;
-            self.by_upstream.entry(seat.upstream().id).or_default().push(id);
+        for (position, member_ref) in member_refs.enumerate() {
+            let id = member_ref.member().loops.id;
+            self.by_upstream.entry(member_ref.upstream().id).or_default().push(id);
             let watch = match old.remove(&id) {
-                Some(known) => Watch { seat, due: None, ..known },
-                None => Watch::new(seat, now),
+                Some(known) => Watch { member_ref, due: None, ..known },
+                None => Watch::new(member_ref, now),
             };
             self.watches.insert(id, watch);
             self.sweep_soon(id, now + STAGGER.1 * (position / STAGGER.0) as u32);
         }
         for watch in old.into_values() {
-            for case in watch.cases.iter().filter(|case| case.announced) {
-                self.reporter.ended(&watch.seat, &case.verdict, "is no longer in use");
+            for active in watch.active_loops.iter().filter(|active| active.announced) {
+                self.reporter.ended(&watch.member_ref, &active.verdict, "is no longer in use");
             }
-            watch.seat.member().loops.publish(Findings::default());
+            watch.member_ref.member().loops.publish(Findings::default());
         }
     }
 
@@ -154,7 +154,11 @@ impl Prober {
 
     fn reschedule(&mut self, id: Id) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
-        let due = watch.cases.iter().filter_map(Case::due).fold(watch.next_sweep.0, Instant::min);
+        let due = watch
+            .active_loops
+            .iter()
+            .filter_map(ActiveLoop::due)
+            .fold(watch.next_sweep.0, Instant::min);
         if let Some(old) = watch.due.replace(due) {
             self.schedule.remove(&(old, id));
         }
@@ -165,48 +169,49 @@ impl Prober {
         self.schedule.first().map(|(at, _)| *at)
     }
 
-    pub fn on_time(&mut self, now: Instant, desk: &mut Desk) {
+    pub fn on_time(&mut self, now: Instant, output: &mut MonitorOutput) {
         while let Some(&(at, id)) = self.schedule.first()
             && at <= now
         {
             self.schedule.pop_first();
             let Some(watch) = self.watches.get_mut(&id) else { continue };
-            for probe in watch.due_probes(now, desk) {
+            for probe in watch.due_probes(now, output) {
                 if matches!(probe.purpose, Purpose::Heal(_)) {
                     self.announce(id);
                 }
-                self.send(probe, desk);
+                self.send(probe, output);
             }
             self.reschedule(id);
         }
     }
 
-    pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion, desk: &mut Desk) {
+    pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion, output: &mut MonitorOutput) {
         let Some(watch) = self.watches.get_mut(&suspicion.loops) else { return };
         let &Suspicion { qtype, protocol, duplicate_from, .. } = suspicion;
         let (name, purpose) = (suspicion.name.as_ref(), Purpose::Suspicion(duplicate_from));
         // Where the loop is known, all that is left to learn is a new source of echoes.
-        let is_known = watch.cases.iter().any(|case| case.verdict.extent.covers(name, qtype))
-            && duplicate_from.is_none_or(|source| watch.echo_sources.contains(&source));
+        let is_known =
+            watch.active_loops.iter().any(|active| active.verdict.scope.covers(name, qtype))
+                && duplicate_from.is_none_or(|source| watch.echo_sources.contains(&source));
         if is_known || watch.open.contains(&purpose) || !watch.budget.take(now, duplicate_from) {
             return;
         }
-        let (zone, name) = (watch.seat.route.zone.clone(), longest_probeable(name).to_name());
+        let (zone, name) = (watch.member_ref.route.zone.clone(), longest_probeable(name).to_name());
         let is_narrower = name != zone && name.as_ref().is_within(zone.as_ref());
         for suffix in [Some(zone), is_narrower.then_some(name)].into_iter().flatten() {
-            self.send(Probe::new(suspicion.loops, suffix, qtype, protocol, purpose), desk);
+            self.send(Probe::new(suspicion.loops, suffix, qtype, protocol, purpose), output);
         }
     }
 
-    fn send(&mut self, probe: Probe, desk: &mut Desk) {
+    fn send(&mut self, probe: Probe, output: &mut MonitorOutput) {
         let Some(watch) = self.watches.get_mut(&probe.watch) else { return };
-        let (nonce, seat) = (Nonce::new(&mut desk.rng), watch.seat.clone());
-        let is_whole_zone = probe.suffix == seat.route.zone;
+        let (nonce, member_ref) = (Nonce::new(&mut output.rng), watch.member_ref.clone());
+        let is_whole_zone = probe.suffix == member_ref.route.zone;
         let Some(name) = nonce.name_under(probe.suffix.as_ref(), is_whole_zone) else { return };
         let (query, protocol) = (build_query(name.as_ref(), probe.qtype), probe.protocol);
-        desk.errands.push_back(Errand {
+        output.internal_queries.push_back(InternalQuery {
             nonce,
-            seat,
+            member_ref,
             query,
             protocol,
             lane: Lane::Idle,
@@ -218,19 +223,19 @@ impl Prober {
     }
 
     /// Says whether this is a probe of ours that has re-entered the stanza that sent it.
-    pub fn take_back(
+    pub fn on_returned_probe(
         &mut self,
         now: Instant,
         nonce: Nonce,
         arrival: &Arrival<'_>,
-        desk: &mut Desk,
+        output: &mut MonitorOutput,
     ) -> bool {
         self.forget_overdue(now);
         let is_late = self.overdue.contains_key(&nonce);
         let probes = if is_late { &mut self.overdue } else { &mut self.in_flight };
         let Some(probe) = probes.get_mut(&nonce) else { return false };
         let Some(watch) = self.watches.get_mut(&probe.watch) else { return false };
-        if !watch.seat.route.is_same_place(arrival.route) {
+        if !watch.member_ref.route.is_same_stanza_and_zone(arrival.route) {
             return false;
         }
         if std::mem::replace(&mut probe.returned, true) {
@@ -239,20 +244,24 @@ impl Prober {
         let probe = probe.clone();
         let only_type = (!matches!(probe.purpose, Purpose::OtherType(_))).then_some(probe.qtype);
         let verdict = Verdict {
-            extent: Extent { suffix: probe.suffix.clone(), only_type },
+            scope: LoopScope { suffix: probe.suffix.clone(), only_type },
             returned_from: arrival.peer,
-            protocol: watch.seat.upstream().protocol(probe.protocol),
-            cause: explain::cause(watch.seat.upstream(), arrival),
+            protocol: watch.member_ref.upstream().protocol(probe.protocol),
+            cause: explain::cause(watch.member_ref.upstream(), arrival),
             since: now,
         };
         if let (true, Purpose::Heal(id)) = (is_late, probe.purpose) {
-            watch.cases.iter_mut().filter(|case| case.id == id).for_each(Case::note_late_return);
+            watch
+                .active_loops
+                .iter_mut()
+                .filter(|active| active.id == id)
+                .for_each(ActiveLoop::note_late_return);
         }
         let is_new_source = watch.note_echo_source(arrival.peer.ip());
         let is_new_loop = !matches!(probe.purpose, Purpose::Heal(_))
-            && self.open_case(now, &probe, verdict, desk);
+            && self.record_loop(now, &probe, verdict, output);
         if is_new_source || is_new_loop {
-            self.publish(probe.watch, desk);
+            self.publish(probe.watch, output);
         }
         true
     }
@@ -264,44 +273,51 @@ impl Prober {
     }
 
     /// Records a verdict, unless it adds nothing or there is no room, and sets about widening it.
-    fn open_case(
+    fn record_loop(
         &mut self,
         now: Instant,
         probe: &Probe,
         verdict: Verdict,
-        desk: &mut Desk,
+        output: &mut MonitorOutput,
     ) -> bool {
         let Some(watch) = self.watches.get_mut(&probe.watch) else { return false };
-        let extent = verdict.extent.clone();
-        if watch.cases.iter().any(|case| case.verdict.extent.includes(&extent)) {
+        let scope = verdict.scope.clone();
+        if watch.active_loops.iter().any(|active| active.verdict.scope.includes(&scope)) {
             return false;
         }
-        let witness = match probe.purpose {
-            Purpose::OtherType(case) => watch.case(case).map_or(probe.qtype, |case| case.witness),
+        let proved_type = match probe.purpose {
+            Purpose::OtherType(active) => {
+                watch.active(active).map_or(probe.qtype, |active| active.proved_type)
+            }
             _ => probe.qtype,
         };
-        for case in watch.cases.extract_if(.., |case| extent.includes(&case.verdict.extent)) {
-            if case.announced {
-                self.reporter.retire(&watch.seat, &case.verdict);
+        for active in
+            watch.active_loops.extract_if(.., |active| scope.includes(&active.verdict.scope))
+        {
+            if active.announced {
+                self.reporter.retire(&watch.member_ref, &active.verdict);
             }
         }
-        let route = watch.seat.route.clone();
-        let parent = extent.suffix.as_ref().parent().filter(|_| extent.suffix != route.zone);
-        let has_room = watch.cases.len() < MAX_VERDICTS + usize::from(parent.is_none());
-        self.last_case = self.last_case.wrapping_add(1);
-        let case = self.last_case;
+        let route = watch.member_ref.route.clone();
+        let parent = scope.suffix.as_ref().parent().filter(|_| scope.suffix != route.zone);
+        let has_room = watch.active_loops.len() < MAX_VERDICTS + usize::from(parent.is_none());
+        self.last_loop_id = self.last_loop_id.wrapping_add(1);
+        let active = self.last_loop_id;
         if has_room {
-            watch.cases.push(Case::new(case, verdict, witness, now));
+            watch.active_loops.push(ActiveLoop::new(active, verdict, proved_type, now));
         } else {
-            self.reporter.overflowed(now, &watch.seat);
+            self.reporter.overflowed(now, &watch.member_ref);
         }
 
         // The climb goes on even without room: a wider verdict takes the place of those under it.
-        if let Some(parent) = parent.filter(|_| extent.only_type.is_some()) {
-            let (suffix, purpose) = (parent.to_name(), Purpose::Parent(case));
-            self.send(Probe::new(probe.watch, suffix, probe.qtype, probe.protocol, purpose), desk);
-        } else if extent.only_type.is_some() {
-            self.try_other_type(probe.watch, case, desk);
+        if let Some(parent) = parent.filter(|_| scope.only_type.is_some()) {
+            let (suffix, purpose) = (parent.to_name(), Purpose::Parent(active));
+            self.send(
+                Probe::new(probe.watch, suffix, probe.qtype, probe.protocol, purpose),
+                output,
+            );
+        } else if scope.only_type.is_some() {
+            self.try_other_type(probe.watch, active, output);
         }
         if has_room {
             self.wake_stand_ins(now, &route, probe.watch);
@@ -310,13 +326,15 @@ impl Prober {
         has_room
     }
 
-    fn try_other_type(&mut self, id: Id, case: u32, desk: &mut Desk) {
-        let Some(case) = self.watches.get_mut(&id).and_then(|watch| watch.case(case)) else {
+    fn try_other_type(&mut self, id: Id, active: u32, output: &mut MonitorOutput) {
+        let Some(active) = self.watches.get_mut(&id).and_then(|watch| watch.active(active)) else {
             return;
         };
-        let other = if case.witness == RecordType::A { RecordType::TXT } else { RecordType::A };
-        let probe = Probe { qtype: other, ..Probe::of_case(id, case, Purpose::OtherType(case.id)) };
-        self.send(probe, desk);
+        let other =
+            if active.proved_type == RecordType::A { RecordType::TXT } else { RecordType::A };
+        let probe =
+            Probe { qtype: other, ..Probe::of_loop(id, active, Purpose::OtherType(active.id)) };
+        self.send(probe, output);
     }
 
     fn wake_stand_ins(&mut self, now: Instant, route: &Route, looping: Id) {
@@ -328,10 +346,16 @@ impl Prober {
         }
     }
 
-    pub fn ended(&mut self, now: Instant, nonce: Nonce, ending: &Ending, desk: &mut Desk) {
+    pub fn ended(
+        &mut self,
+        now: Instant,
+        nonce: Nonce,
+        outcome: &InternalResult,
+        output: &mut MonitorOutput,
+    ) {
         let Some(probe) = self.in_flight.remove(&nonce) else { return };
         let (id, purpose) = (probe.watch, probe.purpose);
-        if ending.is_err() && !probe.returned {
+        if outcome.is_err() && !probe.returned {
             self.forget_overdue(now);
             self.overdue.insert(nonce, probe.clone());
             self.overdue_until.push_back((now + LATE_RETURN, nonce));
@@ -340,19 +364,19 @@ impl Prober {
         if let Some(position) = watch.open.iter().position(|open| *open == purpose) {
             watch.open.swap_remove(position);
         }
-        let fate = match ending {
-            _ if probe.returned => Fate::Returned,
-            Ok(Rcode::SERVFAIL) => Fate::Failed,
-            Ok(_) => Fate::Clean,
-            Err(_) => Fate::Lost,
+        let result = match outcome {
+            _ if probe.returned => ProbeResult::Returned,
+            Ok(Rcode::SERVFAIL) => ProbeResult::Failed,
+            Ok(_) => ProbeResult::Clean,
+            Err(_) => ProbeResult::Lost,
         };
-        match (purpose, fate) {
-            (Purpose::Heal(case), _) => self.heal(now, id, case, fate, desk),
-            (_, Fate::Failed) if probe.retries > 0 => {
-                self.send(Probe { retries: probe.retries - 1, ..probe }, desk);
+        match (purpose, result) {
+            (Purpose::Heal(active), _) => self.heal(now, id, active, result, output),
+            (_, ProbeResult::Failed) if probe.retries > 0 => {
+                self.send(Probe { retries: probe.retries - 1, ..probe }, output);
             }
             // If the parent returned, this case has given way to the parent's.
-            (Purpose::Parent(case), _) => self.try_other_type(id, case, desk),
+            (Purpose::Parent(active), _) => self.try_other_type(id, active, output),
             _ => {}
         }
         let is_widening =
@@ -362,25 +386,35 @@ impl Prober {
         }
     }
 
-    fn heal(&mut self, now: Instant, id: Id, case: u32, fate: Fate, desk: &mut Desk) {
+    fn heal(
+        &mut self,
+        now: Instant,
+        id: Id,
+        active: u32,
+        result: ProbeResult,
+        output: &mut MonitorOutput,
+    ) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
-        let Some(position) = watch.cases.iter().position(|found| found.id == case) else { return };
-        match watch.cases[position].probe_ended(fate) {
+        let Some(position) = watch.active_loops.iter().position(|found| found.id == active) else {
+            return;
+        };
+        match watch.active_loops[position].probe_ended(result) {
             Next::Wait => {}
             Next::Probe(count) => {
-                let probe = Probe::of_case(id, &watch.cases[position], Purpose::Heal(case));
-                (0..count).for_each(|_| self.send(probe.clone(), desk));
+                let probe =
+                    Probe::of_loop(id, &watch.active_loops[position], Purpose::Heal(active));
+                (0..count).for_each(|_| self.send(probe.clone(), output));
             }
             Next::Healed => {
-                let case = watch.cases.remove(position);
-                self.reporter.ended(&watch.seat, &case.verdict, "no longer loops");
-                watch.seat.member().loops.recoveries.add();
-                if watch.cases.is_empty() {
+                let active = watch.active_loops.remove(position);
+                self.reporter.ended(&watch.member_ref, &active.verdict, "no longer loops");
+                watch.member_ref.member().loops.recoveries.add();
+                if watch.active_loops.is_empty() {
                     watch.echo_sources.clear();
                 }
                 watch.next_sweep = (now + ROUTINE_INTERVAL, Purpose::Routine);
                 watch.turn = Turn::Unasked;
-                self.publish(id, desk);
+                self.publish(id, output);
             }
         }
         self.reschedule(id);
@@ -389,69 +423,70 @@ impl Prober {
     /// Logs and counts the verdicts that have stopped growing, so that each loop is reported once.
     fn announce(&mut self, id: Id) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
-        for case in watch.cases.iter_mut().filter(|case| !case.announced) {
-            case.announced = true;
-            self.reporter.began(&watch.seat, &case.verdict);
+        for active in watch.active_loops.iter_mut().filter(|active| !active.announced) {
+            active.announced = true;
+            self.reporter.began(&watch.member_ref, &active.verdict);
         }
     }
 
-    fn publish(&self, id: Id, desk: &mut Desk) {
+    fn publish(&self, id: Id, output: &mut MonitorOutput) {
         let Some(watch) = self.watches.get(&id) else { return };
-        let verdicts = watch.cases.iter().map(|case| case.verdict.clone()).collect();
+        let verdicts = watch.active_loops.iter().map(|active| active.verdict.clone()).collect();
         let echo_sources = watch.echo_sources.clone();
-        watch.seat.member().loops.publish(Findings { verdicts, echo_sources });
-        desk.has_news = true;
+        watch.member_ref.member().loops.publish(Findings { verdicts, echo_sources });
+        output.has_changes = true;
     }
 }
 
 impl Watch {
-    fn new(seat: Seat, now: Instant) -> Self {
+    fn new(member_ref: MemberRef, now: Instant) -> Self {
         Self {
-            seat,
+            member_ref,
             due: None,
             next_sweep: (now, Purpose::Change),
             turn: Turn::Unasked,
             last_sweep: None,
-            cases: Vec::new(),
+            active_loops: Vec::new(),
             echo_sources: Vec::new(),
             budget: Budget::default(),
             open: Vec::new(),
         }
     }
 
-    fn case(&mut self, id: u32) -> Option<&Case> {
-        self.cases.iter().find(|case| case.id == id)
+    fn active(&mut self, id: u32) -> Option<&ActiveLoop> {
+        self.active_loops.iter().find(|active| active.id == id)
     }
 
-    fn due_probes(&mut self, now: Instant, desk: &mut Desk) -> Vec<Probe> {
-        let id = self.seat.member().loops.id;
+    fn due_probes(&mut self, now: Instant, output: &mut MonitorOutput) -> Vec<Probe> {
+        let id = self.member_ref.member().loops.id;
         let mut probes = Vec::new();
-        for case in &mut self.cases {
-            if case.begin_round(now) {
-                probes.push(Probe::of_case(id, case, Purpose::Heal(case.id)));
+        for active in &mut self.active_loops {
+            if active.begin_round(now) {
+                probes.push(Probe::of_loop(id, active, Purpose::Heal(active.id)));
             }
         }
         if self.next_sweep.0 <= now {
-            probes.extend(self.sweep(now, desk));
+            probes.extend(self.sweep(now, output));
         }
         probes
     }
 
     /// The probe of the whole zone, if one is needed and `max_qps` has room for it now.
-    fn sweep(&mut self, now: Instant, desk: &mut Desk) -> Option<Probe> {
-        let (route, member, purpose) = (&self.seat.route, self.seat.member(), self.next_sweep.1);
+    fn sweep(&mut self, now: Instant, output: &mut MonitorOutput) -> Option<Probe> {
+        let (route, member, purpose) =
+            (&self.member_ref.route, self.member_ref.member(), self.next_sweep.1);
         let is_needed =
             route.is_active(member) && !member.loops.covers(route.zone.as_ref(), RecordType::A);
-        let jitter = Duration::from_millis(desk.rng.random_range(0..ROUTINE_JITTER_MS));
+        let jitter = Duration::from_millis(output.rng.random_range(0..ROUTINE_JITTER_MS));
         let is_routine = purpose == Purpose::Routine;
         let before = std::mem::replace(&mut self.turn, Turn::Unasked);
         if before != Turn::Booked && is_needed {
-            let patience = match self.last_sweep {
+            let max_wait = match self.last_sweep {
                 None => FIRST_SWEEP_QUEUE,
                 Some(_) if is_routine => Duration::ZERO,
                 Some(_) => CHANGE_SWEEP_QUEUE,
             };
-            let turn = route.usage.sweep_turn(now, patience);
+            let turn = route.limits.sweep_turn(now, max_wait);
             if turn != Some(now) {
                 let is_slow = is_routine || before == Turn::Refused;
                 let pause = if is_slow { ROUTINE_INTERVAL } else { CHANGE_INTERVAL };
@@ -495,8 +530,8 @@ impl Probe {
     }
 
     /// A probe like the one that proved a case.
-    fn of_case(watch: Id, case: &Case, purpose: Purpose) -> Self {
-        let Verdict { extent, protocol, .. } = &case.verdict;
-        Self::new(watch, extent.suffix.clone(), case.witness, *protocol, purpose)
+    fn of_loop(watch: Id, active: &ActiveLoop, purpose: Purpose) -> Self {
+        let Verdict { scope, protocol, .. } = &active.verdict;
+        Self::new(watch, scope.suffix.clone(), active.proved_type, *protocol, purpose)
     }
 }

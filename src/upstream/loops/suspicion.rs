@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use crate::dns::wire::{Name, Protocol, RecordType};
-use crate::support::rate::Rate;
+use crate::support::rate::RateLimiter;
 use crate::upstream::Id;
 
 const UPSTREAM_INTERVAL: Duration = Duration::from_secs(1);
@@ -30,17 +30,17 @@ pub struct Suspicion {
 /// The rounds of probes that suspicion may send to one upstream of one zone. Routine and healing
 /// probes are not counted here, so no client can use them up.
 pub struct Budget {
-    duplicates: Rate,
-    slowness: Rate,
+    duplicates: RateLimiter,
+    slowness: RateLimiter,
     /// Only a client that got a round is listed, so `duplicates` bounds their number.
-    clients: HashMap<IpAddr, Rate>,
+    clients: HashMap<IpAddr, RateLimiter>,
 }
 
 impl Default for Budget {
     fn default() -> Self {
         Self {
-            duplicates: Rate::new(UPSTREAM_INTERVAL, UPSTREAM_BURST),
-            slowness: Rate::new(SLOWNESS_INTERVAL, 1),
+            duplicates: RateLimiter::new(UPSTREAM_INTERVAL, UPSTREAM_BURST),
+            slowness: RateLimiter::new(SLOWNESS_INTERVAL, 1),
             clients: HashMap::new(),
         }
     }
@@ -52,8 +52,9 @@ impl Budget {
         if !self.duplicates.allows(now) {
             return false;
         }
-        self.clients.retain(|_, rate| !rate.is_rested(now));
-        let own = self.clients.entry(client).or_insert(Rate::new(CLIENT_INTERVAL, CLIENT_BURST));
+        self.clients.retain(|_, rate| !rate.is_idle(now));
+        let own =
+            self.clients.entry(client).or_insert(RateLimiter::new(CLIENT_INTERVAL, CLIENT_BURST));
         own.take(now) && self.duplicates.take(now)
     }
 }

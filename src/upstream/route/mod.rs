@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU32;
 
 use self::private_zones::PrivateZones;
 use self::verdicts::Loops;
-use super::limits::Usage;
+use super::limits::StanzaLimits;
 use super::options::Options;
 use super::server::Upstream;
 use super::{Id, next_id};
@@ -25,7 +25,7 @@ pub struct Route {
     /// In the order in which they were configured, with fallbacks last.
     pub members: Vec<Member>,
     pub options: Arc<Options>,
-    pub usage: Arc<Usage>,
+    pub limits: Arc<StanzaLimits>,
     pub private: Arc<PrivateZones>,
     /// For `round_robin`.
     pub turn: AtomicU32,
@@ -55,11 +55,11 @@ impl Route {
         zone: Name,
         members: Vec<Member>,
         options: Arc<Options>,
-        usage: Arc<Usage>,
+        limits: Arc<StanzaLimits>,
         private: Arc<PrivateZones>,
     ) -> Self {
         debug_assert!(members.len() <= MAX_MEMBERS);
-        Self { id: next_id(), zone, members, options, usage, private, turn: AtomicU32::new(0) }
+        Self { id: next_id(), zone, members, options, limits, private, turn: AtomicU32::new(0) }
     }
 
     #[cfg(test)]
@@ -73,8 +73,9 @@ impl Route {
             source: "test".to_owned(),
             loops: Arc::new(Loops::new()),
         };
-        let (members, usage) = (endpoints.into_iter().map(member).collect(), Usage::new(&options));
-        Arc::new(Self::new(Name::root(), members, options.into(), usage.into(), Arc::default()))
+        let (members, limits) =
+            (endpoints.into_iter().map(member).collect(), StanzaLimits::new(&options));
+        Arc::new(Self::new(Name::root(), members, options.into(), limits.into(), Arc::default()))
     }
 
     /// Whether a member may ever be shown this name. A fallback is not shown private ones.
@@ -92,19 +93,19 @@ impl Route {
     }
 
     /// Whether the two are for the same zone of the same stanza, though perhaps at different times.
-    pub fn is_same_place(&self, other: &Self) -> bool {
-        self.usage.stanza == other.usage.stanza && self.zone == other.zone
+    pub fn is_same_stanza_and_zone(&self, other: &Self) -> bool {
+        self.limits.stanza == other.limits.stanza && self.zone == other.zone
     }
 }
 
 /// One member of one route.
 #[derive(Clone)]
-pub struct Seat {
+pub struct MemberRef {
     pub route: Arc<Route>,
     pub index: usize,
 }
 
-impl Seat {
+impl MemberRef {
     pub fn member(&self) -> &Member {
         &self.route.members[self.index]
     }

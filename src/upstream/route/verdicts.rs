@@ -15,13 +15,13 @@ const UNPROVED_MEMORY: Duration = Duration::from_secs(300);
 
 /// The questions that come back.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Extent {
+pub struct LoopScope {
     pub suffix: Name,
     /// `None` for every type.
     pub only_type: Option<RecordType>,
 }
 
-impl Extent {
+impl LoopScope {
     pub fn covers(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
         self.only_type.is_none_or(|only| only == qtype) && name.is_within(self.suffix.as_ref())
     }
@@ -43,7 +43,7 @@ pub enum Cause {
 
 #[derive(Clone, Debug)]
 pub struct Verdict {
-    pub extent: Extent,
+    pub scope: LoopScope,
     pub returned_from: SocketAddr,
     /// How the probe was sent.
     pub protocol: Protocol,
@@ -99,12 +99,12 @@ impl Loops {
     }
 
     pub fn covers(&self, name: NameRef<'_>, qtype: RecordType) -> bool {
-        self.any(|extent| extent.covers(name, qtype))
+        self.any(|scope| scope.covers(name, qtype))
     }
 
-    pub fn any(&self, test: impl Fn(&Extent) -> bool) -> bool {
+    pub fn any(&self, test: impl Fn(&LoopScope) -> bool) -> bool {
         let findings = self.findings.load();
-        findings.as_ref().is_some_and(|found| found.verdicts.iter().any(|one| test(&one.extent)))
+        findings.as_ref().is_some_and(|found| found.verdicts.iter().any(|one| test(&one.scope)))
     }
 
     pub fn echoes_from(&self, source: IpAddr) -> bool {

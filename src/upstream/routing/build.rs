@@ -112,7 +112,7 @@ impl<'a> Builder<'a> {
         let has_primaries = !origins.is_empty();
         // A fallback's answers are a stand-in's, and end with it.
         let fallbacks = self.expand(&fallbacks, options, &mut Vec::new());
-        let seats = self.seating(zone, primaries, fallbacks);
+        let member_refs = self.seating(zone, primaries, fallbacks);
 
         let old_members = old.map_or(&[][..], |old| &old.route.members);
         let member = |((endpoint, source), role): (Sourced, Role)| {
@@ -122,7 +122,7 @@ impl<'a> Builder<'a> {
             let loops = known.map_or_else(|| Arc::new(Loops::new()), |old| old.loops.clone());
             Member { upstream: self.upstreams.get(endpoint, &options.link), role, source, loops }
         };
-        let members: Vec<_> = seats.into_iter().map(member).collect();
+        let members: Vec<_> = member_refs.into_iter().map(member).collect();
         let is_same = |route: &&Arc<Route>| {
             let same_member = |(a, b): (&Member, &Member)| {
                 Arc::ptr_eq(&a.upstream, &b.upstream) && a.role == b.role && a.source == b.source
@@ -133,8 +133,8 @@ impl<'a> Builder<'a> {
                 && Arc::ptr_eq(&route.private, &self.private)
         };
         let route = old.map(|old| &old.route).filter(is_same).cloned().unwrap_or_else(|| {
-            let (usage, private) = (spec.stanza.usage.clone(), self.private.clone());
-            Arc::new(Route::new(zone.clone(), members, options.clone(), usage, private))
+            let (limits, private) = (spec.stanza.limits.clone(), self.private.clone());
+            Arc::new(Route::new(zone.clone(), members, options.clone(), limits, private))
         });
         // While a resolv.conf is missing, its old answers are all that there is to serve.
         let kept = old.filter(|_| !has_primaries).map(|old| old.origins.clone());
@@ -169,38 +169,44 @@ impl<'a> Builder<'a> {
         primaries: Vec<Sourced>,
         fallbacks: Vec<Sourced>,
     ) -> Vec<(Sourced, Role)> {
-        let mut seats: Vec<(Sourced, Role)> = Vec::new();
+        let mut member_refs: Vec<(Sourced, Role)> = Vec::new();
         let mut left_out = false;
-        let mut seat = |seats: &mut Vec<(Sourced, Role)>, server: Sourced, role, room| {
-            // A stand-in is not asked while its stub is merely down, so it may be a fallback as well.
-            let counts = |seated: Role| {
-                seated == Role::Primary || (seated == Role::Fallback) == (role == Role::Fallback)
+        let mut member_ref =
+            |member_refs: &mut Vec<(Sourced, Role)>, server: Sourced, role, room| {
+                // A stand-in is not asked while its stub is merely down, so it may be a fallback as well.
+                let counts = |seated: Role| {
+                    seated == Role::Primary
+                        || (seated == Role::Fallback) == (role == Role::Fallback)
+                };
+                if !member_refs
+                    .iter()
+                    .any(|((seated, _), its_role)| *seated == server.0 && counts(*its_role))
+                {
+                    left_out |= member_refs.len() >= room;
+                    member_refs.extend((member_refs.len() < room).then_some((server, role)));
+                }
             };
-            if !seats.iter().any(|((seated, _), its_role)| *seated == server.0 && counts(*its_role))
-            {
-                left_out |= seats.len() >= room;
-                seats.extend((seats.len() < room).then_some((server, role)));
-            }
-        };
         let room = MAX_MEMBERS - fallbacks.len().min(MAX_MEMBERS / 4);
         for primary in &primaries {
-            let (endpoint, stub) = (&primary.0, seats.len());
-            seat(&mut seats, primary.clone(), Role::Primary, room);
+            let (endpoint, stub) = (&primary.0, member_refs.len());
+            member_ref(&mut member_refs, primary.clone(), Role::Primary, room);
             let is_plain = *endpoint == Endpoint::plain((endpoint.ip, 53).into());
-            if is_resolved_stub(endpoint.ip) && is_plain && seats.len() > stub {
+            if is_resolved_stub(endpoint.ip) && is_plain && member_refs.len() > stub {
                 let mut stand_ins = self.sources.behind_stub();
                 stand_ins.retain(|(server, _)| primaries.iter().all(|(named, _)| named != server));
-                stand_ins
-                    .into_iter()
-                    .for_each(|it| seat(&mut seats, it, Role::BehindStub { stub }, room));
+                stand_ins.into_iter().for_each(|it| {
+                    member_ref(&mut member_refs, it, Role::BehindStub { stub }, room)
+                });
             }
         }
-        fallbacks.into_iter().for_each(|it| seat(&mut seats, it, Role::Fallback, MAX_MEMBERS));
+        fallbacks
+            .into_iter()
+            .for_each(|it| member_ref(&mut member_refs, it, Role::Fallback, MAX_MEMBERS));
         if left_out {
             let warning =
-                format!("zone {zone} has too many upstreams: only {} are used", seats.len());
+                format!("zone {zone} has too many upstreams: only {} are used", member_refs.len());
             self.sources.warnings.insert(warning);
         }
-        seats
+        member_refs
     }
 }

@@ -22,7 +22,7 @@ use self::stanza::Change;
 use super::metrics;
 use super::route::Route;
 use super::route::private_zones::PrivateZones;
-use super::sources::dynamic::{Live, Sources};
+use super::sources::dynamic::{DynamicSources, Sources};
 use super::sources::override_file::{InForce, Override};
 use crate::corefile::Diagnostic;
 use crate::dns::wire::{Name, NameRef};
@@ -33,7 +33,7 @@ use crate::support::watch::Watcher;
 
 /// What routing needs to know of the Corefile in force.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct RoutingInput {
     pub stanzas: Vec<Arc<StanzaSpec>>,
     pub listeners: Vec<SocketAddr>,
     /// Beyond the zones of the stanzas themselves.
@@ -75,14 +75,14 @@ impl Changes {
 
 pub struct Routing {
     state: StateDir,
-    surroundings: Surroundings,
+    routing_input: RoutingInput,
     overrides: InForce,
     last_good_override: LastGoodCopy,
     overridden: Arc<OverriddenNames>,
     private: Arc<PrivateZones>,
     upstreams: Upstreams,
     routes: Vec<Arc<Route>>,
-    live: Live,
+    dynamic: DynamicSources,
     watcher: Watcher,
     followed: Vec<PathBuf>,
     warnings: BTreeSet<String>,
@@ -99,13 +99,13 @@ impl Routing {
                 "override file",
             ),
             state,
-            surroundings: Surroundings::default(),
+            routing_input: RoutingInput::default(),
             overrides: InForce::default(),
             overridden: Arc::default(),
             private: Arc::default(),
             upstreams: Upstreams::default(),
             routes: Vec::new(),
-            live: Live::default(),
+            dynamic: DynamicSources::default(),
             watcher: Watcher::default(),
             followed: Vec::new(),
             warnings: BTreeSet::new(),
@@ -127,17 +127,17 @@ impl Routing {
     }
 
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.iter().cloned().chain(self.live.problems()).collect()
+        self.warnings.iter().cloned().chain(self.dynamic.problems()).collect()
     }
 
     /// Whether a host name or a Service has yet to be looked up for the first time.
     pub fn is_starting(&self) -> bool {
-        self.live.is_starting()
+        self.dynamic.is_starting()
     }
 
     /// Takes effect with the next [`Self::refresh`], which reads the files again too.
-    pub fn configure(&mut self, surroundings: Surroundings) {
-        self.surroundings = surroundings;
+    pub fn configure(&mut self, routing_input: RoutingInput) {
+        self.routing_input = routing_input;
         self.watcher.renew();
     }
 
@@ -145,7 +145,7 @@ impl Routing {
     pub async fn changed(&mut self) {
         tokio::select! {
             () = self.watcher.changed() => {}
-            () = self.live.changed.notified() => {}
+            () = self.dynamic.changed.notified() => {}
         }
     }
 
@@ -154,7 +154,7 @@ impl Routing {
         let mut changes = Changes::default();
         loop {
             let unchanged = self.watcher.unchanged();
-            self.live.expire_files_but(&unchanged);
+            self.dynamic.expire_files_but(&unchanged);
             if !unchanged.contains(self.state.override_file()) {
                 self.read_override(&mut changes).await;
             }
@@ -178,7 +178,7 @@ impl Routing {
         let own_routes = OwnRoutes {
             routes: self.routes.clone(),
             overridden: self.overridden.clone(),
-            listeners: self.surroundings.listeners.clone(),
+            listeners: self.routing_input.listeners.clone(),
         };
         k8s::resolve_through(Arc::new(move |name| own_routes.destination(name)));
         changes
@@ -209,10 +209,10 @@ impl Routing {
 
     /// Returns the files that it read.
     fn rebuild(&mut self, changes: &mut Vec<Change>) -> Vec<PathBuf> {
-        let Surroundings { stanzas, listeners, private_zones } = &self.surroundings;
+        let RoutingInput { stanzas, listeners, private_zones } = &self.routing_input;
         let overrides = &self.overrides.current;
         let zones = stanzas.iter().flat_map(|spec| &spec.zones).chain(overrides.zones.keys());
-        let mut sources = Sources::new(&mut self.live, listeners, self.state.path());
+        let mut sources = Sources::new(&mut self.dynamic, listeners, self.state.path());
         // They matter only to a fallback, and a change of them makes every route anew.
         let private = match overrides.fallback[..] {
             [] => PrivateZones::default(),

@@ -36,13 +36,13 @@ impl OverriddenNames {
         !self.has_hosts.load(Relaxed) && !self.has_zones.load(Relaxed)
     }
 
-    /// Shows `visit` the addresses of a name, if it has a `host` line.
+    /// Shows `probe` the addresses of a name, if it has a `host` line.
     #[inline]
-    pub fn with_host<T>(&self, name: NameRef<'_>, visit: impl FnOnce(&[IpAddr]) -> T) -> Option<T> {
+    pub fn with_host<T>(&self, name: NameRef<'_>, probe: impl FnOnce(&[IpAddr]) -> T) -> Option<T> {
         if !self.has_hosts.load(Relaxed) {
             return None;
         }
-        self.hosts.load().get(name.wire()).map(|addresses| visit(addresses))
+        self.hosts.load().get(name.wire()).map(|addresses| probe(addresses))
     }
 
     /// The longest zone above a name that has a `forward` line.

@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 
 use crate::corefile::Location;
 use crate::dns::wire::{Name, NameRef};
-use crate::upstream::limits::Usage;
+use crate::upstream::limits::StanzaLimits;
 use crate::upstream::options::{Options, Policy};
 use crate::upstream::route::{Role, Route};
 use crate::upstream::sources::address::Target;
@@ -23,7 +23,7 @@ pub struct StanzaSpec {
 
 /// The part that outlives a reload which leaves its block unchanged.
 pub struct Stanza {
-    pub(super) usage: Arc<Usage>,
+    pub(super) limits: Arc<StanzaLimits>,
     pub(super) routes: ArcSwap<Routes>,
 }
 
@@ -54,7 +54,7 @@ impl Entry {
 impl Stanza {
     /// It has no routes until [`super::Routing`] is given its spec.
     pub fn new(options: &Options) -> Self {
-        Self { usage: Arc::new(Usage::new(options)), routes: ArcSwap::default() }
+        Self { limits: Arc::new(StanzaLimits::new(options)), routes: ArcSwap::default() }
     }
 
     /// The route for a name that reached the stanza's zone number `zone`.

@@ -13,7 +13,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
 use self::topology::{Node, NodeId, Topology};
-use self::world::{Weather, World};
+use self::world::{Conditions, World};
 use super::HealthState;
 use crate::dns::wire::{Name, Rcode, RecordType};
 
@@ -45,14 +45,14 @@ impl Trial {
     fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let topology = Topology::random(&mut rng);
-        let weather = Weather {
+        let conditions = Conditions {
             loss: [0.0, 0.0, 0.01, 0.05][rng.random_range(0..4)],
             max_delay: Duration::from_micros([100, 5000, 40_000][rng.random_range(0..3)]),
         };
-        println!("seed {seed}: {weather:?} {topology:?}");
-        let world = World::new(topology, weather, StdRng::from_rng(&mut rng));
+        println!("seed {seed}: {conditions:?} {topology:?}");
+        let world = World::new(topology, conditions, StdRng::from_rng(&mut rng));
         let (asked, found, ever_down) = Default::default();
-        Self { world, rng, is_lossless: weather.loss == 0.0, asked, found, ever_down }
+        Self { world, rng, is_lossless: conditions.loss == 0.0, asked, found, ever_down }
     }
 
     fn ask_something(&mut self) {
@@ -91,7 +91,7 @@ impl Trial {
                 self.ever_down.insert(upstream);
             }
             for verdict in member.loops.findings().iter().flat_map(|found| &found.verdicts) {
-                let is_true = self.world.topology.can_reach(upstream, node, &verdict.extent);
+                let is_true = self.world.topology.can_reach(upstream, node, &verdict.scope);
                 assert!(is_true, "false verdict of {node} on {upstream}: {verdict:?}");
             }
         }

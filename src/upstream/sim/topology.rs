@@ -6,7 +6,7 @@ use rand::seq::SliceRandom;
 
 use crate::dns::wire::{Name, RecordType};
 use crate::upstream::Policy;
-use crate::upstream::route::verdicts::Extent;
+use crate::upstream::route::verdicts::LoopScope;
 
 /// A position in [`Topology::nodes`].
 pub type NodeId = usize;
@@ -28,7 +28,7 @@ pub enum Node {
 pub struct Relay {
     pub next: NodeId,
     /// It answers everything else itself.
-    pub passes: Extent,
+    pub passes: LoopScope,
     pub swallows_probes: bool,
 }
 
@@ -59,20 +59,20 @@ impl Topology {
             };
             nodes.push(Node::Relay(Relay {
                 next: rng.random_range(0..nodes.len()),
-                passes: Extent { suffix: suffix.parse().unwrap(), only_type },
+                passes: LoopScope { suffix: suffix.parse().unwrap(), only_type },
                 swallows_probes: rng.random_bool(0.2),
             }));
         }
         Self { nodes }
     }
 
-    /// Whether any choice of upstreams leads every question in `extent` from `from` to `to`.
-    pub fn can_reach(&self, from: NodeId, to: NodeId, extent: &Extent) -> bool {
+    /// Whether any choice of upstreams leads every question in `scope` from `from` to `to`.
+    pub fn can_reach(&self, from: NodeId, to: NodeId, scope: &LoopScope) -> bool {
         let (mut seen, mut open) = (vec![false; self.nodes.len()], vec![from]);
         while let Some(node) = open.pop() {
             if !std::mem::replace(&mut seen[node], true) {
                 match &self.nodes[node] {
-                    Node::Relay(relay) if relay.passes.includes(extent) => open.push(relay.next),
+                    Node::Relay(relay) if relay.passes.includes(scope) => open.push(relay.next),
                     Node::Unloop { upstreams, .. } => open.extend(upstreams),
                     Node::Authority | Node::Relay(_) => {}
                 }

@@ -15,12 +15,12 @@ use crate::dns::wire::{
 use crate::upstream::sources::address::Endpoint;
 use crate::upstream::transport::{AttemptId, Dispatch, Network, SentIdAndPort};
 use crate::upstream::{
-    Asker, Claims, ForwardError, Forwarder, MONITOR_WORKER, Mail, Member, Options, Question, Route,
-    is_probe,
+    ForwardError, Forwarder, InFlightOwners, MONITOR_WORKER, Member, Options, QuerySource,
+    Question, Route, WorkerMessage, is_probe,
 };
 
 #[derive(Clone, Copy, Debug)]
-pub struct Weather {
+pub struct Conditions {
     pub loss: f64,
     pub max_delay: Duration,
 }
@@ -36,7 +36,7 @@ enum Sender {
 enum Event {
     Query { to: NodeId, sender: Sender, packet: Vec<u8> },
     Reply { to: Sender, packet: Vec<u8> },
-    Mail { node: NodeId, worker: usize, mail: Mail<Waiter> },
+    WorkerMessage { node: NodeId, worker: usize, message: WorkerMessage<Waiter> },
 }
 
 type Waiter = (Sender, Vec<u8>);
@@ -74,7 +74,7 @@ struct Instance {
 pub struct World {
     pub topology: Topology,
     pub now: Instant,
-    weather: Weather,
+    conditions: Conditions,
     rng: StdRng,
     instances: BTreeMap<NodeId, Instance>,
     events: BTreeMap<(Instant, u64), Event>,
@@ -91,7 +91,7 @@ fn address(node: NodeId) -> SocketAddr {
 }
 
 impl World {
-    pub fn new(topology: Topology, weather: Weather, mut rng: StdRng) -> Self {
+    pub fn new(topology: Topology, conditions: Conditions, mut rng: StdRng) -> Self {
         let now = Instant::now();
         let mut instances = BTreeMap::new();
         for (id, node) in topology.nodes.iter().enumerate() {
@@ -100,19 +100,19 @@ impl World {
                 Options { policy: *policy, failover: vec![Rcode::SERVFAIL], ..Options::default() };
             let endpoints = upstreams.iter().map(|&node| Endpoint::plain(address(node)));
             let route = Route::for_test(endpoints, options);
-            let claims = Arc::new(Claims::new(*workers, rng.random()));
+            let owners = Arc::new(InFlightOwners::new(*workers, rng.random()));
             let worker = |index| {
-                Forwarder::new(index, claims.clone(), Wire::default(), StdRng::from_rng(&mut rng))
+                Forwarder::new(index, owners.clone(), Wire::default(), StdRng::from_rng(&mut rng))
             };
             let mut workers: Vec<_> = (0..*workers).map(worker).collect();
-            workers[MONITOR_WORKER].receive(now, Mail::watch(vec![route.clone()]));
+            workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(vec![route.clone()]));
             instances.insert(id, Instance { route, workers });
         }
         let (events, replies, packets) = Default::default();
         Self {
             topology,
             now,
-            weather,
+            conditions,
             rng,
             instances,
             events,
@@ -162,8 +162,8 @@ impl World {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Query { to, sender, packet } => self.deliver(to, sender, packet),
-            Event::Mail { node, worker, mail } => {
-                self.instances.get_mut(&node).unwrap().workers[worker].receive(self.now, mail);
+            Event::WorkerMessage { node, worker, message } => {
+                self.instances.get_mut(&node).unwrap().workers[worker].receive(self.now, message);
             }
             Event::Reply { to: Sender::Relay { behind, .. }, packet } => {
                 self.reply(*behind, packet)
@@ -196,7 +196,7 @@ impl World {
                     Sender::Worker { node, .. } | Sender::Relay { node, .. } => node,
                 };
                 let (peer, local) = (address(from), address(to));
-                let asker = Asker {
+                let query_source = QuerySource {
                     peer,
                     local,
                     protocol: Protocol::Udp,
@@ -206,7 +206,12 @@ impl World {
                 let (worker, instance) =
                     (self.rng.random_range(0..*workers), self.instances.get_mut(&to).unwrap());
                 let question = Question::new(instance.route.clone(), &query, false);
-                instance.workers[worker].ask(self.now, question, asker, (sender, packet.clone()));
+                instance.workers[worker].ask(
+                    self.now,
+                    question,
+                    query_source,
+                    (sender, packet.clone()),
+                );
             }
             Node::Relay(relay)
                 if relay.passes.covers(query.name(), query.qtype)
@@ -243,14 +248,14 @@ impl World {
                     Reply::new(&mut failure, &Query::parse(&query).unwrap(), rcode);
                     replies.push((sender, answer.map_or(failure, |it| it.bytes.to_vec())));
                 }
-                while let Some((worker, mail)) = forwarder.take_mail() {
-                    letters.push(Event::Mail { node, worker, mail });
+                while let Some((worker, message)) = forwarder.take_message() {
+                    letters.push(Event::WorkerMessage { node, worker, message });
                 }
             }
         }
         packets.into_iter().for_each(|packet| self.transmit(packet));
         replies.into_iter().for_each(|(to, packet)| self.reply(to, packet));
-        letters.into_iter().for_each(|mail| self.schedule(Duration::from_micros(20), mail));
+        letters.into_iter().for_each(|message| self.schedule(Duration::from_micros(20), message));
     }
 
     fn reply(&mut self, to: Sender, packet: Vec<u8>) {
@@ -261,8 +266,8 @@ impl World {
     }
 
     fn transmit(&mut self, packet: Event) {
-        if !self.rng.random_bool(self.weather.loss) {
-            let delay = self.weather.max_delay.mul_f64(self.rng.random_range(0.1..1.0));
+        if !self.rng.random_bool(self.conditions.loss) {
+            let delay = self.conditions.max_delay.mul_f64(self.rng.random_range(0.1..1.0));
             self.schedule(delay, packet);
         }
     }

@@ -23,7 +23,7 @@ pub type Sourced = (Endpoint, String);
 /// The sources that one pass over the configuration has asked for. Those that the pass before
 /// needed and this one does not are dropped with it.
 pub struct Sources<'a> {
-    pub live: &'a mut Live,
+    pub dynamic: &'a mut DynamicSources,
     pub listeners: &'a [SocketAddr],
     pub state_dir: &'a Path,
     services: HashMap<ServiceRef, ServiceEndpoints>,
@@ -34,7 +34,7 @@ pub struct Sources<'a> {
 
 /// The sources that are followed in the background.
 #[derive(Default)]
-pub struct Live {
+pub struct DynamicSources {
     pub changed: Arc<Notify>,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
@@ -61,7 +61,7 @@ impl File {
     }
 }
 
-impl Live {
+impl DynamicSources {
     /// Has the next pass read all other files again.
     pub fn expire_files_but(&mut self, unchanged: &HashSet<PathBuf>) {
         self.files.iter_mut().for_each(|(path, file)| file.is_stale = !unchanged.contains(path));
@@ -80,15 +80,19 @@ impl Live {
 }
 
 impl<'a> Sources<'a> {
-    pub fn new(live: &'a mut Live, listeners: &'a [SocketAddr], state_dir: &'a Path) -> Self {
+    pub fn new(
+        dynamic: &'a mut DynamicSources,
+        listeners: &'a [SocketAddr],
+        state_dir: &'a Path,
+    ) -> Self {
         let (services, hosts, files, warnings) = Default::default();
-        Self { live, listeners, state_dir, services, hosts, files, warnings }
+        Self { dynamic, listeners, state_dir, services, hosts, files, warnings }
     }
 
     /// Stops following whatever this pass did not ask for.
     pub fn finish(self) -> (Vec<PathBuf>, BTreeSet<String>) {
         let paths = self.files.keys().cloned().collect();
-        (self.live.services, self.live.hosts, self.live.files) =
+        (self.dynamic.services, self.dynamic.hosts, self.dynamic.files) =
             (self.services, self.hosts, self.files);
         (paths, self.warnings)
     }
@@ -152,7 +156,7 @@ impl<'a> Sources<'a> {
     }
 
     fn file(&mut self, path: &Path) -> Option<&ResolvConf> {
-        let read = || File::refreshed(self.live.files.remove(path), path);
+        let read = || File::refreshed(self.dynamic.files.remove(path), path);
         self.files.entry(path.to_owned()).or_insert_with(read).contents.as_ref().ok()
     }
 
@@ -165,8 +169,8 @@ impl<'a> Sources<'a> {
 
     fn service(&mut self, service: &ServiceRef) -> Vec<SocketAddr> {
         let followed = self.services.entry(service.clone()).or_insert_with(|| {
-            self.live.services.remove(service).unwrap_or_else(|| {
-                ServiceEndpoints::follow(service, self.state_dir, self.live.changed.clone())
+            self.dynamic.services.remove(service).unwrap_or_else(|| {
+                ServiceEndpoints::follow(service, self.state_dir, self.dynamic.changed.clone())
             })
         });
         followed.addresses()
@@ -183,11 +187,11 @@ impl<'a> Sources<'a> {
         };
         let question = HostQuestion { host: host.to_owned(), resolvers };
         let followed = self.hosts.entry(question.clone()).or_insert_with(|| {
-            self.live.hosts.remove(&question).unwrap_or_else(|| {
+            self.dynamic.hosts.remove(&question).unwrap_or_else(|| {
                 // The new resolvers may be dead, while the addresses that the old ones gave still work.
-                let earlier = self.live.hosts.iter().find(|(asked, _)| asked.host == host);
+                let earlier = self.dynamic.hosts.iter().find(|(asked, _)| asked.host == host);
                 let addresses = earlier.map(|(_, it)| it.known().addresses).unwrap_or_default();
-                HostAddresses::follow(question, addresses, self.live.changed.clone())
+                HostAddresses::follow(question, addresses, self.dynamic.changed.clone())
             })
         });
         followed.known().addresses

@@ -40,7 +40,7 @@ use super::server::Upstream;
 use super::sources::address::Scheme;
 use crate::dns::wire::{Protocol, header};
 use crate::support::task::Task;
-use crate::sys::{self, Inbox};
+use crate::sys::{self, RecvBatch};
 pub use network::{AttemptId, Dispatch, Fault, Lane, Network, SentIdAndPort};
 
 /// A larger reply is fetched over TCP.
@@ -51,7 +51,7 @@ const MAX_QUEUED_BYTES: usize = 256 << 10;
 pub struct Transports {
     udp: Udp,
     /// `None` while it is being read from.
-    inbox: Option<Inbox>,
+    received: Option<RecvBatch>,
     links: AHashMap<Id, (Weak<Upstream>, Link)>,
     allowance: Arc<Allowance>,
     events: Rc<Events>,
@@ -83,14 +83,14 @@ type Event = Result<Vec<u8>, Fault>;
 struct Events {
     queue: RefCell<VecDeque<(AttemptId, Event)>>,
     queued_bytes: Cell<usize>,
-    bell: Notify,
+    notify: Notify,
 }
 
 impl Events {
     fn push(&self, attempt: AttemptId, event: Event) {
         self.queued_bytes.update(|bytes| bytes + event.as_ref().map_or(0, Vec::len));
         self.queue.borrow_mut().push_back((attempt, event));
-        self.bell.notify_one();
+        self.notify.notify_one();
     }
 
     fn pop(&self) -> Option<(AttemptId, Event)> {
@@ -116,7 +116,7 @@ pub struct Arrivals {
 
 impl Arrivals {
     pub async fn event(&self) {
-        self.events.bell.notified().await;
+        self.events.notify.notified().await;
     }
 }
 
@@ -126,9 +126,9 @@ impl Transports {
         let events = Rc::<Events>::default();
         let udp = Udp::new(events.clone(), descriptors)?;
         let datagrams = sys::watch_readable(udp.readiness()?)?;
-        let (inbox, links) = (Some(Inbox::new(MAX_DATAGRAM)), AHashMap::new());
+        let (received, links) = (Some(RecvBatch::new(MAX_DATAGRAM)), AHashMap::new());
         Ok((
-            Self { udp, inbox, links, allowance, events: events.clone() },
+            Self { udp, received, links, allowance, events: events.clone() },
             Arrivals { datagrams, events },
         ))
     }
@@ -258,11 +258,12 @@ impl<W> Forwarder<W, Transports> {
 
     /// Reads from the sockets that have replies. Says whether there may be more.
     pub fn collect_datagrams(&mut self, now: Instant) -> bool {
-        let mut inbox = self.network.inbox.take().unwrap_or_else(|| Inbox::new(MAX_DATAGRAM));
+        let mut received =
+            self.network.received.take().unwrap_or_else(|| RecvBatch::new(MAX_DATAGRAM));
         let (ready, mut has_more) = self.network.udp.ready_sockets();
         for socket in ready {
-            has_more |= self.network.udp.receive(socket, &mut inbox);
-            for datagram in inbox.iter() {
+            has_more |= self.network.udp.receive(socket, &mut received);
+            for datagram in received.iter() {
                 if let Some(attempt) =
                     self.network.udp.note_reply(socket, header::id(datagram.bytes))
                 {
@@ -270,7 +271,7 @@ impl<W> Forwarder<W, Transports> {
                 }
             }
         }
-        self.network.inbox = Some(inbox);
+        self.network.received = Some(received);
         has_more
     }
 
@@ -284,8 +285,8 @@ impl<W> Forwarder<W, Transports> {
     }
 
     /// Lets go of the sockets and connections of upstreams that are no longer configured.
-    pub fn tidy(&mut self) {
+    pub fn drop_unused(&mut self) {
         self.network.links.retain(|_, (upstream, _)| upstream.strong_count() > 0);
-        self.network.udp.tidy();
+        self.network.udp.drop_unused();
     }
 }

@@ -49,7 +49,7 @@ impl Pool {
         });
         let is_tls = upstream.endpoint.scheme == Scheme::Tls;
         upstream
-            .meters
+            .metrics
             .sent(if is_tls { SocketKind::Tls } else { SocketKind::Tcp }, reused.is_some());
         if let Some(connection) = reused {
             return Ok(connection);

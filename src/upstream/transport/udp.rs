@@ -22,7 +22,7 @@ use socket2::{Domain, Socket};
 use super::gso::{Bundling, Tally};
 use super::{AttemptId, Dispatch, Events, SentIdAndPort, fault};
 use crate::dns::wire::header;
-use crate::sys::{self, BATCH, Bundled, Inbox, Outbox};
+use crate::sys::{self, BATCH, Bundled, RecvBatch, SendBatch};
 use crate::upstream::Id;
 use crate::upstream::metrics::SocketKind;
 use crate::upstream::server::Upstream;
@@ -57,7 +57,7 @@ pub struct Udp {
     newest: AHashMap<Id, usize>,
     unsent: Vec<Unsent>,
     bundling: Bundling,
-    spare_outboxes: Vec<Outbox>,
+    spare_batches: Vec<SendBatch>,
     /// Freeing so large a block makes glibc tidy its heap, which slows every small allocation.
     spare_tables: Vec<HashTable<(u16, AttemptId)>>,
     /// Closed at the next flush, so that a key stays good while its replies are being read.
@@ -78,7 +78,7 @@ struct Port {
 /// The datagrams that are queued for one socket.
 struct Unsent {
     socket: usize,
-    outbox: Outbox,
+    batch: SendBatch,
     has_only_first_tries: bool,
 }
 
@@ -103,7 +103,7 @@ impl Udp {
             newest: AHashMap::new(),
             unsent: Vec::new(),
             bundling: Bundling::default(),
-            spare_outboxes: Vec::new(),
+            spare_batches: Vec::new(),
             spare_tables: Vec::new(),
             maybe_idle: Vec::new(),
             ids: rand::make_rng(),
@@ -120,7 +120,7 @@ impl Udp {
         let &Dispatch { attempt, upstream, query, is_first, .. } = dispatch;
         let socket = self.socket_for(now, upstream)?;
         let port = &mut self.sockets[socket];
-        upstream.meters.sent(SocketKind::Udp, port.tally.sent > 0);
+        upstream.metrics.sent(SocketKind::Udp, port.tally.sent > 0);
         port.tally.sent += 1;
         let id = loop {
             let id = self.ids.random();
@@ -132,13 +132,13 @@ impl Udp {
 
         let known = self.unsent.iter().rposition(|unsent| unsent.socket == socket);
         let position = known.unwrap_or_else(|| {
-            let outbox = self.spare_outboxes.pop().unwrap_or_default();
-            self.unsent.push(Unsent { socket, outbox, has_only_first_tries: true });
+            let batch = self.spare_batches.pop().unwrap_or_default();
+            self.unsent.push(Unsent { socket, batch, has_only_first_tries: true });
             self.unsent.len() - 1
         });
         let unsent = &mut self.unsent[position];
         unsent.has_only_first_tries &= is_first;
-        header::set_id(unsent.outbox.push(query, None), id);
+        header::set_id(unsent.batch.push(query, None), id);
         Ok(UdpHandle { socket, id })
     }
 
@@ -207,16 +207,16 @@ impl Udp {
 
     pub fn flush(&mut self, now: Instant) {
         let mut unsent = std::mem::take(&mut self.unsent);
-        for Unsent { socket: key, mut outbox, has_only_first_tries } in unsent.drain(..) {
-            let sent = if has_only_first_tries && self.bundling.suits(now, outbox.len()) {
-                self.send_in_bundles(now, key, &mut outbox)
+        for Unsent { socket: key, mut batch, has_only_first_tries } in unsent.drain(..) {
+            let sent = if has_only_first_tries && self.bundling.suits(now, batch.len()) {
+                self.send_in_bundles(now, key, &mut batch)
             } else {
-                outbox.flush(&self.sockets[key].socket)
+                batch.flush(&self.sockets[key].socket)
             };
             if let Err(error) = self.watch(key).and(sent) {
                 self.fail(key, &error);
             }
-            self.spare_outboxes.push(outbox);
+            self.spare_batches.push(batch);
         }
         self.unsent = unsent;
         while let Some(key) = self.maybe_idle.pop() {
@@ -224,9 +224,14 @@ impl Udp {
         }
     }
 
-    fn send_in_bundles(&mut self, now: Instant, key: usize, outbox: &mut Outbox) -> io::Result<()> {
+    fn send_in_bundles(
+        &mut self,
+        now: Instant,
+        key: usize,
+        batch: &mut SendBatch,
+    ) -> io::Result<()> {
         let port = &mut self.sockets[key];
-        let (bundled, sent) = outbox.flush_in_bundles(&port.socket);
+        let (bundled, sent) = batch.flush_in_bundles(&port.socket);
         match bundled {
             Bundled::Datagrams(count) => port.tally.bundled += count,
             Bundled::Refused => self.bundling.pause(now),
@@ -264,7 +269,7 @@ impl Udp {
         self.spare_tables.extend((tally.sent <= MAX_USES).then_some(pending));
     }
 
-    pub fn tidy(&mut self) {
+    pub fn drop_unused(&mut self) {
         self.maybe_idle.extend(self.newest.values());
     }
 
@@ -293,9 +298,9 @@ impl Udp {
         (keys, has_more)
     }
 
-    /// Fills `inbox` from a socket, and says whether that may hold more.
-    pub fn receive(&mut self, key: usize, inbox: &mut Inbox) -> bool {
-        let has_more = match inbox.receive(&self.sockets[key].socket) {
+    /// Fills `received` from a socket, and says whether that may hold more.
+    pub fn receive(&mut self, key: usize, received: &mut RecvBatch) -> bool {
+        let has_more = match received.receive(&self.sockets[key].socket) {
             Ok(count) => count == BATCH,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => false,
             Err(error) => {

@@ -13,18 +13,18 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let services = ("service range", notes.if_known(site.service_ranges()).unwrap_or_default());
     let pods = ("pod range", notes.if_known(site.pod_ranges()).unwrap_or_default());
     // The nodes of a tenant are pods of its parent, so those two are never compared.
-    let mut surroundings = vec![("node network", node_ranges(facts, notes))];
-    surroundings.extend(parent_ranges(facts, notes));
+    let mut routing_input = vec![("node network", node_ranges(facts, notes))];
+    routing_input.extend(parent_ranges(facts, notes));
 
-    report(facts, notes, &services, &pods, &surroundings);
+    report(facts, notes, &services, &pods, &routing_input);
     for own in [&services, &pods] {
-        surroundings.iter().for_each(|other| report(facts, notes, own, other, &surroundings));
+        routing_input.iter().for_each(|other| report(facts, notes, own, other, &routing_input));
     }
     Ok(())
 }
 
 /// One finding for each address family, however many nodes are involved.
-fn report(facts: &Facts, notes: &mut Notes, own: &Kind, other: &Kind, surroundings: &[Kind]) {
+fn report(facts: &Facts, notes: &mut Notes, own: &Kind, other: &Kind, routing_input: &[Kind]) {
     for is_ipv4 in [true, false] {
         let ours = own.1.iter().filter(|range| range.net.addr().is_ipv4() == is_ipv4);
         let mut pairs = ours
@@ -38,16 +38,16 @@ fn report(facts: &Facts, notes: &mut Notes, own: &Kind, other: &Kind, surroundin
             "the {} {a} overlaps the {} {b}{more}, so packets for one can end up in the other",
             own.0, other.0
         );
-        notes.add(Severity::Error, message, suggestion(facts, b, surroundings));
+        notes.add(Severity::Error, message, suggestion(facts, b, routing_input));
     }
 }
 
-fn suggestion(facts: &Facts, clash: &Range, surroundings: &[Kind]) -> String {
+fn suggestion(facts: &Facts, clash: &Range, routing_input: &[Kind]) -> String {
     let mut command = "unloop cidr suggest".to_owned();
     if clash.net.addr().is_ipv6() {
         command += " --within fd00::/8";
     }
-    let networks = surroundings.iter().flat_map(|(_, ranges)| ranges).map(|range| range.net);
+    let networks = routing_input.iter().flat_map(|(_, ranges)| ranges).map(|range| range.net);
     let wide = networks.filter(|net| net.prefix_len() < net.max_prefix_len());
     for net in ipnet::IpNet::aggregate(&wide.chain([clash.net]).collect()) {
         command += &format!(" --avoid {net}");

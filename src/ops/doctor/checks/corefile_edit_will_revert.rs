@@ -67,9 +67,9 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
 
 /// The lines that mean something, whatever their spacing and comments.
 fn statements(corefile: &str) -> Vec<String> {
-    let tidy = |line: &str| {
+    let drop_unused = |line: &str| {
         let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         words.collect::<Vec<_>>().join(" ")
     };
-    corefile.lines().map(tidy).filter(|line| !line.is_empty()).collect()
+    corefile.lines().map(drop_unused).filter(|line| !line.is_empty()).collect()
 }

@@ -22,7 +22,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         return Ok(());
     }
     let questions = names.iter().flat_map(|(name, _)| servers.iter().map(move |it| (it, name)));
-    let outcomes = facts.asker()?.resolve(questions);
+    let outcomes = facts.query_source()?.resolve(questions);
 
     for ((name, domain), outcomes) in names.iter().zip(outcomes.chunks(servers.len())) {
         let swallows = |outcome: &Outcome| outcome.has_address() || *outcome == Outcome::NoAddress;

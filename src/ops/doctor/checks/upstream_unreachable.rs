@@ -64,13 +64,13 @@ fn answers_its_own_names(facts: &Facts, address: &str) -> bool {
         let row = facts.daemon().ok()?.upstreams.iter().find(|row| row.address == address)?;
         let name = row.answered_name.as_ref()?.parse().ok()?;
         let server = plain_server(address.parse().ok()?, String::new())?;
-        facts.asker().ok()?.resolve([(&server, &name)]).pop()
+        facts.query_source().ok()?.resolve([(&server, &name)]).pop()
     };
     matches!(asked(), Some(Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName))
 }
 
 fn inherited(facts: &Facts) -> Known<Vec<Upstream>> {
-    facts.asker()?;
+    facts.query_source()?;
     let file = facts.chosen_resolvers()?;
     if file.kept().is_empty() {
         return Err(Unknown::new(format!("{} names no nameserver", file.path.display())));
@@ -96,7 +96,7 @@ fn unloops_own(facts: &Facts) -> Known<Vec<Upstream>> {
         let UpstreamRow { zone, address, source, .. } = row.clone();
         let server = address.parse().ok().and_then(|target| plain_server(target, source.clone()));
         let error = row.failing_with.as_ref().and_then(|code| code.parse().ok()).map(UsualError);
-        match server.filter(|_| facts.asker().is_ok() && error.is_none()) {
+        match server.filter(|_| facts.query_source().is_ok() && error.is_none()) {
             Some(server) => to_ask.push((zone, server)),
             None => {
                 let fault = match row.state {
@@ -125,7 +125,7 @@ fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Known<Vec<Upstream>
     if servers.is_empty() {
         return Ok(Vec::new());
     }
-    let outcomes = facts.asker()?.greet(servers.iter().map(|(_, server)| server));
+    let outcomes = facts.query_source()?.greet(servers.iter().map(|(_, server)| server));
     let judge = |((zone, server), outcome): ((String, Nameserver), Outcome)| {
         let fault =
             (!outcome.is_reply() || outcome == Outcome::AccessDenied).then(|| outcome.to_string());

@@ -7,12 +7,13 @@ use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
-    let (name, asker, file) = (facts.name()?, facts.asker()?, facts.chosen_resolvers()?);
+    let (name, query_source, file) =
+        (facts.name()?, facts.query_source()?, facts.chosen_resolvers()?);
     let servers = file.kept();
     if servers.len() < 2 {
         return Ok(());
     }
-    let outcomes = asker.resolve(servers.iter().map(|server| (server, name)));
+    let outcomes = query_source.resolve(servers.iter().map(|server| (server, name)));
     if let Some((silent, _)) = servers.iter().zip(&outcomes).find(|(_, it)| !it.is_reply()) {
         notes.skip(Unknown::new(format!("{silent} did not answer for {name}")));
     }

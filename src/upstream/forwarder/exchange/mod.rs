@@ -58,7 +58,7 @@ use super::received::Received;
 use super::{Answer, ForwardError, Question};
 use crate::dns::wire::Protocol;
 use crate::upstream::health::{HealthState, Trial};
-use crate::upstream::limits::Patience;
+use crate::upstream::limits::QueueLimit;
 use crate::upstream::metrics;
 use crate::upstream::route::{Member, Members};
 use crate::upstream::transport::{Fault, Lane};
@@ -141,7 +141,7 @@ pub struct Settings {
     /// How long a turn lasts.
     pub timeout: Duration,
     /// How long its first attempt may wait under `max_qps`.
-    pub queue_limit: Patience,
+    pub queue_limit: QueueLimit,
 }
 
 pub struct Exchange {

@@ -11,7 +11,7 @@ use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::{Answer, ForwardError};
 use crate::upstream::health::Trial;
-use crate::upstream::limits::Patience;
+use crate::upstream::limits::QueueLimit;
 use crate::upstream::metrics;
 use crate::upstream::options::Policy;
 use crate::upstream::route::stand_in::StandIn;
@@ -23,7 +23,8 @@ const LAST_RETRY: Duration = Duration::from_secs(5);
 /// CoreDNS's default is twice as many attempts as upstreams.
 const DEFAULT_TURNS: u8 = 2;
 /// A trial takes only room under `max_qps` that is free at once.
-const TRIAL_QUEUE: Patience = Patience { common: Duration::ZERO, express: Some(Duration::ZERO) };
+const TRIAL_QUEUE: QueueLimit =
+    QueueLimit { common: Duration::ZERO, express: Some(Duration::ZERO) };
 
 pub enum Next {
     Ask(usize),
@@ -238,11 +239,11 @@ impl Exchange {
         now: Instant,
         member: usize,
         lane: Lane,
-        queue_limit: Patience,
+        queue_limit: QueueLimit,
         actions: &mut Actions,
     ) -> Option<&mut Turn> {
         let route = &self.question.route;
-        let Some(leaves_at) = route.usage.departure(now, queue_limit) else {
+        let Some(leaves_at) = route.limits.departure(now, queue_limit) else {
             if self.turns.is_empty() {
                 metrics::SHED.inc();
                 let most = route.options.max_qps.map_or(0, u32::from);

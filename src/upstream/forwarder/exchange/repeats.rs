@@ -9,7 +9,7 @@ use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::ForwardError;
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::health::{Delays, HealthState, Trial};
-use crate::upstream::limits::Patience;
+use crate::upstream::limits::QueueLimit;
 use crate::upstream::sources::address::Scheme;
 use crate::upstream::transport::Lane;
 
@@ -23,7 +23,7 @@ const GAPS_PER_TURN: u32 = 5;
 const HANDSHAKE_ROUND_TRIPS: u32 = 4;
 const MAX_HANDSHAKE_DELAY: Duration = Duration::from_millis(400);
 /// A repeat takes no room under `max_qps` while first attempts are queueing for it.
-const REPEAT_QUEUE: Patience = Patience { common: Duration::from_millis(20), express: None };
+const REPEAT_QUEUE: QueueLimit = QueueLimit { common: Duration::from_millis(20), express: None };
 
 impl Exchange {
     pub(super) fn keep_turn_going(
@@ -139,7 +139,7 @@ impl Exchange {
         if is_silent && (turn.is_trial || !turn.owes_repeat) || self.is_being_handed_back() {
             return;
         }
-        let Some(leaves_at) = self.question.route.usage.departure(now, REPEAT_QUEUE) else {
+        let Some(leaves_at) = self.question.route.limits.departure(now, REPEAT_QUEUE) else {
             return;
         };
         let (member, way, lane) =
@@ -164,7 +164,7 @@ impl Exchange {
         let (member, way) = (turn.member, Way { protocol: Protocol::Tcp, form: Form::AsAsked });
         if !turn.tried.has_any_over(Protocol::Tcp)
             && self.member(turn).upstream.health.take_trial(now, Trial::OverTcp)
-            && let Some(leaves_at) = self.question.route.usage.departure(now, REPEAT_QUEUE)
+            && let Some(leaves_at) = self.question.route.limits.departure(now, REPEAT_QUEUE)
         {
             self.turns[index].note_sent(way, leaves_at);
             self.send(now, NewAttempt { member, way, lane: Lane::Idle, leaves_at }, actions);

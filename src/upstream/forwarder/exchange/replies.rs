@@ -8,12 +8,12 @@ use crate::dns::wire::{Protocol, Rcode, Section, header};
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::received::{Received, Reply, ReplyClass};
 use crate::upstream::forwarder::{ForwardError, UpstreamReply};
-use crate::upstream::limits::Patience;
+use crate::upstream::limits::QueueLimit;
 use crate::upstream::route::stand_in::Provenance;
 use crate::upstream::transport::{Fault, Lane};
 
 /// For a query that has had one turn under `max_qps` already, on a connection that was closing.
-const RESEND_QUEUE: Patience = Patience { common: Duration::from_secs(5), express: None };
+const RESEND_QUEUE: QueueLimit = QueueLimit { common: Duration::from_secs(5), express: None };
 /// Thousands of exchanges may each hold a reply. A larger one is passed on at once.
 const MAX_HELD_SIZE: usize = 4096;
 
@@ -269,7 +269,7 @@ impl Exchange {
         self.end_attempt(number, actions);
         match fault {
             Fault::Stale => {
-                if let Some(leaves_at) = self.question.route.usage.departure(now, RESEND_QUEUE) {
+                if let Some(leaves_at) = self.question.route.limits.departure(now, RESEND_QUEUE) {
                     let (way, lane) = (Way { protocol, form }, Lane::AliveSince(now));
                     self.send(now, NewAttempt { member, way, lane, leaves_at }, actions);
                 }
@@ -336,7 +336,7 @@ impl Exchange {
 
     /// Asks in another way at once, and repeats in that way from now on. Says whether `max_qps` had room.
     fn try_way(&mut self, now: Instant, index: usize, way: Way, actions: &mut Actions) -> bool {
-        let Some(leaves_at) = self.question.route.usage.departure(now, self.settings.queue_limit)
+        let Some(leaves_at) = self.question.route.limits.departure(now, self.settings.queue_limit)
         else {
             return false;
         };

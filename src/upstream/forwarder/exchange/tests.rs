@@ -44,7 +44,7 @@ impl Script {
             order: Order::new(&route, Hold::None, &mut rand::rng()),
             protocol,
             timeout: Duration::from_secs(2),
-            queue_limit: Patience { common: Duration::ZERO, express: None },
+            queue_limit: QueueLimit { common: Duration::ZERO, express: None },
         };
         let (now, question) =
             (Instant::now(), Question::new(route, &Query::parse(&query).unwrap(), false));

@@ -38,8 +38,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
 }
 
 fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
-    let (asker, file) = (facts.asker()?, facts.chosen_resolvers()?);
-    let outcomes = asker.resolve(file.kept().iter().map(|server| (server, name)));
+    let (query_source, file) = (facts.query_source()?, facts.chosen_resolvers()?);
+    let outcomes = query_source.resolve(file.kept().iter().map(|server| (server, name)));
     if !outcomes.iter().any(Outcome::is_reply) {
         return Err(Unknown::new(format!("no nameserver answered for {name}")));
     }
@@ -62,12 +62,12 @@ fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
     if dns_addresses.contains(&first.ip()) {
         return Ok(());
     }
-    let detail = match facts.asker() {
-        Ok(asker) => {
+    let detail = match facts.query_source() {
+        Ok(query_source) => {
             // The name in question may be missing, but every cluster has this one.
             let control = ClusterName::api_server().in_domain(domain);
             let control: Name = control.parse().map_err(Unknown::new)?;
-            let outcomes = asker.resolve([(first, &control), (first, facts.name()?)]);
+            let outcomes = query_source.resolve([(first, &control), (first, facts.name()?)]);
             if outcomes.iter().any(Outcome::has_address) {
                 return Ok(());
             }
