@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use ipnet::IpNet;
 use serde::Serialize;
 
-use crate::ops::discovery::{Cluster, Known, listed, overlap};
+use crate::ops::discovery::{Cluster, Fact, listed, overlap};
 use crate::ops::host::tenth_address;
 
 /// RFC 1918.
@@ -45,7 +45,7 @@ pub struct Wish {
 }
 
 /// The ranges that a tenant of this cluster must stay out of.
-pub fn ranges_of_parent(parent: &Cluster) -> Known<Vec<IpNet>> {
+pub fn ranges_of_parent(parent: &Cluster) -> Fact<Vec<IpNet>> {
     let services = parent.service_ranges()?.iter().map(|range| range.net);
     // Only today's slices and nodes are known, and tomorrow's will be their neighbours.
     let growing = [parent.pod_ranges()?, parent.node_addresses()?].concat();

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::ops::discovery::objects::{DNS_LABEL, Metadata, SYSTEM_NAMESPACE, Service, family};
-use crate::ops::discovery::{Cluster, Known, Site, listed, quoted};
+use crate::ops::discovery::{Cluster, Fact, Site, listed, quoted};
 use crate::ops::host::Distribution;
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
@@ -44,7 +44,7 @@ pub struct Reservation {
 
 impl Method {
     /// The policy, if the cluster has such things.
-    pub fn best_for(cluster: &Cluster) -> Known<Self> {
+    pub fn best_for(cluster: &Cluster) -> Fact<Self> {
         let group: Value = cluster.api.get(&format!("/apis/{ADMISSION}"))?.unwrap_or_default();
         let mut resources = group["resources"].as_array().into_iter().flatten();
         let has_policies = resources.any(|resource| resource["name"] == POLICIES);
@@ -54,7 +54,7 @@ impl Method {
 
 impl ServiceName {
     /// The DNS Service that a site has, or else the one that its distribution will create.
-    pub fn of_cluster_dns(site: &Site, addresses: &[IpAddr]) -> Known<Self> {
+    pub fn of_cluster_dns(site: &Site, addresses: &[IpAddr]) -> Fact<Self> {
         if let Ok(cluster) = site.cluster() {
             for &address in addresses {
                 if let Some(holder) = cluster.holder(address)?
@@ -108,7 +108,7 @@ impl Reservation {
     }
 
     /// Each reserved address that another Service holds already.
-    pub fn intruders<'a>(&self, cluster: &'a Cluster) -> Known<Vec<(IpAddr, &'a Service)>> {
+    pub fn intruders<'a>(&self, cluster: &'a Cluster) -> Fact<Vec<(IpAddr, &'a Service)>> {
         let mut intruders = Vec::new();
         for &address in &self.addresses {
             let other = cluster.holder(address)?.filter(|held| ServiceName::of(held) != self.owner);
@@ -254,7 +254,7 @@ impl Reservation {
 }
 
 /// Whether an enforced policy keeps Services off an address.
-pub fn is_reserved(cluster: &Cluster, address: IpAddr) -> Known<bool> {
+pub fn is_reserved(cluster: &Cluster, address: IpAddr) -> Fact<bool> {
     if Method::best_for(cluster)? != Method::Policy {
         return Ok(false);
     }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::connection::Connection;
 use super::objects::family;
-use super::{Known, Kubeconfig, Unknown};
+use super::{Fact, Kubeconfig, Unavailable};
 
 /// As many objects at a time as kubectl asks for.
 const PAGE_SIZE: usize = 500;
@@ -39,7 +39,7 @@ struct PageMetadata {
 }
 
 impl Api {
-    pub(super) fn open(kubeconfig: &Kubeconfig) -> Known<Self> {
+    pub(super) fn open(kubeconfig: &Kubeconfig) -> Fact<Self> {
         Ok(Self(Connection::open(kubeconfig)?))
     }
 
@@ -49,7 +49,7 @@ impl Api {
 
     /// Why the server would refuse a Service at an address, if it would. It is a dry run, in the
     /// kubeconfig's own namespace, and does not notice that an address is taken.
-    pub fn objection_to(&self, address: IpAddr) -> Known<Option<Refusal>> {
+    pub fn objection_to(&self, address: IpAddr) -> Fact<Option<Refusal>> {
         let path =
             format!("/api/v1/namespaces/{}/services?dryRun=All", escaped(self.0.namespace()));
         let spec =
@@ -59,23 +59,23 @@ impl Api {
     }
 
     /// An object, or `None` if there is none.
-    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Known<Option<T>> {
+    pub fn get<T: DeserializeOwned>(&self, path: &str) -> Fact<Option<T>> {
         match self.call(Method::GET, path, None)? {
             Ok(object) => Ok(Some(object)),
             Err(Refusal { code: 404, .. }) => Ok(None),
-            Err(refusal) => Err(Unknown::new(format!("{} replied: {refusal}", self.server()))),
+            Err(refusal) => Err(Unavailable::new(format!("{} replied: {refusal}", self.server()))),
         }
     }
 
     /// The objects of a collection that match a label selector, which may be empty.
-    pub fn list<T: DeserializeOwned>(&self, path: &str, labels: &str) -> Known<Vec<T>> {
+    pub fn list<T: DeserializeOwned>(&self, path: &str, labels: &str) -> Fact<Vec<T>> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
             let query =
                 format!("limit={PAGE_SIZE}&labelSelector={}&continue={next}", escaped(labels));
-            let page: Page<T> = self
-                .get(&format!("{path}?{query}"))?
-                .ok_or_else(|| Unknown::new(format!("{} does not serve {path}", self.server())))?;
+            let page: Page<T> = self.get(&format!("{path}?{query}"))?.ok_or_else(|| {
+                Unavailable::new(format!("{} does not serve {path}", self.server()))
+            })?;
             objects.extend(page.items.into_iter().flatten());
             next = escaped(&page.metadata.next);
             if next.is_empty() {
@@ -84,12 +84,12 @@ impl Api {
         }
     }
 
-    pub fn create(&self, collection: &str, object: &Value) -> Known<Result<Value, Refusal>> {
+    pub fn create(&self, collection: &str, object: &Value) -> Fact<Result<Value, Refusal>> {
         self.call(Method::POST, collection, Some(("application/json", object)))
     }
 
     /// Creates or updates an object by server-side apply.
-    pub fn apply(&self, path: &str, object: &Value) -> Known<Result<Value, Refusal>> {
+    pub fn apply(&self, path: &str, object: &Value) -> Fact<Result<Value, Refusal>> {
         let path = format!("{path}?fieldManager=unloop&force=true");
         self.call(Method::PATCH, &path, Some(("application/apply-patch+yaml", object)))
     }
@@ -99,7 +99,7 @@ impl Api {
         method: Method,
         path: &str,
         body: Option<(&str, &Value)>,
-    ) -> Known<Result<T, Refusal>> {
+    ) -> Fact<Result<T, Refusal>> {
         let request = http::Request::builder().method(method).uri(path);
         let request = match body {
             Some((kind, object)) => {
@@ -107,15 +107,19 @@ impl Api {
             }
             None => request.body(Vec::new()),
         };
-        let (code, body) = self.0.exchange(request.map_err(Unknown::new)?).map_err(|error| {
-            Unknown::new(format!("cannot reach {}: {}", self.server(), error.root_cause()))
-        })?;
+        let (code, body) =
+            self.0.exchange(request.map_err(Unavailable::new)?).map_err(|error| {
+                Unavailable::new(format!("cannot reach {}: {}", self.server(), error.root_cause()))
+            })?;
         if code >= 300 {
             let plain = |_| Refusal { code, message: format!("HTTP status {code}") };
             return Ok(Err(serde_json::from_slice(&body).unwrap_or_else(plain)));
         }
         serde_json::from_slice(&body).map(Ok).map_err(|error| {
-            Unknown::new(format!("cannot read the reply of {} to {path}: {error}", self.server()))
+            Unavailable::new(format!(
+                "cannot read the reply of {} to {path}: {error}",
+                self.server()
+            ))
         })
     }
 }

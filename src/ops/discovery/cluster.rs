@@ -10,15 +10,15 @@ use super::api::escaped;
 use super::objects::{
     ConfigMap, DNS_LABEL, Endpoint, EndpointSlice, Named, Node, Pod, SYSTEM_NAMESPACE, Service,
 };
-use super::{Api, Known, Kubeconfig, Range, Unknown, quoted};
+use super::{Api, Fact, Kubeconfig, Range, Unavailable, quoted};
 
 pub struct Cluster {
     pub api: Api,
     pub kubeconfig: Kubeconfig,
     pub version: Version,
-    services: OnceCell<Known<Vec<Service>>>,
-    nodes: OnceCell<Known<Vec<Node>>>,
-    pub(super) service_ranges: OnceCell<Known<Vec<Range>>>,
+    services: OnceCell<Fact<Vec<Service>>>,
+    nodes: OnceCell<Fact<Vec<Node>>>,
+    pub(super) service_ranges: OnceCell<Fact<Vec<Range>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,11 +29,11 @@ pub struct Version {
 
 impl Cluster {
     /// Makes one request, so that a server out of reach is waited for only once.
-    pub fn connect(kubeconfig: Kubeconfig) -> Known<Self> {
+    pub fn connect(kubeconfig: Kubeconfig) -> Fact<Self> {
         let api = Api::open(&kubeconfig)?;
         let reply: Value = api.get("/version")?.unwrap_or_default();
         let version = reply["gitVersion"].as_str().and_then(Version::parse).ok_or_else(|| {
-            Unknown::new(format!("{} is not a Kubernetes API server", api.server()))
+            Unavailable::new(format!("{} is not a Kubernetes API server", api.server()))
         })?;
         let (services, nodes, service_ranges) = Default::default();
         Ok(Self { api, kubeconfig, version, services, nodes, service_ranges })
@@ -45,20 +45,20 @@ impl Cluster {
     }
 
     /// Every Service, in every namespace.
-    pub fn services(&self) -> Known<&[Service]> {
+    pub fn services(&self) -> Fact<&[Service]> {
         Ok(self.services.get_or_init(|| self.api.list("/api/v1/services", "")).as_ref()?)
     }
 
-    pub(super) fn nodes(&self) -> Known<&[Node]> {
+    pub(super) fn nodes(&self) -> Fact<&[Node]> {
         Ok(self.nodes.get_or_init(|| self.api.list("/api/v1/nodes", "")).as_ref()?)
     }
 
-    pub fn holder(&self, address: IpAddr) -> Known<Option<&Service>> {
+    pub fn holder(&self, address: IpAddr) -> Fact<Option<&Service>> {
         Ok(self.services()?.iter().find(|service| service.addresses().contains(&address)))
     }
 
     /// Whether a Service on the DNS address belongs there: by its name, or because it does the job.
-    pub fn is_dns_service(&self, service: &Service) -> Known<bool> {
+    pub fn is_dns_service(&self, service: &Service) -> Fact<bool> {
         if service.is_named_as_cluster_dns() {
             return Ok(true);
         }
@@ -73,7 +73,7 @@ impl Cluster {
     }
 
     /// The Service that is named as cluster DNS, whatever its address.
-    pub fn named_dns_service(&self) -> Known<Option<&Service>> {
+    pub fn named_dns_service(&self) -> Fact<Option<&Service>> {
         let candidates = self
             .services()?
             .iter()
@@ -81,34 +81,34 @@ impl Cluster {
         Ok(candidates.min_by_key(|service| service.metadata.name != "kube-dns"))
     }
 
-    pub fn endpoints(&self, Service { metadata, .. }: &Service) -> Known<Vec<Endpoint>> {
+    pub fn endpoints(&self, Service { metadata, .. }: &Service) -> Fact<Vec<Endpoint>> {
         let path = collection("/apis/discovery.k8s.io/v1", &metadata.namespace, "endpointslices");
         let labels = format!("kubernetes.io/service-name={}", metadata.name);
         let slices: Vec<EndpointSlice> = self.api.list(&path, &labels)?;
         Ok(slices.into_iter().filter_map(|slice| slice.endpoints).flatten().collect())
     }
 
-    pub fn pods(&self, namespace: &str, selector: &str) -> Known<Vec<Pod>> {
+    pub fn pods(&self, namespace: &str, selector: &str) -> Fact<Vec<Pod>> {
         self.api.list(&collection("/api/v1", namespace, "pods"), selector)
     }
 
-    pub fn dns_pods(&self) -> Known<Vec<Pod>> {
+    pub fn dns_pods(&self) -> Fact<Vec<Pod>> {
         self.pods(SYSTEM_NAMESPACE, &format!("{}={}", DNS_LABEL.0, DNS_LABEL.1))
     }
 
-    pub fn namespaces(&self) -> Known<Vec<String>> {
+    pub fn namespaces(&self) -> Fact<Vec<String>> {
         let namespaces: Vec<Named> = self.api.list("/api/v1/namespaces", "")?;
         Ok(namespaces.into_iter().map(|namespace| namespace.metadata.name).collect())
     }
 
     /// Whether an object exists, given its API's path, such as `/apis/apps/v1`, and its plural.
-    pub fn has(&self, api: &str, namespace: &str, plural: &str, name: &str) -> Known<bool> {
+    pub fn has(&self, api: &str, namespace: &str, plural: &str, name: &str) -> Fact<bool> {
         let path = format!("{}/{}", collection(api, namespace, plural), escaped(name));
         Ok(self.api.get::<Named>(&path)?.is_some())
     }
 
     /// A ConfigMap in kube-system.
-    pub fn config_map(&self, name: &str) -> Known<Option<ConfigMap>> {
+    pub fn config_map(&self, name: &str) -> Fact<Option<ConfigMap>> {
         self.api.get(&format!("{}/{name}", collection("/api/v1", SYSTEM_NAMESPACE, "configmaps")))
     }
 

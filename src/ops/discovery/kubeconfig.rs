@@ -4,7 +4,7 @@ use std::env;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::{Known, Unknown, listed, quoted};
+use super::{Fact, Unavailable, listed, quoted};
 use crate::ops::host::{Distribution, Root};
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub enum Kubeconfig {
 
 impl Kubeconfig {
     /// The named file, else kubectl's own, else the one that a distribution keeps on the host.
-    pub fn find(named: Option<&Path>, root: &Root) -> Known<Self> {
+    pub fn find(named: Option<&Path>, root: &Root) -> Fact<Self> {
         if let Some(file) = named {
             return Ok(Self::File(file.to_owned()));
         }
@@ -33,7 +33,7 @@ impl Kubeconfig {
             .filter_map(|distribution| root.locate(distribution.kubeconfig()).ok())
             .find(|file| file.exists())
             .map(Self::File)
-            .ok_or_else(|| Unknown::new("no kubeconfig was found: name one with --kubeconfig"))
+            .ok_or_else(|| Unavailable::new("no kubeconfig was found: name one with --kubeconfig"))
     }
 
     pub fn files(&self) -> &[PathBuf] {

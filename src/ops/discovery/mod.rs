@@ -21,25 +21,26 @@ pub use site::Site;
 /// Why something could not be found out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Unknown(String);
+pub struct Unavailable(String);
 
-pub type Known<T> = Result<T, Unknown>;
+/// Something that was found out, or why it could not be.
+pub type Fact<T> = Result<T, Unavailable>;
 
-impl Unknown {
+impl Unavailable {
     pub fn new(reason: impl fmt::Display) -> Self {
         Self(reason.to_string())
     }
 }
 
-impl From<anyhow::Error> for Unknown {
+impl From<anyhow::Error> for Unavailable {
     fn from(error: anyhow::Error) -> Self {
         Self(format!("{error:#}"))
     }
 }
 
-impl From<&Self> for Unknown {
-    fn from(unknown: &Self) -> Self {
-        unknown.clone()
+impl From<&Self> for Unavailable {
+    fn from(reason: &Self) -> Self {
+        reason.clone()
     }
 }
 

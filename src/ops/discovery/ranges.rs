@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 use serde_json::Value;
 
-use super::{Cluster, Known, Unknown};
+use super::{Cluster, Fact, Unavailable};
 use crate::ops::host::{Setting, yaml};
 
 /// For each family, a documentation address that no cluster uses for Services.
@@ -58,7 +58,7 @@ pub fn overlap(a: IpNet, b: IpNet) -> bool {
 
 impl Cluster {
     /// Never empty. The cluster's first range comes first.
-    pub fn service_ranges(&self) -> Known<&[Range]> {
+    pub fn service_ranges(&self) -> Fact<&[Range]> {
         let find = || {
             let found = |ranges: Vec<Range>| Some(ranges).filter(|ranges| !ranges.is_empty());
             found(self.service_cidr_objects())
@@ -69,7 +69,7 @@ impl Cluster {
     }
 
     /// The whole pod range where kubeadm records it, and otherwise the slice of each node.
-    pub fn pod_ranges(&self) -> Known<Vec<Range>> {
+    pub fn pod_ranges(&self) -> Fact<Vec<Range>> {
         let whole = self.kubeadm_ranges("podSubnet");
         if !whole.is_empty() {
             return Ok(whole);
@@ -81,7 +81,7 @@ impl Cluster {
         Ok(slices.collect())
     }
 
-    pub fn node_addresses(&self) -> Known<Vec<Range>> {
+    pub fn node_addresses(&self) -> Fact<Vec<Range>> {
         let addresses = self.nodes()?.iter().flat_map(|node| {
             let ips = node.status.addresses.iter().filter_map(|a| a.address.parse::<IpAddr>().ok());
             ips.map(|ip| Range::new(ip, format!("node {}", node.metadata.name)))
@@ -112,7 +112,7 @@ impl Cluster {
     }
 
     /// Any API server names the range when it turns down a Service outside it, even in a dry run.
-    fn ranges_in_refusals(&self) -> Known<Vec<Range>> {
+    fn ranges_in_refusals(&self) -> Fact<Vec<Range>> {
         let mut refusals = Vec::new();
         for address in OUTSIDERS {
             refusals.extend(self.api.objection_to(address)?.map(|refusal| refusal.message));
@@ -121,7 +121,7 @@ impl Cluster {
         let nets = named.map(|(_, rest)| rest.trim_end_matches(']').to_owned());
         let ranges = Range::parse_all(nets, "reported by the API server");
         if ranges.is_empty() {
-            return Err(Unknown::new(format!(
+            return Err(Unavailable::new(format!(
                 "cannot learn the service range of {}, which takes the right to list servicecidrs \
                  or to create services: {}",
                 self.api.server(),

@@ -4,38 +4,38 @@ use std::net::IpAddr;
 use std::path::Path;
 
 use super::objects::Service;
-use super::{Cluster, Known, Kubeconfig, Range, Unknown};
+use super::{Cluster, Fact, Kubeconfig, Range, Unavailable};
 use crate::ops::host::{Distribution, Node, Root, Setting, tenth_address, yaml};
 
 pub struct Site {
     pub root: Root,
     /// The Kubernetes distribution on the host, if there is one.
     pub distribution: Option<Distribution>,
-    node: Known<Node>,
-    cluster: Known<Cluster>,
+    node: Fact<Node>,
+    cluster: Fact<Cluster>,
 }
 
 impl Site {
     pub fn survey(root: Root, kubeconfig: Option<&Path>) -> Self {
         let distribution = Distribution::detect(&root);
         let node = match distribution {
-            Some(distribution) => Node::read(&root, distribution).map_err(Unknown::from),
-            None => Err(Unknown::new("this host has no k3s, RKE2, MicroK8s or kubeadm")),
+            Some(distribution) => Node::read(&root, distribution).map_err(Unavailable::from),
+            None => Err(Unavailable::new("this host has no k3s, RKE2, MicroK8s or kubeadm")),
         };
         let cluster = Kubeconfig::find(kubeconfig, &root).and_then(Cluster::connect);
         Self { root, distribution, node, cluster }
     }
 
-    pub fn node(&self) -> Known<&Node> {
+    pub fn node(&self) -> Fact<&Node> {
         Ok(self.node.as_ref()?)
     }
 
-    pub fn cluster(&self) -> Known<&Cluster> {
+    pub fn cluster(&self) -> Fact<&Cluster> {
         Ok(self.cluster.as_ref()?)
     }
 
     /// Never empty.
-    pub fn service_ranges(&self) -> Known<Vec<Range>> {
+    pub fn service_ranges(&self) -> Fact<Vec<Range>> {
         let live = self.cluster().and_then(Cluster::service_ranges);
         live.map(<[Range]>::to_vec).or_else(|reason| {
             let configured = match self.node() {
@@ -49,7 +49,7 @@ impl Site {
     }
 
     /// The host's setting covers nodes yet to come, so the cluster only adds what lies outside it.
-    pub fn pod_ranges(&self) -> Known<Vec<Range>> {
+    pub fn pod_ranges(&self) -> Fact<Vec<Range>> {
         let configured = self.node().map_or(Vec::new(), |node| Range::of_setting(&node.pod_cidrs));
         let mut live = match self.cluster().and_then(Cluster::pod_ranges) {
             Err(reason) if configured.is_empty() => return Err(reason),
@@ -60,9 +60,10 @@ impl Site {
     }
 
     /// The nameservers that the kubelet gives to pods, as ranges of one address. Never empty.
-    pub fn kubelet_dns(&self) -> Known<Vec<Range>> {
+    pub fn kubelet_dns(&self) -> Fact<Vec<Range>> {
         let own = self.node().and_then(|node| {
-            let unset = || Unknown::new("this node's files do not give the kubelet's cluster-dns");
+            let unset =
+                || Unavailable::new("this node's files do not give the kubelet's cluster-dns");
             let Setting { value, origin } = node.cluster_dns.known().ok_or_else(unset)?;
             Ok(value.iter().map(|&address| Range::new(address, origin)).collect())
         });
@@ -85,7 +86,7 @@ impl Site {
     /// The addresses that the DNS Service must have.
     ///
     /// They are the kubelet's, unless it points at a node-local cache or is not known.
-    pub fn dns_addresses(&self) -> Known<Vec<IpAddr>> {
+    pub fn dns_addresses(&self) -> Fact<Vec<IpAddr>> {
         let ranges = self.service_ranges();
         let kubelet = self.kubelet_dns().unwrap_or_default();
         let requested = self.node().ok().and_then(|node| node.dns_service_ips.as_ref());
@@ -106,7 +107,7 @@ impl Site {
                 return Ok(addresses);
             }
         }
-        ranges.and(Err(Unknown::new("nothing names the cluster's DNS address")))
+        ranges.and(Err(Unavailable::new("nothing names the cluster's DNS address")))
     }
 
     /// The KubeletConfiguration that kubeadm gives to every node, or null.

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::corefile::{Block, Corefile, Directive};
 use crate::dns::wire::Name;
-use crate::ops::discovery::{Cluster, Known, Unknown};
+use crate::ops::discovery::{Cluster, Fact, Unavailable};
 
 const CONFIG_MAPS: [&str; 2] = ["coredns", "rke2-coredns-rke2-coredns"];
 pub(super) const CUSTOM: &str = "coredns-custom";
@@ -33,18 +33,18 @@ pub(super) struct Forward<'a> {
 }
 
 /// The name of CoreDNS's ConfigMap, and the Corefile in it.
-pub(super) fn text(cluster: &Cluster) -> Known<(&'static str, String)> {
+pub(super) fn text(cluster: &Cluster) -> Fact<(&'static str, String)> {
     for name in CONFIG_MAPS {
         if let Some(text) = cluster.config_map(name)?.and_then(|mut it| it.data.remove("Corefile"))
         {
             return Ok((name, text));
         }
     }
-    Err(Unknown::new("kube-system has no ConfigMap coredns with a Corefile"))
+    Err(Unavailable::new("kube-system has no ConfigMap coredns with a Corefile"))
 }
 
 impl ClusterCorefile {
-    pub fn read(cluster: &Cluster) -> Known<Self> {
+    pub fn read(cluster: &Cluster) -> Fact<Self> {
         let (config_map, text) = text(cluster)?;
         Self::assemble(config_map, &text, &cluster.config_map(CUSTOM)?.unwrap_or_default().data)
     }
@@ -54,7 +54,7 @@ impl ClusterCorefile {
         config_map: &'static str,
         text: &str,
         custom: &BTreeMap<String, String>,
-    ) -> Known<Self> {
+    ) -> Fact<Self> {
         let mut lines = Vec::new();
         for (line, place) in numbered(config_map, "Corefile", text) {
             let Some(pattern) = imported(line) else {
@@ -76,7 +76,7 @@ impl ClusterCorefile {
             Err(fault) => {
                 let place = fault.at.and_then(|at| place_of(&places, at.line));
                 let place = place.map_or(format!("ConfigMap {config_map}"), Place::to_string);
-                Err(Unknown::new(format!("cannot parse {place}: {}", fault.message)))
+                Err(Unavailable::new(format!("cannot parse {place}: {}", fault.message)))
             }
         }
     }

@@ -9,7 +9,7 @@ use super::live::QuerySource;
 use super::report::Subject;
 use super::resolvers::ResolvFile;
 use crate::dns::wire::Name;
-use crate::ops::discovery::{Cluster, Known, Kubeconfig, Site, Unknown};
+use crate::ops::discovery::{Cluster, Fact, Kubeconfig, Site, Unavailable};
 use crate::ops::host::{ETC_RESOLV_CONF, Inherited, Role, Root};
 use crate::ops::install::paths;
 use crate::server::control::ask_status;
@@ -29,23 +29,23 @@ pub struct Options {
 pub(super) struct Facts {
     pub site: Site,
     /// The cluster that this one runs inside, if one was named.
-    pub parent: Option<Known<Cluster>>,
+    pub parent: Option<Fact<Cluster>>,
     pub parent_cidrs: Vec<IpNet>,
-    pub state: Known<StateDir>,
+    pub state: Fact<StateDir>,
     name: Option<Name>,
-    daemon: Known<Status>,
-    query_source: Known<QuerySource>,
+    daemon: Fact<Status>,
+    query_source: Fact<QuerySource>,
 }
 
 impl Facts {
     pub fn gather(options: Options) -> Self {
-        let state = options.state.map_err(Unknown::from);
+        let state = options.state.map_err(Unavailable::from);
         let daemon = state.clone().and_then(|state| {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
-            ask_status(&state)?.ok_or_else(|| Unknown::new(absent()))
+            ask_status(&state)?.ok_or_else(|| Unavailable::new(absent()))
         });
         let query_source = if options.offline {
-            Err(Unknown::new("--offline sends no DNS queries"))
+            Err(Unavailable::new("--offline sends no DNS queries"))
         } else {
             QuerySource::new()
         };
@@ -61,7 +61,7 @@ impl Facts {
     }
 
     pub fn subject(&self) -> Subject {
-        let or_reason = |text: Known<String>| text.unwrap_or_else(|reason| reason.to_string());
+        let or_reason = |text: Fact<String>| text.unwrap_or_else(|reason| reason.to_string());
         let host = self.site.node().map(|node| {
             let role = if node.role == Role::Server { "server" } else { "agent" };
             format!("{} {role}", node.distribution)
@@ -73,39 +73,39 @@ impl Facts {
         Subject { host: or_reason(host), cluster: or_reason(cluster), daemon: or_reason(daemon) }
     }
 
-    pub fn name(&self) -> Known<&Name> {
-        self.name.as_ref().ok_or_else(|| Unknown::new("no --name was given"))
+    pub fn name(&self) -> Fact<&Name> {
+        self.name.as_ref().ok_or_else(|| Unavailable::new("no --name was given"))
     }
 
-    pub fn daemon(&self) -> Known<&Status> {
+    pub fn daemon(&self) -> Fact<&Status> {
         Ok(self.daemon.as_ref()?)
     }
 
-    pub fn query_source(&self) -> Known<&QuerySource> {
+    pub fn query_source(&self) -> Fact<&QuerySource> {
         Ok(self.query_source.as_ref()?)
     }
 
     /// The resolv.conf that the kubelet gives to CoreDNS, or that one would if it ran here.
     /// It is `None` where k3s or RKE2 would write its own.
-    pub fn inherited(&self) -> Known<Option<ResolvFile>> {
+    pub fn inherited(&self) -> Fact<Option<ResolvFile>> {
         if self.site.distribution.is_none() {
             return self.host_resolv_conf().map(Some);
         }
         match self.site.node()?.inherited(&self.site.root)? {
             Inherited::PublicFallback(_) => Ok(None),
-            Inherited::File(file) if file.value.as_os_str().is_empty() => {
-                Err(Unknown::new(format!("the kubelet's resolv-conf is empty ({})", file.origin)))
-            }
+            Inherited::File(file) if file.value.as_os_str().is_empty() => Err(Unavailable::new(
+                format!("the kubelet's resolv-conf is empty ({})", file.origin),
+            )),
             Inherited::File(file) => ResolvFile::read(&self.site.root, &file.value).map(Some),
         }
     }
 
     /// The inherited file, or else the host's own: a public resolver that nobody chose is not asked.
-    pub fn chosen_resolvers(&self) -> Known<ResolvFile> {
+    pub fn chosen_resolvers(&self) -> Fact<ResolvFile> {
         self.inherited()?.map_or_else(|| self.host_resolv_conf(), Ok)
     }
 
-    pub fn host_resolv_conf(&self) -> Known<ResolvFile> {
+    pub fn host_resolv_conf(&self) -> Fact<ResolvFile> {
         ResolvFile::read(&self.site.root, ETC_RESOLV_CONF.as_ref())
     }
 

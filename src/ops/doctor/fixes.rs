@@ -8,7 +8,7 @@ use super::Facts;
 use super::resolvers::Nameserver;
 use crate::dns::lookup::is_resolved_stub;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
-use crate::ops::discovery::{Known, listed, quoted};
+use crate::ops::discovery::{Fact, listed, quoted};
 use crate::ops::host::{Distribution, Node, Origin};
 
 /// Stands for an address that only the operator knows.
@@ -96,7 +96,7 @@ pub(super) fn change_setting(node: &Node, origin: &Origin, change: &str) -> Stri
 }
 
 /// Has the kubelet give pods these addresses: by this node's files, or else by kubeadm's ConfigMap.
-pub(super) fn set_cluster_dns(facts: &Facts, addresses: &[IpAddr]) -> Known<String> {
+pub(super) fn set_cluster_dns(facts: &Facts, addresses: &[IpAddr]) -> Fact<String> {
     let change = format!("set the cluster DNS address to {}", listed(addresses));
     Ok(match facts.site.node() {
         Ok(node) if matches!(node.cluster_dns.origin, Origin::Generated(_)) => {

@@ -11,7 +11,7 @@ use tokio::runtime::{Builder, Runtime};
 use super::resolvers::Nameserver;
 use crate::dns::lookup;
 use crate::dns::wire::{Message, Name, Rcode, RecordType, Section, bare_error, build_query};
-use crate::ops::discovery::{Known, Unknown, listed};
+use crate::ops::discovery::{Fact, Unavailable, listed};
 
 /// As long as CoreDNS waits for its only upstream.
 const PATIENCE: Duration = Duration::from_secs(4);
@@ -31,8 +31,8 @@ pub(super) enum Outcome {
 }
 
 impl QuerySource {
-    pub fn new() -> Known<Self> {
-        Builder::new_current_thread().enable_all().build().map(Self).map_err(Unknown::new)
+    pub fn new() -> Fact<Self> {
+        Builder::new_current_thread().enable_all().build().map(Self).map_err(Unavailable::new)
     }
 
     /// Asks each server for the A and AAAA records of its name, all at once.

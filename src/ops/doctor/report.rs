@@ -6,7 +6,7 @@ use std::fmt;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::ops::discovery::{Known, listed};
+use crate::ops::discovery::{Fact, listed};
 use crate::support::log::OneLine;
 
 /// It displays with colour codes, so print it through `anstream`.
@@ -78,7 +78,7 @@ impl Notes {
     }
 
     /// A fact that the check can go on without, though it then cannot pass.
-    pub fn if_known<T>(&mut self, fact: Known<T>) -> Option<T> {
+    pub fn if_known<T>(&mut self, fact: Fact<T>) -> Option<T> {
         fact.map_err(|reason| self.skip(reason)).ok()
     }
 }

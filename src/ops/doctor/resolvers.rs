@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use crate::ops::discovery::{Known, Unknown};
+use crate::ops::discovery::{Fact, Unavailable};
 use crate::ops::host::Root;
 use crate::upstream::sources::address::{Endpoint, Scheme};
 use crate::upstream::sources::resolv_conf::ResolvConf;
@@ -27,8 +27,8 @@ pub(super) struct Nameserver {
 }
 
 impl ResolvFile {
-    pub fn read(root: &Root, path: &Path) -> Known<Self> {
-        let missing = || Unknown::new(format!("{} does not exist", path.display()));
+    pub fn read(root: &Root, path: &Path) -> Fact<Self> {
+        let missing = || Unavailable::new(format!("{} does not exist", path.display()));
         Ok(Self::parse(path, &root.read(path)?.ok_or_else(missing)?))
     }
 

@@ -1,6 +1,6 @@
 //! Two kinds of address share a range, so that one shadows the other.
 
-use crate::ops::discovery::{Cluster, Known, Range, overlap, quoted};
+use crate::ops::discovery::{Cluster, Fact, Range, overlap, quoted};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::uplink_networks;
@@ -8,7 +8,7 @@ use crate::ops::host::uplink_networks;
 /// A kind of address, and its ranges.
 type Kind = (&'static str, Vec<Range>);
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let site = &facts.site;
     let services = ("service range", notes.if_known(site.service_ranges()).unwrap_or_default());
     let pods = ("pod range", notes.if_known(site.pod_ranges()).unwrap_or_default());

@@ -1,7 +1,7 @@
 //! CoreDNS's ConfigMap was edited, and k3s will put its own back.
 
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
-use crate::ops::discovery::{Known, Unknown, listed};
+use crate::ops::discovery::{Fact, Unavailable, listed};
 use crate::ops::doctor::cluster_corefile::{self, CUSTOM};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
@@ -10,7 +10,7 @@ use crate::ops::host::{Distribution, yaml};
 /// How many changed lines are quoted.
 const SHOWN: usize = 4;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let (root, node) = (&facts.site.root, facts.site.node()?);
     let manifest = node.data_dir.join("server/manifests/coredns.yaml");
     let is_skipped = root.exists(manifest.with_extension("yaml.skip"));
@@ -21,7 +21,10 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let documents = yaml::documents(root, &manifest)?;
     let stock = documents.iter().find_map(|object| object["data"]["Corefile"].as_str());
     let stock = stock.ok_or_else(|| {
-        Unknown::new(format!("there is no Corefile in {}, which servers have", manifest.display()))
+        Unavailable::new(format!(
+            "there is no Corefile in {}, which servers have",
+            manifest.display()
+        ))
     })?;
     let (stock, live) = (statements(stock), statements(&cluster_corefile::text(cluster)?.1));
     if stock == live {

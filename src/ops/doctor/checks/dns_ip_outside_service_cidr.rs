@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 
-use crate::ops::discovery::{Known, Range, listed};
+use crate::ops::discovery::{Fact, Range, listed};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::{Node, Origin};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let site = &facts.site;
     let (kubelet_dns, ranges) = (site.kubelet_dns()?, site.service_ranges()?);
     let node = site.node().ok();

@@ -1,11 +1,11 @@
 //! Another Service holds the cluster DNS address.
 
 use crate::ops::addresses::reservation::eviction;
-use crate::ops::discovery::Known;
+use crate::ops::discovery::Fact;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let cluster = facts.site.cluster()?;
     let addresses = facts.site.dns_addresses()?;
     let to_reserve = fixes::addresses_to_reserve(&addresses);

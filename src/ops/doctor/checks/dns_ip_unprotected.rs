@@ -6,7 +6,7 @@ use ipnet::IpNet;
 
 use crate::ops::addresses::reservation::is_reserved;
 use crate::ops::discovery::objects::Service;
-use crate::ops::discovery::{Known, Version};
+use crate::ops::discovery::{Fact, Version};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
@@ -15,7 +15,7 @@ const STATIC_BAND_SINCE: Version = Version { major: 1, minor: 26 };
 /// With fewer dynamic addresses left than this, one large Helm chart may reach the static band.
 const SAFE_ROOM: u128 = 64;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let (addresses, ranges) = (facts.site.dns_addresses()?, facts.site.service_ranges()?);
     let cluster = notes.if_known(facts.site.cluster());
     let services = cluster.and_then(|cluster| notes.if_known(cluster.services()));

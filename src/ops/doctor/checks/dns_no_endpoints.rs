@@ -1,12 +1,12 @@
 //! Nothing answers at the cluster DNS address.
 
 use crate::ops::discovery::objects::{Endpoint, SYSTEM_NAMESPACE, Service};
-use crate::ops::discovery::{Cluster, Known, Unknown, listed, quoted};
+use crate::ops::discovery::{Cluster, Fact, Unavailable, listed, quoted};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::Distribution;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let cluster = facts.site.cluster()?;
     let addresses = facts.site.dns_addresses()?;
     let mut holders = Vec::new();
@@ -22,7 +22,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         }
     }
     if !holders.is_empty() {
-        return Err(Unknown::new("another Service holds the DNS Service's address"));
+        return Err(Unavailable::new("another Service holds the DNS Service's address"));
     }
 
     let absent = format!("no Service has the cluster DNS address {}", listed(addresses));
@@ -44,7 +44,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
 pub(super) fn lack_of_endpoints(
     cluster: &Cluster,
     service: &Service,
-) -> Known<Option<(String, String)>> {
+) -> Fact<Option<(String, String)>> {
     if cluster.endpoints(service)?.iter().any(Endpoint::is_ready) {
         return Ok(None);
     }

@@ -2,12 +2,12 @@
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
-use crate::ops::discovery::{Known, quoted};
+use crate::ops::discovery::{Fact, quoted};
 use crate::ops::doctor::cluster_corefile::ClusterCorefile;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let cluster = facts.site.cluster()?;
     let corefile = ClusterCorefile::read(cluster)?;
     for forwards in corefile.forwards() {

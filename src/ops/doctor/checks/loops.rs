@@ -1,11 +1,11 @@
 //! The daemon has proved that an upstream sends its queries back.
 
-use crate::ops::discovery::Known;
+use crate::ops::discovery::Fact;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes};
 use crate::server::status::{State, UpstreamRow};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     for row in facts.daemon()?.upstreams.iter().filter(|row| row.state == State::Looping) {
         let UpstreamRow { zone, address, source, .. } = row;
         let evidence = row.evidence.clone().unwrap_or_default();

@@ -19,10 +19,10 @@ mod upstream_unreachable;
 mod upstreams_disagree;
 
 use super::{Facts, Notes};
-use crate::ops::discovery::Known;
+use crate::ops::discovery::Fact;
 
 /// An error means that the check could go no further. What it noted until then stands.
-type Check = fn(&Facts, &mut Notes) -> Known<()>;
+type Check = fn(&Facts, &mut Notes) -> Fact<()>;
 
 /// Causes come before their effects, and findings of one severity are reported in this order.
 pub(super) const ALL: [(&str, Check); 17] = [

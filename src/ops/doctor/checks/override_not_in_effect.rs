@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::UNIX_EPOCH;
 
 use crate::ops::discovery::objects::{DNS_LABEL, Pod, SYSTEM_NAMESPACE};
-use crate::ops::discovery::{Known, Unknown, listed};
+use crate::ops::discovery::{Fact, Unavailable, listed};
 use crate::ops::doctor::cluster_corefile::ClusterCorefile;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::resolvers::ResolvFile;
@@ -12,7 +12,7 @@ use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::{ETC_RESOLV_CONF, Node, Origin};
 use crate::ops::install::paths::KUBELET_RESOLV_CONF;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     if !facts.is_unloop_installed() {
         return Ok(());
     }
@@ -89,7 +89,7 @@ fn names_only_unloop(facts: &Facts, file: &ResolvFile) -> bool {
     !file.kept().is_empty() && file.kept().iter().all(|server| facts.is_unloop(server.ip()))
 }
 
-fn kubelet_is_not_told(facts: &Facts, node: &Node, notes: &mut Notes) -> Known<()> {
+fn kubelet_is_not_told(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact<()> {
     let is_ours = |path: &Path| path == Path::new(KUBELET_RESOLV_CONF);
     let is_outranked = node.resolv_confs.iter().any(|setting| is_ours(&setting.value));
     match node.resolv_conf() {
@@ -133,11 +133,11 @@ fn recreate_pods(facts: &Facts) -> String {
     format!("{kubectl} delete pods -l {}={}", DNS_LABEL.0, DNS_LABEL.1)
 }
 
-fn node_name(facts: &Facts, node: &Node) -> Known<String> {
+fn node_name(facts: &Facts, node: &Node) -> Fact<String> {
     let read = |file| facts.site.root.read_text(file).ok().flatten();
     let name =
         node.name.clone().or_else(|| read("/proc/sys/kernel/hostname").or(read("/etc/hostname")));
-    let name = name.ok_or_else(|| Unknown::new("this node's name is not known"))?;
+    let name = name.ok_or_else(|| Unavailable::new("this node's name is not known"))?;
     Ok(name.trim().to_lowercase())
 }
 

@@ -1,11 +1,11 @@
 //! k3s or RKE2 passes over the host's resolv.conf files, and gives pods a public resolver.
 
-use crate::ops::discovery::Known;
+use crate::ops::discovery::Fact;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::Inherited;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let node = facts.site.node()?;
     if let Inherited::PublicFallback(rejections) = node.inherited(&facts.site.root)? {
         let reasons: Vec<_> = rejections.iter().map(ToString::to_string).collect();

@@ -1,12 +1,12 @@
 //! Cluster DNS forwards to an address that the cluster itself answers for.
 
-use crate::ops::discovery::Known;
+use crate::ops::discovery::Fact;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::resolvers::{Nameserver, ResolvFile};
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::RESOLVED_RESOLV_CONF;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let site = &facts.site;
     let ranges = site.service_ranges()?;
     let Some(mut file) = facts.inherited()? else { return Ok(()) };

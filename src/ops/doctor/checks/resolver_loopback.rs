@@ -1,12 +1,12 @@
 //! Pods inherit a nameserver that, to a pod, means the pod itself.
 
-use crate::ops::discovery::{Known, listed};
+use crate::ops::discovery::{Fact, listed};
 use crate::ops::doctor::cluster_corefile::ClusterCorefile;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::host::{Distribution, Origin, RESOLVED_RESOLV_CONF};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let Some(file) = facts.inherited()? else { return Ok(()) };
     let stubs: Vec<_> = file.kept().iter().filter(|server| server.is_local()).collect();
     if stubs.is_empty() {

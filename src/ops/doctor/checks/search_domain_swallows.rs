@@ -1,7 +1,7 @@
 //! A search domain answers for names that do not exist.
 
 use crate::dns::wire::Name;
-use crate::ops::discovery::Known;
+use crate::ops::discovery::Fact;
 use crate::ops::doctor::live::Outcome;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
@@ -9,7 +9,7 @@ use crate::ops::doctor::{Facts, Notes, fixes};
 /// As many search domains as the kubelet passes on.
 const MAX_DOMAINS: usize = 32;
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let file = facts.chosen_resolvers()?;
     let label = format!("no-such-name-{:08x}", rand::random::<u32>());
     let made_up = |domain: &String| {

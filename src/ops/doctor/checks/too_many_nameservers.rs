@@ -1,10 +1,10 @@
 //! A resolv.conf names more servers than are used.
 
-use crate::ops::discovery::{Known, listed};
+use crate::ops::discovery::{Fact, listed};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let file = facts.chosen_resolvers()?;
     if !file.dropped().is_empty() {
         let message = format!(

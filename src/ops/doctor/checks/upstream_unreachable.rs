@@ -1,6 +1,6 @@
 //! A nameserver that this host relies on does not answer, or gives an error for nearly everything.
 
-use crate::ops::discovery::{Known, Unknown, quoted};
+use crate::ops::discovery::{Fact, Unavailable, quoted};
 use crate::ops::doctor::live::Outcome;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::resolvers::Nameserver;
@@ -19,7 +19,7 @@ struct Upstream {
     fault: Option<String>,
 }
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     if let (Ok(_), Ok(Some(file))) = (facts.site.node(), facts.inherited())
         && file.kept().is_empty()
     {
@@ -69,19 +69,19 @@ fn answers_its_own_names(facts: &Facts, address: &str) -> bool {
     matches!(asked(), Some(Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName))
 }
 
-fn inherited(facts: &Facts) -> Known<Vec<Upstream>> {
+fn inherited(facts: &Facts) -> Fact<Vec<Upstream>> {
     facts.query_source()?;
     let file = facts.chosen_resolvers()?;
     if file.kept().is_empty() {
-        return Err(Unknown::new(format!("{} names no nameserver", file.path.display())));
+        return Err(Unavailable::new(format!("{} names no nameserver", file.path.display())));
     }
     ask(facts, file.kept().iter().map(|server| (".".to_owned(), server.clone())).collect())
 }
 
 /// The upstreams of the running daemon, or else those that the override would give it.
-fn unloops_own(facts: &Facts) -> Known<Vec<Upstream>> {
+fn unloops_own(facts: &Facts) -> Fact<Vec<Upstream>> {
     let Ok(status) = facts.daemon() else {
-        let current = Override::read(facts.state.as_ref()?).map_err(Unknown::new)?;
+        let current = Override::read(facts.state.as_ref()?).map_err(Unavailable::new)?;
         let targets = current.zones.iter().flat_map(|(zone, targets)| {
             let source = |line| format!("line {line} of the override");
             targets.iter().filter_map(move |(target, line)| {
@@ -121,7 +121,7 @@ fn plain_server(target: Target, source: String) -> Option<Nameserver> {
 }
 
 /// Any reply to the question will do: a server for private zones may well refuse the question.
-fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Known<Vec<Upstream>> {
+fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Fact<Vec<Upstream>> {
     if servers.is_empty() {
         return Ok(Vec::new());
     }

@@ -1,12 +1,12 @@
 //! The inherited nameservers give different answers, and CoreDNS takes any one of them.
 
-use crate::ops::discovery::{Known, Unknown};
+use crate::ops::discovery::{Fact, Unavailable};
 use crate::ops::doctor::cluster_corefile::ClusterCorefile;
 use crate::ops::doctor::live::{Outcome, evidence};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let (name, query_source, file) =
         (facts.name()?, facts.query_source()?, facts.chosen_resolvers()?);
     let servers = file.kept();
@@ -15,7 +15,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     }
     let outcomes = query_source.resolve(servers.iter().map(|server| (server, name)));
     if let Some((silent, _)) = servers.iter().zip(&outcomes).find(|(_, it)| !it.is_reply()) {
-        notes.skip(Unknown::new(format!("{silent} did not answer for {name}")));
+        notes.skip(Unavailable::new(format!("{silent} did not answer for {name}")));
     }
     let replies: Vec<_> = outcomes.iter().filter(|outcome| outcome.is_reply()).collect();
     if replies.iter().all(|a| replies.iter().all(|b| agree(a, b))) {

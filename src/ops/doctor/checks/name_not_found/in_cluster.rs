@@ -2,7 +2,7 @@
 
 use super::cluster_name::ClusterName;
 use crate::ops::discovery::objects::Service;
-use crate::ops::discovery::{Cluster, Known, listed, quoted};
+use crate::ops::discovery::{Cluster, Fact, listed, quoted};
 use crate::ops::doctor::checks::dns_no_endpoints::lack_of_endpoints;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes};
@@ -16,7 +16,7 @@ pub(super) fn check(
     name: &ClusterName,
     domain: &str,
     notes: &mut Notes,
-) -> Known<()> {
+) -> Fact<()> {
     let cluster = facts.site.cluster()?;
     let found = cluster.services()?.iter().find(|Service { metadata, .. }| {
         metadata.name == name.service && metadata.namespace == name.namespace
@@ -48,7 +48,7 @@ fn absence(
     cluster: &Cluster,
     name: &ClusterName,
     domain: &str,
-) -> Known<(String, String)> {
+) -> Fact<(String, String)> {
     let ClusterName { service, namespace, .. } = name;
     let kubectl = cluster.kubectl(namespace);
     let namespaces = cluster.namespaces()?;
@@ -93,7 +93,7 @@ fn missing_endpoint(
     cluster: &Cluster,
     service: &Service,
     prefix: &[String],
-) -> Known<Option<(String, String)>> {
+) -> Fact<Option<(String, String)>> {
     let [label] = prefix else { return Ok(None) };
     let endpoints = cluster.endpoints(service)?;
     let ready = endpoints.iter().filter(|endpoint| endpoint.is_ready());

@@ -4,7 +4,7 @@ mod cluster_name;
 mod in_cluster;
 
 use crate::dns::wire::Name;
-use crate::ops::discovery::{Known, Unknown, quoted};
+use crate::ops::discovery::{Fact, Unavailable, quoted};
 use crate::ops::doctor::live::{Outcome, evidence};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
@@ -12,7 +12,7 @@ use crate::ops::install::paths::COREFILE;
 use crate::upstream::sources::override_file::Override;
 use cluster_name::{ClusterName, Reading};
 
-pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
+pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let name = facts.name()?;
     let domain = facts.site.cluster_domain();
     let is_namespace = |label: &str| {
@@ -37,11 +37,11 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     in_cluster::check(facts, &meant, &domain, notes)
 }
 
-fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
+fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Fact<()> {
     let (query_source, file) = (facts.query_source()?, facts.chosen_resolvers()?);
     let outcomes = query_source.resolve(file.kept().iter().map(|server| (server, name)));
     if !outcomes.iter().any(Outcome::is_reply) {
-        return Err(Unknown::new(format!("no nameserver answered for {name}")));
+        return Err(Unavailable::new(format!("no nameserver answered for {name}")));
     }
     if !outcomes.iter().any(Outcome::has_address) {
         let message = format!("no nameserver knows {name}: {}", evidence(file.kept(), &outcomes));
@@ -53,10 +53,10 @@ fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
 }
 
 /// Whether programs on the host itself, such as the one that pulls images, can resolve Services.
-fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
+fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Fact<()> {
     let file = facts.host_resolv_conf()?;
     let Some(first) = file.kept().first() else {
-        return Err(Unknown::new(format!("{} names no nameserver", file.path.display())));
+        return Err(Unavailable::new(format!("{} names no nameserver", file.path.display())));
     };
     let dns_addresses = facts.site.dns_addresses().unwrap_or_default();
     if dns_addresses.contains(&first.ip()) {
@@ -66,7 +66,7 @@ fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
         Ok(query_source) => {
             // The name in question may be missing, but every cluster has this one.
             let control = ClusterName::api_server().in_domain(domain);
-            let control: Name = control.parse().map_err(Unknown::new)?;
+            let control: Name = control.parse().map_err(Unavailable::new)?;
             let outcomes = query_source.resolve([(first, &control), (first, facts.name()?)]);
             if outcomes.iter().any(Outcome::has_address) {
                 return Ok(());
