@@ -12,7 +12,6 @@ use super::serve::{self, DNS_PORT};
 use crate::corefile::{Corefile, Diagnostic, Severity};
 use crate::server::{self, Origin};
 use crate::support::log::OneLine;
-use crate::support::state_dir::SYSTEM_DIR;
 use crate::upstream::sources::override_file::Override;
 
 #[derive(clap::Args)]
@@ -46,7 +45,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         Some(path) => serve::origin(path, DNS_PORT)?,
         None => server::builtin(&[], &[])?,
     };
-    let (warnings, mut errors) = match server::check(&origin, state.path()) {
+    let (warnings, mut errors) = match server::check(&origin) {
         Ok(warnings) => (warnings, Vec::new()),
         Err(error) => (Vec::new(), vec![error]),
     };
@@ -90,8 +89,5 @@ fn findings(diagnostics: &[Diagnostic]) -> Vec<Finding<'_>> {
 /// Loads `text` as `check` would load a Corefile at `path`, and returns its warnings.
 pub(crate) fn corefile_text(path: &Path, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
     let corefile = Corefile::parse(path, text.as_bytes(), DNS_PORT)?;
-    server::check(
-        &Origin::Fixed { name: path.display().to_string(), corefile },
-        Path::new(SYSTEM_DIR),
-    )
+    server::check(&Origin::Fixed { name: path.display().to_string(), corefile })
 }

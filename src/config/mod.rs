@@ -6,7 +6,6 @@ mod listeners;
 mod sim;
 
 use std::collections::{HashMap, HashSet};
-use std::path::Path;
 use std::sync::Arc;
 
 use ring::digest;
@@ -19,6 +18,7 @@ use crate::chain::block::Block;
 use crate::chain::listener::{Listener, ZoneHandler};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
 use crate::dns::wire::{Name, NameRef};
+use crate::k8s::ApiContext;
 use crate::plugins::common::setup::ReloadState;
 use crate::plugins::forward::host_lines::HostLines;
 use crate::plugins::{BlockSettings, Mode, Setup, forward, prometheus};
@@ -37,7 +37,7 @@ pub struct Config {
 /// What loading needs besides the Corefile.
 pub struct Loading<'a> {
     pub mode: Mode,
-    pub state_dir: &'a Path,
+    pub api_context: &'a Arc<ApiContext>,
     pub overridden: &'a Arc<OverriddenNames>,
     pub reload_state: &'a mut ReloadState,
 }
@@ -164,7 +164,7 @@ fn load_block(
         mode: loading.mode,
         zones: &zones,
         server_zones: &server_zones,
-        state_dir: loading.state_dir,
+        api_context: loading.api_context,
         settings: BlockSettings::default(),
         identity: &identity(parsed),
         directives: &directives,

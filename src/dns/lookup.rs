@@ -1,19 +1,13 @@
-//! One-off lookups, for use off the hot path.
+//! One query to one server, for use off the hot path, and the files that name the host's servers.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UdpSocket};
 
-use super::wire::{
-    Flag, MAX_MESSAGE, Message, Name, NameRef, Rcode, RecordType, Section, bare_error, build_query,
-    header, same_question,
-};
-use crate::support::watch;
+use super::wire::{Flag, MAX_MESSAGE, Message, bare_error, header, same_question};
 
 pub const ETC_RESOLV_CONF: &str = "/etc/resolv.conf";
 /// The servers that systemd-resolved forwards to.
@@ -26,8 +20,6 @@ pub const RESOLV_CONFS: [&str; 2] = [ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF];
 pub const HOSTS_FILE: &str = "/etc/hosts";
 /// Some four million lines of usual length.
 pub const MAX_HOSTS_MEBIBYTES: u64 = 128;
-/// How long [`addresses`] waits for each server.
-const SERVER_PATIENCE: Duration = Duration::from_secs(2);
 const REPEAT_INTERVAL: Duration = Duration::from_millis(700);
 
 pub fn is_resolved_stub(ip: IpAddr) -> bool {
@@ -48,93 +40,6 @@ pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Res
     })??;
     header::set_id(&mut reply, header::id(query));
     Ok(reply)
-}
-
-/// Where a client's query for a name would go.
-pub enum Destination {
-    /// Nowhere: the override has its addresses.
-    Fixed(Vec<IpAddr>),
-    /// The override keeps the name to these servers.
-    Only(Vec<SocketAddr>),
-    /// These, and then the host's own servers may be asked too.
-    First(Vec<SocketAddr>),
-}
-
-pub type Routes = Arc<dyn Fn(NameRef<'_>) -> Destination + Send + Sync>;
-
-/// The addresses of a host name, from the hosts file or else the first of `groups` that has any.
-///
-/// Within a group, a server is asked only if those before it fail. The list is never empty, and has
-/// IPv4 first.
-pub async fn addresses(host: &str, groups: &[&[SocketAddr]]) -> io::Result<Vec<IpAddr>> {
-    let name: Name =
-        host.parse().map_err(|error| io::Error::new(io::ErrorKind::InvalidInput, error))?;
-    let wanted = host.to_owned();
-    let listed = tokio::task::spawn_blocking(move || {
-        let hosts = watch::read(HOSTS_FILE.as_ref(), MAX_HOSTS_MEBIBYTES << 20).unwrap_or_default();
-        listed_addresses(&String::from_utf8_lossy(&hosts), &wanted)
-    });
-    let listed = listed.await?;
-    if !listed.is_empty() {
-        return Ok(listed);
-    }
-    let mut reasons = Vec::new();
-    for &group in groups {
-        for &server in group {
-            let of_type = |qtype| addresses_at(server, &name, qtype);
-            let (v4, v6) = join(of_type(RecordType::A), of_type(RecordType::AAAA)).await;
-            let found: Vec<_> = v4.iter().chain(&v6).flatten().copied().collect();
-            let error = match v4.and(v6) {
-                _ if !found.is_empty() => return Ok(found),
-                Ok(_) => io::Error::new(io::ErrorKind::NotFound, "it has no A or AAAA record"),
-                Err(error) => error,
-            };
-            reasons.push(format!("{server}: {error}"));
-            if error.kind() == io::ErrorKind::NotFound {
-                break;
-            }
-        }
-    }
-    if reasons.is_empty() {
-        reasons.push(format!("it is not in {HOSTS_FILE}, and there is no server to ask"));
-    }
-    let text = format!("cannot resolve {host}: {}", reasons.join("; "));
-    Err(io::Error::new(io::ErrorKind::NotFound, text))
-}
-
-fn listed_addresses(hosts: &str, host: &str) -> Vec<IpAddr> {
-    let is_host =
-        |name: &str| name.trim_end_matches('.').eq_ignore_ascii_case(host.trim_end_matches('.'));
-    let address = |line: &str| {
-        let mut words = line.split('#').next()?.split_whitespace();
-        words.next()?.parse().ok().filter(|_| words.any(is_host))
-    };
-    let mut found: Vec<IpAddr> = hosts.lines().filter_map(address).collect();
-    found.sort_by_key(IpAddr::is_ipv6);
-    found
-}
-
-async fn addresses_at(
-    server: SocketAddr,
-    name: &Name,
-    qtype: RecordType,
-) -> io::Result<Vec<IpAddr>> {
-    let reply = ask(server, &build_query(name.as_ref(), qtype), SERVER_PATIENCE).await?;
-    let message = Message::parse(&reply).map_err(io::Error::other)?;
-    if message.rcode() != Rcode::NOERROR {
-        let is_denial = message.rcode() == Rcode::NXDOMAIN;
-        let kind = if is_denial { io::ErrorKind::NotFound } else { io::ErrorKind::Other };
-        return Err(io::Error::new(kind, format!("it replied {}", message.rcode())));
-    }
-    let answers = message.records().filter(|record| record.section == Section::Answer);
-    let addresses = answers.filter(|record| record.rtype == qtype).filter_map(|record| {
-        let data = &reply[record.rdata()];
-        match qtype {
-            RecordType::A => <[u8; 4]>::try_from(data).ok().map(IpAddr::from),
-            _ => <[u8; 16]>::try_from(data).ok().map(IpAddr::from),
-        }
-    });
-    Ok(addresses.collect())
 }
 
 struct Exchange {
@@ -200,10 +105,10 @@ mod tests {
     use tokio::net::TcpListener;
 
     use super::*;
-    use crate::dns::wire::{Owner, Query, Reply};
+    use crate::dns::wire::{Name, Owner, Query, Rcode, RecordType, Reply, Section, build_query};
     use crate::support::task::Task;
 
-    const PATIENCE: Duration = Duration::from_secs(30);
+    const TIMEOUT: Duration = Duration::from_secs(30);
     const ADDRESS: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 0, 2, 1));
 
     fn reply_to(packet: &[u8], rcode: Rcode) -> Vec<u8> {
@@ -246,7 +151,7 @@ mod tests {
             header::set_id(&mut wrong_name, header::id(packet));
             vec![vec![1], packet.to_vec(), wrong_id, wrong_name, reply_to(packet, Rcode::NOERROR)]
         });
-        let reply = ask(server, &query("a.test"), PATIENCE).await.unwrap();
+        let reply = ask(server, &query("a.test"), TIMEOUT).await.unwrap();
         assert_eq!(reply, reply_to(&query("a.test"), Rcode::NOERROR));
     }
 
@@ -271,24 +176,7 @@ mod tests {
             stream.write_u16(reply.len() as u16).await.unwrap();
             stream.write_all(&reply).await.unwrap();
         });
-        let reply = ask(server, &query("a.test"), PATIENCE).await.unwrap();
+        let reply = ask(server, &query("a.test"), TIMEOUT).await.unwrap();
         assert_eq!(reply, reply_to(&query("a.test"), Rcode::NOERROR));
-    }
-
-    #[tokio::test]
-    async fn a_denial_ends_a_group_of_servers_but_not_the_search() {
-        let (denies, _a) = serve(socket().await, |packet| vec![reply_to(packet, Rcode::NXDOMAIN)]);
-        let (knows, _b) = serve(socket().await, |packet| vec![reply_to(packet, Rcode::NOERROR)]);
-        assert_eq!(addresses("a.test", &[&[denies], &[knows]]).await.unwrap(), [ADDRESS]);
-        assert_eq!(
-            addresses("a.test", &[&[denies, knows]]).await.unwrap_err().to_string(),
-            format!("cannot resolve a.test: {denies}: it replied NXDOMAIN")
-        );
-    }
-
-    #[test]
-    fn the_hosts_file_lists_aliases_and_has_comments() {
-        let hosts = "::1 a.test\n192.0.2.1\tb.test A.test.\n192.0.2.2 c.test # a.test\nx a.test";
-        assert_eq!(listed_addresses(hosts, "a.test"), [ADDRESS, Ipv6Addr::LOCALHOST.into()]);
     }
 }

@@ -3,20 +3,33 @@
 mod service_ref;
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 
 pub use self::service_ref::ServiceRef;
-use crate::dns::lookup::Routes;
+use crate::dns::resolve::Resolver;
 
 pub const NOT_BUILT: &str = "this unloop was built without the `kubernetes` cargo feature";
+
+#[derive(Default)]
+pub struct ApiContext {}
+
+impl ApiContext {
+    pub fn new(_resolver: Arc<dyn Resolver>, _state_dir: &Path) -> Self {
+        Self {}
+    }
+}
 
 pub struct ServiceEndpoints;
 
 impl ServiceEndpoints {
-    pub fn follow(_service: &ServiceRef, _state_dir: &Path, _changed: Arc<Notify>) -> Self {
+    pub fn follow(
+        _service: &ServiceRef,
+        _context: &Arc<ApiContext>,
+        _changed: Arc<Notify>,
+    ) -> Self {
         Self
     }
 
@@ -29,4 +42,22 @@ impl ServiceEndpoints {
     }
 }
 
-pub fn resolve_through(_routes: Routes) {}
+pub enum BlockingClient {}
+
+impl BlockingClient {
+    pub fn new(_kubeconfigs: &[PathBuf]) -> anyhow::Result<Self> {
+        anyhow::bail!("this unloop was built without the `kubernetes` feature")
+    }
+
+    pub fn server(&self) -> &str {
+        match *self {}
+    }
+
+    pub fn namespace(&self) -> &str {
+        match *self {}
+    }
+
+    pub fn send(&self, _: http::Request<Vec<u8>>) -> anyhow::Result<(u16, bytes::Bytes)> {
+        match *self {}
+    }
+}

@@ -1,10 +1,12 @@
 //! Where the API server is, and the credentials for it.
 
+use std::error::Error;
+use std::iter::{once, successors};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
+use kube::Config;
 use kube::config::Kubeconfig;
-use kube::{Client, Config};
 use serde_json::json;
 
 use crate::support::watch::read_small;
@@ -35,13 +37,6 @@ pub struct Certificates {
 }
 
 impl Access {
-    /// A client for a command, which finds a named host as any program does. It contacts nothing
-    /// yet, but must be made inside a tokio runtime.
-    pub fn client(&self) -> anyhow::Result<Client> {
-        let client = Client::try_from(self.config()?);
-        client.map_err(flatten).context("cannot use the cluster's credentials")
-    }
-
     /// Reads the files afresh, and contacts nothing.
     pub fn config(&self) -> anyhow::Result<Config> {
         let mut config = match self {
@@ -129,9 +124,10 @@ fn trim_token_file(config: &mut Config) -> anyhow::Result<()> {
 
 /// One message from an error and its causes, which the kube crate's errors partly repeat. Only
 /// first lines are kept: a YAML error goes on to quote the file, secrets and all.
-pub(super) fn flatten(error: impl std::error::Error + Send + Sync + 'static) -> anyhow::Error {
+pub(super) fn flatten(error: impl Error) -> anyhow::Error {
     let mut text = String::new();
-    for cause in anyhow::Error::new(error).chain().map(ToString::to_string) {
+    let causes = successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    for cause in once(error.to_string()).chain(causes) {
         let cause = cause.lines().next().unwrap_or_default();
         if !text.contains(cause) {
             text += if text.is_empty() { "" } else { ": " };

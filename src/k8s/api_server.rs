@@ -1,22 +1,25 @@
-//! Requests to one API server: paced, counted, and held back for as long as it asks.
+//! Requests to one API server: rate-limited, counted, and delayed for as long as it asks.
 
 use std::num::NonZeroU32;
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use http::{StatusCode, Uri};
-use hyper::body::Incoming;
+use http::{Request, StatusCode};
+use kube::client::Body;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::connection::Connection;
+use super::client::ApiClient;
 use super::refusal::Refusal;
-use super::{Access, retry_after};
+use super::{Access, ApiContext};
 use crate::support::metrics::{Buckets, Counter, Family, Histogram};
+use crate::support::rate::RateLimiter;
 
 /// Above the minute after which the server gives up by itself.
-pub const REQUEST_PATIENCE: Duration = Duration::from_secs(70);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(70);
+/// The wait for a kubeconfig's `exec` program.
+const CREDENTIALS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The default buckets of Prometheus's Go client.
 static BUCKETS: Buckets = Buckets {
@@ -57,112 +60,75 @@ pub struct Limits {
 
 pub struct ApiServer {
     access: Access,
-    state_dir: PathBuf,
-    pace: Mutex<Pace>,
+    context: Arc<ApiContext>,
+    rate: Mutex<RateLimiter>,
     in_flight: Option<Semaphore>,
-    /// The host and port that `access` last led to.
-    authority: Mutex<String>,
 }
 
 impl ApiServer {
-    pub fn new(access: Access, limits: Limits, state_dir: &Path) -> Self {
+    pub fn new(access: Access, limits: Limits, context: Arc<ApiContext>) -> Self {
         Self {
             access,
-            state_dir: state_dir.to_owned(),
-            pace: Mutex::new(Pace { limits, caught_up: Instant::now() }),
+            context,
+            rate: Mutex::new(RateLimiter::new(limits.spacing, limits.burst)),
             in_flight: limits.in_flight.map(|count| Semaphore::new(count.get() as usize)),
-            authority: Mutex::default(),
         }
     }
 
-    /// The body of a successful response. A connection is opened if `reused` has none that works.
-    pub(super) async fn get(
-        &self,
-        reused: &mut Option<Connection>,
-        target: &Uri,
-    ) -> Result<Incoming> {
-        let (mut connection, _permit, held_back) = loop {
-            let asked = Instant::now();
-            let permit = self.wait_for_turn().await?;
-            let held_back = asked.elapsed();
-            let connection = self.connect(reused.take()).await?;
-            // Only now is the server known for sure, and another watcher may have been refused.
-            if retry_after::remaining(connection.authority()).is_none() {
-                break (connection, permit, held_back);
-            }
-        };
+    /// A client with fresh credentials.
+    pub(super) async fn client(&self) -> Result<ApiClient> {
+        let client = ApiClient::new(self.access.clone(), self.context.clone(), None);
+        tokio::time::timeout(CREDENTIALS_TIMEOUT, client).await.map_err(|_| {
+            anyhow!("no credentials within {CREDENTIALS_TIMEOUT:?}: does the kubeconfig's `exec` program hang?")
+        })?
+    }
+
+    /// The body of a successful response.
+    pub(super) async fn get(&self, client: &ApiClient, request: Request<Vec<u8>>) -> Result<Body> {
+        let (host, asked) = (client.authority.as_str(), Instant::now());
+        let _permit = self.wait_for_turn(host).await?;
+        let held_back = asked.elapsed();
 
         let sent = Instant::now();
-        let response = within(REQUEST_PATIENCE, connection.get(target)).await;
+        let response = within(REQUEST_TIMEOUT, client.send(request)).await;
         let status = response.as_ref().map(|response| response.status());
-        let host = connection.authority();
         REQUESTS.with(&[status.as_ref().map_or("<error>", StatusCode::as_str), "GET", host]).inc();
         REQUEST_DURATION.with(&["GET", host]).observe(sent.elapsed().as_micros() as u64);
         PACING_DURATION.with(&["GET", host]).observe(held_back.as_micros() as u64);
 
         let (head, body) = response?.into_parts();
         if head.status.is_success() {
-            *reused = Some(connection);
             return Ok(body);
         }
         let refusal = Refusal::read(&head, body).await;
-        refusal.hold_back_requests(host);
+        self.obey_retry_after(client, &refusal);
         Err(refusal.into())
     }
 
-    async fn wait_for_turn(&self) -> Result<Option<SemaphorePermit<'_>>> {
-        let authority = self.authority.lock().clone();
-        retry_after::wait(&authority).await;
-        let wait = self.pace.lock().next_wait(Instant::now());
-        tokio::time::sleep(wait).await;
-        Ok(match &self.in_flight {
-            Some(slots) => Some(slots.acquire().await?),
-            None => None,
-        })
-    }
-
-    async fn connect(&self, reused: Option<Connection>) -> Result<Connection> {
-        if let Some(mut connection) = reused
-            && !connection.is_spent().await
-        {
-            return Ok(connection);
+    pub(super) fn obey_retry_after(&self, client: &ApiClient, refusal: &Refusal) {
+        if let Some(wait) = refusal.retry_after() {
+            self.context.retry_after.start(&client.authority, wait);
         }
-        let connection = Connection::open(&self.access, &self.state_dir).await?;
-        connection.authority().clone_into(&mut self.authority.lock());
-        Ok(connection)
+    }
+
+    async fn wait_for_turn(&self, authority: &str) -> Result<Option<SemaphorePermit<'_>>> {
+        self.context.retry_after.wait(authority).await;
+        let slot = self.rate.lock().reserve(Instant::now(), Duration::MAX);
+        if let Some(slot) = slot {
+            tokio::time::sleep_until(slot.into()).await;
+        }
+        let permit = match &self.in_flight {
+            Some(permits) => Some(permits.acquire().await?),
+            None => None,
+        };
+        // Another request may have been refused meanwhile.
+        self.context.retry_after.wait(authority).await;
+        Ok(permit)
     }
 }
 
-/// Fails work that takes longer than `patience`.
-pub async fn within<T>(patience: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let late = |_| anyhow!("the API server did not finish within {patience:?}");
-    tokio::time::timeout(patience, work).await.map_err(late)?
-}
-
-/// A token bucket, kept as the time at which it will be full again.
-struct Pace {
-    limits: Limits,
-    caught_up: Instant,
-}
-
-impl Pace {
-    fn next_wait(&mut self, now: Instant) -> Duration {
-        let Limits { spacing, burst, .. } = self.limits;
-        self.caught_up = self.caught_up.max(now) + spacing;
-        (self.caught_up - now).saturating_sub(spacing.saturating_mul(burst))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn requests_beyond_the_burst_are_spaced_out() {
-        let (now, second) = (Instant::now(), Duration::from_secs(1));
-        let limits = Limits { spacing: second, burst: 2, in_flight: None };
-        let mut pace = Pace { limits, caught_up: now };
-        assert_eq!([now; 4].map(|now| pace.next_wait(now).as_secs()), [0, 0, 1, 2]);
-        assert_eq!([now + 60 * second; 3].map(|now| pace.next_wait(now).as_secs()), [0, 0, 1]);
-    }
+/// Fails work that takes longer than `timeout`.
+pub async fn within<T>(timeout: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| anyhow!("the API server did not finish within {timeout:?}");
+    tokio::time::timeout(timeout, work).await.map_err(late)?
 }

@@ -3,7 +3,6 @@
 //! While none is ready, terminating endpoints that still serve are used, as kube-proxy uses them.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::Path;
 use std::sync::Arc;
 
 use ahash::RandomState;
@@ -14,12 +13,12 @@ use tokio::sync::Notify;
 
 use super::objects::{Port, SERVICE_NAME_LABEL, Transport, UpstreamSlice};
 use super::saved::Saved;
-use super::{Access, ApiServer, Index, Limits, Mirror, Selection, ServiceRef};
+use super::{Access, ApiContext, ApiServer, Index, Limits, Reflector, Selection, ServiceRef};
 use crate::support::log;
 use crate::support::task::Task;
 
 const DNS_PORT: u16 = 53;
-/// Each upstream is probed, so a large Service is used only in part. A `forward` takes as many.
+/// Each upstream is probed, so a large Service is used only in part. CoreDNS has this limit too.
 const MAX_ENDPOINTS: usize = 15;
 
 /// A Service's DNS endpoints, followed until this is dropped.
@@ -35,24 +34,25 @@ struct Current {
 }
 
 impl ServiceEndpoints {
-    /// Starts from the endpoints last saved in `state_dir`, and signals `changed` on each change.
-    pub fn follow(service: &ServiceRef, state_dir: &Path, changed: Arc<Notify>) -> Self {
+    /// Starts from the endpoints that were last saved, and signals `changed` on each change.
+    pub fn follow(service: &ServiceRef, context: &Arc<ApiContext>, changed: Arc<Notify>) -> Self {
         let access = match &service.kubeconfig {
             Some(path) => Access::Kubeconfig { path: path.clone(), context: None },
             None => Access::InCluster,
         };
-        let server = Arc::new(ApiServer::new(access, Limits::default(), state_dir));
+        let server = Arc::new(ApiServer::new(access, Limits::default(), context.clone()));
         let selection = Selection {
             namespace: Some(service.namespace.clone()),
             labels: Some(format!("{SERVICE_NAME_LABEL}={}", service.name)),
         };
-        let (saved, order) = (Saved::new(state_dir, &file_name(service)), RandomState::new());
+        let (saved, order) = (Saved::new(context, &file_name(service)), RandomState::new());
         let addresses = arrange(saved.load(), &order);
         let current = Arc::new(Mutex::new(Current { addresses, problem: None }));
-        let mirror = Arc::new(Mirror::default());
-        let following = Task::spawn(mirror.clone().follow(server, selection));
+        let reflector = Arc::new(Reflector::default());
+        let following = Task::spawn(reflector.clone().follow(server, selection));
         let name = format!("k8s://{}/{}", service.namespace, service.name);
-        let publisher = Publisher { name, mirror, saved, order, current: current.clone(), changed };
+        let publisher =
+            Publisher { name, reflector, saved, order, current: current.clone(), changed };
         Self { current, _tasks: [following, Task::spawn(publisher.run())] }
     }
 
@@ -74,10 +74,10 @@ fn file_name(ServiceRef { namespace, name, kubeconfig }: &ServiceRef) -> String 
     format!("{namespace}.{name}.{cluster}.endpoints")
 }
 
-/// Turns each change of the mirror into addresses, and saves them.
+/// Turns each change of the reflector into addresses, and saves them.
 struct Publisher {
     name: String,
-    mirror: Arc<Mirror<OwnSlices>>,
+    reflector: Arc<Reflector<OwnSlices>>,
     saved: Saved,
     order: RandomState,
     current: Arc<Mutex<Current>>,
@@ -86,21 +86,24 @@ struct Publisher {
 
 impl Publisher {
     async fn run(self) {
-        let progress = &self.mirror.progress;
+        let progress = &self.reflector.progress;
         loop {
             progress.changed().await;
             let before = self.current.lock().clone();
-            let found = progress.is_complete().then(|| self.mirror.read().addresses());
-            let (addresses, lack) = match found {
-                None => (before.addresses.clone(), None),
-                Some(Ok(addresses)) => (arrange(addresses, &self.order), None),
-                Some(Err(lack)) => (Vec::new(), Some(lack)),
+            let (addresses, why_empty) = if progress.is_complete() {
+                match self.reflector.read().addresses() {
+                    Ok(addresses) => (arrange(addresses, &self.order), None),
+                    Err(why_empty) => (Vec::new(), Some(why_empty)),
+                }
+            } else {
+                (before.addresses.clone(), None)
             };
-            let trouble = progress.problem();
-            let problem = trouble.as_deref().or(lack).map(|text| format!("{}: {text}", self.name));
+            let watch_problem = progress.problem();
+            let problem =
+                watch_problem.as_deref().or(why_empty).map(|text| format!("{}: {text}", self.name));
             let now = Current { addresses, problem };
-            // The watch logs its own troubles.
-            if let (None, Some(problem)) = (&trouble, &now.problem)
+            // The watch logs its own problems.
+            if let (None, Some(problem)) = (&watch_problem, &now.problem)
                 && now.problem != before.problem
             {
                 log::warning!("plugin/kubernetes: {problem}");

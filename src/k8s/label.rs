@@ -15,7 +15,7 @@ pub enum Label<'a> {
 }
 
 impl Label<'_> {
-    /// Its length and its bytes, or nothing.
+    /// The label in wire format, which is empty if there is no label.
     pub fn wire(self) -> SmallVec<[u8; 64]> {
         let mut wire = smallvec![0];
         match self {

@@ -211,7 +211,7 @@ impl Object for Service {
 
     fn compact(ServiceJson { metadata, spec }: ServiceJson) -> Option<Self> {
         let kind = if spec.kind == "ExternalName" {
-            // An address passes the API server's check for a name, but is none.
+            // The API server accepts an IP address as an external name, but it is no host name.
             let is_name = spec.external_name.parse::<IpAddr>().is_err();
             ServiceKind::ExternalName(spec.external_name.parse().ok().filter(|_| is_name)?)
         } else if spec.cluster_ip == "None" {
@@ -337,7 +337,7 @@ impl Object for Slice {
 pub struct UpstreamSlice {
     pub ports: Box<[Port]>,
     pub ready: Box<[IpAddr]>,
-    /// Only those that still serve.
+    /// The terminating endpoints that are still `serving`.
     pub terminating: Box<[IpAddr]>,
 }
 

@@ -11,7 +11,7 @@ pub struct PortGroup {
     pub ports: Box<[Port]>,
     /// Sorted, and each once.
     pub addresses: Box<[IpAddr]>,
-    /// With repeats.
+    /// An endpoint that is in several slices counts each time.
     pub endpoint_count: usize,
     /// Sorted by label.
     rows: Box<[Row]>,
@@ -32,7 +32,7 @@ pub struct Member<'a> {
     pub label: Label<'a>,
     /// Sorted, and each once.
     pub addresses: &'a [IpAddr],
-    /// With repeats.
+    /// An endpoint that is in several slices counts each time.
     pub endpoint_count: usize,
 }
 

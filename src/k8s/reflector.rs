@@ -9,8 +9,8 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::Notify;
 
 use super::ApiServer;
+use super::list_watch::ListWatch;
 use super::objects::{Metadata, Object};
-use super::watch::Watcher;
 use crate::support::log;
 
 /// The lookups over one kind of object. A changed object is removed and inserted in one step.
@@ -21,7 +21,7 @@ pub trait Index: Default + Send + Sync + 'static {
 
     fn remove(&mut self, object: &Arc<Self::Object>);
 
-    /// Sees each object that a watch, as opposed to a list, brings.
+    /// Called for each object that a watch adds or changes, but not for those of a list.
     fn observe_change(_metadata: &Metadata) {}
 }
 
@@ -33,15 +33,15 @@ pub struct Selection {
 }
 
 #[derive(Default)]
-pub struct Mirror<I> {
+pub struct Reflector<I> {
     index: RwLock<I>,
     pub progress: Progress,
 }
 
-impl<I: Index> Mirror<I> {
+impl<I: Index> Reflector<I> {
     /// Keeps the copy up to date, and never ends. Whatever goes wrong, the last data stays.
     pub async fn follow(self: Arc<Self>, server: Arc<ApiServer>, selection: Selection) {
-        Watcher::new(Writer::new(self), server, selection).run().await;
+        ListWatch::new(Writer::new(self), server, selection).run().await;
     }
 
     /// The watch takes the lock for one object at a time, so this never waits long.
@@ -50,7 +50,7 @@ impl<I: Index> Mirror<I> {
     }
 }
 
-/// How far a mirror can be trusted.
+/// Whether a reflector's copy is complete and up to date.
 #[derive(Default)]
 pub struct Progress {
     complete: AtomicBool,
@@ -60,7 +60,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// Whether a whole list has arrived, so that what the mirror lacks does not exist.
+    /// Whether a whole list has arrived, so that what the reflector lacks does not exist.
     pub fn is_complete(&self) -> bool {
         self.complete.load(Ordering::Acquire)
     }
@@ -70,7 +70,7 @@ impl Progress {
         self.modified.load(Ordering::Relaxed)
     }
 
-    /// Why the mirror may be out of date.
+    /// Why the reflector may be out of date.
     pub fn problem(&self) -> Option<String> {
         self.problem.lock().clone()
     }
@@ -80,27 +80,27 @@ impl Progress {
         self.changed.notified().await;
     }
 
-    fn touch(&self) {
+    fn record_change(&self) {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         self.modified.store(now.as_secs() as u32, Ordering::Relaxed);
         self.changed.notify_one();
     }
 }
 
-/// The writing end of a mirror.
+/// The writing end of a reflector.
 ///
 /// A new list is merged in object by object, and what it lacks is dropped at its end. So answers go
 /// on throughout, and there are never two copies in memory.
 pub struct Writer<I: Index> {
-    mirror: Arc<Mirror<I>>,
+    reflector: Arc<Reflector<I>>,
     /// Each object by `namespace/name`, with the number of the last list that it was in.
-    known: HashMap<Box<str>, (Arc<I::Object>, u32)>,
+    objects: HashMap<Box<str>, (Arc<I::Object>, u32)>,
     list: u32,
 }
 
 impl<I: Index> Writer<I> {
-    fn new(mirror: Arc<Mirror<I>>) -> Self {
-        Self { mirror, known: HashMap::default(), list: 0 }
+    fn new(reflector: Arc<Reflector<I>>) -> Self {
+        Self { reflector, objects: HashMap::default(), list: 0 }
     }
 
     pub fn begin_list(&mut self) {
@@ -108,11 +108,11 @@ impl<I: Index> Writer<I> {
     }
 
     pub fn end_list(&mut self) {
-        for (_, (gone, _)) in self.known.extract_if(|_, (_, list)| *list != self.list) {
-            self.mirror.index.write().remove(&gone);
+        for (_, (gone, _)) in self.objects.extract_if(|_, (_, list)| *list != self.list) {
+            self.reflector.index.write().remove(&gone);
         }
-        self.mirror.progress.complete.store(true, Ordering::Release);
-        self.mirror.progress.touch();
+        self.reflector.progress.complete.store(true, Ordering::Release);
+        self.reflector.progress.record_change();
     }
 
     pub fn put(&mut self, json: <I::Object as Object>::Json) {
@@ -125,24 +125,30 @@ impl<I: Index> Writer<I> {
     }
 
     fn replace(&mut self, key: Box<str>, new: Option<I::Object>) {
-        let old = self.known.remove(&key).map(|(object, _)| object);
+        let old = self.objects.remove(&key).map(|(object, _)| object);
         let kept = if old.as_deref() == new.as_ref() {
             old
         } else {
             let new = new.map(Arc::new);
-            let mut index = self.mirror.index.write();
-            old.iter().for_each(|object| index.remove(object));
-            new.iter().for_each(|object| index.insert(object));
+            let mut index = self.reflector.index.write();
+            if let Some(old) = &old {
+                index.remove(old);
+            }
+            if let Some(new) = &new {
+                index.insert(new);
+            }
             drop(index);
-            self.mirror.progress.touch();
+            self.reflector.progress.record_change();
             new
         };
-        self.known.extend(kept.map(|object| (key, (object, self.list))));
+        if let Some(object) = kept {
+            self.objects.insert(key, (object, self.list));
+        }
     }
 
-    /// Records why the mirror is out of date, or that it no longer is. Only a change is logged.
+    /// Records why the reflector is out of date, or that it no longer is. Only a change is logged.
     pub fn report(&self, subject: &str, problem: Option<String>) {
-        let progress = &self.mirror.progress;
+        let progress = &self.reflector.progress;
         if progress.problem() == problem {
             return;
         }
@@ -168,21 +174,21 @@ mod tests {
 
     #[test]
     fn an_object_stays_until_a_whole_list_lacks_it() {
-        let mirror = Arc::new(Mirror::<Namespaces>::default());
-        let mut writer = Writer::new(mirror.clone());
+        let reflector = Arc::new(Reflector::<Namespaces>::default());
+        let mut writer = Writer::new(reflector.clone());
         let list = |writer: &mut Writer<_>, names: [&str; 2]| {
             writer.begin_list();
             for name in names {
                 writer.put(serde_json::from_value(json!({"metadata": {"name": name}})).unwrap());
             }
         };
-        let present = || [b"a", b"b", b"c"].map(|name| mirror.read().contains(name));
+        let present = || [b"a", b"b", b"c"].map(|name| reflector.read().contains(name));
 
         list(&mut writer, ["a", "b"]);
-        assert!(!mirror.progress.is_complete());
+        assert!(!reflector.progress.is_complete());
         writer.end_list();
         list(&mut writer, ["b", "c"]);
-        assert!(mirror.progress.is_complete());
+        assert!(reflector.progress.is_complete());
         assert_eq!(present(), [true, true, true]);
         writer.end_list();
         assert_eq!(present(), [false, true, true]);

@@ -6,10 +6,10 @@ use http::StatusCode;
 use http::header::RETRY_AFTER;
 use http::response::Parts;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
+use kube::client::Body;
 use serde::Deserialize;
 
-use super::api_server::REQUEST_PATIENCE;
+use super::api_server::REQUEST_TIMEOUT;
 use super::retry_after;
 
 const MAX_STATUS_SIZE: usize = 1 << 16;
@@ -39,22 +39,20 @@ struct Cause {
 }
 
 impl Refusal {
-    pub async fn read(head: &Parts, body: Incoming) -> Self {
+    pub async fn read(head: &Parts, body: Body) -> Self {
         let body = Limited::new(body, MAX_STATUS_SIZE).collect();
-        let body = tokio::time::timeout(REQUEST_PATIENCE, body).await.ok().and_then(Result::ok);
-        let told = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
+        let body = tokio::time::timeout(REQUEST_TIMEOUT, body).await.ok().and_then(Result::ok);
+        let status = body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok());
         let retry_after_header = head.headers.get(RETRY_AFTER).and_then(retry_after::parse);
-        Self { code: head.status.as_u16(), retry_after_header, ..told.unwrap_or_default() }
+        Self { code: head.status.as_u16(), retry_after_header, ..status.unwrap_or_default() }
     }
 
-    /// Starts the wait that it asks for, if any, for the server at `authority`.
-    pub fn hold_back_requests(&self, authority: &str) {
+    /// The wait that the server asks for, in the header or in the `Status`.
+    pub fn retry_after(&self) -> Option<Duration> {
         let seconds = self.details.as_ref().and_then(|details| details.retry_after_seconds);
         let in_status =
             seconds.and_then(|seconds| seconds.try_into().ok()).map(Duration::from_secs);
-        if let Some(wait) = self.retry_after_header.max(in_status) {
-            retry_after::start(authority, wait);
-        }
+        self.retry_after_header.max(in_status)
     }
 
     /// Whether the version that was asked for is too old for the server, or too new.

@@ -6,23 +6,24 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::ApiContext;
 use crate::support::log;
 use crate::support::state_dir::write_atomically;
 use crate::support::watch::read_small;
 
 const FOLDER: &str = "cluster";
 
-/// A file with one value on each line.
-pub struct Saved(PathBuf);
+/// A file with one value on each line. There is none without a state directory.
+pub struct Saved(Option<PathBuf>);
 
 impl Saved {
-    pub fn new(state_dir: &Path, file_name: &str) -> Self {
-        Self(state_dir.join(FOLDER).join(file_name))
+    pub fn new(context: &ApiContext, file_name: &str) -> Self {
+        Self(context.state_dir.as_ref().map(|dir| dir.join(FOLDER).join(file_name)))
     }
 
-    /// A missing or damaged file only means that less is known.
+    /// A missing file is empty, and damaged lines are skipped.
     pub fn load<T: FromStr>(&self) -> Vec<T> {
-        let text = read_small(&self.0).unwrap_or_default();
+        let text = self.0.as_ref().and_then(|path| read_small(path).ok()).unwrap_or_default();
         String::from_utf8_lossy(&text).lines().filter_map(|line| line.parse().ok()).collect()
     }
 
@@ -30,7 +31,7 @@ impl Saved {
     pub async fn store<T: Display>(&self, values: &[T]) {
         let mut lines: Vec<_> = values.iter().map(|value| format!("{value}\n")).collect();
         lines.sort();
-        let path = self.0.clone();
+        let Some(path) = self.0.clone() else { return };
         let write = move || {
             if let Err(error) = replace(&path, lines.concat().as_bytes()) {
                 log::warning!("plugin/kubernetes: cannot save {}: {error}", path.display());

@@ -1,4 +1,4 @@
-//! The name of a Service, which builds without the client need too.
+//! The name of a Service. Builds without the `kubernetes` feature use this file too.
 
 use std::path::PathBuf;
 

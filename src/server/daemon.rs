@@ -66,8 +66,13 @@ pub async fn run(options: ServeOptions) -> Result<()> {
     let _watchdog = process::feed_watchdog(&pool);
 
     let routing = Routing::new(state.clone());
-    let loader =
-        Arc::new(Loader::new(origin, state.clone(), routing.overridden_names(), keep_last_good));
+    let loader = Arc::new(Loader::new(
+        origin,
+        state.clone(),
+        routing.overridden_names(),
+        routing.api_context(),
+        keep_last_good,
+    ));
     let (mut daemon, sockets) = Daemon::bind(loader, state, sharing, routing, pool)?;
     let running = async {
         daemon.start(sockets).await;

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use crate::config::{Config, Loading};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
+use crate::k8s::ApiContext;
 use crate::plugins::{Mode, ReloadState};
 use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::upstream::OverriddenNames;
@@ -107,9 +108,10 @@ fn replace_arguments(
 }
 
 /// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
-pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
+pub fn check(origin: &Origin) -> Result<Vec<Diagnostic>, Diagnostic> {
     let (overridden, reload_state) = (&Arc::default(), &mut ReloadState::default());
-    let loading = Loading { mode: Mode::Check, state_dir, overridden, reload_state };
+    let loading =
+        Loading { mode: Mode::Check, api_context: &Arc::default(), overridden, reload_state };
     Config::load(&origin.or_default(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
@@ -133,6 +135,7 @@ pub(super) struct Loader {
     pub origin: Origin,
     state: StateDir,
     overridden: Arc<OverriddenNames>,
+    api_context: Arc<ApiContext>,
     reload_state: Mutex<ReloadState>,
     keeps_last_good: bool,
 }
@@ -142,9 +145,17 @@ impl Loader {
         origin: Origin,
         state: StateDir,
         overridden: Arc<OverriddenNames>,
+        api_context: Arc<ApiContext>,
         keeps_last_good: bool,
     ) -> Self {
-        Self { origin, state, overridden, reload_state: Mutex::default(), keeps_last_good }
+        Self {
+            origin,
+            state,
+            overridden,
+            api_context,
+            reload_state: Mutex::default(),
+            keeps_last_good,
+        }
     }
 
     pub fn first(&self) -> Result<Loaded, Diagnostic> {
@@ -181,9 +192,9 @@ impl Loader {
     }
 
     fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
-        let (state_dir, reload_state) = (self.state.path(), &mut *self.reload_state.lock());
+        let (api_context, reload_state) = (&self.api_context, &mut *self.reload_state.lock());
         let loading =
-            Loading { mode: Mode::Serve, state_dir, overridden: &self.overridden, reload_state };
+            Loading { mode: Mode::Serve, api_context, overridden: &self.overridden, reload_state };
         Ok(Loaded {
             config: Config::load(corefile, loading)?,
             digest: corefile.digest(),

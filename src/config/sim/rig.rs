@@ -155,8 +155,12 @@ impl Rig {
             let corefile = Corefile::parse(Path::new("Corefile"), text.as_bytes(), 53).unwrap();
             let (overridden, reload_state) =
                 (&routing.overridden_names(), &mut ReloadState::default());
-            let loading =
-                Loading { mode: Mode::Check, state_dir: dir.path(), overridden, reload_state };
+            let loading = Loading {
+                mode: Mode::Check,
+                api_context: &routing.api_context(),
+                overridden,
+                reload_state,
+            };
             let config = Config::load(&corefile, loading).unwrap();
             routing.configure(config.routing_input());
             routing.refresh().await;

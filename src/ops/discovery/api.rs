@@ -8,14 +8,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::connection::Connection;
 use super::objects::family;
 use super::{Fact, Kubeconfig, Unavailable};
+use crate::k8s::BlockingClient;
 
 /// As many objects at a time as kubectl asks for.
 const PAGE_SIZE: usize = 500;
 
-pub struct Api(Connection);
+pub struct Api(BlockingClient);
 
 /// The server's reason for not doing as it was asked.
 #[derive(Debug, Default, Deserialize, thiserror::Error)]
@@ -40,7 +40,7 @@ struct PageMetadata {
 
 impl Api {
     pub(super) fn open(kubeconfig: &Kubeconfig) -> Fact<Self> {
-        Ok(Self(Connection::open(kubeconfig)?))
+        Ok(Self(BlockingClient::new(kubeconfig.files())?))
     }
 
     pub fn server(&self) -> &str {
@@ -107,10 +107,9 @@ impl Api {
             }
             None => request.body(Vec::new()),
         };
-        let (code, body) =
-            self.0.exchange(request.map_err(Unavailable::new)?).map_err(|error| {
-                Unavailable::new(format!("cannot reach {}: {}", self.server(), error.root_cause()))
-            })?;
+        let (code, body) = self.0.send(request.map_err(Unavailable::new)?).map_err(|error| {
+            Unavailable::new(format!("cannot reach {}: {}", self.server(), error.root_cause()))
+        })?;
         if code >= 300 {
             let plain = |_| Refusal { code, message: format!("HTTP status {code}") };
             return Ok(Err(serde_json::from_slice(&body).unwrap_or_else(plain)));

@@ -65,7 +65,7 @@ impl Cluster {
         if !service.serves_dns() || !self.endpoints(service)?.iter().any(Endpoint::is_ready) {
             return Ok(false);
         }
-        // Some other DNS server is in the way if it leaves the cluster's own without a Service.
+        // It does not belong there if the cluster's own DNS pods are then left without a Service.
         let pods = self.dns_pods()?;
         Ok(pods.is_empty()
             || pods.iter().any(|pod| service.selects(pod))

@@ -3,8 +3,6 @@
 
 mod api;
 mod cluster;
-#[cfg_attr(not(feature = "kubernetes"), path = "no_connection.rs")]
-mod connection;
 mod kubeconfig;
 pub mod objects;
 mod ranges;

@@ -1,4 +1,4 @@
-//! A host together with its cluster. Where both have a say, the running cluster is believed.
+//! A host together with its cluster. Where they disagree, the running cluster wins.
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -40,7 +40,7 @@ impl Site {
         live.map(<[Range]>::to_vec).or_else(|reason| {
             let configured = match self.node() {
                 Ok(node) => Range::of_setting(&node.service_cidrs),
-                // A configuration that cannot be read is the nearer cause.
+                // A configuration that cannot be read is the more useful reason to report.
                 Err(broken) if self.distribution.is_some() => return Err(broken),
                 Err(_) => Vec::new(),
             };

@@ -2,13 +2,14 @@
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use crate::cache::Store;
 use crate::chain::{Plugin, ServerZone};
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
+use crate::k8s::ApiContext;
 use crate::plugins::BlockSettings;
 use crate::plugins::forward::LaterStanzas;
 use crate::support::task::Task;
@@ -38,7 +39,7 @@ pub struct Setup<'a> {
     pub zones: &'a [Name],
     pub server_zones: &'a [ServerZone],
     #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
-    pub state_dir: &'a Path,
+    pub api_context: &'a Arc<ApiContext>,
     pub settings: BlockSettings,
     /// The same for two blocks that have the same text, wherever they stand.
     pub identity: &'a str,

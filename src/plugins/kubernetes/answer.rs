@@ -119,7 +119,7 @@ impl<'a> Answer<'a> {
         self.fitting(zone.wire().len(), |most| Sample::first(hosts, most))
     }
 
-    /// Those of the family asked for, each once.
+    /// The node's addresses of the family asked for, each once.
     fn addresses(&self, node: Node<'_>) -> Items<IpAddr> {
         let qtype = self.request.query.qtype;
         let wants_v4 = qtype == RecordType::A;

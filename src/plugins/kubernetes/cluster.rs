@@ -1,4 +1,4 @@
-//! The mirrors that a directive answers from. Blocks and reloads that want the same one share it.
+//! The reflectors that a directive answers from. Blocks and reloads that want the same one share it.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames, Rules};
 use crate::k8s::{
-    ApiServer, Index, Mirror, Namespaces, Pods, PortGroup, Progress, Selection, ServiceName,
+    ApiServer, Index, Namespaces, Pods, PortGroup, Progress, Reflector, Selection, ServiceName,
     Services, Slice, Slices,
 };
 use crate::plugins::{Readiness, Setup};
 use crate::support::task::Task;
 
-struct Followed<I> {
-    mirror: Arc<Mirror<I>>,
+struct RunningReflector<I> {
+    reflector: Arc<Reflector<I>>,
     _watch: Task,
 }
 
@@ -23,23 +23,27 @@ fn follow<I: Index>(
     options: &Options,
     labels: Option<&String>,
     setup: &mut Setup<'_>,
-) -> Arc<Followed<I>> {
+) -> Arc<RunningReflector<I>> {
     let Options { access, limits, .. } = options;
     let server_key = format!("{access:?} {limits:?}");
-    let server =
-        setup.shared(&server_key, |setup| ApiServer::new(access.clone(), *limits, setup.state_dir));
+    let server = setup.shared(&server_key, |setup| {
+        ApiServer::new(access.clone(), *limits, setup.api_context.clone())
+    });
     setup.shared(&format!("{server_key} {labels:?}"), |setup| {
-        let mirror = Arc::new(Mirror::default());
+        let reflector = Arc::new(Reflector::default());
         let selection = Selection { namespace: None, labels: labels.cloned() };
-        Followed { _watch: setup.spawn(mirror.clone().follow(server, selection)), mirror }
+        RunningReflector {
+            _watch: setup.spawn(reflector.clone().follow(server, selection)),
+            reflector,
+        }
     })
 }
 
 pub struct Cluster {
-    namespaces: Arc<Followed<Namespaces>>,
-    services: Arc<Followed<Services>>,
-    slices: Option<Arc<Followed<Slices>>>,
-    pods: Option<Arc<Followed<Pods>>>,
+    namespaces: Arc<RunningReflector<Namespaces>>,
+    services: Arc<RunningReflector<Services>>,
+    slices: Option<Arc<RunningReflector<Slices>>>,
+    pods: Option<Arc<RunningReflector<Pods>>>,
     rules: Rules,
     startup_timeout: Duration,
 }
@@ -64,14 +68,14 @@ impl Cluster {
             is_complete: self.is_ready(),
             cluster: self,
             rules: &self.rules,
-            namespaces: self.namespaces.mirror.read(),
-            services: self.services.mirror.read(),
-            slices: self.slices.as_ref().map(|slices| slices.mirror.read()),
+            namespaces: self.namespaces.reflector.read(),
+            services: self.services.reflector.read(),
+            slices: self.slices.as_ref().map(|slices| slices.reflector.read()),
         }
     }
 
     pub fn has_pod(&self, address: IpAddr, namespace: &[u8]) -> bool {
-        self.pods.as_ref().is_some_and(|pods| pods.mirror.read().contains(address, namespace))
+        self.pods.as_ref().is_some_and(|pods| pods.reflector.read().contains(address, namespace))
     }
 
     /// The Unix time of the last change.
@@ -80,10 +84,10 @@ impl Cluster {
     }
 
     fn progress(&self) -> impl Iterator<Item = &Progress> {
-        [&self.services.mirror.progress, &self.namespaces.mirror.progress]
+        [&self.services.reflector.progress, &self.namespaces.reflector.progress]
             .into_iter()
-            .chain(self.slices.as_ref().map(|slices| &slices.mirror.progress))
-            .chain(self.pods.as_ref().map(|pods| &pods.mirror.progress))
+            .chain(self.slices.as_ref().map(|slices| &slices.reflector.progress))
+            .chain(self.pods.as_ref().map(|pods| &pods.reflector.progress))
     }
 }
 
@@ -111,7 +115,7 @@ impl Readiness for Cluster {
     }
 }
 
-/// The cluster's objects, held still while one reply is written.
+/// The cluster's objects, read-locked while one reply is written.
 pub struct View<'a> {
     pub is_complete: bool,
     pub cluster: &'a Cluster,

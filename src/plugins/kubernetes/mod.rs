@@ -29,8 +29,8 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let zones = setup.zones_or_default(&directive.args)?;
     let domain =
         zones.iter().find(|zone| !is_reverse(zone.as_ref())).cloned().ok_or_else(|| {
-            let fault = directive.error("`kubernetes` needs a zone that is not a reverse zone");
-            fault.help(
+            let error = directive.error("`kubernetes` needs a zone that is not a reverse zone");
+            error.help(
                 "name the cluster domain first, as in `kubernetes cluster.local in-addr.arpa`",
             )
         })?;
@@ -38,7 +38,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let cluster = Arc::new(Cluster::follow(&options, setup));
     setup.settings.readiness.push(cluster.clone());
 
-    // The root and the whole reverse trees are mostly other people's names.
+    // The root and the whole reverse trees mostly hold public names, so they are not private.
     let is_private = |zone: NameRef<'_>| !zone.is_root() && !REVERSE_TREES.contains(&zone.wire());
     let private = zones.iter().filter(|zone| is_private(zone.as_ref()));
     setup.settings.private_zones.extend(private.cloned());

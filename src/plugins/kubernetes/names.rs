@@ -155,7 +155,7 @@ impl View<'_> {
         service.into_iter().chain(endpoints.into_iter().flatten())
     }
 
-    /// With repeats.
+    /// The endpoints that have this address. One may occur more than once.
     pub fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = Host<'_>> {
         let use_pod_names = self.rules.endpoint_pod_names;
         let shown = self.slices_at(address).filter(|slice| self.shows(slice.service.namespace()));

@@ -95,10 +95,10 @@ impl Options {
             }
         }
         if let Err(error) = options.access.config() {
-            let fault = directive.error(format!("{error:#}"));
+            let error = directive.error(format!("{error:#}"));
             setup.missing_on_host(match options.access {
-                Access::InCluster => fault.help("outside a pod, add `kubeconfig FILE`"),
-                _ => fault,
+                Access::InCluster => error.help("outside a pod, add `kubeconfig FILE`"),
+                _ => error,
             })?;
         }
         Ok(options)
@@ -141,8 +141,8 @@ impl Options {
                 return Err(option.error(format!("the option `{name}` is not supported")));
             }
             name @ ("upstream" | "resyncperiod") => {
-                let fault = option.error(format!("the option `{name}` is obsolete"));
-                return Err(fault.help("remove this line, which CoreDNS also refuses"));
+                let error = option.error(format!("the option `{name}` is obsolete"));
+                return Err(error.help("remove this line, which CoreDNS also refuses"));
             }
             _ => return Err(option.name.unknown("option", KNOWN)),
         }
@@ -192,13 +192,13 @@ fn spacing(rate: &Token) -> Result<Duration, Diagnostic> {
     }
 }
 
-/// The API server applies a selector. It is checked here so that a slip fails at load time.
+/// The API server applies a selector. It is checked here so that a typo fails at load time.
 fn selector(option: &Directive) -> Result<String, Diagnostic> {
     let words: Vec<_> = option.arguments(1.., "SELECTOR")?.iter().map(Token::as_str).collect();
     let selector = words.join(" ");
     if !is_selector(&selector) {
-        let fault = option.args[0].error(format!("`{selector}` is not a label selector"));
-        return Err(fault.help("write it as for kubectl, such as `app=web,tier in (a, b),!test`"));
+        let error = option.args[0].error(format!("`{selector}` is not a label selector"));
+        return Err(error.help("write it as for kubectl, such as `app=web,tier in (a, b),!test`"));
     }
     Ok(selector)
 }

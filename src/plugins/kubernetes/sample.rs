@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 pub type Items<T> = SmallVec<[T; 8]>;
 
-/// At most so many items, each once. They are sorted if they are all that there are.
+/// A limited number of distinct items. They are sorted if none was left out.
 pub struct Sample<T> {
     pub items: Items<T>,
     pub is_whole: bool,

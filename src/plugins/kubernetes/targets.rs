@@ -33,7 +33,7 @@ impl<'a> Targets<'a> {
         Self { port, groups: SmallVec::new() }
     }
 
-    /// Leaves them out if they lack the port.
+    /// Does nothing if `ports` lacks the port that was asked for.
     pub fn add(&mut self, members: Members<'a>, ports: &'a [Port]) {
         if self.wanted(ports).next().is_some() {
             self.groups.push((members, ports));

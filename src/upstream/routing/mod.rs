@@ -12,6 +12,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 pub use overridden_names::OverriddenNames;
 pub use stanza::{Stanza, StanzaSpec};
 
@@ -23,10 +24,10 @@ use super::metrics;
 use super::route::Route;
 use super::route::private_zones::PrivateZones;
 use super::sources::dynamic::{DynamicSources, Sources};
-use super::sources::override_file::{InForce, Override};
+use super::sources::override_file::{ActiveOverride, Override};
 use crate::corefile::Diagnostic;
 use crate::dns::wire::{Name, NameRef};
-use crate::k8s;
+use crate::k8s::ApiContext;
 use crate::support::log;
 use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::support::watch::Watcher;
@@ -76,12 +77,14 @@ impl Changes {
 pub struct Routing {
     state: StateDir,
     routing_input: RoutingInput,
-    overrides: InForce,
+    overrides: ActiveOverride,
     last_good_override: LastGoodCopy,
     overridden: Arc<OverriddenNames>,
     private: Arc<PrivateZones>,
     upstreams: Upstreams,
     routes: Vec<Arc<Route>>,
+    own_routes: Arc<ArcSwap<OwnRoutes>>,
+    api_context: Arc<ApiContext>,
     dynamic: DynamicSources,
     watcher: Watcher,
     followed: Vec<PathBuf>,
@@ -92,7 +95,10 @@ pub struct Routing {
 impl Routing {
     pub fn new(state: StateDir) -> Self {
         metrics::export_totals();
+        let own_routes = Arc::new(ArcSwap::<OwnRoutes>::default());
         Self {
+            api_context: Arc::new(ApiContext::new(own_routes.clone(), state.path())),
+            own_routes,
             last_good_override: LastGoodCopy::new(
                 state.clone(),
                 state.last_good_override(),
@@ -100,7 +106,7 @@ impl Routing {
             ),
             state,
             routing_input: RoutingInput::default(),
-            overrides: InForce::default(),
+            overrides: ActiveOverride::default(),
             overridden: Arc::default(),
             private: Arc::default(),
             upstreams: Upstreams::default(),
@@ -115,6 +121,10 @@ impl Routing {
 
     pub fn overridden_names(&self) -> Arc<OverriddenNames> {
         self.overridden.clone()
+    }
+
+    pub fn api_context(&self) -> Arc<ApiContext> {
+        self.api_context.clone()
     }
 
     /// Every route in force, in the order of the Corefile.
@@ -180,7 +190,7 @@ impl Routing {
             overridden: self.overridden.clone(),
             listeners: self.routing_input.listeners.clone(),
         };
-        k8s::resolve_through(Arc::new(move |name| own_routes.destination(name)));
+        self.own_routes.store(Arc::new(own_routes));
         changes
     }
 
@@ -212,7 +222,7 @@ impl Routing {
         let RoutingInput { stanzas, listeners, private_zones } = &self.routing_input;
         let overrides = &self.overrides.current;
         let zones = stanzas.iter().flat_map(|spec| &spec.zones).chain(overrides.zones.keys());
-        let mut sources = Sources::new(&mut self.dynamic, listeners, self.state.path());
+        let mut sources = Sources::new(&mut self.dynamic, listeners, &self.api_context);
         // They matter only to a fallback, and a change of them makes every route anew.
         let private = match overrides.fallback[..] {
             [] => PrivateZones::default(),

@@ -1,4 +1,4 @@
-//! What files, Services and host names stand for at the moment.
+//! The current addresses behind resolv.conf files, Services and host names.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
@@ -9,12 +9,13 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::address::{Endpoint, Scheme, Target};
-use super::host_names::{HostAddresses, HostQuestion, Known};
+use super::host_names::{HostAddresses, HostQuestion, HostState};
 use super::override_file::Override;
-use super::resolv_conf::{self, ResolvConf};
+use super::resolv_conf::ResolvConf;
 use crate::dns::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
+use crate::dns::resolve::{self, Destination};
 use crate::dns::wire::Name;
-use crate::k8s::{ServiceEndpoints, ServiceRef};
+use crate::k8s::{ApiContext, ServiceEndpoints, ServiceRef};
 use crate::support::watch;
 
 /// A server, with the file and line that named it.
@@ -25,7 +26,7 @@ pub type Sourced = (Endpoint, String);
 pub struct Sources<'a> {
     pub dynamic: &'a mut DynamicSources,
     pub listeners: &'a [SocketAddr],
-    pub state_dir: &'a Path,
+    api_context: &'a Arc<ApiContext>,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
     files: HashMap<PathBuf, File>,
@@ -50,9 +51,9 @@ struct File {
 impl File {
     fn refreshed(known: Option<Self>, path: &Path) -> Self {
         let contents = match known {
-            None => read(path),
+            None => ResolvConf::read(path),
             Some(known) if !known.is_stale => known.contents,
-            Some(known) => match read(path) {
+            Some(known) => match ResolvConf::read(path) {
                 Err(error) if watch::may_pass(&error) => known.contents,
                 new => new,
             },
@@ -62,19 +63,19 @@ impl File {
 }
 
 impl DynamicSources {
-    /// Has the next pass read all other files again.
+    /// Makes the next pass read each file again, except those in `unchanged`.
     pub fn expire_files_but(&mut self, unchanged: &HashSet<PathBuf>) {
         self.files.iter_mut().for_each(|(path, file)| file.is_stale = !unchanged.contains(path));
     }
 
     pub fn problems(&self) -> impl Iterator<Item = String> {
-        let hosts = self.hosts.values().filter_map(|host| host.known().problem);
+        let hosts = self.hosts.values().filter_map(|host| host.state().problem);
         self.services.values().filter_map(ServiceEndpoints::problem).chain(hosts)
     }
 
     /// Whether any has yet to give its first addresses or its first failure.
     pub fn is_starting(&self) -> bool {
-        self.hosts.values().any(|host| host.known() == Known::default())
+        self.hosts.values().any(|host| host.state() == HostState::default())
             || self.services.values().any(|it| it.addresses().is_empty() && it.problem().is_none())
     }
 }
@@ -83,10 +84,10 @@ impl<'a> Sources<'a> {
     pub fn new(
         dynamic: &'a mut DynamicSources,
         listeners: &'a [SocketAddr],
-        state_dir: &'a Path,
+        api_context: &'a Arc<ApiContext>,
     ) -> Self {
         let (services, hosts, files, warnings) = Default::default();
-        Self { dynamic, listeners, state_dir, services, hosts, files, warnings }
+        Self { dynamic, listeners, api_context, services, hosts, files, warnings }
     }
 
     /// Stops following whatever this pass did not ask for.
@@ -126,7 +127,7 @@ impl<'a> Sources<'a> {
         endpoints.into_iter().map(|endpoint| (endpoint, source.to_owned())).collect()
     }
 
-    /// The servers that stand in for a local stub that loops.
+    /// The servers that systemd-resolved forwards to, which replace its stub if that loops.
     pub fn behind_stub(&mut self) -> Vec<Sourced> {
         let mut servers = self.nameservers(Path::new(RESOLVED_RESOLV_CONF));
         servers.retain(|(endpoint, _)| !self.is_ours(endpoint));
@@ -134,9 +135,14 @@ impl<'a> Sources<'a> {
     }
 
     fn upstream_file(&mut self, path: &Path) -> Vec<Sourced> {
-        // systemd-resolved lists us there once we are the host's resolver, and that is no fault.
-        let others = (path == Path::new(RESOLVED_RESOLV_CONF)).then(|| self.behind_stub());
-        let servers = others.filter(|it| !it.is_empty()).unwrap_or_else(|| self.nameservers(path));
+        let mut servers = Vec::new();
+        // systemd-resolved lists us there once we are the host's resolver, so leave us out.
+        if path == Path::new(RESOLVED_RESOLV_CONF) {
+            servers = self.behind_stub();
+        }
+        if servers.is_empty() {
+            servers = self.nameservers(path);
+        }
         self.warnings.extend(problem(path, &self.files[path].contents));
         servers
     }
@@ -170,7 +176,7 @@ impl<'a> Sources<'a> {
     fn service(&mut self, service: &ServiceRef) -> Vec<SocketAddr> {
         let followed = self.services.entry(service.clone()).or_insert_with(|| {
             self.dynamic.services.remove(service).unwrap_or_else(|| {
-                ServiceEndpoints::follow(service, self.state_dir, self.dynamic.changed.clone())
+                ServiceEndpoints::follow(service, self.api_context, self.dynamic.changed.clone())
             })
         });
         followed.addresses()
@@ -181,20 +187,41 @@ impl<'a> Sources<'a> {
         if let Some(addresses) = overrides.hosts.get(&name) {
             return addresses.clone();
         }
-        let resolvers = match resolvers {
-            [] => self.resolvers_in(overrides, &name).unwrap_or_else(|| self.system_resolvers()),
-            named => named.to_vec(),
-        };
-        let question = HostQuestion { host: host.to_owned(), resolvers };
+        let mut names = vec![name];
+        // Under a search domain, a name from one of the override's zones would leak out of it.
+        if self.resolvers_in(overrides, &names[0]).is_none() {
+            names.extend(resolve::search_names(host, &self.search_domains([].into_iter())));
+        }
+        let candidates = names.into_iter().map(|name| {
+            let destination = self.destination(&name, resolvers, overrides);
+            (name, destination)
+        });
+        let question = HostQuestion { host: host.to_owned(), candidates: candidates.collect() };
         let followed = self.hosts.entry(question.clone()).or_insert_with(|| {
             self.dynamic.hosts.remove(&question).unwrap_or_else(|| {
                 // The new resolvers may be dead, while the addresses that the old ones gave still work.
                 let earlier = self.dynamic.hosts.iter().find(|(asked, _)| asked.host == host);
-                let addresses = earlier.map(|(_, it)| it.known().addresses).unwrap_or_default();
+                let addresses = earlier.map(|(_, it)| it.state().addresses).unwrap_or_default();
                 HostAddresses::follow(question, addresses, self.dynamic.changed.clone())
             })
         });
-        followed.known().addresses
+        followed.state().addresses
+    }
+
+    fn destination(
+        &mut self,
+        name: &Name,
+        resolvers: &[SocketAddr],
+        overrides: &Override,
+    ) -> Destination {
+        if let Some(addresses) = overrides.hosts.get(name) {
+            return Destination::Fixed(addresses.clone());
+        }
+        let resolvers = match resolvers {
+            [] => self.resolvers_in(overrides, name).unwrap_or_else(|| self.system_resolvers()),
+            named => named.to_vec(),
+        };
+        Destination::Groups(resolvers.into_iter().map(|resolver| vec![resolver]).collect())
     }
 
     /// The plain DNS servers of the override's `forward` line for a name, if it has any.
@@ -229,20 +256,17 @@ impl<'a> Sources<'a> {
     }
 }
 
-fn read(path: &Path) -> io::Result<ResolvConf> {
-    watch::read(path, resolv_conf::MAX_SIZE).map(|bytes| ResolvConf::parse(&bytes))
-}
-
 /// Why a resolv.conf gives no upstream at the moment.
 pub fn problem_with_file(path: &Path) -> Option<String> {
-    problem(path, &read(path))
+    problem(path, &ResolvConf::read(path))
 }
 
 fn problem(path: &Path, file: &io::Result<ResolvConf>) -> Option<String> {
     match file {
-        Ok(file) => {
-            file.nameservers.is_empty().then(|| format!("{} names no nameserver", path.display()))
+        Ok(file) if file.nameservers.is_empty() => {
+            Some(format!("{} names no nameserver", path.display()))
         }
+        Ok(_) => None,
         Err(error) => Some(format!("cannot read {}: {error}", path.display())),
     }
 }

@@ -1,73 +1,96 @@
 //! Following the addresses of an upstream that is given by host name.
 
-use std::net::{IpAddr, SocketAddr};
+use std::io;
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::dns::lookup;
+use crate::dns::resolve::{self, Destination, Resolved};
+use crate::dns::wire::Name;
 use crate::support::log;
 use crate::support::task::Task;
 
-const REFRESH: Duration = Duration::from_secs(300);
+/// A name is looked up again when its TTL ends, within these bounds.
+const MIN_REFRESH: Duration = Duration::from_secs(5);
+const MAX_REFRESH: Duration = Duration::from_secs(300);
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(10);
 
-/// A name, and the servers to ask for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct HostQuestion {
     pub host: String,
-    pub resolvers: Vec<SocketAddr>,
+    /// The name as written, and then under each search domain, each with where to look for it.
+    pub candidates: Vec<(Name, Destination)>,
+}
+
+impl HostQuestion {
+    /// A failure ends the search, so that an outage cannot swap the host for one of a longer name.
+    /// The exception is a name of one label, which many servers refuse.
+    async fn resolve(&self) -> io::Result<Resolved> {
+        let mut first_error = None;
+        for (name, destination) in &self.candidates {
+            let is_one_label = name.as_ref().labels().count() == 1;
+            match resolve::addresses(name, destination).await {
+                Err(error) if error.kind() == io::ErrorKind::NotFound || is_one_label => {
+                    first_error.get_or_insert(error);
+                }
+                result => return result,
+            }
+        }
+        Err(first_error.unwrap_or_else(|| io::ErrorKind::NotFound.into()))
+    }
 }
 
 pub struct HostAddresses {
-    known: Arc<Mutex<Known>>,
+    state: Arc<Mutex<HostState>>,
     _task: Task,
 }
 
 /// The addresses are the last that were found, even if the latest lookup failed.
 #[derive(Clone, Default, PartialEq)]
-pub struct Known {
+pub struct HostState {
     pub addresses: Vec<IpAddr>,
     pub problem: Option<String>,
 }
 
 impl HostAddresses {
-    /// `addresses` stand until a lookup succeeds.
+    /// `addresses` are used until a lookup succeeds.
     pub fn follow(question: HostQuestion, addresses: Vec<IpAddr>, changed: Arc<Notify>) -> Self {
-        let known = Arc::new(Mutex::new(Known { addresses, problem: None }));
-        Self { _task: Task::spawn(keep_resolved(question, known.clone(), changed)), known }
+        let state = Arc::new(Mutex::new(HostState { addresses, problem: None }));
+        Self { _task: Task::spawn(keep_resolved(question, state.clone(), changed)), state }
     }
 
-    pub fn known(&self) -> Known {
-        self.known.lock().clone()
+    pub fn state(&self) -> HostState {
+        self.state.lock().clone()
     }
 }
 
-async fn keep_resolved(question: HostQuestion, known: Arc<Mutex<Known>>, changed: Arc<Notify>) {
-    let (mut retry, groups) = (FIRST_RETRY, Vec::from_iter(question.resolvers.chunks(1)));
+async fn keep_resolved(question: HostQuestion, state: Arc<Mutex<HostState>>, changed: Arc<Notify>) {
+    let mut retry = FIRST_RETRY;
     loop {
-        let before = known.lock().clone();
-        let (after, pause) = match lookup::addresses(&question.host, &groups).await {
-            Ok(mut addresses) => {
+        let before = state.lock().clone();
+        let (after, pause) = match question.resolve().await {
+            Ok(Resolved { mut addresses, expires }) => {
                 // Servers rotate their answers, which is no change.
                 addresses.sort_unstable();
                 retry = FIRST_RETRY;
-                (Known { addresses, problem: None }, REFRESH)
+                let ttl = expires.map_or(MAX_REFRESH, |end| end.duration_since(Instant::now()));
+                (HostState { addresses, problem: None }, ttl.clamp(MIN_REFRESH, MAX_REFRESH))
             }
             Err(error) => {
                 if before.problem.is_none() {
                     log::warning!("plugin/forward: {error}");
                 }
                 let pause = retry;
-                retry = (2 * retry).min(LAST_RETRY);
-                (Known { problem: Some(error.to_string()), ..before.clone() }, pause)
+                retry = (2 * retry).min(LONGEST_RETRY);
+                (HostState { problem: Some(error.to_string()), ..before.clone() }, pause)
             }
         };
         if after != before {
-            *known.lock() = after;
+            *state.lock() = after;
             changed.notify_one();
         }
         tokio::time::sleep(pause).await;

@@ -1,5 +1,8 @@
 //! resolv.conf files, read as forgivingly as libc reads them.
 
+use std::io;
+use std::path::Path;
+
 use super::address::{Endpoint, MAX_UPSTREAMS, Scheme, Target};
 use crate::support::watch;
 
@@ -14,6 +17,10 @@ pub struct ResolvConf {
 }
 
 impl ResolvConf {
+    pub fn read(path: &Path) -> io::Result<Self> {
+        watch::read(path, MAX_SIZE).map(|bytes| Self::parse(&bytes))
+    }
+
     /// Lines that mean nothing are skipped, so this cannot fail.
     pub fn parse(bytes: &[u8]) -> Self {
         let mut conf = Self::default();

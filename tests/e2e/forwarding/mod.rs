@@ -6,6 +6,7 @@ mod cache_contents;
 mod cache_lifetimes;
 mod cache_refresh;
 mod health;
+mod host_names;
 mod limits;
 mod order;
 mod private_names;

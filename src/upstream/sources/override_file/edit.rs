@@ -107,7 +107,7 @@ impl Change {
         if new != old {
             file.replace(&new).map_err(failed)?;
         }
-        // No daemon may be running to make this copy. One that is makes its own, and reports failure.
+        // Save the last good copy in case no daemon is running. A daemon saves its own, and logs errors.
         let _ = file.copy_to(&state.last_good_override(), &new);
         Ok(new != old)
     }

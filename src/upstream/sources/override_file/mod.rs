@@ -41,16 +41,16 @@ impl Override {
     }
 }
 
-/// The override that a daemon goes by.
+/// The override that the daemon is using.
 #[derive(Default)]
-pub struct InForce {
+pub struct ActiveOverride {
     pub current: Override,
     /// Why the file was refused, in which case `current` is the last good one.
     pub error: Option<Diagnostic>,
     started: bool,
 }
 
-impl InForce {
+impl ActiveOverride {
     /// Reads the file again, and returns it if it is good. A broken one leaves the last good one in
     /// force: the one in memory or, on the first call, the copy in the state directory.
     pub fn refresh(&mut self, state: &StateDir) -> Option<Vec<u8>> {

@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
+use kube::client::Body;
 use kube::core::Request;
 use kube::core::params::{ListParams, WatchParams};
 use serde::Deserialize;
 
 use super::access::flatten;
-use super::api_server::{REQUEST_PATIENCE, within};
-use super::connection::Connection;
+use super::api_server::{REQUEST_TIMEOUT, within};
+use super::client::ApiClient;
 use super::objects::{MetadataJson, Object};
 use super::reflector::Writer;
 use super::refusal::Refusal;
@@ -26,10 +26,11 @@ const MAX_MEBIBYTES: usize = 512;
 /// The server ends each watch after a time in this range, and the next has fresh credentials.
 const WATCH_SECONDS: std::ops::Range<u32> = 300..600;
 /// A watch that lasts this long shows that the server works.
-const STEADY: Duration = Duration::from_secs(5);
+const STABLE_WATCH: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// Refusals that last longer may be a proxy's, while its server is restored from a backup.
+/// After this long, refusals lead to a new list: they may come from a proxy whose server is being
+/// restored from a backup.
 const MAX_REFUSED: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
@@ -65,19 +66,19 @@ enum Position {
     Watch(String),
 }
 
-pub struct Watcher<I: Index> {
+pub struct ListWatch<I: Index> {
     writer: Writer<I>,
     server: Arc<ApiServer>,
     collection: Request,
     labels: Option<String>,
-    /// What is followed, in words.
+    /// What is watched, for messages, such as `services in shop`.
     subject: String,
     position: Position,
     /// Since when every request from `position` has been refused.
     refused_since: Option<Instant>,
 }
 
-impl<I: Index> Watcher<I> {
+impl<I: Index> ListWatch<I> {
     pub fn new(writer: Writer<I>, server: Arc<ApiServer>, selection: Selection) -> Self {
         let (group, plural) = (I::Object::GROUP_PATH, I::Object::PLURAL);
         let (path, subject) = match &selection.namespace {
@@ -96,7 +97,7 @@ impl<I: Index> Watcher<I> {
         loop {
             let mut watching_since = None;
             let ended = self.list_and_watch(&mut watching_since).await;
-            if watching_since.is_some_and(|start| start.elapsed() >= STEADY) {
+            if watching_since.is_some_and(|start| start.elapsed() >= STABLE_WATCH) {
                 pause = FIRST_PAUSE;
                 self.refused_since = None;
             }
@@ -118,18 +119,20 @@ impl<I: Index> Watcher<I> {
     }
 
     async fn list_and_watch(&mut self, watching_since: &mut Option<Instant>) -> Result<()> {
-        let mut connection = None;
+        let verb = if matches!(self.position, Position::Watch(_)) { "watch" } else { "list" };
+        let client = self.server.client().await;
+        let client = client.with_context(|| format!("cannot {verb} {}", self.subject))?;
         let version = loop {
             let token = match &self.position {
                 Position::FirstPage => None,
                 Position::LaterPage(token) => Some(token.clone()),
                 Position::Watch(version) => break version.clone(),
             };
-            let listed = self.list_page(&mut connection, token).await;
+            let listed = self.list_page(&client, token).await;
             self.move_to(listed.with_context(|| format!("cannot list {}", self.subject))?);
         };
-        match self.watch(&mut connection, version, watching_since).await {
-            // This is routine, and the next list mends it.
+        match self.watch(&client, version, watching_since).await {
+            // Versions expire routinely, so this is no cause for a warning.
             Err(error) if error.downcast_ref().is_some_and(Refusal::is_unknown_version) => {
                 log::debug!("plugin/kubernetes: listing {} anew: {error}", self.subject);
                 self.move_to(Position::FirstPage);
@@ -139,12 +142,8 @@ impl<I: Index> Watcher<I> {
         }
     }
 
-    /// Returns what follows the page.
-    async fn list_page(
-        &mut self,
-        connection: &mut Option<Connection>,
-        token: Option<String>,
-    ) -> Result<Position> {
+    /// Reads one page of a list, and returns where the next request starts.
+    async fn list_page(&mut self, client: &ApiClient, token: Option<String>) -> Result<Position> {
         if token.is_none() {
             self.writer.begin_list();
         }
@@ -153,9 +152,9 @@ impl<I: Index> Watcher<I> {
         params.field_selector = I::Object::FIELDS.map(str::to_owned);
         params.continue_token = token;
         let request = self.collection.list(&params)?;
-        let mut body = self.server.get(connection, request.uri()).await?;
+        let mut body = self.server.get(client, request).await?;
         let mut bytes = Vec::new();
-        within(REQUEST_PATIENCE, async {
+        within(REQUEST_TIMEOUT, async {
             while read_more(&mut body, &mut bytes).await? {}
             Ok(())
         })
@@ -171,7 +170,7 @@ impl<I: Index> Watcher<I> {
 
     async fn watch(
         &mut self,
-        connection: &mut Option<Connection>,
+        client: &ApiClient,
         version: String,
         watching_since: &mut Option<Instant>,
     ) -> Result<()> {
@@ -180,22 +179,22 @@ impl<I: Index> Watcher<I> {
         params.label_selector = self.labels.clone();
         params.field_selector = I::Object::FIELDS.map(str::to_owned);
         let request = self.collection.watch(&params, &version)?;
-        let body = self.server.get(connection, request.uri()).await?;
+        let body = self.server.get(client, request).await?;
         log::debug!("plugin/kubernetes: watching {} from version {version}", self.subject);
         *watching_since = Some(Instant::now());
         self.writer.report(&self.subject, None);
-        // A proxy may answer pings for a server that has gone.
-        let patience = Duration::from_secs(seconds.into()) + REQUEST_PATIENCE;
-        let ended = within(patience, self.apply_events(body)).await;
-        if let (Err(error), Some(connection)) = (&ended, connection)
+        // Pings are not enough: a proxy may answer them for a server that has gone.
+        let timeout = Duration::from_secs(seconds.into()) + REQUEST_TIMEOUT;
+        let ended = within(timeout, self.apply_events(body)).await;
+        if let Err(error) = &ended
             && let Some(refusal) = error.downcast_ref::<Refusal>()
         {
-            refusal.hold_back_requests(connection.authority());
+            self.server.obey_retry_after(client, refusal);
         }
         ended
     }
 
-    async fn apply_events(&mut self, mut body: Incoming) -> Result<()> {
+    async fn apply_events(&mut self, mut body: Body) -> Result<()> {
         let mut pending = Vec::new();
         loop {
             let searched = pending.len();
@@ -245,7 +244,7 @@ fn may_resume(error: &anyhow::Error, refused_for: Duration) -> bool {
 }
 
 /// Appends the next part of a body. False at its end.
-async fn read_more(body: &mut Incoming, bytes: &mut Vec<u8>) -> Result<bool> {
+async fn read_more(body: &mut Body, bytes: &mut Vec<u8>) -> Result<bool> {
     let frame = body.frame().await.transpose().map_err(|error| {
         log::debug!("plugin/kubernetes: {}", flatten(error));
         anyhow!("the connection was cut or went silent")
