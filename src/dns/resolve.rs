@@ -8,7 +8,9 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesOrdered;
 use hickory_resolver::TokioResolver;
 use hickory_resolver::config::{LookupIpStrategy, NameServerConfig, ResolveHosts, ResolverConfig};
 use hickory_resolver::net::NetError;
@@ -49,8 +51,32 @@ pub fn search_names(host: &str, domains: &[impl Display]) -> Vec<Name> {
     domains.iter().flat_map(|domain| format!("{host}.{domain}").parse()).collect()
 }
 
+/// The addresses of the first candidate that has any: a name as written, and then its
+/// [`search_names`]. `goes_on` says which errors lead to the next candidate.
+pub async fn search(
+    candidates: &[(Name, Destination)],
+    goes_on: fn(&Name, &io::Error) -> bool,
+) -> io::Result<Resolved> {
+    let mut first_error = None;
+    let (as_written, longer) = candidates.split_at(candidates.len().min(1));
+    for batch in [as_written, longer] {
+        // All at once, so that silent servers cost one timeout.
+        let mut lookups = FuturesOrdered::from_iter(batch.iter().map(addresses));
+        for (name, _) in batch {
+            match lookups.next().await {
+                Some(Err(error)) if goes_on(name, &error) => {
+                    first_error = first_error.or(Some(error))
+                }
+                Some(result) => return result,
+                None => break,
+            }
+        }
+    }
+    Err(first_error.unwrap_or_else(|| io::ErrorKind::NotFound.into()))
+}
+
 /// The error is `NotFound` if a server denied the name, or if there was none to ask.
-pub async fn addresses(name: &Name, destination: &Destination) -> io::Result<Resolved> {
+async fn addresses((name, destination): &(Name, Destination)) -> io::Result<Resolved> {
     let groups = match destination {
         Destination::Fixed(fixed) => {
             return Ok(Resolved { addresses: fixed.clone(), expires: None });

@@ -33,7 +33,7 @@ impl BlockingClient {
 
     /// The namespace that the kubeconfig's context names.
     pub fn namespace(&self) -> &str {
-        self.client.namespace()
+        self.client.kube.default_namespace()
     }
 
     /// The status code and the body of the response.

@@ -28,7 +28,7 @@ const RECEIVE_WINDOW: u32 = 1 << 19;
 const AGENT: &str = concat!("unloop/", env!("CARGO_PKG_VERSION"));
 
 pub struct ApiClient {
-    kube: kube::Client,
+    pub kube: kube::Client,
     /// The server's URL.
     pub server: String,
     /// Its host and port.
@@ -89,10 +89,6 @@ impl ApiClient {
             server: url.to_string().trim_end_matches('/').to_owned(),
             authority: url.authority().map(ToString::to_string).unwrap_or_default(),
         })
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.kube.default_namespace()
     }
 
     /// Any status code is `Ok`.

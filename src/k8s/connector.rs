@@ -14,7 +14,7 @@ use kube::Config;
 use kube::client::ConfigExt;
 use rustls::pki_types::ServerName;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
@@ -62,7 +62,11 @@ impl Connector {
             return self.connect_to_any(&[address]).await;
         }
         let saved = Saved::new(&self.context, &format!("{}.addresses", self.host));
-        match self.context.resolver.resolve(&self.host).await {
+        let resolved = match &self.context.resolver {
+            Some(resolver) => resolver.resolve(&self.host).await,
+            None => Ok(lookup_host((&*self.host, self.port)).await?.map(|it| it.ip()).collect()),
+        };
+        match resolved {
             Ok(addresses) => {
                 let stream = self.connect_to_any(&addresses).await?;
                 saved.store(&addresses).await;

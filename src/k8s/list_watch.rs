@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use http_body_util::BodyExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 use kube::client::Body;
 use kube::core::Request;
 use kube::core::params::{ListParams, WatchParams};
@@ -35,16 +36,8 @@ const MAX_REFUSED: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 struct Page<T> {
-    metadata: PageMetadata,
+    metadata: ListMeta,
     items: Option<Vec<T>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PageMetadata {
-    resource_version: String,
-    #[serde(rename = "continue")]
-    next: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -160,12 +153,13 @@ impl<I: Index> ListWatch<I> {
         })
         .await?;
         let page: Page<_> = serde_json::from_slice(&bytes).context("the reply is no list")?;
+        let version = page.metadata.resource_version.context("the list has no version")?;
         page.items.into_iter().flatten().for_each(|object| self.writer.put(object));
-        if let Some(token) = page.metadata.next.filter(|token| !token.is_empty()) {
+        if let Some(token) = page.metadata.continue_.filter(|token| !token.is_empty()) {
             return Ok(Position::LaterPage(token));
         }
         self.writer.end_list();
-        Ok(Position::Watch(page.metadata.resource_version))
+        Ok(Position::Watch(version))
     }
 
     async fn watch(

@@ -6,6 +6,7 @@ use http::StatusCode;
 use http::header::RETRY_AFTER;
 use http::response::Parts;
 use http_body_util::{BodyExt, Limited};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::StatusDetails;
 use kube::client::Body;
 use serde::Deserialize;
 
@@ -21,21 +22,9 @@ const MAX_STATUS_SIZE: usize = 1 << 16;
 pub struct Refusal {
     code: u16,
     message: String,
-    details: Option<Details>,
+    details: Option<StatusDetails>,
     #[serde(skip)]
     retry_after_header: Option<Duration>,
-}
-
-#[derive(Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Details {
-    retry_after_seconds: Option<i64>,
-    causes: Option<Vec<Cause>>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Cause {
-    reason: Option<String>,
 }
 
 impl Refusal {

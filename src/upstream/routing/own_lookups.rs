@@ -6,9 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
-use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use futures_util::stream::FuturesOrdered;
 
 use super::OverriddenNames;
 use crate::dns::lookup::RESOLV_CONFS;
@@ -31,24 +29,12 @@ impl Resolver for ArcSwap<OwnRoutes> {
     fn resolve<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
         Box::pin(async move {
             let (servers, search) = tokio::task::spawn_blocking(read_resolv_confs).await?;
-            let servers = &servers;
-            let lookup = move |name: Name| async move {
-                let destination = self.load().destination(name.as_ref(), servers);
-                resolve::addresses(&name, &destination).await.map(|found| found.addresses)
-            };
-            let error = match lookup(host.parse().map_err(io::Error::other)?).await {
-                Ok(addresses) => return Ok(addresses),
-                Err(error) => error,
-            };
-            // All at once, so that silent servers cost one timeout. The earliest domain wins.
-            let mut lookups: FuturesOrdered<_> =
-                resolve::search_names(host, &search).into_iter().map(lookup).collect();
-            while let Some(result) = lookups.next().await {
-                if result.is_ok() {
-                    return result;
-                }
-            }
-            Err(error)
+            let mut names = vec![host.parse::<Name>().map_err(io::Error::other)?];
+            names.extend(resolve::search_names(host, &search));
+            let candidate =
+                |name: &Name| (name.clone(), self.load().destination(name.as_ref(), &servers));
+            let candidates: Vec<_> = names.iter().map(candidate).collect();
+            Ok(resolve::search(&candidates, |_, _| true).await?.addresses)
         })
     }
 }

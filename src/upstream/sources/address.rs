@@ -58,20 +58,17 @@ pub struct TargetError {
     pub help: Option<String>,
 }
 
-/// Why some text is no upstream, and what to write instead.
-struct Cause(&'static str, Option<String>);
-
-impl Cause {
-    fn new(cause: &'static str) -> Self {
-        Self(cause, None)
+impl TargetError {
+    fn new(cause: &str) -> Self {
+        Self { message: cause.to_owned(), help: None }
     }
 
-    fn with_help(cause: &'static str, help: impl Into<String>) -> Self {
-        Self(cause, Some(help.into()))
+    fn with_help(cause: &str, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..Self::new(cause) }
     }
 
-    fn about(self, text: &str) -> TargetError {
-        TargetError { message: format!("`{text}` is not an upstream: {}", self.0), help: self.1 }
+    fn about(self, text: &str) -> Self {
+        Self { message: format!("`{text}` is not an upstream: {}", self.message), ..self }
     }
 }
 
@@ -117,7 +114,7 @@ impl Target {
             if text.contains('/') || text.ends_with(".conf") || Path::new(text).is_file() {
                 return Ok(Self::ResolvConf(text.into()));
             }
-            parse_server(Scheme::Dns, text).map_err(|cause| cause.about(text))
+            parse_server(Scheme::Dns, text).map_err(|error| error.about(text))
         })
     }
 }
@@ -132,40 +129,43 @@ impl FromStr for Target {
             Some((scheme, rest)) => parse_url(scheme, rest),
             None => parse_bare(text),
         };
-        parsed.map_err(|cause| cause.about(text))
+        parsed.map_err(|error| error.about(text))
     }
 }
 
-fn parse_bare(text: &str) -> Result<Target, Cause> {
+fn parse_bare(text: &str) -> Result<Target, TargetError> {
     match parse_server(Scheme::Dns, text)? {
         // Without a scheme, a name is far more often a mistyped word than a server.
-        Target::Host { .. } => Err(Cause::with_help("it is not an IP address", FORMS)),
+        Target::Host { .. } => Err(TargetError::with_help("it is not an IP address", FORMS)),
         server => Ok(server),
     }
 }
 
-fn parse_url(scheme: &str, rest: &str) -> Result<Target, Cause> {
+fn parse_url(scheme: &str, rest: &str) -> Result<Target, TargetError> {
     let scheme = match scheme.to_ascii_lowercase().as_str() {
         #[cfg(feature = "kubernetes")]
         "k8s" => return parse_service(rest),
         #[cfg(not(feature = "kubernetes"))]
-        "k8s" => return parse_service(rest).and(Err(Cause::new(crate::k8s::NOT_BUILT))),
+        "k8s" => return parse_service(rest).and(Err(TargetError::new(crate::k8s::NOT_BUILT))),
         "dns" => Scheme::Dns,
         "tls" => Scheme::Tls,
         "https" => Scheme::Https,
         "quic" => Scheme::Quic,
-        _ => return Err(Cause::with_help("unloop does not forward over that scheme", FORMS)),
+        _ => return Err(TargetError::with_help("unloop does not forward over that scheme", FORMS)),
     };
     match (rest.split_once('/').unwrap_or((rest, "")), scheme) {
         ((server, ""), _) | ((server, HTTPS_PATH), Scheme::Https) => parse_server(scheme, server),
-        (_, Scheme::Https) => Err(Cause::new("the only path supported is /dns-query")),
-        _ => Err(Cause::new("that scheme takes no path")),
+        (_, Scheme::Https) => Err(TargetError::new("the only path supported is /dns-query")),
+        _ => Err(TargetError::new("that scheme takes no path")),
     }
 }
 
-fn parse_service(text: &str) -> Result<Target, Cause> {
+fn parse_service(text: &str) -> Result<Target, TargetError> {
     let wrong = || {
-        Cause::with_help("it names no Service", "write k8s://NAMESPACE/SERVICE[?kubeconfig=PATH]")
+        TargetError::with_help(
+            "it names no Service",
+            "write k8s://NAMESPACE/SERVICE[?kubeconfig=PATH]",
+        )
     };
     let (service, kubeconfig) = match text.split_once("?kubeconfig=") {
         Some((_, "")) => return Err(wrong()),
@@ -181,10 +181,12 @@ fn parse_service(text: &str) -> Result<Target, Cause> {
 }
 
 /// Parses `HOST[%suffix][:port]`, where an IPv6 HOST and its suffix may be in brackets.
-fn parse_server(scheme: Scheme, text: &str) -> Result<Target, Cause> {
+fn parse_server(scheme: Scheme, text: &str) -> Result<Target, TargetError> {
     let (host, port) = split_port(text);
     let port = match port {
-        Some(port) => parse_port(port).ok_or(Cause::new("its port is not from 1 to 65535"))?,
+        Some(port) => {
+            parse_port(port).ok_or(TargetError::new("its port is not from 1 to 65535"))?
+        }
         None => scheme.default_port(),
     };
     let unbracketed = host.strip_prefix('[').and_then(|inner| inner.strip_suffix(']'));
@@ -199,7 +201,7 @@ fn parse_server(scheme: Scheme, text: &str) -> Result<Target, Cause> {
     let server_name =
         if is_encrypted { parts.next().map(parse_server_name).transpose()? } else { None };
     if parts.next().is_some() {
-        return Err(Cause::new(
+        return Err(TargetError::new(
             "`%` is for the interface of an IPv6 address, or a TLS server name",
         ));
     }
@@ -229,16 +231,16 @@ fn parse_ip(text: &str) -> Option<IpAddr> {
     })
 }
 
-fn parse_interface(text: &str) -> Result<String, Cause> {
+fn parse_interface(text: &str) -> Result<String, TargetError> {
     let allowed = |c: char| c.is_ascii_graphic() && !"/:[]".contains(c);
     if (1..libc::IF_NAMESIZE).contains(&text.len()) && text.chars().all(allowed) {
         return Ok(text.to_owned());
     }
-    Err(Cause::new("what follows `%` is not the name of an interface"))
+    Err(TargetError::new("what follows `%` is not the name of an interface"))
 }
 
-fn parse_server_name(text: &str) -> Result<String, Cause> {
-    host_name(text).ok_or(Cause::new("what follows `%` is not a server name"))
+fn parse_server_name(text: &str) -> Result<String, TargetError> {
+    host_name(text).ok_or(TargetError::new("what follows `%` is not a server name"))
 }
 
 /// A name whose last label starts with a digit is a mistyped address.
@@ -254,15 +256,17 @@ fn is_label(text: &str) -> bool {
     (1..=63).contains(&text.len()) && text.bytes().all(allowed)
 }
 
-fn not_an_address(text: &str) -> Cause {
+fn not_an_address(text: &str) -> TargetError {
     // dnsmasq writes a port after `#`, and Unbound after `@`.
     let foreign = text.split_once(['#', '@']);
     let meant =
         foreign.and_then(|(ip, port)| Some(SocketAddr::new(parse_ip(ip)?, parse_port(port)?)));
     match meant {
-        Some(meant) => Cause::with_help("a port follows a colon", format!("write `{meant}`")),
-        None if text.parse::<IpNet>().is_ok() => Cause::new("it is a network, not one address"),
-        None => Cause::with_help("it is not an IP address", FORMS),
+        Some(meant) => TargetError::with_help("a port follows a colon", format!("write `{meant}`")),
+        None if text.parse::<IpNet>().is_ok() => {
+            TargetError::new("it is a network, not one address")
+        }
+        None => TargetError::with_help("it is not an IP address", FORMS),
     }
 }
 

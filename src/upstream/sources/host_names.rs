@@ -26,24 +26,6 @@ pub struct HostQuestion {
     pub candidates: Vec<(Name, Destination)>,
 }
 
-impl HostQuestion {
-    /// A failure ends the search, so that an outage cannot swap the host for one of a longer name.
-    /// The exception is a name of one label, which many servers refuse.
-    async fn resolve(&self) -> io::Result<Resolved> {
-        let mut first_error = None;
-        for (name, destination) in &self.candidates {
-            let is_one_label = name.as_ref().labels().count() == 1;
-            match resolve::addresses(name, destination).await {
-                Err(error) if error.kind() == io::ErrorKind::NotFound || is_one_label => {
-                    first_error.get_or_insert(error);
-                }
-                result => return result,
-            }
-        }
-        Err(first_error.unwrap_or_else(|| io::ErrorKind::NotFound.into()))
-    }
-}
-
 pub struct HostAddresses {
     state: Arc<Mutex<HostState>>,
     _task: Task,
@@ -72,7 +54,7 @@ async fn keep_resolved(question: HostQuestion, state: Arc<Mutex<HostState>>, cha
     let mut retry = FIRST_RETRY;
     loop {
         let before = state.lock().clone();
-        let (after, pause) = match question.resolve().await {
+        let (after, pause) = match resolve::search(&question.candidates, search_goes_on).await {
             Ok(Resolved { mut addresses, expires }) => {
                 // Servers rotate their answers, which is no change.
                 addresses.sort_unstable();
@@ -95,4 +77,10 @@ async fn keep_resolved(question: HostQuestion, state: Arc<Mutex<HostState>>, cha
         }
         tokio::time::sleep(pause).await;
     }
+}
+
+/// A failure ends the search, so that an outage cannot swap the host for one of a longer name. The
+/// exception is a name of one label, which many servers refuse.
+fn search_goes_on(name: &Name, error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || name.as_ref().labels().count() == 1
 }
