@@ -5,6 +5,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::iter::once;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::time::{Duration, Instant};
 
@@ -46,13 +47,18 @@ pub struct Resolved {
     pub expires: Option<Instant>,
 }
 
-/// `host` under each of the search domains, where that makes a valid name.
-pub fn search_names(host: &str, domains: &[impl Display]) -> Vec<Name> {
-    domains.iter().flat_map(|domain| format!("{host}.{domain}").parse()).collect()
+/// `host` as written and then under each search domain, with where to look for each.
+pub fn candidates(
+    host: &str,
+    domains: &[impl Display],
+    mut destination: impl FnMut(&Name) -> Destination,
+) -> Vec<(Name, Destination)> {
+    let longer = domains.iter().map(|domain| format!("{host}.{domain}"));
+    let names = once(host.to_owned()).chain(longer).flat_map(|text| text.parse::<Name>());
+    names.map(|name| (name.clone(), destination(&name))).collect()
 }
 
-/// The addresses of the first candidate that has any: a name as written, and then its
-/// [`search_names`]. `goes_on` says which errors lead to the next candidate.
+/// The addresses of the first candidate that has any. `goes_on` says which errors lead to the next.
 pub async fn search(
     candidates: &[(Name, Destination)],
     goes_on: fn(&Name, &io::Error) -> bool,

@@ -15,13 +15,12 @@ use crate::support::watch::read_small;
 pub enum Access {
     /// The service account of the pod that this process runs in.
     InCluster,
-    /// Without a `context`, the file's current one.
+    /// Files merged as kubectl merges those of `KUBECONFIG`: the first to set a value wins. Without
+    /// a `context`, their current one is used.
     Kubeconfig {
-        path: PathBuf,
+        paths: Vec<PathBuf>,
         context: Option<String>,
     },
-    /// Several files, merged as kubectl merges those of `KUBECONFIG`: the first to set a value wins.
-    Kubeconfigs(Vec<PathBuf>),
     Endpoint {
         url: String,
         certificates: Option<Certificates>,
@@ -43,9 +42,7 @@ impl Access {
             Self::InCluster => Config::incluster()
                 .map_err(flatten)
                 .context("no service account: this does not look like a Kubernetes pod")?,
-            Self::Kubeconfig { path, context } => from_file(path, context.as_deref())
-                .with_context(|| format!("cannot use the kubeconfig {}", path.display()))?,
-            Self::Kubeconfigs(paths) => from_files(paths)?,
+            Self::Kubeconfig { paths, context } => from_files(paths, context.as_deref())?,
             Self::Endpoint { url, certificates } => from_endpoint(url, certificates.as_ref())
                 .with_context(|| format!("cannot use the endpoint {url}"))?,
         };
@@ -55,24 +52,19 @@ impl Access {
     }
 }
 
-fn from_file(path: &Path, context: Option<&str>) -> anyhow::Result<Config> {
-    // The kube crate would wait on a pipe, and read a device without end.
-    read_small(path)?;
-    let mut file = Kubeconfig::read_from(path).map_err(flatten)?;
-    if let Some(context) = context {
-        file.current_context = Some(context.to_owned());
+fn from_files(paths: &[PathBuf], context: Option<&str>) -> anyhow::Result<Config> {
+    let mut merged =
+        Kubeconfig { current_context: context.map(str::to_owned), ..Default::default() };
+    for path in paths {
+        let unusable = || format!("cannot use the kubeconfig {}", path.display());
+        // The kube crate would wait on a pipe, and read a device without end.
+        read_small(path).with_context(unusable)?;
+        let next = Kubeconfig::read_from(path).and_then(|file| merged.merge(file));
+        merged = next.map_err(flatten).with_context(unusable)?;
     }
-    Config::try_from(file).map_err(flatten)
-}
-
-fn from_files(paths: &[PathBuf]) -> anyhow::Result<Config> {
-    let merged = paths.iter().try_fold(Kubeconfig::default(), |merged, path| {
-        let merged = Kubeconfig::read_from(path).and_then(|file| merged.merge(file));
-        merged
-            .map_err(flatten)
-            .with_context(|| format!("cannot use the kubeconfig {}", path.display()))
-    })?;
-    Config::try_from(merged).map_err(flatten).context("cannot use the merged kubeconfigs")
+    let names: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+    let config = Config::try_from(merged).map_err(flatten);
+    config.with_context(|| format!("cannot use the kubeconfig {}", names.join(", ")))
 }
 
 fn from_endpoint(url: &str, certificates: Option<&Certificates>) -> anyhow::Result<Config> {

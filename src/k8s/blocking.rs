@@ -22,7 +22,7 @@ pub struct BlockingClient {
 impl BlockingClient {
     pub fn new(kubeconfigs: &[PathBuf]) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
-        let access = Access::Kubeconfigs(kubeconfigs.to_vec());
+        let access = Access::Kubeconfig { paths: kubeconfigs.to_vec(), context: None };
         let client = ApiClient::new(access, Arc::default(), Some(RetryPolicy::server_retry()));
         Ok(Self { client: runtime.block_on(client)?, runtime })
     }

@@ -63,7 +63,7 @@ impl ApiClient {
         let connector = Arc::new(Connector::new(config, context)?);
         // As with kubectl, credentials are never sent in the clear.
         let mut headers =
-            if connector.uses_tls() { credentials(config)? } else { HeaderMap::new() };
+            if connector.tls.is_some() { credentials(config)? } else { HeaderMap::new() };
         headers.insert(ACCEPT, HeaderValue::from_static("application/json"));
         headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
         let http = legacy::Client::builder(TokioExecutor::new())

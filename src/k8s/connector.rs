@@ -33,7 +33,7 @@ type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 pub struct Connector {
     host: String,
     port: u16,
-    tls: Option<(TlsConnector, ServerName<'static>)>,
+    pub tls: Option<(TlsConnector, ServerName<'static>)>,
     context: Arc<ApiContext>,
 }
 
@@ -50,10 +50,6 @@ impl Connector {
             _ => bail!("the server's address, {url}, must start with https:// or http://"),
         };
         Ok(Self { host, port: url.port_u16().unwrap_or(default_port), tls, context })
-    }
-
-    pub fn uses_tls(&self) -> bool {
-        self.tls.is_some()
     }
 
     /// If the host name does not resolve, the addresses that last worked are tried.

@@ -37,7 +37,7 @@ impl ServiceEndpoints {
     /// Starts from the endpoints that were last saved, and signals `changed` on each change.
     pub fn follow(service: &ServiceRef, context: &Arc<ApiContext>, changed: Arc<Notify>) -> Self {
         let access = match &service.kubeconfig {
-            Some(path) => Access::Kubeconfig { path: path.clone(), context: None },
+            Some(path) => Access::Kubeconfig { paths: vec![path.clone()], context: None },
             None => Access::InCluster,
         };
         let server = Arc::new(ApiServer::new(access, Limits::default(), context.clone()));

@@ -29,13 +29,7 @@ pub struct Refusal {
 #[derive(Deserialize)]
 struct Page<T> {
     items: Option<Vec<T>>,
-    metadata: PageMetadata,
-}
-
-#[derive(Deserialize)]
-struct PageMetadata {
-    #[serde(default, rename = "continue")]
-    next: String,
+    metadata: Value,
 }
 
 impl Api {
@@ -77,7 +71,7 @@ impl Api {
                 Unavailable::new(format!("{} does not serve {path}", self.server()))
             })?;
             objects.extend(page.items.into_iter().flatten());
-            next = escaped(&page.metadata.next);
+            next = escaped(page.metadata["continue"].as_str().unwrap_or_default());
             if next.is_empty() {
                 return Ok(objects);
             }

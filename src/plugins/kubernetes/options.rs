@@ -163,7 +163,7 @@ fn access(directive: &Directive, setup: &mut Setup<'_>) -> Result<Access, Diagno
         ignore("endpoint", "beside `kubeconfig`");
         ignore("tls", "beside `kubeconfig`");
         let context = arguments.get(1).map(|context| context.text.clone());
-        return Ok(Access::Kubeconfig { path: arguments[0].as_str().into(), context });
+        return Ok(Access::Kubeconfig { paths: vec![arguments[0].as_str().into()], context });
     }
     let Some(endpoint) = last("endpoint") else {
         ignore("tls", "without `endpoint`");

@@ -29,11 +29,8 @@ impl Resolver for ArcSwap<OwnRoutes> {
     fn resolve<'a>(&'a self, host: &'a str) -> BoxFuture<'a, io::Result<Vec<IpAddr>>> {
         Box::pin(async move {
             let (servers, search) = tokio::task::spawn_blocking(read_resolv_confs).await?;
-            let mut names = vec![host.parse::<Name>().map_err(io::Error::other)?];
-            names.extend(resolve::search_names(host, &search));
-            let candidate =
-                |name: &Name| (name.clone(), self.load().destination(name.as_ref(), &servers));
-            let candidates: Vec<_> = names.iter().map(candidate).collect();
+            let destination = |name: &Name| self.load().destination(name.as_ref(), &servers);
+            let candidates = resolve::candidates(host, &search, destination);
             Ok(resolve::search(&candidates, |_, _| true).await?.addresses)
         })
     }

@@ -27,9 +27,7 @@ pub struct Sources<'a> {
     pub dynamic: &'a mut DynamicSources,
     pub listeners: &'a [SocketAddr],
     api_context: &'a Arc<ApiContext>,
-    services: HashMap<ServiceRef, ServiceEndpoints>,
-    hosts: HashMap<HostQuestion, HostAddresses>,
-    files: HashMap<PathBuf, File>,
+    asked: DynamicSources,
     pub warnings: BTreeSet<String>,
 }
 
@@ -86,15 +84,14 @@ impl<'a> Sources<'a> {
         listeners: &'a [SocketAddr],
         api_context: &'a Arc<ApiContext>,
     ) -> Self {
-        let (services, hosts, files, warnings) = Default::default();
-        Self { dynamic, listeners, api_context, services, hosts, files, warnings }
+        let asked = DynamicSources { changed: dynamic.changed.clone(), ..Default::default() };
+        Self { dynamic, listeners, api_context, asked, warnings: BTreeSet::new() }
     }
 
     /// Stops following whatever this pass did not ask for.
     pub fn finish(self) -> (Vec<PathBuf>, BTreeSet<String>) {
-        let paths = self.files.keys().cloned().collect();
-        (self.dynamic.services, self.dynamic.hosts, self.dynamic.files) =
-            (self.services, self.hosts, self.files);
+        let paths = self.asked.files.keys().cloned().collect();
+        *self.dynamic = self.asked;
         (paths, self.warnings)
     }
 
@@ -143,7 +140,7 @@ impl<'a> Sources<'a> {
         if servers.is_empty() {
             servers = self.nameservers(path);
         }
-        self.warnings.extend(problem(path, &self.files[path].contents));
+        self.warnings.extend(problem(path, &self.asked.files[path].contents));
         servers
     }
 
@@ -163,7 +160,7 @@ impl<'a> Sources<'a> {
 
     fn file(&mut self, path: &Path) -> Option<&ResolvConf> {
         let read = || File::refreshed(self.dynamic.files.remove(path), path);
-        self.files.entry(path.to_owned()).or_insert_with(read).contents.as_ref().ok()
+        self.asked.files.entry(path.to_owned()).or_insert_with(read).contents.as_ref().ok()
     }
 
     fn nameservers(&mut self, path: &Path) -> Vec<Sourced> {
@@ -174,7 +171,7 @@ impl<'a> Sources<'a> {
     }
 
     fn service(&mut self, service: &ServiceRef) -> Vec<SocketAddr> {
-        let followed = self.services.entry(service.clone()).or_insert_with(|| {
+        let followed = self.asked.services.entry(service.clone()).or_insert_with(|| {
             self.dynamic.services.remove(service).unwrap_or_else(|| {
                 ServiceEndpoints::follow(service, self.api_context, self.dynamic.changed.clone())
             })
@@ -187,20 +184,18 @@ impl<'a> Sources<'a> {
         if let Some(addresses) = overrides.hosts.get(&name) {
             return addresses.clone();
         }
-        let mut names = vec![name];
         // Under a search domain, a name from one of the override's zones would leak out of it.
-        if self.resolvers_in(overrides, &names[0]).is_none() {
-            names.extend(resolve::search_names(host, &self.search_domains([].into_iter())));
-        }
-        let candidates = names.into_iter().map(|name| {
-            let destination = self.destination(&name, resolvers, overrides);
-            (name, destination)
-        });
-        let question = HostQuestion { host: host.to_owned(), candidates: candidates.collect() };
-        let followed = self.hosts.entry(question.clone()).or_insert_with(|| {
+        let search = match self.resolvers_in(overrides, &name) {
+            Some(_) => Vec::new(),
+            None => self.search_domains([].into_iter()),
+        };
+        let destination = |name: &Name| self.destination(name, resolvers, overrides);
+        let candidates = resolve::candidates(host, &search, destination);
+        let question = HostQuestion { host: host.to_owned(), candidates };
+        let followed = self.asked.hosts.entry(question.clone()).or_insert_with(|| {
             self.dynamic.hosts.remove(&question).unwrap_or_else(|| {
                 // The new resolvers may be dead, while the addresses that the old ones gave still work.
-                let earlier = self.dynamic.hosts.iter().find(|(asked, _)| asked.host == host);
+                let earlier = self.dynamic.hosts.iter().find(|(other, _)| other.host == host);
                 let addresses = earlier.map(|(_, it)| it.state().addresses).unwrap_or_default();
                 HostAddresses::follow(question, addresses, self.dynamic.changed.clone())
             })

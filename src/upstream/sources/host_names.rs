@@ -22,7 +22,6 @@ const LONGEST_RETRY: Duration = Duration::from_secs(10);
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct HostQuestion {
     pub host: String,
-    /// The name as written, and then under each search domain, each with where to look for it.
     pub candidates: Vec<(Name, Destination)>,
 }
 
