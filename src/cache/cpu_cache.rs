@@ -1,67 +1,50 @@
-//! Loading what a batch will need of the cache before it needs it.
+//! Loading the entries that a batch of queries will need into the processor's cache.
 //!
-//! Each visit waits for memory three times: for the table, the entry and its bytes. That is most of
-//! what it costs, and a batch can do the waiting side by side.
+//! A lookup waits for memory three times: for the table, the entry and its bytes. That is most of
+//! what a hit costs, and the waits of a batch can overlap.
 
 use std::hint::black_box;
 
 use smallvec::SmallVec;
 
-use super::store::{Partition, SAMPLE, Shard, home, neighbours, widen};
+use super::store::{Shard, first_bucket, widen};
 
 /// About as many loads as a processor can have under way. It also keeps the locks brief.
-const SIDE_BY_SIDE: usize = 16;
+const OVERLAPPING_LOADS: usize = 16;
 
-/// A visit to the cache that is about to be made.
+/// A lookup that is about to be made.
 #[derive(Clone, Copy)]
 pub struct Hint<'a> {
-    pub shard: &'a Shard,
-    pub hash: u32,
-    pub intent: Intent,
-}
-
-#[derive(Clone, Copy)]
-pub enum Intent {
-    Read,
-    /// It will look for an entry to evict.
-    Store(Partition),
+    pub(super) shard: &'a Shard,
+    pub(super) hash: u32,
 }
 
 impl Hint<'_> {
     pub fn prefetch_all(hints: impl Iterator<Item = Self>) {
         let mut hints = hints.peekable();
         while hints.peek().is_some() {
-            let some: SmallVec<[_; SIDE_BY_SIDE]> = hints.by_ref().take(SIDE_BY_SIDE).collect();
+            let some: SmallVec<[_; OVERLAPPING_LOADS]> =
+                hints.by_ref().take(OVERLAPPING_LOADS).collect();
             Self::prefetch(&some);
         }
     }
 
     fn prefetch(hints: &[Self]) {
-        // All locks come first, because the processor lets no load overtake one.
-        let lock = |hint: &Self| Some((hint.shard.0.try_read()?, hint.hash, hint.intent));
-        let locked: SmallVec<[_; SIDE_BY_SIDE]> = hints.iter().filter_map(lock).collect();
-        for (tables, hash, _) in &locked {
+        // All locks come first, because the processor moves no load past a lock.
+        let lock = |hint: &Self| Some((hint.shard.0.try_read()?, hint.hash));
+        let locked: SmallVec<[_; OVERLAPPING_LOADS]> = hints.iter().filter_map(lock).collect();
+        for (tables, hash) in &locked {
             for table in tables.iter() {
-                black_box(table.get_bucket(home(table, *hash)).is_some());
+                black_box(table.get_bucket(first_bucket(table, *hash)).is_some());
             }
         }
-        let mut entries = SmallVec::<[_; SIDE_BY_SIDE * SAMPLE]>::new();
-        for &(ref tables, hash, intent) in &locked {
-            match intent {
-                Intent::Read => {
-                    let found = tables.iter().find_map(|it| it.iter_hash(widen(hash)).next());
-                    found.into_iter().for_each(|entry| entries.push((entry, intent)));
-                }
-                Intent::Store(partition) => neighbours(&tables[partition as usize], hash)
-                    .for_each(|(_, entry)| entries.push((entry, intent))),
-            }
-        }
-        entries.iter().for_each(|(entry, _)| entry.prefetch());
-        for (entry, intent) in entries {
-            match intent {
-                Intent::Read => entry.prefetch_bytes(),
-                Intent::Store(_) => entry.prefetch_for_freeing(),
-            }
-        }
+        let entries: SmallVec<[_; OVERLAPPING_LOADS]> = locked
+            .iter()
+            .filter_map(|(tables, hash)| {
+                tables.iter().find_map(|it| it.iter_hash(widen(*hash)).next())
+            })
+            .collect();
+        entries.iter().for_each(|entry| entry.prefetch());
+        entries.iter().for_each(|entry| entry.prefetch_bytes());
     }
 }

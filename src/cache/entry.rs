@@ -167,11 +167,6 @@ impl Entry {
         }
     }
 
-    /// The allocator keeps its notes just before the bytes, and writes more at their start.
-    pub fn prefetch_for_freeing(&self) {
-        sys::prefetch(&self.bytes()[0]);
-    }
-
     pub fn size(&self) -> usize {
         self.bytes().len() + self.selectors().map_or(0, Vec::len)
     }

@@ -5,5 +5,5 @@ pub mod entry;
 pub mod lifetime;
 pub mod store;
 
-pub use cpu_cache::{Hint, Intent};
+pub use cpu_cache::Hint;
 pub use store::{Partition, Store};

@@ -7,17 +7,17 @@ use std::time::Instant;
 use hashbrown::HashTable;
 use parking_lot::RwLock;
 
-use super::cpu_cache::{Hint, Intent};
+use super::cpu_cache::Hint;
 use super::entry::{Entry, Kind, Tick};
 use crate::dns::wire::{NameRef, Query};
 
 const SHARDS: usize = 64;
 /// How many entries are compared to pick one to evict.
-pub const SAMPLE: usize = 4;
-/// An entry takes one more place for each so many bytes, so that capacity bounds memory.
+const SAMPLE: usize = 4;
+/// An entry takes one more unit of capacity for each so many bytes, so that capacity bounds memory.
 const BYTES_PER_UNIT: usize = 2048;
 
-/// The two halves of a cache, each with its own capacity.
+/// The two partitions of a cache, each with its own capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Partition {
     Success,
@@ -41,7 +41,7 @@ pub struct Store {
     accounting: Accounting,
 }
 
-/// What misses write, kept off the cache lines that hits read.
+/// The fields that misses write, kept off the CPU cache lines that hits read.
 #[derive(Default)]
 #[repr(align(128))]
 struct Accounting {
@@ -63,7 +63,7 @@ pub struct Slot<'a> {
     hash: u32,
 }
 
-/// Hash tables go by the highest bits as well as the lowest.
+/// Spreads a hash over 64 bits, because hashbrown uses the highest bits as well as the lowest.
 pub fn widen(hash: u32) -> u64 {
     u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
@@ -77,22 +77,22 @@ fn units(entry: &Entry) -> usize {
 }
 
 /// The bucket where the search for `hash` begins.
-pub fn home(table: &HashTable<Entry>, hash: u32) -> usize {
+pub fn first_bucket(table: &HashTable<Entry>, hash: u32) -> usize {
     widen(hash) as usize & (table.num_buckets() - 1)
 }
 
-/// A few entries from where `hash` belongs: as random as any, and on lines that are needed anyway.
-pub fn neighbours(table: &HashTable<Entry>, hash: u32) -> impl Iterator<Item = (usize, &Entry)> {
-    let (start, buckets) = (home(table, hash), table.num_buckets());
+/// A sample for eviction: the entries next to `hash`, which are random and already in the CPU cache.
+fn neighbours(table: &HashTable<Entry>, hash: u32) -> impl Iterator<Item = (usize, &Entry)> {
+    let (start, buckets) = (first_bucket(table, hash), table.num_buckets());
     let indexes = (0..buckets).map(move |step| (start + step) & (buckets - 1));
     indexes.filter_map(|index| Some((index, table.get_bucket(index)?))).take(SAMPLE)
 }
 
 impl Store {
     #[inline]
-    pub fn hint(&self, key_hash: u64, intent: Intent) -> Option<Hint<'_>> {
+    pub fn hint(&self, key_hash: u64) -> Option<Hint<'_>> {
         let shard = &self.shards.get()?[shard_of(key_hash)];
-        Some(Hint { shard, hash: key_hash as u32, intent })
+        Some(Hint { shard, hash: key_hash as u32 })
     }
 
     pub fn new(capacities: [usize; 2]) -> Self {
@@ -119,7 +119,7 @@ impl Store {
         tables.iter().find_map(|table| table.find(widen(slot.hash), is_it)).and_then(visit)
     }
 
-    /// Puts `new` in place of a question's entry, unless `stays` says that that one does. `asked` is
+    /// Replaces a question's entry with `new`, unless `stays` says to keep the old one. `asked` is
     /// when its query came. Returns how many others were evicted.
     pub fn replace(
         &self,
@@ -173,7 +173,7 @@ impl Store {
         evicted
     }
 
-    /// Removes the least useful of the entries near the place of `hash`.
+    /// Removes the least useful of the entries near `hash`.
     fn evict(&self, table: &mut HashTable<Entry>, hash: u32, now: Tick) -> bool {
         let sample =
             neighbours(table, hash).map(|(index, entry)| (entry.eviction_rank(now), index));
@@ -190,8 +190,7 @@ impl Store {
         self.shards.get().into_iter().flatten()
     }
 
-    /// Drops the entries whose names or aliases' targets these pick, and the replies that are on
-    /// their way.
+    /// Drops the entries whose name or alias target matches. Replies now in flight will not be stored.
     pub fn purge(
         &self,
         by_name: impl Fn(NameRef<'_>) -> bool,

@@ -1,21 +1,29 @@
-//! A loaded server block, and the walk down and up its chain.
+//! A loaded server block, and running a query down its chain and the reply back up.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Failure, Outcome, Plugin, Request, ServerZone, Step};
 use crate::cache::Store;
 use crate::dns::wire::{Flag, Query, Reply, SAFE_UDP_SIZE, header};
-use crate::plugins::BlockSettings;
-use crate::plugins::forward::Stanza;
 
 pub struct Block {
-    pub settings: BlockSettings,
     pub server_zones: Vec<ServerZone>,
-    pub directives: Vec<&'static str>,
     pub chain: Vec<Box<dyn Plugin>>,
     pub cache: Option<Arc<Store>>,
-    pub stanzas: Arc<[Stanza]>,
+    pub options: BlockOptions,
+}
+
+/// What applies to every query of a block, whichever plugin answers it.
+#[derive(Clone, Copy, Default)]
+pub struct BlockOptions {
+    /// The most that a query's EDNS size counts for.
+    pub udp_size: Option<u16>,
+    /// How long a query may wait for upstreams.
+    pub timeout: Option<Duration>,
+    /// Whether replies that plugins make get the RA flag.
+    pub offers_recursion: bool,
 }
 
 impl Block {
@@ -37,8 +45,7 @@ impl Block {
                 step => return (position, step),
             }
         }
-        let dead_end = self.chain.last().and_then(|last| last.dead_end(request));
-        (self.chain.len(), dead_end.unwrap_or_else(|| Step::servfail("no next plugin found")))
+        (self.chain.len(), Step::servfail("no next plugin found"))
     }
 
     /// Shows a reply to the plugins that its query passed, last first.
@@ -70,18 +77,17 @@ impl Block {
         Outcome::Failed(failure)
     }
 
-    /// Sets RA on a reply of our own, if the block forwards.
     pub(super) fn offer_recursion(&self, reply: &mut [u8]) {
-        if !self.stanzas.is_empty() {
+        if self.options.offers_recursion {
             header::set_flag(reply, Flag::RecursionAvailable, true);
         }
     }
 
-    /// Lowers the EDNS size of a query as parsed, and so the size of its replies, to what `bufsize` allows.
+    /// Lowers the EDNS size of a query as parsed, and so the size of its replies.
     #[inline]
     pub(super) fn limit_size(&self, query: &mut Query<'_>) {
         if let Some(edns) = &mut query.edns {
-            edns.udp_size = edns.udp_size.min(self.settings.udp_size.unwrap_or(SAFE_UDP_SIZE));
+            edns.udp_size = edns.udp_size.min(self.options.udp_size.unwrap_or(SAFE_UDP_SIZE));
         }
     }
 }

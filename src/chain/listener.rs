@@ -1,16 +1,16 @@
-//! The blocks that share an address, and the way in for every query.
+//! The blocks that share an address, and the entry point for every query.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::block::Block;
 use super::pending_query::{ChainResult, PendingQuery};
 use super::{Client, Outcome, Request, Step};
-use crate::cache::{Hint, Intent};
+use crate::cache::Hint;
 use crate::corefile::Scheme;
 use crate::dns::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
-use crate::plugins::{Timeouts, prometheus};
 
 pub struct Listener {
     pub scheme: Scheme,
@@ -29,6 +29,31 @@ pub struct Listener {
     pub by_zone: HashMap<Name, usize, ahash::RandomState>,
     pub root: Option<usize>,
     pub all_classes: bool,
+    pub on_refused: OnRefused,
+}
+
+/// Is shown each query that no block takes, with its reply.
+pub type OnRefused = Box<dyn Fn(&Query<'_>, &Client, &[u8]) + Send + Sync>;
+
+/// The limits of a listener's TCP and TLS connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timeouts {
+    /// The wait for a connection's first query.
+    pub read: Duration,
+    pub write: Duration,
+    pub idle: Duration,
+    pub max_queries: Option<u64>,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            read: Duration::from_secs(3),
+            write: Duration::from_secs(5),
+            idle: Duration::from_secs(10),
+            max_queries: None,
+        }
+    }
 }
 
 /// One zone of one block.
@@ -53,16 +78,16 @@ impl Listener {
         self.handlers.iter().map(|handler| &handler.block.server_zones[handler.server_zone].zone)
     }
 
-    /// Deals with a query as far as can be done without waiting. A cache hit allocates nothing.
+    /// Runs a query until it is answered or must wait. A cache hit allocates nothing.
     ///
-    /// Cache refreshes that it calls for are added to `refreshes`, to be started by the caller.
+    /// Background runs that plugins ask for are added to `forks`, to be started by the caller.
     #[inline]
     pub fn serve(
         self: &Arc<Self>,
         query: &mut Query<'_>,
         client: &Client,
         reply: &mut Vec<u8>,
-        refreshes: &mut Vec<PendingQuery>,
+        forks: &mut Vec<PendingQuery>,
     ) -> ChainResult {
         if query.edns.is_some_and(|edns| edns.version > 0) {
             Reply::new(reply, query, Rcode::BADVERS).opt(None);
@@ -73,13 +98,13 @@ impl Listener {
         handler.block.limit_size(query);
         let request = handler.request(query, client);
         match handler.block.descend(0, &request, reply) {
-            (position, Step::Reply | Step::Recalled { refresh: false, .. }) => {
+            (position, Step::Reply | Step::Relay(_)) => {
                 let mut outcome = Outcome::Answered;
                 handler.block.ascend(0..position, &request, &mut outcome, reply);
                 conclude(&request, &outcome, reply)
             }
             (position, step) => PendingQuery::new(self.clone(), *client, index, query, 0..position)
-                .act(step, reply, refreshes),
+                .act(step, reply, forks),
         }
     }
 
@@ -87,9 +112,7 @@ impl Listener {
     /// waiting for memory is otherwise most of what a hit costs outside the kernel.
     pub fn warm_cpu_cache<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
         let cache = |query| self.handlers[self.select(query)?].block.cache.as_ref();
-        Hint::prefetch_all(
-            queries.filter_map(|query| cache(query)?.hint(query.key_hash(), Intent::Read)),
-        );
+        Hint::prefetch_all(queries.filter_map(|query| cache(query)?.hint(query.key_hash())));
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.
@@ -111,7 +134,7 @@ impl Listener {
     fn refuse(&self, query: &Query<'_>, client: &Client, reply: &mut Vec<u8>) -> ChainResult {
         Reply::new(reply, query, Rcode::REFUSED);
         fit_to_client(query, query.size_limit(client.protocol), reply);
-        prometheus::count_dropped(&self.label, query, client, reply);
+        (self.on_refused)(query, client, reply);
         ChainResult::Reply
     }
 }

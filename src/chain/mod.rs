@@ -1,10 +1,13 @@
 //! Runs a query through the plugins of its server block. It knows no particular plugin.
 
-pub mod block;
-pub mod listener;
+mod block;
+mod failure;
+mod listener;
 mod pending_query;
 mod step;
 
-pub use listener::Listener;
+pub use block::{Block, BlockOptions};
+pub use failure::Failure;
+pub use listener::{Listener, OnRefused, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};
-pub use step::{Client, Failure, Outcome, Plugin, Request, Resume, ServerZone, Step};
+pub use step::{Client, Outcome, Plugin, Request, Resume, ServerZone, Step};

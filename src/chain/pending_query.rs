@@ -1,7 +1,7 @@
 //! A query that needs more than one pass down and up its chain.
 //!
 //! Its state is plain data, a stack with a frame for each subquery, so it can wait in the
-//! forwarder's table and carry on on any worker, without a task.
+//! forwarder's table and continue on any worker, without a task.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,10 +10,8 @@ use std::time::Instant;
 use smallvec::{SmallVec, smallvec};
 
 use super::listener::{Listener, conclude};
-use super::{Client, Outcome, Request, Resume, Step};
-use crate::cache::{Hint, Intent, Partition};
-use crate::dns::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, Section, header};
-use crate::plugins::forward;
+use super::{Client, Failure, Outcome, Request, Resume, Step};
+use crate::dns::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, header};
 use crate::upstream::{Answer, Provenance, QuerySource, Question, StandIn, UpstreamReply};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
@@ -45,7 +43,7 @@ struct State {
     /// Never empty. The first is the client's own query.
     frames: SmallVec<[Frame; 1]>,
     subqueries: u8,
-    /// A cache refresh, whose reply goes to no client.
+    /// Whether it is a fork, whose reply goes to no client.
     background: bool,
 }
 
@@ -54,11 +52,11 @@ struct Frame {
     /// Known to parse.
     query: QueryBytes,
     key_hash: u64,
-    /// The plugins that have passed it on. The one at the end has it now.
+    /// The plugins that have passed the query on. The one at `passed.end` has it now.
     passed: Range<usize>,
-    /// What that one does when what it is waiting for ends.
+    /// What that plugin does when its subquery or forwarding ends.
     then: Option<Resume>,
-    gives_up: Option<Instant>,
+    deadline: Option<Instant>,
     provenance: Provenance,
 }
 
@@ -66,7 +64,7 @@ enum Move {
     Down,
     Act(Step),
     Receive(Answer),
-    /// What the plugin at work was waiting for has ended.
+    /// The current plugin's subquery or forwarding has ended.
     Resume(Outcome),
     Up(Outcome),
 }
@@ -80,7 +78,7 @@ impl Frame {
             key_hash: query.key_hash(),
             passed,
             then: None,
-            gives_up: None,
+            deadline: None,
             provenance: Provenance::default(),
         }
     }
@@ -94,55 +92,34 @@ impl PendingQuery {
         query: &Query<'_>,
         passed: Range<usize>,
     ) -> Self {
-        let cancel = listener.handlers[handler].block.settings.cancel;
-        let gives_up = cancel.map(|patience| client.received + patience);
-        let frames = SmallVec::from_buf([Frame { gives_up, ..Frame::new(handler, query, passed) }]);
+        let timeout = listener.handlers[handler].block.options.timeout;
+        let deadline = timeout.map(|timeout| client.received + timeout);
+        let frames = SmallVec::from_buf([Frame { deadline, ..Frame::new(handler, query, passed) }]);
         Self(Box::new(State { listener, client, frames, subqueries: 0, background: false }))
     }
 
-    /// Starts a cache refresh.
-    pub fn start(self, reply: &mut Vec<u8>, refreshes: &mut Vec<Self>) -> ChainResult {
-        self.run(Move::Down, reply, refreshes)
+    /// Starts a fork.
+    pub fn start(self, reply: &mut Vec<u8>, forks: &mut Vec<Self>) -> ChainResult {
+        self.run(Move::Down, reply, forks)
     }
 
-    /// Carries on with the forwarder's answer.
+    /// Continues with the forwarder's answer.
     pub fn resume(
         mut self,
         now: Instant,
         answer: Answer,
         reply: &mut Vec<u8>,
-        refreshes: &mut Vec<Self>,
+        forks: &mut Vec<Self>,
     ) -> ChainResult {
         self.0.client.clock = Some(now);
-        self.run(Move::Receive(answer), reply, refreshes)
+        self.run(Move::Receive(answer), reply, forks)
     }
 
-    /// Starts loading the parts of the cache where a batch of answers will be stored.
-    pub fn warm_cpu_cache<'a>(answered: impl Iterator<Item = (&'a Self, &'a Answer)>) {
-        Hint::prefetch_all(answered.filter_map(|(Self(state), answer)| {
-            let (frame, reply) = (state.frames.last()?, &answer.as_ref().ok()?.bytes);
-            let cache = state.listener.handlers[frame.handler].block.cache.as_ref()?;
-            let is_empty = header::count(reply, Section::Answer) == 0;
-            let partition = if is_empty { Partition::Denial } else { Partition::Success };
-            cache.hint(frame.key_hash, Intent::Store(partition))
-        }));
+    pub(super) fn act(self, step: Step, reply: &mut Vec<u8>, forks: &mut Vec<Self>) -> ChainResult {
+        self.run(Move::Act(step), reply, forks)
     }
 
-    pub(super) fn act(
-        self,
-        step: Step,
-        reply: &mut Vec<u8>,
-        refreshes: &mut Vec<Self>,
-    ) -> ChainResult {
-        self.run(Move::Act(step), reply, refreshes)
-    }
-
-    fn run(
-        mut self,
-        mut next: Move,
-        reply: &mut Vec<u8>,
-        refreshes: &mut Vec<Self>,
-    ) -> ChainResult {
+    fn run(mut self, mut next: Move, reply: &mut Vec<u8>, forks: &mut Vec<Self>) -> ChainResult {
         loop {
             let State { listener, client, frames, subqueries, background } = &mut *self.0;
             let depth = frames.len();
@@ -153,17 +130,6 @@ impl PendingQuery {
             query.restore_key_hash(frame.key_hash);
             let (block, request) = (&handler.block, handler.request(&query, client));
             let position = frame.passed.end;
-            let refresh = || {
-                let frame = Frame::new(frame.handler, &query, position..position + 1);
-                let (listener, frames) = (listener.clone(), smallvec![frame]);
-                Self(Box::new(State {
-                    listener,
-                    client: *client,
-                    frames,
-                    subqueries: 0,
-                    background: true,
-                }))
-            };
 
             // Moves that stay within this frame follow one another without parsing it again.
             if let Move::Receive(answer) = next {
@@ -179,7 +145,7 @@ impl PendingQuery {
                         }
                         Outcome::Answered
                     }
-                    Err(error) => block.fail(&query, forward::failure(&error, &query), reply),
+                    Err(error) => block.fail(&query, Failure::of_forwarding(&error, &query), reply),
                 };
                 next = Move::Resume(outcome);
             }
@@ -217,15 +183,24 @@ impl PendingQuery {
                     frame.passed.end += 1;
                     Move::Down
                 }
-                Move::Act(Step::Verify { patience, refresh: wanted }) => {
-                    refreshes.extend(wanted.then(refresh));
-                    let limit = client.received + patience;
-                    frame.gives_up = Some(frame.gives_up.map_or(limit, |sooner| sooner.min(limit)));
+                Move::Act(Step::NextWithin(timeout)) => {
+                    let limit = client.received + timeout;
+                    frame.deadline = Some(frame.deadline.map_or(limit, |sooner| sooner.min(limit)));
                     Move::Act(Step::Next)
                 }
-                Move::Act(Step::Recalled { refresh: wanted, stand_in }) => {
-                    refreshes.extend(wanted.then(refresh));
-                    frame.provenance.merge(Provenance { stand_in, is_bare_error: false });
+                Move::Act(Step::Fork(step)) => {
+                    let frame = Frame::new(frame.handler, &query, position..position + 1);
+                    forks.push(Self(Box::new(State {
+                        listener: listener.clone(),
+                        client: *client,
+                        frames: smallvec![frame],
+                        subqueries: 0,
+                        background: true,
+                    })));
+                    Move::Act(*step)
+                }
+                Move::Act(Step::Relay(provenance)) => {
+                    frame.provenance.merge(provenance);
                     Move::Up(Outcome::Answered)
                 }
                 Move::Act(Step::Reply) => Move::Up(Outcome::Answered),
@@ -238,7 +213,7 @@ impl PendingQuery {
                         peer: client.peer,
                         local: client.local,
                         protocol: client.protocol,
-                        gives_up: frames.iter().filter_map(|frame| frame.gives_up).min(),
+                        deadline: frames.iter().filter_map(|frame| frame.deadline).min(),
                         background: *background,
                     };
                     return ChainResult::Waiting(Waiting {

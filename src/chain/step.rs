@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::dns::wire::{ExtendedError, Name, Protocol, Query, Rcode};
-use crate::upstream::{Provenance, Route, StandIn};
+use super::Failure;
+use crate::dns::wire::{Name, Protocol, Query};
+use crate::upstream::{Provenance, Route};
 
 /// Who asked, where and when.
 #[derive(Clone, Copy, Debug)]
@@ -32,10 +33,10 @@ impl Client {
     }
 }
 
-/// One of a block's keys on one of its listeners.
+/// One zone of a block, on one of the block's listeners.
 #[derive(Debug)]
 pub struct ServerZone {
-    /// Its position in [`super::Setup::server_zones`], for tables built at load time.
+    /// Its position in the block's list, for tables built at load time.
     pub index: usize,
     /// The listener as metrics label it, such as `dns://:53`.
     pub server: String,
@@ -51,22 +52,6 @@ pub struct Request<'a> {
     pub provenance: Option<&'a Provenance>,
 }
 
-/// An error raised inside unloop, as opposed to an error code relayed from an upstream.
-#[derive(Clone, Debug)]
-pub struct Failure {
-    pub rcode: Rcode,
-    /// What `errors` logs.
-    pub text: Cow<'static, str>,
-    /// What the client is told, if it uses EDNS.
-    pub extended: Option<ExtendedError<'static>>,
-}
-
-impl Failure {
-    pub fn servfail(text: impl Into<Cow<'static, str>>) -> Self {
-        Self { rcode: Rcode::SERVFAIL, text: text.into(), extended: None }
-    }
-}
-
 /// How the rest of the chain dealt with a query.
 #[derive(Debug)]
 pub enum Outcome {
@@ -78,7 +63,7 @@ pub enum Outcome {
     Dropped,
 }
 
-/// Carries on when a subquery ends, with the request that the plugin first saw. The buffer holds
+/// Called when a subquery ends, with the request that the plugin first saw. The buffer holds
 /// the subquery's reply, under the subquery's question. The result counts as the plugin's step.
 pub type Resume = Box<dyn FnOnce(&Request<'_>, Outcome, &mut Vec<u8>) -> Step + Send>;
 
@@ -88,17 +73,13 @@ pub enum Step {
     Next,
     /// The reply buffer holds the reply.
     Reply,
-    /// The reply buffer holds a stored reply, whose flags are to stay as they are. With `refresh`,
-    /// the rest of the chain is run as well, for this plugin's eyes alone.
-    Recalled {
-        refresh: bool,
-        stand_in: Option<Arc<StandIn>>,
-    },
-    /// As `Next`, but upstreams get only so long. `refresh` lets them finish in the background.
-    Verify {
-        patience: Duration,
-        refresh: bool,
-    },
+    /// The reply buffer holds a reply that an upstream made, whose flags are to stay as they are.
+    Relay(Provenance),
+    /// As `Next`, but upstreams get only this long from the query's arrival.
+    NextWithin(Duration),
+    /// Take this step, and also run the rest of the chain in the background. Only this plugin sees
+    /// the reply of that run.
+    Fork(Box<Step>),
     Drop,
     Fail(Box<Failure>),
     /// Ask upstreams. Without `then`, their reply is this plugin's.
@@ -135,7 +116,7 @@ impl From<Outcome> for Step {
     }
 }
 
-/// A link of the chain. Both methods run on a worker, so they must never block, and on a cache hit
+/// A directive's handler of queries. Both methods run on a worker, so they must never block, and on a cache hit
 /// the stock plugins must not allocate.
 ///
 /// The chain sets RA, adds or removes the OPT and truncates, so plugins need not.
@@ -147,9 +128,4 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// Sees the reply on its way up, if this plugin's step was [`Step::Next`].
     fn on_reply(&self, _request: &Request<'_>, _outcome: &mut Outcome, _reply: &mut Vec<u8>) {}
-
-    /// What becomes of a query that this plugin passed on as the last of its chain, if not SERVFAIL.
-    fn dead_end(&self, _request: &Request<'_>) -> Option<Step> {
-        None
-    }
 }

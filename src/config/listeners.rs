@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use crate::chain::listener::{Listener, ZoneHandler};
-use crate::corefile::{self, Diagnostic, Directive, Key, Scheme};
+use super::LoadedBlock;
+use crate::chain::{Listener, ZoneHandler};
+use crate::corefile::{self, Diagnostic, Directive, Key};
 use crate::dns::wire::Name;
-use crate::plugins::{Mode, bind};
+use crate::plugins::{Mode, bind, prometheus};
+use crate::support::metrics::Registry;
 
 /// Each listener takes two sockets on each worker.
 const MAX_LISTENERS: usize = 1024;
@@ -78,9 +80,15 @@ impl<'a> Listeners<'a> {
         Ok(())
     }
 
-    pub fn add(&mut self, bind_key: &BindKey<'a>, handler: ZoneHandler) -> Result<(), Diagnostic> {
+    pub fn add(
+        &mut self,
+        bind_key: &BindKey<'a>,
+        block: &LoadedBlock,
+        server_zone: usize,
+        metrics: &Registry,
+    ) -> Result<(), Diagnostic> {
         let &BindKey { key, address, is_bound } = bind_key;
-        let settings = &handler.block.settings;
+        let settings = &block.settings;
         if self.by_address.len() == MAX_LISTENERS && !self.by_address.contains_key(&address) {
             return Err(key.token.error(format!("there are more than {MAX_LISTENERS} listeners")));
         }
@@ -97,11 +105,13 @@ impl<'a> Listeners<'a> {
                 by_zone: HashMap::default(),
                 root: None,
                 all_classes: false,
+                on_refused: prometheus::count_refused(metrics, &bind_key.label()),
             };
             (listener, key)
         });
         if listener.scheme != key.scheme {
-            let message = format!("port {} cannot serve both dns:// and tls://", key.port);
+            let (a, b) = (listener.scheme.min(key.scheme), listener.scheme.max(key.scheme));
+            let message = format!("port {} cannot serve both {a}:// and {b}://", key.port);
             return Err(key
                 .token
                 .error(message)
@@ -109,11 +119,11 @@ impl<'a> Listeners<'a> {
         }
         listener.timeouts = settings.timeouts.unwrap_or(listener.timeouts);
         listener.all_classes |= settings.all_classes;
-        if key.scheme == Scheme::Tls && listener.tls.is_none() {
+        if key.scheme.is_encrypted() && listener.tls.is_none() {
             listener.tls.clone_from(&settings.tls);
         }
         // When only checking, a certificate that this host lacks is no error.
-        if handler.block.directives.contains(&"tls") {
+        if block.directives.contains(&"tls") {
             self.has_certificate.insert(address);
         }
         let index = listener.handlers.len();
@@ -121,14 +131,15 @@ impl<'a> Listeners<'a> {
             true => listener.root = Some(index),
             false => _ = listener.by_zone.insert(key.zone.clone(), index),
         }
-        listener.handlers.push(handler);
+        listener.handlers.push(ZoneHandler { block: block.chain.clone(), server_zone });
         Ok(())
     }
 
     pub fn finish(self) -> Result<Vec<Arc<Listener>>, Diagnostic> {
         let checked = self.by_address.into_values().map(|(listener, key)| {
-            if listener.scheme == Scheme::Tls && !self.has_certificate.contains(&listener.address) {
-                let error = key.token.error("a tls:// listener needs a certificate");
+            if listener.scheme.is_encrypted() && !self.has_certificate.contains(&listener.address) {
+                let error =
+                    key.token.error(format!("a {}:// listener needs a certificate", key.scheme));
                 return Err(error.help("add to the block: tls CERTIFICATE KEY"));
             }
             Ok(Arc::new(listener))

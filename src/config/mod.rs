@@ -14,14 +14,13 @@ use ring::digest;
 pub use self::directives::directive_names;
 use self::directives::{DIRECTIVES, Loader, UNSUPPORTED};
 use self::listeners::{BindKey, Listeners, bind_keys};
-use crate::chain::ServerZone;
-use crate::chain::block::Block;
-use crate::chain::listener::{Listener, ZoneHandler};
+use crate::chain::{Block, Listener, ServerZone};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
 use crate::dns::wire::{Name, NameRef};
-use crate::plugins::common::setup::ReloadState;
-use crate::plugins::forward::host_lines::HostLines;
-use crate::plugins::{BlockSettings, Mode, Setup, forward, prometheus};
+use crate::plugins::common::stanza::{self, Stanza};
+use crate::plugins::{BlockSettings, Mode, ReloadState, Setup, prometheus};
+use crate::support::metrics::Registry;
+use crate::support::watch::Poller;
 use crate::upstream::{Changes, OverriddenNames, RoutingInput};
 
 /// A directive keeps something for each of its block's zones on each address, so they multiply.
@@ -30,14 +29,24 @@ const MAX_PAIRS: usize = 2_000_000;
 /// An immutable snapshot of what a Corefile means.
 pub struct Config {
     pub listeners: Vec<Arc<Listener>>,
-    pub blocks: Vec<Arc<Block>>,
+    blocks: Vec<LoadedBlock>,
     pub warnings: Vec<Diagnostic>,
+}
+
+/// A block's chain, and what the block asks of the server.
+struct LoadedBlock {
+    chain: Arc<Block>,
+    settings: BlockSettings,
+    directives: Vec<&'static str>,
+    stanzas: Arc<[Stanza]>,
 }
 
 /// What loading needs besides the Corefile.
 pub struct Loading<'a> {
     pub mode: Mode,
     pub state_dir: &'a Path,
+    pub metrics: &'a Registry,
+    pub poller: &'a Poller,
     pub overridden: &'a Arc<OverriddenNames>,
     pub reload_state: &'a mut ReloadState,
 }
@@ -64,10 +73,9 @@ impl Config {
                 let message = format!("the Corefile is over the limit of {MAX_PAIRS} {what}");
                 return Err(bind_key.key.token.error(message));
             }
-            let block =
-                Arc::new(load_block(parsed, &by_name, &bind_keys, &mut loading, &mut warnings)?);
+            let block = load_block(parsed, &by_name, &bind_keys, &mut loading, &mut warnings)?;
             for (server_zone, bind_key) in bind_keys.iter().enumerate() {
-                listeners.add(bind_key, ZoneHandler { block: block.clone(), server_zone })?;
+                listeners.add(bind_key, &block, server_zone, loading.metrics)?;
             }
             blocks.push(block);
         }
@@ -88,9 +96,10 @@ impl Config {
     }
 
     /// Makes the metrics describe this configuration.
-    pub fn announce(&self) {
+    pub fn announce(&self, metrics: &Registry) {
         prometheus::announce_enabled(
-            self.blocks.iter().map(|it| (&*it.server_zones, &*it.directives)),
+            metrics,
+            self.blocks.iter().map(|it| (&*it.chain.server_zones, &*it.directives)),
         );
     }
 
@@ -98,12 +107,12 @@ impl Config {
     pub fn forget_answers(&self, changes: &Changes) {
         let by_stanza: HashMap<_, _> =
             changes.stanzas.iter().map(|it| (Arc::as_ptr(&it.stanza), it)).collect();
-        let change = |stanza: &forward::Stanza| by_stanza.get(&Arc::as_ptr(&stanza.spec.stanza));
+        let change = |stanza: &Stanza| by_stanza.get(&Arc::as_ptr(&stanza.spec.stanza));
         for block in &self.blocks {
-            let Some(cache) = &block.cache else { continue };
+            let Some(cache) = &block.chain.cache else { continue };
             if changes.may_affect_aliases() || block.stanzas.iter().any(|it| change(it).is_some()) {
                 let goes_elsewhere = |name: NameRef<'_>| {
-                    let mut reached = forward::reached_by(&block.stanzas, name);
+                    let mut reached = stanza::reached_by(&block.stanzas, name);
                     reached.any(|stanza| change(stanza).is_some_and(|it| it.affects(name)))
                 };
                 cache.purge(goes_elsewhere, |target| changes.affects_alias_to(target));
@@ -113,7 +122,7 @@ impl Config {
 
     /// How many answers the caches hold, and how many they can.
     pub fn cache_size(&self) -> (usize, usize) {
-        let caches = self.blocks.iter().filter_map(|block| block.cache.as_ref());
+        let caches = self.blocks.iter().filter_map(|block| block.chain.cache.as_ref());
         caches.fold((0, 0), |(held, room), cache| (held + cache.len(), room + cache.capacity()))
     }
 }
@@ -148,7 +157,7 @@ fn load_block(
     bind_keys: &[BindKey<'_>],
     loading: &mut Loading<'_>,
     warnings: &mut Vec<Diagnostic>,
-) -> Result<Block, Diagnostic> {
+) -> Result<LoadedBlock, Diagnostic> {
     let server_zone = |(index, bind_key): (usize, &BindKey<'_>)| ServerZone {
         index,
         server: bind_key.label(),
@@ -158,13 +167,14 @@ fn load_block(
     let mut seen = HashSet::new();
     let zones = parsed.keys.iter().map(|key| &key.zone).filter(|zone| seen.insert(*zone));
     let zones: Vec<Name> = zones.cloned().collect();
-    let names = DIRECTIVES.iter().map(|(name, _)| *name);
-    let directives: Vec<_> = names.filter(|name| by_name.contains_key(name)).collect();
+    let directives: Vec<_> = directive_names().filter(|name| by_name.contains_key(name)).collect();
     let mut setup = Setup {
         mode: loading.mode,
         zones: &zones,
         server_zones: &server_zones,
         state_dir: loading.state_dir,
+        metrics: loading.metrics,
+        poller: loading.poller,
         settings: BlockSettings::default(),
         identity: &identity(parsed),
         directives: &directives,
@@ -176,9 +186,6 @@ fn load_block(
         reload_state: loading.reload_state,
     };
     for (name, loader) in DIRECTIVES {
-        if *name == "cache" && by_name.contains_key("forward") {
-            setup.add(HostLines(loading.overridden.clone()));
-        }
         let Some(uses) = by_name.get(name) else { continue };
         match (loader, uses.as_slice()) {
             (Loader::Once(_), [first, second, ..]) => {
@@ -189,12 +196,14 @@ fn load_block(
                 uses.iter().try_for_each(|directive| load(directive, &mut setup))?;
             }
             (Loader::All(load), _) => load(uses, &mut setup)?,
+            (Loader::Also(load), _) => load(&mut setup),
             (Loader::Addresses, _) => {}
         }
     }
     let Setup { settings, chain, cache, stanzas, .. } = setup;
     let stanzas = stanzas.get().cloned().unwrap_or_default();
-    Ok(Block { settings, server_zones, directives, chain, cache, stanzas })
+    let chain = Arc::new(Block { server_zones, chain, cache, options: settings.options });
+    Ok(LoadedBlock { chain, settings, directives, stanzas })
 }
 
 /// A digest of a block's words, whatever lines they stand on.

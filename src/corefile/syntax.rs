@@ -84,6 +84,15 @@ impl fmt::Display for Location {
     }
 }
 
+impl Scheme {
+    pub fn is_encrypted(self) -> bool {
+        match self {
+            Self::Dns => false,
+            Self::Tls => true,
+        }
+    }
+}
+
 impl fmt::Display for Scheme {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -10,13 +10,19 @@ use tokio::sync::Notify;
 
 pub use self::service_ref::ServiceRef;
 use crate::dns::lookup::Routes;
+use crate::support::metrics::Registry;
 
 pub const NOT_BUILT: &str = "this unloop was built without the `kubernetes` cargo feature";
 
 pub struct ServiceEndpoints;
 
 impl ServiceEndpoints {
-    pub fn follow(_service: &ServiceRef, _state_dir: &Path, _changed: Arc<Notify>) -> Self {
+    pub fn follow(
+        _service: &ServiceRef,
+        _state_dir: &Path,
+        _metrics: &Registry,
+        _changed: Arc<Notify>,
+    ) -> Self {
         Self
     }
 

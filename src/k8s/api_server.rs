@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use super::connection::Connection;
 use super::refusal::Refusal;
 use super::{Access, retry_after};
-use crate::support::metrics::{Buckets, Counter, Family, Histogram};
+use crate::support::metrics::{Buckets, Counter, Family, Histogram, Registry};
 
 /// Above the minute after which the server gives up by itself.
 pub const REQUEST_PATIENCE: Duration = Duration::from_secs(70);
@@ -58,6 +58,7 @@ pub struct Limits {
 pub struct ApiServer {
     access: Access,
     state_dir: PathBuf,
+    pub(super) metrics: Registry,
     pace: Mutex<Pace>,
     in_flight: Option<Semaphore>,
     /// The host and port that `access` last led to.
@@ -65,8 +66,9 @@ pub struct ApiServer {
 }
 
 impl ApiServer {
-    pub fn new(access: Access, limits: Limits, state_dir: &Path) -> Self {
+    pub fn new(access: Access, limits: Limits, state_dir: &Path, metrics: &Registry) -> Self {
         Self {
+            metrics: metrics.clone(),
             access,
             state_dir: state_dir.to_owned(),
             pace: Mutex::new(Pace { limits, caught_up: Instant::now() }),
@@ -96,9 +98,16 @@ impl ApiServer {
         let response = within(REQUEST_PATIENCE, connection.get(target)).await;
         let status = response.as_ref().map(|response| response.status());
         let host = connection.authority();
-        REQUESTS.with(&[status.as_ref().map_or("<error>", StatusCode::as_str), "GET", host]).inc();
-        REQUEST_DURATION.with(&["GET", host]).observe(sent.elapsed().as_micros() as u64);
-        PACING_DURATION.with(&["GET", host]).observe(held_back.as_micros() as u64);
+        REQUESTS
+            .with(
+                &self.metrics,
+                &[status.as_ref().map_or("<error>", StatusCode::as_str), "GET", host],
+            )
+            .inc();
+        REQUEST_DURATION
+            .with(&self.metrics, &["GET", host])
+            .observe(sent.elapsed().as_micros() as u64);
+        PACING_DURATION.with(&self.metrics, &["GET", host]).observe(held_back.as_micros() as u64);
 
         let (head, body) = response?.into_parts();
         if head.status.is_success() {

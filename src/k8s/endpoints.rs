@@ -16,6 +16,7 @@ use super::objects::{Port, SERVICE_NAME_LABEL, Transport, UpstreamSlice};
 use super::saved::Saved;
 use super::{Access, ApiServer, Index, Limits, Mirror, Selection, ServiceRef};
 use crate::support::log;
+use crate::support::metrics::Registry;
 use crate::support::task::Task;
 
 const DNS_PORT: u16 = 53;
@@ -36,12 +37,17 @@ struct Current {
 
 impl ServiceEndpoints {
     /// Starts from the endpoints last saved in `state_dir`, and signals `changed` on each change.
-    pub fn follow(service: &ServiceRef, state_dir: &Path, changed: Arc<Notify>) -> Self {
+    pub fn follow(
+        service: &ServiceRef,
+        state_dir: &Path,
+        metrics: &Registry,
+        changed: Arc<Notify>,
+    ) -> Self {
         let access = match &service.kubeconfig {
             Some(path) => Access::Kubeconfig { path: path.clone(), context: None },
             None => Access::InCluster,
         };
-        let server = Arc::new(ApiServer::new(access, Limits::default(), state_dir));
+        let server = Arc::new(ApiServer::new(access, Limits::default(), state_dir, metrics));
         let selection = Selection {
             namespace: Some(service.namespace.clone()),
             labels: Some(format!("{SERVICE_NAME_LABEL}={}", service.name)),

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::objects::{Metadata, Namespace, Pod, Service, ServiceName, Slice};
 use super::{Index, PortGroup};
-use crate::support::metrics::{Buckets, Family, Histogram};
+use crate::support::metrics::{Buckets, Family, Histogram, Registry};
 
 static PROGRAMMING_DURATION: Family<Histogram> = Family::histogram(
     "coredns_kubernetes_dns_programming_duration_seconds",
@@ -124,7 +124,7 @@ impl Index for Slices {
         slice.addresses().for_each(|address| self.by_address.remove(address, slice));
     }
 
-    fn observe_change(metadata: &Metadata) {
+    fn observe_change(metrics: &Registry, metadata: &Metadata) {
         let Some(Ok(time)) =
             metadata.annotations.change_time.as_deref().map(str::parse::<Timestamp>)
         else {
@@ -132,7 +132,7 @@ impl Index for Slices {
         };
         let kind = metadata.labels.headless.map_or("cluster_ip", |_| "headless_with_selector");
         let delay = SystemTime::from(time).elapsed().unwrap_or_default();
-        PROGRAMMING_DURATION.with(&[kind]).observe_duration(delay);
+        PROGRAMMING_DURATION.with(metrics, &[kind]).observe_duration(delay);
     }
 }
 

@@ -12,6 +12,7 @@ use super::ApiServer;
 use super::objects::{Metadata, Object};
 use super::watch::Watcher;
 use crate::support::log;
+use crate::support::metrics::Registry;
 
 /// The lookups over one kind of object. A changed object is removed and inserted in one step.
 pub trait Index: Default + Send + Sync + 'static {
@@ -22,7 +23,7 @@ pub trait Index: Default + Send + Sync + 'static {
     fn remove(&mut self, object: &Arc<Self::Object>);
 
     /// Sees each object that a watch, as opposed to a list, brings.
-    fn observe_change(_metadata: &Metadata) {}
+    fn observe_change(_metrics: &Registry, _metadata: &Metadata) {}
 }
 
 /// Which objects of a kind to copy. By default, all.

@@ -217,7 +217,7 @@ impl<I: Index> Watcher<I> {
         let version = match event {
             Event::Added(object) | Event::Modified(object) => {
                 let metadata = I::Object::metadata(&object);
-                I::observe_change(metadata);
+                I::observe_change(&self.server.metrics, metadata);
                 let version = metadata.resource_version.clone();
                 self.writer.put(object);
                 version

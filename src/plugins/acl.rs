@@ -12,7 +12,7 @@ use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::wire::{ExtendedError, Name, Rcode, RecordType, Reply};
-use crate::support::metrics::{Counter, Family};
+use crate::support::metrics::{Counter, Family, Registry};
 
 const DENIAL_LABELS: &[&str] = &["server", "zone", "view"];
 
@@ -63,8 +63,9 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     let mut rules = Vec::new();
     for directive in directives {
         let zones = setup.zones_or_default(&directive.args)?;
-        let counters =
-            |zone: &Name| servers.iter().map(|server| Denials::new(server, zone)).collect();
+        let counters = |zone: &Name| {
+            servers.iter().map(|server| Denials::new(setup.metrics, server, zone)).collect()
+        };
         rules.push(Rule {
             policies: directive.options.iter().map(Policy::parse).collect::<Result<_, _>>()?,
             denials: zones.iter().map(|zone| (zone.clone(), counters(zone))).collect(),
@@ -73,7 +74,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     }
     let server_zones = setup.server_zones.iter().map(|server_zone| ZoneCounts {
         server: servers.partition_point(|&server| server < server_zone.server.as_str()),
-        allowed: ALLOWED.with(&[&server_zone.server, ""]),
+        allowed: ALLOWED.with(setup.metrics, &[&server_zone.server, ""]),
     });
     setup.add(Acl { rules, server_zones: server_zones.collect() });
     Ok(())
@@ -102,9 +103,12 @@ struct Rule {
 struct Denials([Arc<Counter>; 3]);
 
 impl Denials {
-    fn new(server: &str, zone: &Name) -> Self {
+    fn new(registry: &Registry, server: &str, zone: &Name) -> Self {
         let zone = zone.to_string();
-        Self([&BLOCKED, &FILTERED, &DROPPED].map(|family| family.with(&[server, &zone, ""])))
+        Self(
+            [&BLOCKED, &FILTERED, &DROPPED]
+                .map(|family| family.with(registry, &[server, &zone, ""])),
+        )
     }
 }
 

@@ -53,7 +53,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     let successes = setup
         .server_zones
         .iter()
-        .map(|server_zone| SUCCESSES.with(&[&server_zone.server]))
+        .map(|server_zone| SUCCESSES.with(setup.metrics, &[&server_zone.server]))
         .collect();
     let zones = setup.zones_or_default(zones)?.into();
     setup.add(Autopath { zones, pods, search, successes });

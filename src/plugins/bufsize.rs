@@ -14,7 +14,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             [size] => size.integer(CLASSIC_UDP_SIZE..=MAX_SIZE)?,
             _ => SAFE_UDP_SIZE,
         };
-        setup.settings.udp_size.get_or_insert(size);
+        setup.settings.options.udp_size.get_or_insert(size);
     }
     Ok(())
 }

@@ -10,7 +10,7 @@ const DEFAULT: Duration = Duration::from_millis(5001);
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
-    setup.settings.cancel = Some(match directive.arguments(..=1, "[DURATION]")? {
+    setup.settings.options.timeout = Some(match directive.arguments(..=1, "[DURATION]")? {
         [limit] if limit.duration()?.is_zero() => {
             return Err(limit.error("a deadline of 0 would fail every query"));
         }

@@ -34,7 +34,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             localhost_prefix = switch.choice("value", &[("on", true), ("off", false)])?;
         }
     }
-    let intercepted = INTERCEPTED.with(&[]);
+    let intercepted = INTERCEPTED.with(setup.metrics, &[]);
     intercepted.add(0);
     setup.add(Local { localhost_prefix, intercepted });
     Ok(())

@@ -37,5 +37,5 @@ pub mod tls;
 pub mod whoami;
 
 pub use cache::cache_totals;
-pub use common::settings::{BlockSettings, Monitor, Readiness, Timeouts};
+pub use common::settings::{BlockSettings, Readiness, ReadyMode};
 pub use common::setup::{Mode, ReloadState, Setup};

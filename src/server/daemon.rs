@@ -1,4 +1,4 @@
-//! The life of the daemon, as its control thread leads it: start, reload, stop.
+//! The control thread: start, reload, stop.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use crate::config::Config;
 use crate::corefile::Scheme;
 use crate::plugins::Readiness;
 use crate::support::log;
-use crate::support::metrics::{Counter, Family, Info};
+use crate::support::metrics::{Counter, Family, Info, Registry};
 use crate::support::state_dir::{LastGoodCopy, StateDir};
-use crate::sys;
+use crate::support::watch::Poller;
 use crate::upstream::Routing;
 
 /// As in CoreDNS.
@@ -32,11 +32,11 @@ const POLL: Duration = Duration::from_millis(10);
 
 static FAILED_RELOADS: Family<Counter> =
     Family::counter("coredns_reload_failed_total", "Reloads that were refused.", &[]);
-static RELOADED_VERSION: Info = Info::new(
-    "coredns_reload_version_info",
-    "The digest of the Corefile that was last reloaded.",
-    &["hash", "value"],
-);
+static RELOADED_VERSION: Info = Info {
+    name: "coredns_reload_version_info",
+    help: "The digest of the Corefile that was last reloaded.",
+    labels: &["hash", "value"],
+};
 
 struct Daemon {
     started: Instant,
@@ -59,20 +59,26 @@ pub async fn run(options: ServeOptions) -> Result<()> {
     let ServeOptions { origin, state, workers, keep_last_good, sharing, pid_file, quiet } = options;
     let pid_file = Arc::new(PidFile::new(pid_file));
     let signals = Signals::listen(pid_file.clone())?;
-    process::report_panics();
-    FAILED_RELOADS.with(&[]).add(0);
+    let (metrics, poller) = (Registry::default(), Poller::start());
+    process::report_panics(&metrics);
+    FAILED_RELOADS.with(&metrics, &[]).add(0);
     let _trimming = super::heap::keep_trimmed();
-    let pool = WorkerPool::start(workers, process::raise_descriptor_limit())?;
+    let pool = WorkerPool::start(workers, process::raise_descriptor_limit(), &metrics)?;
     let _watchdog = process::feed_watchdog(&pool);
 
-    let routing = Routing::new(state.clone());
-    let loader =
-        Arc::new(Loader::new(origin, state.clone(), routing.overridden_names(), keep_last_good));
+    let routing = Routing::new(state.clone(), &metrics, &poller);
+    let loader = Arc::new(Loader::new(
+        origin,
+        state.clone(),
+        metrics,
+        poller,
+        routing.overridden_names(),
+        keep_last_good,
+    ));
     let (mut daemon, sockets) = Daemon::bind(loader, state, sharing, routing, pool)?;
     let running = async {
         daemon.start(sockets).await;
         pid_file.write()?;
-        sys::release_startup_pages();
         if !quiet {
             print_banner(&daemon.loaded.config);
         }
@@ -97,7 +103,8 @@ impl Daemon {
         routing: Routing,
         pool: WorkerPool,
     ) -> Result<(Self, listen::Prepared)> {
-        let (listeners, mut endpoints) = (Listeners::default(), admin::Endpoints::default());
+        let (listeners, mut endpoints) =
+            (Listeners::default(), admin::Endpoints::new(&loader.metrics));
         let bind = |loaded: Loaded| {
             let prepared = prepare(&loaded.config, &listeners, &endpoints, &pool, sharing)?;
             anyhow::Ok((loaded, prepared))
@@ -175,7 +182,7 @@ impl Daemon {
         match &self.load_error {
             None => log::info!("Reloading complete"),
             Some(error) => {
-                FAILED_RELOADS.with(&[]).inc();
+                FAILED_RELOADS.with(&self.loader.metrics, &[]).inc();
                 log::error!(
                     "plugin/reload: Corefile changed but reload failed, so the old one stays in force: {error}"
                 );
@@ -197,7 +204,7 @@ impl Daemon {
         self.endpoints.commit(endpoints_wanted);
         self.pool.watch(self.routing.routes());
         let digest = self.loaded.digest.clone();
-        RELOADED_VERSION.follow(move |row| row(&["sha512", &digest]));
+        RELOADED_VERSION.follow(&self.loader.metrics, move |row| row(&["sha512", &digest]));
         Ok(())
     }
 
@@ -209,7 +216,7 @@ impl Daemon {
         if config.settings().any(|settings| settings.reload.is_some()) {
             log::info!("plugin/reload: Running configuration SHA512 = {digest}");
         }
-        config.announce();
+        config.announce(&self.loader.metrics);
         self.routing.configure(config.routing_input());
         config.forget_answers(&self.routing.refresh().await);
         if let Some(text) = self.loaded.copy.take() {
@@ -229,7 +236,7 @@ impl Daemon {
         self.listeners.close();
         let limit = if stop == Stop::Drain { DRAIN_LIMIT } else { Duration::ZERO };
         let _ = tokio::time::timeout(limit, self.pool.until_idle(POLL)).await;
-        // Plugins say their last words as they are dropped, and the workers hold on to them too.
+        // Plugins flush their logs on drop, so wait until the workers have dropped them.
         let _ = tokio::time::timeout(DRAIN_LIMIT, self.pool.barrier()).await;
     }
 
@@ -277,7 +284,7 @@ impl Daemon {
             override_file: self.state.override_file().display().to_string(),
             listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
             upstreams: status_report::upstream_rows(self.routing.routes(), now),
-            cache: status_report::cache_figures(config),
+            cache: status_report::cache_figures(config, &self.loader.metrics),
             load_error: self.load_error.clone(),
             override_error: self.routing.override_error().map(ToString::to_string),
             warnings,
@@ -312,7 +319,10 @@ async fn until_ready(plugins: Vec<Arc<dyn Readiness>>) {
 
 fn print_banner(config: &Config) {
     for listener in &config.listeners {
-        let scheme = if listener.scheme == Scheme::Tls { "tls://" } else { "" };
+        let scheme = match listener.scheme {
+            Scheme::Dns => "",
+            Scheme::Tls => "tls://",
+        };
         let (ip, port) = (listener.address.ip(), listener.address.port());
         let on = if listener.is_bound { format!(" on {ip}") } else { String::new() };
         listener.zones().for_each(|zone| log::plain(format_args!("{scheme}{zone}:{port}{on}")));

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use crate::config::{Config, Loading};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
 use crate::plugins::{Mode, ReloadState};
+use crate::support::metrics::Registry;
 use crate::support::state_dir::{LastGoodCopy, StateDir};
+use crate::support::watch::Poller;
 use crate::upstream::OverriddenNames;
 
 const BUILTIN: &str = include_str!("../../config/Corefile");
@@ -109,7 +111,9 @@ fn replace_arguments(
 /// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
 pub fn check(origin: &Origin, state_dir: &Path) -> Result<Vec<Diagnostic>, Diagnostic> {
     let (overridden, reload_state) = (&Arc::default(), &mut ReloadState::default());
-    let loading = Loading { mode: Mode::Check, state_dir, overridden, reload_state };
+    let (metrics, poller) = &Default::default();
+    let loading =
+        Loading { mode: Mode::Check, state_dir, metrics, poller, overridden, reload_state };
     Config::load(&origin.or_default(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
@@ -132,6 +136,8 @@ pub(super) struct Loaded {
 pub(super) struct Loader {
     pub origin: Origin,
     state: StateDir,
+    pub metrics: Registry,
+    poller: Poller,
     overridden: Arc<OverriddenNames>,
     reload_state: Mutex<ReloadState>,
     keeps_last_good: bool,
@@ -141,10 +147,20 @@ impl Loader {
     pub fn new(
         origin: Origin,
         state: StateDir,
+        metrics: Registry,
+        poller: Poller,
         overridden: Arc<OverriddenNames>,
         keeps_last_good: bool,
     ) -> Self {
-        Self { origin, state, overridden, reload_state: Mutex::default(), keeps_last_good }
+        Self {
+            origin,
+            state,
+            metrics,
+            poller,
+            overridden,
+            reload_state: Mutex::default(),
+            keeps_last_good,
+        }
     }
 
     pub fn first(&self) -> Result<Loaded, Diagnostic> {
@@ -182,8 +198,14 @@ impl Loader {
 
     fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
         let (state_dir, reload_state) = (self.state.path(), &mut *self.reload_state.lock());
-        let loading =
-            Loading { mode: Mode::Serve, state_dir, overridden: &self.overridden, reload_state };
+        let loading = Loading {
+            mode: Mode::Serve,
+            state_dir,
+            metrics: &self.metrics,
+            poller: &self.poller,
+            overridden: &self.overridden,
+            reload_state,
+        };
         Ok(Loaded {
             config: Config::load(corefile, loading)?,
             digest: corefile.digest(),

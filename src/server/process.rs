@@ -1,4 +1,4 @@
-//! The process among its neighbours: its limits, its pid file, its panics and systemd.
+//! Resource limits, the pid file, the panic hook and notifications to systemd.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use sd_notify::NotifyState;
 
 use super::worker::WorkerPool;
 use crate::support::log;
-use crate::support::metrics::{Counter, Family};
+use crate::support::metrics::{Counter, Family, Registry};
 use crate::support::task::Task;
 
 /// Far more than every limit of ours adds up to.
@@ -31,8 +31,8 @@ pub fn raise_descriptor_limit() -> usize {
 }
 
 /// Workers outlive a panic, so it must be seen in the log and the metrics.
-pub fn report_panics() {
-    let panics = PANICS.with(&[]);
+pub fn report_panics(metrics: &Registry) {
+    let panics = PANICS.with(metrics, &[]);
     panics.add(0);
     std::panic::set_hook(Box::new(move |panic| {
         panics.inc();

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::status::{CacheFigures, LoopEvidence, State, UpstreamRow};
 use crate::config::Config;
 use crate::plugins::cache_totals;
+use crate::support::metrics::Registry;
 use crate::upstream::{Explanation, HealthState, Member, Role, Route, UnprovedLoop, Verdict};
 
 pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
@@ -97,8 +98,8 @@ fn evidence(member: &Member, verdict: &Verdict, now: Instant) -> LoopEvidence {
     }
 }
 
-pub fn cache_figures(config: &Config) -> CacheFigures {
-    let ((entries, capacity), totals) = (config.cache_size(), cache_totals());
+pub fn cache_figures(config: &Config, metrics: &Registry) -> CacheFigures {
+    let ((entries, capacity), totals) = (config.cache_size(), cache_totals(metrics));
     CacheFigures {
         entries: entries as u64,
         capacity: capacity as u64,

@@ -10,7 +10,7 @@ use super::{BATCH, platform};
 /// How many slots are offered at first, after a batch that had fewer datagrams than that.
 const FEW: usize = 4;
 
-/// The way back to a datagram's sender.
+/// Where to send the reply to a datagram, and from which address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyAddr {
     /// As the socket gave it: IPv4 peers of a dual-stack socket are mapped into IPv6.
@@ -21,7 +21,7 @@ pub struct ReplyAddr {
 
 pub struct Datagram<'a> {
     pub bytes: &'a [u8],
-    /// Whether it was larger than the inbox's slots.
+    /// Whether it was larger than the batch's slots.
     pub cut_off: bool,
     pub reply_addr: ReplyAddr,
 }
@@ -84,7 +84,7 @@ impl RecvBatch {
     }
 }
 
-pub(super) struct Queued {
+pub struct Queued {
     pub bytes: Range<usize>,
     /// `None` on a connected socket.
     pub to: Option<ReplyAddr>,
@@ -95,8 +95,8 @@ pub(super) struct Queued {
 /// Datagrams waiting to leave through one socket.
 #[derive(Default)]
 pub struct SendBatch {
-    pub(super) bytes: Vec<u8>,
-    pub(super) queued: Vec<Queued>,
+    pub bytes: Vec<u8>,
+    pub queued: Vec<Queued>,
 }
 
 impl SendBatch {
@@ -119,7 +119,7 @@ impl SendBatch {
         self.flush_with(platform::send, socket.as_fd())
     }
 
-    pub(super) fn flush_with(
+    pub fn flush_with(
         &mut self,
         mut send: impl FnMut(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>,
         socket: BorrowedFd<'_>,

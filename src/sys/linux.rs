@@ -47,8 +47,8 @@ pub fn report_destinations(socket: &socket2::Socket, address: IpAddr) -> io::Res
     set_option(socket.as_fd(), option, 1)
 }
 
-/// Before Linux 4.18, a bundle would leave whole, with no error.
-pub(super) fn can_segment(socket: BorrowedFd<'_>) -> bool {
+/// Before Linux 4.18, a packet of segments would leave whole, with no error.
+pub fn can_segment(socket: BorrowedFd<'_>) -> bool {
     static CAN: OnceLock<bool> = OnceLock::new();
     *CAN.get_or_init(|| set_option(socket, (libc::SOL_UDP, libc::UDP_SEGMENT), 0).is_ok())
 }
@@ -96,7 +96,7 @@ pub(super) fn receive(
     Ok(())
 }
 
-pub(super) fn send(socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]) -> io::Result<usize> {
+pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]) -> io::Result<usize> {
     let mut envelopes = [const { MaybeUninit::<Envelope>::uninit() }; BATCH];
     let mut headers = [const { MaybeUninit::<libc::mmsghdr>::uninit() }; BATCH];
     let mut offered = 0;

@@ -17,7 +17,7 @@ pub fn report_destinations(
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn can_segment(_socket: BorrowedFd<'_>) -> bool {
+pub fn can_segment(_socket: BorrowedFd<'_>) -> bool {
     false
 }
 
@@ -51,7 +51,7 @@ pub(super) fn receive(
     Ok(())
 }
 
-pub(super) fn send(socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]) -> io::Result<usize> {
+pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]) -> io::Result<usize> {
     let Some(first) = queued.first() else { return Ok(0) };
     let datagram = &bytes[first.bytes.clone()];
     match first.to {

@@ -1,11 +1,11 @@
 //! The metrics of forwarding, under CoreDNS's present and former names and under unloop's own.
 
 use std::collections::HashSet;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::dns::wire::Rcode;
-use crate::support::metrics::{Counter, Family, Gauge, Histogram, TIME_BUCKETS};
+use crate::support::metrics::{Counter, Family, Gauge, Histogram, Registry, TIME_BUCKETS};
 
 const PROXY_NAME: &str = "forward";
 
@@ -78,30 +78,52 @@ pub static OVERRIDE_BROKEN: Family<Gauge> = Family::gauge(
     &[],
 );
 
-/// Counters without labels. Each is exported, as 0, once it is first looked at.
-macro_rules! totals {
-    ($($name:ident = $metric:literal, $help:literal;)*) => {
-        $(pub static $name: LazyLock<Arc<Counter>> = LazyLock::new(|| {
-            static FAMILY: Family<Counter> = Family::counter($metric, $help, &[]);
-            FAMILY.with(&[])
-        });)*
+static ALL_DOWN: Family<Counter> = Family::counter(
+    "coredns_forward_healthcheck_broken_total",
+    "Queries that found every upstream down.",
+    &[],
+);
+static REJECTED: Family<Counter> = Family::counter(
+    "coredns_forward_max_concurrent_rejects_total",
+    "Queries refused by max_concurrent.",
+    &[],
+);
+static PROBES: Family<Counter> =
+    Family::counter("unloop_probes_sent_total", "Loop probes sent.", &[]);
+static HEDGED: Family<Counter> = Family::counter(
+    "unloop_hedged_queries_total",
+    "Queries sent while an earlier try was still pending.",
+    &[],
+);
+static SHED: Family<Counter> = Family::counter(
+    "unloop_shed_queries_total",
+    "Misses refused for lack of room, or by max_qps.",
+    &[],
+);
 
-        pub fn export_totals() {
-            $($name.add(0);)*
-        }
-    };
+/// The counters without labels, which all routes add to.
+#[derive(Clone)]
+pub struct Totals {
+    pub all_down: Arc<Counter>,
+    pub rejected: Arc<Counter>,
+    pub probes: Arc<Counter>,
+    pub hedged: Arc<Counter>,
+    pub shed: Arc<Counter>,
 }
 
-totals! {
-    ALL_DOWN = "coredns_forward_healthcheck_broken_total", "Queries that found every upstream down.";
-    REJECTED = "coredns_forward_max_concurrent_rejects_total", "Queries refused by max_concurrent.";
-    PROBES = "unloop_probes_sent_total", "Loop probes sent.";
-    HEDGED = "unloop_hedged_queries_total", "Queries sent while an earlier try was still pending.";
-    SHED = "unloop_shed_queries_total", "Misses refused for lack of room, or by max_qps.";
+impl Totals {
+    /// Exports each counter, as 0 if it is new.
+    pub fn new(registry: &Registry) -> Self {
+        let counters =
+            [&ALL_DOWN, &REJECTED, &PROBES, &HEDGED, &SHED].map(|it| it.with(registry, &[]));
+        counters.iter().for_each(|counter| counter.add(0));
+        let [all_down, rejected, probes, hedged, shed] = counters;
+        Self { all_down, rejected, probes, hedged, shed }
+    }
 }
 
 /// Stops exporting the series of every upstream but these.
-pub fn keep_only(upstreams: &HashSet<&str>) {
+pub fn keep_only(registry: &Registry, upstreams: &HashSet<&str>) {
     let is_kept = |to: &str| upstreams.contains(to);
     for family in [
         &CHECK_FAILURES,
@@ -114,10 +136,10 @@ pub fn keep_only(upstreams: &HashSet<&str>) {
         &FORMER_CONNECTIONS_OPENED,
         &LOOPS_DETECTED,
     ] {
-        family.retain("to", is_kept);
+        family.retain(registry, "to", is_kept);
     }
-    [&DURATION, &FORMER_DURATION].iter().for_each(|family| family.retain("to", is_kept));
-    LOOPING.retain("to", is_kept);
+    [&DURATION, &FORMER_DURATION].iter().for_each(|family| family.retain(registry, "to", is_kept));
+    LOOPING.retain(registry, "to", is_kept);
 }
 
 /// The kinds of socket, as the `proto` label names them.
@@ -130,6 +152,7 @@ pub enum SocketKind {
 
 /// One upstream's series. Each is looked up once, when it is first needed.
 pub struct UpstreamMetrics {
+    pub registry: Registry,
     to: String,
     /// By the four bits of the reply code that the header has.
     replies: [OnceLock<Box<ReplySeries>>; 16],
@@ -143,8 +166,13 @@ struct ReplySeries {
 }
 
 impl UpstreamMetrics {
-    pub fn new(to: String) -> Self {
-        Self { to, replies: Default::default(), sockets: Default::default() }
+    pub fn new(registry: &Registry, to: String) -> Self {
+        Self {
+            registry: registry.clone(),
+            to,
+            replies: Default::default(),
+            sockets: Default::default(),
+        }
     }
 
     /// The value of the `to` label.
@@ -157,10 +185,13 @@ impl UpstreamMetrics {
             let (to, rcode) = (self.to(), &*Rcode(rcode.0 & 0xf).to_string());
             Box::new(ReplySeries {
                 durations: [
-                    DURATION.with(&[PROXY_NAME, to, rcode]),
-                    FORMER_DURATION.with(&[to, rcode]),
+                    DURATION.with(&self.registry, &[PROXY_NAME, to, rcode]),
+                    FORMER_DURATION.with(&self.registry, &[to, rcode]),
                 ],
-                counts: [FORMER_REQUESTS.with(&[to]), FORMER_RESPONSES.with(&[rcode, to])],
+                counts: [
+                    FORMER_REQUESTS.with(&self.registry, &[to]),
+                    FORMER_RESPONSES.with(&self.registry, &[rcode, to]),
+                ],
             })
         });
         series.durations.iter().for_each(|histogram| histogram.observe_duration(took));
@@ -174,13 +205,16 @@ impl UpstreamMetrics {
                 true => (&CONNECTIONS_REUSED, &FORMER_CONNECTIONS_REUSED),
                 false => (&CONNECTIONS_OPENED, &FORMER_CONNECTIONS_OPENED),
             };
-            [present.with(&[PROXY_NAME, self.to(), proto]), former.with(&[self.to(), proto])]
+            [
+                present.with(&self.registry, &[PROXY_NAME, self.to(), proto]),
+                former.with(&self.registry, &[self.to(), proto]),
+            ]
         });
         series.iter().for_each(|counter| counter.inc());
     }
 
     pub fn check_failed(&self) {
-        CHECK_FAILURES.with(&[PROXY_NAME, self.to()]).inc();
-        FORMER_CHECK_FAILURES.with(&[self.to()]).inc();
+        CHECK_FAILURES.with(&self.registry, &[PROXY_NAME, self.to()]).inc();
+        FORMER_CHECK_FAILURES.with(&self.registry, &[self.to()]).inc();
     }
 }

@@ -30,7 +30,7 @@ pub use forwarder::{
 };
 pub use health::{HealthState, UsualError};
 pub use loops::Explanation;
-pub use options::{Options, Policy, Trust};
+pub use options::{DohMethod, Options, Policy, Trust};
 pub use route::stand_in::{Provenance, StandIn};
 pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
@@ -38,7 +38,7 @@ pub use routing::{Changes, OverriddenNames, Routing, RoutingInput, Stanza, Stanz
 #[cfg(test)]
 pub use sim::seeds as simulation_seeds;
 pub use sources::dynamic::problem_with_file;
-pub use transport::{Allowance, Arrivals, DohMethod, Transports};
+pub use transport::{Allowance, Arrivals, Transports};
 #[cfg(test)]
 pub use transport::{AttemptId, Dispatch, Fault, Network, SentIdAndPort};
 

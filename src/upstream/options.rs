@@ -6,7 +6,6 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::transport::DohMethod;
 use crate::dns::wire::{Name, Protocol, Rcode};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +13,12 @@ pub enum Policy {
     Random,
     RoundRobin,
     Sequential,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DohMethod {
+    Get,
+    Post,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -30,13 +35,13 @@ pub struct Options {
     pub failfast: bool,
     /// Who resolves upstreams that are given by host name. Empty for the system's servers.
     pub resolvers: Vec<SocketAddr>,
-    pub link: Link,
+    pub link: LinkOptions,
 }
 
 /// How an upstream is reached and checked. Stanzas that agree on it share the upstream's health
 /// and connections.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Link {
+pub struct LinkOptions {
     pub force_tcp: bool,
     /// An upstream is down once more checks than this fail in a row. `None` turns checks off.
     pub max_fails: Option<NonZeroU32>,
@@ -85,7 +90,7 @@ impl Default for Options {
             failover: Vec::new(),
             failfast: false,
             resolvers: Vec::new(),
-            link: Link {
+            link: LinkOptions {
                 force_tcp: false,
                 max_fails: NonZeroU32::new(2),
                 check_interval: Duration::from_millis(500),

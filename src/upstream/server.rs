@@ -5,22 +5,24 @@ use std::net::SocketAddr;
 
 use super::health::Health;
 use super::metrics::UpstreamMetrics;
-use super::options::Link;
+use super::options::LinkOptions;
 use super::sources::address::{Endpoint, Scheme};
 use super::{Id, next_id};
 use crate::dns::wire::Protocol;
+use crate::support::metrics::Registry;
 
 pub struct Upstream {
     pub(super) id: Id,
     pub endpoint: Endpoint,
-    pub(super) link: Link,
+    pub(super) link: LinkOptions,
     pub health: Health,
     pub(super) metrics: UpstreamMetrics,
 }
 
 impl Upstream {
-    pub(super) fn new(endpoint: Endpoint, link: Link) -> Self {
-        let metrics = UpstreamMetrics::new(SocketAddr::new(endpoint.ip, endpoint.port).to_string());
+    pub(super) fn new(endpoint: Endpoint, link: LinkOptions, registry: &Registry) -> Self {
+        let metrics =
+            UpstreamMetrics::new(registry, SocketAddr::new(endpoint.ip, endpoint.port).to_string());
         Self { id: next_id(), health: Health::default(), endpoint, link, metrics }
     }
 

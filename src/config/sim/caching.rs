@@ -133,3 +133,18 @@ fn a_ttl_of_0_is_neither_kept_nor_served_stale() {
         assert_eq!([1, 5].map(|seconds| after(&mut rig, seconds).0), [second, FAILED]);
     }
 }
+
+#[test]
+fn a_hit_allocates_nothing() {
+    use crate::chain::ChainResult;
+    use crate::dns::wire::Protocol::Udp;
+
+    let others = "errors; prometheus; local; loadbalance; acl {; allow; }; loop; cache";
+    let (mut rig, mut reply) =
+        (Rig::new(&format!("{others}; {IN_ORDER}"), "", answering), Vec::new());
+    assert!(matches!(rig.serve("b.test", Udp, &mut reply), (ChainResult::Waiting(_), 1..)));
+    rig.resolve(NAME);
+    // The first hit sizes the buffer and looks up the metrics' series.
+    rig.serve(NAME, Udp, &mut reply);
+    assert!(matches!(rig.serve(NAME, Udp, &mut reply), (ChainResult::Reply, 0)));
+}

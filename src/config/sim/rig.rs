@@ -18,6 +18,7 @@ use crate::dns::wire::{
 };
 use crate::plugins::{Mode, ReloadState};
 use crate::support::state_dir::StateDir;
+use crate::sys::allocations::count_allocations;
 use crate::upstream::{
     AttemptId, Dispatch, Fault, Forwarder, InFlightOwners, MONITOR_WORKER, Network, Routing,
     SentIdAndPort, WorkerMessage,
@@ -135,7 +136,7 @@ pub struct Rig {
     workers: Vec<Forwarder<Token, Wire>>,
     events: BTreeMap<(Instant, usize), Event>,
     scheduled: usize,
-    refreshes: Vec<PendingQuery>,
+    forks: Vec<PendingQuery>,
 }
 
 impl Rig {
@@ -150,13 +151,20 @@ impl Rig {
             let dir = tempfile::tempdir().unwrap();
             let state = StateDir::for_daemon(Some(dir.path()), None);
             std::fs::write(state.override_file(), overrides).unwrap();
-            let mut routing = Routing::new(state);
+            let (metrics, poller) = &Default::default();
+            let mut routing = Routing::new(state, metrics, poller);
             let text = format!(". {{\n{}\n}}", directives.replace(';', "\n"));
             let corefile = Corefile::parse(Path::new("Corefile"), text.as_bytes(), 53).unwrap();
             let (overridden, reload_state) =
                 (&routing.overridden_names(), &mut ReloadState::default());
-            let loading =
-                Loading { mode: Mode::Check, state_dir: dir.path(), overridden, reload_state };
+            let loading = Loading {
+                mode: Mode::Check,
+                state_dir: dir.path(),
+                metrics,
+                poller,
+                overridden,
+                reload_state,
+            };
             let config = Config::load(&corefile, loading).unwrap();
             routing.configure(config.routing_input());
             routing.refresh().await;
@@ -171,11 +179,12 @@ impl Rig {
                 owners.clone(),
                 Wire::default(),
                 StdRng::seed_from_u64(index as u64),
+                &Default::default(),
             )
         };
         let mut workers: Vec<_> = (0..WORKERS).map(worker).collect();
         workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(routes));
-        let (sent, lookups, events, refreshes) = Default::default();
+        let (sent, lookups, events, forks) = Default::default();
         let script = Box::new(script);
         Self {
             sent,
@@ -187,7 +196,7 @@ impl Rig {
             workers,
             events,
             scheduled: 0,
-            refreshes,
+            forks,
         }
     }
 
@@ -214,20 +223,27 @@ impl Rig {
             told: None,
             ttl: None,
         });
-        let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
-        let address = SocketAddr::from(([127, 0, 0, 1], 53));
-        let client = Client {
-            peer: address,
-            local: address,
-            protocol,
-            received: self.now,
-            clock: Some(self.now),
-        };
-        let (mut query, mut reply) = (Query::parse(&bytes).unwrap(), Vec::new());
-        let served =
-            self.config.listeners[0].serve(&mut query, &client, &mut reply, &mut self.refreshes);
+        let mut reply = Vec::new();
+        let (served, _) = self.serve(name, protocol, &mut reply);
         self.dispatch(position % WORKERS, served, Some(position), &reply);
         position
+    }
+
+    /// Runs a query as far as it goes without waiting, and counts the allocations of that.
+    pub fn serve(
+        &mut self,
+        name: &str,
+        protocol: Protocol,
+        reply: &mut Vec<u8>,
+    ) -> (ChainResult, usize) {
+        let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
+        let (address, now) = (SocketAddr::from(([127, 0, 0, 1], 53)), self.now);
+        let client =
+            Client { peer: address, local: address, protocol, received: now, clock: Some(now) };
+        count_allocations(|| {
+            let mut query = Query::parse(&bytes).unwrap();
+            self.config.listeners[0].serve(&mut query, &client, reply, &mut self.forks)
+        })
     }
 
     /// Asks over UDP, and runs until the reply.
@@ -278,10 +294,10 @@ impl Rig {
                     self.workers[worker].take_finished()
                 {
                     let served =
-                        pending_query.resume(self.now, answer, &mut reply, &mut self.refreshes);
+                        pending_query.resume(self.now, answer, &mut reply, &mut self.forks);
                     self.dispatch(worker, served, lookup, &reply);
-                } else if let Some(refresh) = self.refreshes.pop() {
-                    let served = refresh.start(&mut reply, &mut self.refreshes);
+                } else if let Some(refresh) = self.forks.pop() {
+                    let served = refresh.start(&mut reply, &mut self.forks);
                     self.dispatch(worker, served, None, &reply);
                 } else {
                     break;

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use crate::cache::store::{Partition, Store};
-use crate::support::metrics::{Counter, Family, Gauge};
+use crate::support::metrics::{Counter, Family, Gauge, Registry};
 
 const LABELS: &[&str] = &["server", "zones", "view"];
-const LABELS_BY_HALF: &[&str] = &["server", "type", "zones", "view"];
+const LABELS_BY_PARTITION: &[&str] = &["server", "type", "zones", "view"];
 
 static ENTRIES: Family<Gauge> =
-    Family::gauge("coredns_cache_entries", "Replies in the cache.", LABELS_BY_HALF);
-static HITS: Family<Counter> =
-    Family::counter("coredns_cache_hits_total", "Queries answered from the cache.", LABELS_BY_HALF);
+    Family::gauge("coredns_cache_entries", "Replies in the cache.", LABELS_BY_PARTITION);
+static HITS: Family<Counter> = Family::counter(
+    "coredns_cache_hits_total",
+    "Queries answered from the cache.",
+    LABELS_BY_PARTITION,
+);
 static EVICTIONS: Family<Counter> = Family::counter(
     "coredns_cache_evictions_total",
     "Replies removed to make room.",
-    LABELS_BY_HALF,
+    LABELS_BY_PARTITION,
 );
 static REQUESTS: Family<Counter> =
     Family::counter("coredns_cache_requests_total", "Queries that reached the cache.", LABELS);
@@ -40,22 +43,25 @@ pub struct CacheMetrics {
 }
 
 impl CacheMetrics {
-    pub fn new(server: &str, zones: &str, store: &Arc<Store>) -> Self {
+    pub fn new(registry: &Registry, server: &str, zones: &str, store: &Arc<Store>) -> Self {
         let plain = [server, zones, ""];
-        let by_half = ["success", "denial"].map(|partition| [server, partition, zones, ""]);
-        for (partition, labels) in [Partition::Success, Partition::Denial].into_iter().zip(&by_half)
+        let by_partition = ["success", "denial"].map(|partition| [server, partition, zones, ""]);
+        for (partition, labels) in
+            [Partition::Success, Partition::Denial].into_iter().zip(&by_partition)
         {
             let store = Arc::downgrade(store);
-            ENTRIES.with(labels).follow(move || Some(store.upgrade()?.len_of(partition) as f64));
+            ENTRIES
+                .with(registry, labels)
+                .follow(move || Some(store.upgrade()?.len_of(partition) as f64));
         }
         Self {
-            requests: REQUESTS.with(&plain),
-            hits: by_half.map(|labels| HITS.with(&labels)),
-            misses: MISSES.with(&plain),
-            evictions: by_half.map(|labels| EVICTIONS.with(&labels)),
-            prefetches: PREFETCHES.with(&plain),
-            served_stale: SERVED_STALE.with(&plain),
-            drops: DROPS.with(&plain),
+            requests: REQUESTS.with(registry, &plain),
+            hits: by_partition.map(|labels| HITS.with(registry, &labels)),
+            misses: MISSES.with(registry, &plain),
+            evictions: by_partition.map(|labels| EVICTIONS.with(registry, &labels)),
+            prefetches: PREFETCHES.with(registry, &plain),
+            served_stale: SERVED_STALE.with(registry, &plain),
+            drops: DROPS.with(registry, &plain),
         }
     }
 }
@@ -67,6 +73,10 @@ pub struct CacheTotals {
 }
 
 /// The counts of all caches since the process began.
-pub fn cache_totals() -> CacheTotals {
-    CacheTotals { hits: HITS.total(), misses: MISSES.total(), served_stale: SERVED_STALE.total() }
+pub fn cache_totals(registry: &Registry) -> CacheTotals {
+    CacheTotals {
+        hits: HITS.total(registry),
+        misses: MISSES.total(registry),
+        served_stale: SERVED_STALE.total(registry),
+    }
 }

@@ -11,7 +11,7 @@ pub use metrics::cache_totals;
 use self::metrics::CacheMetrics;
 use self::settings::{Settings, Stale, StaleMode};
 use super::Setup;
-use super::forward::{self, LaterStanzas};
+use super::common::stanza::{self, LaterStanzas};
 use crate::cache::entry::{Age, Entry, Kind, Tick};
 use crate::cache::lifetime::lifetime;
 use crate::cache::store::Slot;
@@ -22,6 +22,7 @@ use crate::dns::Zones;
 use crate::dns::wire::{
     Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt,
 };
+use crate::support::metrics::Registry;
 use crate::upstream::{self, Provenance};
 
 /// The pause after a refresh that has brought nothing better.
@@ -36,17 +37,25 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     // A block may have thousands of zones, and its own need no searching.
     let zones = (settings.zones != setup.zones).then(|| settings.zones.clone().into());
     let metrics = setup.server_zones.iter().map(|_| OnceLock::new()).collect();
-    setup.add(Cache { store, zones, settings, metrics, stanzas: setup.stanzas.clone() });
+    setup.add(Cache {
+        registry: setup.metrics.clone(),
+        store,
+        zones,
+        settings,
+        metrics,
+        stanzas: setup.stanzas.clone(),
+    });
     Ok(())
 }
 
 struct Cache {
+    registry: Registry,
     store: Arc<Store>,
     /// `None` if they are the block's.
     zones: Option<Zones>,
     settings: Settings,
     stanzas: LaterStanzas,
-    /// By place.
+    /// By server zone.
     metrics: Box<[OnceLock<Box<CacheMetrics>>]>,
 }
 
@@ -58,8 +67,9 @@ impl Plugin for Cache {
         }
         let (metrics, now) = (self.metrics(request), self.store.tick(request.client.received));
         metrics.requests.inc();
-        let step = self.store.visit(self.store.slot(query), |entry| {
-            let step = match current(entry)?.age(now) {
+        let found = self.store.visit(self.store.slot(query), |entry| {
+            let age = current(entry)?.age(now);
+            let (step, refresh) = match age {
                 Age::Fresh { seconds_left } => {
                     self.serve_fresh(entry, seconds_left, request, now, reply)
                 }
@@ -71,22 +81,23 @@ impl Plugin for Cache {
                     serve_stale(entry, self.stale(entry, since)?, request, now, reply)
                 }
             };
-            if let Step::Recalled { refresh, .. } = step {
+            if matches!(step, Step::Relay(_)) {
                 metrics.hits[Partition::from(entry.kind) as usize].inc();
                 if refresh {
                     metrics.prefetches.inc();
                 }
-                if matches!(entry.age(now), Age::Expired { .. }) {
+                if matches!(age, Age::Expired { .. }) {
                     metrics.served_stale.inc();
                 }
             }
-            Some(step)
+            Some((step, refresh))
         });
+        let (step, refresh) = found.unwrap_or((Step::Next, false));
         match step {
-            Some(Step::Recalled { .. }) => hide_ad(query, reply),
+            Step::Relay(_) => hide_ad(query, reply),
             _ => metrics.misses.inc(),
         }
-        step.unwrap_or(Step::Next)
+        if refresh { Step::Fork(Box::new(step)) } else { step }
     }
 
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
@@ -96,7 +107,7 @@ impl Plugin for Cache {
             let is_answered = matches!(outcome, Outcome::Answered);
             let no_upstream = Provenance::default();
             let provenance = request.provenance.unwrap_or(&no_upstream);
-            let is_replaced = if is_answered && is_sound(reply) {
+            let is_replaced = if is_answered && is_conclusive(reply) {
                 self.prefer_stored(request, provenance, slot, now, reply)
             } else {
                 self.fall_back(request, slot, now, reply)
@@ -104,7 +115,7 @@ impl Plugin for Cache {
             if is_replaced {
                 *outcome = Outcome::Answered;
             } else if is_answered {
-                self.take(request, provenance, slot, now, reply);
+                self.store_reply(request, provenance, slot, now, reply);
             }
         }
         if !query.is_signed() {
@@ -135,7 +146,12 @@ impl Cache {
     fn metrics(&self, request: &Request<'_>) -> &CacheMetrics {
         self.metrics[request.server_zone.index].get_or_init(|| {
             let zones: Vec<_> = self.settings.zones.iter().map(ToString::to_string).collect();
-            Box::new(CacheMetrics::new(&request.server_zone.server, &zones.join(","), &self.store))
+            Box::new(CacheMetrics::new(
+                &self.registry,
+                &request.server_zone.server,
+                &zones.join(","),
+                &self.store,
+            ))
         })
     }
 
@@ -156,6 +172,7 @@ impl Cache {
         }
     }
 
+    /// Returns the step, and whether to refresh the entry in the background.
     #[inline]
     fn serve_fresh(
         &self,
@@ -164,7 +181,7 @@ impl Cache {
         request: &Request<'_>,
         now: Tick,
         reply: &mut Vec<u8>,
-    ) -> Step {
+    ) -> (Step, bool) {
         let is_due = self.settings.prefetch.as_ref().is_some_and(|prefetch| {
             entry.is_popular(now, prefetch.hits, prefetch.gap)
                 && u64::from(left) <= (u64::from(entry.ttl) * prefetch.percent).div_ceil(100)
@@ -176,7 +193,7 @@ impl Cache {
             now,
             reply,
         );
-        recalled(entry, is_due && begin_refresh(entry, request.query, now))
+        (hit(entry), is_due && begin_refresh(entry, request.query, now))
     }
 
     /// Replaces a failure with the stored answer, if there is one that may still be served.
@@ -198,7 +215,7 @@ impl Cache {
         served.is_some()
     }
 
-    /// Replaces a sound reply with the stored one, if that may still be served and is to be trusted more.
+    /// Replaces a conclusive reply with the stored one, if that may still be served and is to be trusted more.
     fn prefer_stored(
         &self,
         request: &Request<'_>,
@@ -224,7 +241,7 @@ impl Cache {
                 && (is_stand_ins || entry.stand_in().is_none());
             (beats_stand_in || is_preferred).then(|| {
                 self.serve_instead(entry, ttl, request, now, reply);
-                // While an upstream is known to be away, asking again costs no client a wait.
+                // While an upstream is known to be down, asking again costs no client a wait.
                 let is_outage =
                     provenance.stand_in.as_ref().is_some_and(|it| !it.is_for_one_query());
                 if is_outage || !entry.is_backing_off(now) {
@@ -255,7 +272,7 @@ impl Cache {
     }
 
     /// Gives a reply the TTL that a hit would have, and stores it if it may be.
-    fn take(
+    fn store_reply(
         &self,
         request: &Request<'_>,
         provenance: &Provenance,
@@ -300,7 +317,7 @@ impl Cache {
                         && self
                             .stanzas
                             .get()
-                            .is_some_and(|stanzas| forward::loops_for(stanzas, request));
+                            .is_some_and(|stanzas| stanza::loops_for(stanzas, request));
                 if is_echo {
                     old.back_off(now, REFRESH_PAUSE);
                 }
@@ -320,21 +337,22 @@ impl Cache {
     }
 }
 
+/// Returns the step, and whether to refresh the entry in the background.
 fn serve_stale(
     entry: &Entry,
     stale: &Stale,
     request: &Request<'_>,
     now: Tick,
     reply: &mut Vec<u8>,
-) -> Step {
+) -> (Step, bool) {
     match stale.mode {
         StaleMode::Verify { wait } if !entry.is_backing_off(now) => {
             let is_first = begin_refresh(entry, request.query, now);
-            wait.map_or(Step::Next, |patience| Step::Verify { patience, refresh: is_first })
+            wait.map_or((Step::Next, false), |wait| (Step::NextWithin(wait), is_first))
         }
         _ => {
             entry.write(request.query, request.client.protocol, stale.ttl, now, reply);
-            recalled(entry, begin_refresh(entry, request.query, now))
+            (hit(entry), begin_refresh(entry, request.query, now))
         }
     }
 }
@@ -346,8 +364,8 @@ fn current(entry: &Entry) -> Option<&Entry> {
 }
 
 #[inline]
-fn recalled(entry: &Entry, refresh: bool) -> Step {
-    Step::Recalled { refresh, stand_in: entry.stand_in().cloned() }
+fn hit(entry: &Entry) -> Step {
+    Step::Relay(Provenance { stand_in: entry.stand_in().cloned(), is_bare_error: false })
 }
 
 /// Without RD, an upstream may refuse, or tell only what it has cached. So such a query reads the
@@ -368,7 +386,7 @@ fn end_refresh(entry: &Entry, query: &Query<'_>, now: Tick, pause: Duration) {
 }
 
 /// Whether a reply settles its question, so that no stored one should take its place.
-fn is_sound(reply: &[u8]) -> bool {
+fn is_conclusive(reply: &[u8]) -> bool {
     // `kubernetes` leaves out the answers that would not fit, which is no failure.
     let has_authoritative_answers =
         || header::flag(reply, Flag::Authoritative) && header::count(reply, Section::Answer) > 0;

@@ -10,7 +10,7 @@ use crate::corefile::{Diagnostic, Directive};
 use crate::plugins::{Mode, Setup};
 use crate::support::log;
 use crate::support::task::Task;
-use crate::support::watch::{self, Watcher};
+use crate::support::watch::{self, Poller, Watcher};
 
 /// How one kind of file is read.
 pub trait FileFormat: Send + 'static {
@@ -56,6 +56,7 @@ impl Refresh {
 /// Reads files, and follows each one that it was asked for.
 #[derive(Default)]
 pub struct Files {
+    poller: Poller,
     watcher: Option<Watcher>,
     paths: Vec<PathBuf>,
 }
@@ -68,7 +69,10 @@ impl Files {
             self.paths.push(path.to_owned());
             watcher.follow(&self.paths);
         }
-        watch::read(path, max_mebibytes << 20).map_err(|error| match error.kind() {
+        let bytes = watch::read(path, max_mebibytes << 20);
+        bytes.inspect_err(|error| self.poller.retry_later(path, error)).map_err(|error| match error
+            .kind()
+        {
             io::ErrorKind::FileTooLarge => {
                 LoadError::Invalid(format!("cannot read {}: {error}", path.display()))
             }
@@ -93,7 +97,11 @@ impl<T: Send + Sync + 'static> Followed<T> {
         setup: &mut Setup<'_>,
     ) -> Result<Self, Diagnostic> {
         let live = refresh == Refresh::OnChange && setup.mode == Mode::Serve;
-        let mut files = Files { watcher: live.then(Watcher::default), paths: Vec::new() };
+        let mut files = Files {
+            poller: setup.poller.clone(),
+            watcher: live.then(|| Watcher::new(setup.poller)),
+            paths: Vec::new(),
+        };
         let current = Arc::new(ArcSwapOption::empty());
         match format.load(&path, &mut files) {
             Ok(contents) => current.store(Some(Arc::new(contents))),

@@ -6,6 +6,7 @@ mod followed;
 pub mod http_address;
 pub mod settings;
 pub mod setup;
+pub mod stanza;
 
 pub use fallthrough::Fallthrough;
 pub use followed::{FileFormat, Files, Followed, LoadError, Refresh};

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::chain::{BlockOptions, Timeouts};
 use crate::dns::wire::Name;
 
 #[derive(Default)]
 pub struct BlockSettings {
+    pub options: BlockOptions,
     /// `root`: the base of relative paths.
     pub root: Option<PathBuf>,
     /// `tls`: the certificate of the block's `tls://` keys.
@@ -16,10 +18,6 @@ pub struct BlockSettings {
     pub timeouts: Option<Timeouts>,
     /// `multisocket`: how many UDP sockets the listener has.
     pub sockets: Option<usize>,
-    /// `bufsize`: the most that a query's EDNS size counts for.
-    pub udp_size: Option<u16>,
-    /// `cancel`: how long a query may wait for upstreams.
-    pub cancel: Option<Duration>,
     /// `reload`: how often to look for a changed Corefile.
     pub reload: Option<Duration>,
     pub debug: bool,
@@ -29,7 +27,7 @@ pub struct BlockSettings {
     /// How long DNS is still served after a signal to stop.
     pub lameduck: Duration,
     /// `ready`: where to serve `/ready`.
-    pub ready: Option<(SocketAddr, Monitor)>,
+    pub ready: Option<(SocketAddr, ReadyMode)>,
     /// The plugins that take time to become ready.
     pub readiness: Vec<Arc<dyn Readiness>>,
     /// `prometheus`: where to serve `/metrics`.
@@ -43,30 +41,9 @@ pub struct BlockSettings {
     pub private_zones: Vec<Name>,
 }
 
-/// The limits of a listener's TCP and TLS connections.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Timeouts {
-    /// The wait for a connection's first query.
-    pub read: Duration,
-    pub write: Duration,
-    pub idle: Duration,
-    pub max_queries: Option<u64>,
-}
-
-impl Default for Timeouts {
-    fn default() -> Self {
-        Self {
-            read: Duration::from_secs(3),
-            write: Duration::from_secs(5),
-            idle: Duration::from_secs(10),
-            max_queries: None,
-        }
-    }
-}
-
 /// Whether `/ready` can go back to failing once it has passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Monitor {
+pub enum ReadyMode {
     UntilReady,
     Continuously,
 }

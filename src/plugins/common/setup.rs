@@ -10,8 +10,10 @@ use crate::chain::{Plugin, ServerZone};
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
 use crate::plugins::BlockSettings;
-use crate::plugins::forward::LaterStanzas;
+use crate::plugins::common::stanza::LaterStanzas;
+use crate::support::metrics::Registry;
 use crate::support::task::Task;
+use crate::support::watch::Poller;
 use crate::upstream::OverriddenNames;
 
 /// Why a Corefile is being loaded.
@@ -39,6 +41,8 @@ pub struct Setup<'a> {
     pub server_zones: &'a [ServerZone],
     #[cfg_attr(not(feature = "kubernetes"), expect(dead_code))]
     pub state_dir: &'a Path,
+    pub metrics: &'a Registry,
+    pub poller: &'a Poller,
     pub settings: BlockSettings,
     /// The same for two blocks that have the same text, wherever they stand.
     pub identity: &'a str,

@@ -17,7 +17,8 @@ use crate::dns::wire::{Name, Query, Rcode, header};
 const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let mut plugin = File::default();
+    let is_last = setup.directives.last() == Some(&"file");
+    let mut plugin = File { is_last, ..File::default() };
     for directive in directives {
         let arguments = directive.arguments(1.., "FILE [ZONES...]")?;
         let (path, origins) = (setup.path(&arguments[0]), setup.zones_or_default(&arguments[1..])?);
@@ -46,6 +47,8 @@ struct File {
     files: Vec<Followed<Vec<Zone>>>,
     origins: AHashMap<Name, Source>,
     fallthrough: Fallthrough,
+    /// With no directive after it, names outside its zones get REFUSED, as in CoreDNS.
+    is_last: bool,
 }
 
 /// Which file holds a zone, and where among that file's zones it is.
@@ -57,7 +60,9 @@ struct Source {
 impl Plugin for File {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
         let query = request.query;
-        let Some(source) = self.source(query) else { return Step::Next };
+        let Some(source) = self.source(query) else {
+            return if self.is_last { refusal() } else { Step::Next };
+        };
         if query.qtype.is_transfer() {
             return refusal();
         }
@@ -70,10 +75,6 @@ impl Plugin for File {
             Some(zone) if self.falls_through(zone, query) => Step::Next,
             Some(zone) => answer::answer(zone, request, reply),
         }
-    }
-
-    fn dead_end(&self, request: &Request<'_>) -> Option<Step> {
-        self.source(request.query).is_none().then(refusal)
     }
 }
 

@@ -5,12 +5,17 @@ use std::sync::Arc;
 
 use crate::chain::{Plugin, Request, Step};
 use crate::dns::wire::{Class, Owner, Query, Rcode, RecordType, Reply, Section};
+use crate::plugins::Setup;
 use crate::upstream::OverriddenNames;
 
 /// Short, so that clients' own caches follow an edit soon.
 const TTL: u32 = 30;
 
-pub struct HostLines(pub Arc<OverriddenNames>);
+pub fn load(setup: &mut Setup<'_>) {
+    setup.add(HostLines(setup.overridden.clone()));
+}
+
+struct HostLines(Arc<OverriddenNames>);
 
 impl Plugin for HostLines {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {

@@ -5,46 +5,19 @@ pub mod host_lines;
 mod options;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use super::common::stanza::Stanza;
 use super::{Mode, Setup};
 use crate::chain::{Failure, Outcome, Plugin, Request, Resume, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::dns::Zones;
-use crate::dns::wire::{
-    ExtendedError, Message, Name, NameRef, Query, Rcode, RecordType, Reply, Section, header,
-};
+use crate::dns::wire::{Name, Query, Rcode, RecordType, Reply};
 use crate::upstream::sources::address::Target;
 use crate::upstream::{self, ForwardError, OverriddenNames, StanzaSpec};
 
 const USAGE: &str = "FROM TO...";
 /// CoreDNS's limit.
 const MAX_TARGETS: usize = 15;
-
-/// RFC 8914 has no code for a loop, so it is "Other", and the text says it.
-const LOOP: ExtendedError = ExtendedError {
-    code: 0,
-    text: "forwarding loop: the upstream sends this query back; see `unloop status`",
-};
-
-/// A block's stanzas, for a plugin that is loaded before they are.
-pub type LaterStanzas = Arc<OnceLock<Arc<[Stanza]>>>;
-
-pub struct Stanza {
-    pub spec: Arc<StanzaSpec>,
-    from: Name,
-    except: Zones,
-    hand_on: HandOn,
-    /// For each of the block's places, its position among the spec's zones.
-    route_zones: Box<[usize]>,
-}
-
-/// The replies that send a query on to the following stanza.
-#[derive(Default)]
-struct HandOn {
-    rcodes: Vec<Rcode>,
-    on_nodata: bool,
-}
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut stanzas = Vec::<Stanza>::new();
@@ -62,13 +35,14 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             let at = &directives[earlier].name.at;
             let warning = directive.error(format!("this `forward` is shadowed by the one at {at}"));
             setup.warn(warning.help("the first stanza that matches wins: move this one above it"));
-        } else if stanza.hand_on.is_never() {
+        } else if stanza.next_on.is_never() {
             keepers.entry(stanza.from.clone()).or_default().push(number);
         }
         stanzas.push(stanza);
     }
     let stanzas = setup.stanzas.get_or_init(|| stanzas.into()).clone();
     setup.settings.all_classes = true;
+    setup.settings.options.offers_recursion = true;
     setup.add(Forward { stanzas, overridden: setup.overridden.clone() });
     Ok(())
 }
@@ -109,7 +83,7 @@ fn load_stanza(
     let stanza =
         setup.reload_state(&format!("forward {number}"), |_| upstream::Stanza::new(&options));
     let spec = Arc::new(StanzaSpec { stanza, zones, targets, options });
-    Ok(Stanza { spec, from, except: parsed.except.into(), hand_on: parsed.hand_on, route_zones })
+    Ok(Stanza { spec, from, except: parsed.except.into(), next_on: parsed.next_on, route_zones })
 }
 
 fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
@@ -122,38 +96,6 @@ fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
         setup.warn(token.error(problem).help("queries get SERVFAIL until there is an upstream"));
     }
     Ok(target)
-}
-
-/// The stanzas that a query for `name` may come to.
-pub fn reached_by<'a>(
-    stanzas: &'a [Stanza],
-    name: NameRef<'a>,
-) -> impl Iterator<Item = &'a Stanza> {
-    let mut goes_on = true;
-    let matching = stanzas.iter().filter(move |stanza| stanza.matches(name));
-    matching.take_while(move |stanza| std::mem::replace(&mut goes_on, !stanza.hand_on.is_never()))
-}
-
-impl Stanza {
-    fn route(&self, request: &Request<'_>) -> Option<Arc<upstream::Route>> {
-        self.spec.stanza.route(self.route_zones[request.server_zone.index], request.query.name())
-    }
-
-    fn matches(&self, name: NameRef<'_>) -> bool {
-        name.is_within(self.from.as_ref()) && !self.except.covers(name)
-    }
-}
-
-impl HandOn {
-    fn is_never(&self) -> bool {
-        self.rcodes.is_empty() && !self.on_nodata
-    }
-
-    fn applies_to(&self, reply: &[u8]) -> bool {
-        let Ok(rcode) = Message::parse(reply).map(|reply| reply.rcode()) else { return false };
-        let is_nodata = rcode == Rcode::NOERROR && header::count(reply, Section::Answer) == 0;
-        self.rcodes.contains(&rcode) || self.on_nodata && is_nodata
-    }
 }
 
 #[derive(Clone)]
@@ -180,9 +122,12 @@ impl Forward {
         let (name, stanzas) = (request.query.name(), &self.stanzas);
         let position = (first..stanzas.len()).find(|&position| stanzas[position].matches(name))?;
         let Some(route) = stanzas[position].route(request) else {
-            return Some(Step::Fail(failure(&ForwardError::NoUpstream, request.query)));
+            return Some(Step::Fail(Failure::of_forwarding(
+                &ForwardError::NoUpstream,
+                request.query,
+            )));
         };
-        let looks_at_reply = !stanzas[position].hand_on.is_never() || !self.overridden.is_empty();
+        let looks_at_reply = !stanzas[position].next_on.is_never() || !self.overridden.is_empty();
         let then = looks_at_reply.then(|| {
             let this = self.clone();
             Box::new(move |request: &Request<'_>, outcome, reply: &mut Vec<u8>| match outcome {
@@ -194,7 +139,7 @@ impl Forward {
     }
 
     fn after_reply(&self, position: usize, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
-        let goes_on = self.stanzas[position].hand_on.applies_to(reply);
+        let goes_on = self.stanzas[position].next_on.applies_to(reply);
         let next = goes_on.then(|| self.forward_from(position + 1, request)).flatten();
         next.unwrap_or_else(|| aliases::follow(&self.overridden, request, reply))
     }
@@ -205,30 +150,4 @@ fn is_coredns_probe(query: &Query<'_>) -> bool {
     let is_number = |label: &[u8]| label.iter().all(u8::is_ascii_digit);
     query.qtype == RecordType::HINFO
         && query.name().labels().take(2).filter(|it| is_number(it)).count() == 2
-}
-
-/// Whether an upstream that a query may go to is known to send it back.
-pub fn loops_for(stanzas: &[Stanza], request: &Request<'_>) -> bool {
-    let (name, qtype) = (request.query.name(), request.query.qtype);
-    let mut routes = reached_by(stanzas, name).filter_map(|stanza| stanza.route(request));
-    routes.any(|route| route.members.iter().any(|member| member.loops.covers(name, qtype)))
-}
-
-/// What a client and the log are told when forwarding fails.
-pub fn failure(error: &ForwardError, query: &Query<'_>) -> Box<Failure> {
-    use ForwardError::{Loop, RepeatedProbe, ReturnedProbe, Shed, TooConcurrent, TooFrequent};
-    let (rcode, extended) = match error {
-        // Unlike SERVFAIL, caches downstream do not hold on to REFUSED. But the sender of a probe
-        // would take it for proof that there is no loop.
-        TooConcurrent(_) | TooFrequent(_) | Shed if !upstream::is_probe(query.name()) => {
-            (Rcode::REFUSED, None)
-        }
-        Loop(_) | RepeatedProbe => (Rcode::SERVFAIL, Some(LOOP)),
-        ReturnedProbe => (Rcode::NXDOMAIN, None),
-        _ => (Rcode::SERVFAIL, None),
-    };
-    // Probes are everyday events while a loop lasts, and the loop has its own log entry.
-    let is_logged = !matches!(error, RepeatedProbe | ReturnedProbe);
-    let text = if is_logged { error.to_string() } else { String::new() };
-    Box::new(Failure { rcode, text: text.into(), extended })
 }

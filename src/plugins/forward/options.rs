@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use rustls::pki_types::ServerName;
 
-use super::HandOn;
 use crate::corefile::{Diagnostic, Directive, Location, Token};
 use crate::dns::wire::{Name, Rcode};
 use crate::plugins::Setup;
+use crate::plugins::common::stanza::NextStanzaOn;
 use crate::plugins::tls::on_this_host;
 use crate::upstream::sources::address::Target;
 use crate::upstream::{DohMethod, Options, Policy, Trust};
@@ -54,7 +54,7 @@ const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) struct Parsed {
     pub options: Options,
     pub except: Vec<Name>,
-    pub hand_on: HandOn,
+    pub next_on: NextStanzaOn,
 }
 
 pub(super) fn parse(
@@ -99,8 +99,8 @@ impl Parsed {
             "force_tcp" => options.link.force_tcp = flag()?,
             "prefer_udp" => options.prefer_udp = flag()?,
             "failfast_all_unhealthy_upstreams" => options.failfast = flag()?,
-            "next_on_nodata" => self.hand_on.on_nodata = flag()?,
-            "next" => self.hand_on.rcodes.extend(rcodes(option)?),
+            "next_on_nodata" => self.next_on.on_nodata = flag()?,
+            "next" => self.next_on.rcodes.extend(rcodes(option)?),
             "failover" => {
                 options.failover.extend(rcodes(option)?);
                 if options.failover.contains(&Rcode::NOERROR) {

@@ -16,7 +16,7 @@ use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
 use crate::dns::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
 use crate::dns::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
-use crate::support::metrics::{Family, Gauge};
+use crate::support::metrics::{Family, Gauge, Registry};
 
 const OPTIONS: [&str; 5] =
     ["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported"];
@@ -71,7 +71,8 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     });
     let inline =
         Table::from_lines(lines, &scope).map_err(|error| directive.error(error.to_string()))?;
-    let format = HostsFile { scope, inline_mappings: inline.mappings() };
+    let format =
+        HostsFile { registry: setup.metrics.clone(), scope, inline_mappings: inline.mappings() };
     let file = Followed::start(format, path, refresh, directive, setup)?;
     setup.add(Hosts {
         zones,
@@ -97,6 +98,7 @@ fn check_entry(entry: &Directive) -> Result<(), Diagnostic> {
 }
 
 struct HostsFile {
+    registry: Registry,
     scope: Scope,
     inline_mappings: usize,
 }
@@ -112,10 +114,10 @@ impl FileFormat for HostsFile {
             |error| LoadError::Invalid(format!("cannot load {}: {error}", path.display())),
         )?;
         let mappings = table.mappings() + self.inline_mappings;
-        ENTRIES.with(&[&path.to_string_lossy()]).set(mappings as f64);
+        ENTRIES.with(&self.registry, &[&path.to_string_lossy()]).set(mappings as f64);
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
         if let Some(age) = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
-            MODIFIED.with(&[]).set(age.as_secs_f64());
+            MODIFIED.with(&self.registry, &[]).set(age.as_secs_f64());
         }
         Ok(table)
     }

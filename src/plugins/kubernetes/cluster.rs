@@ -26,8 +26,9 @@ fn follow<I: Index>(
 ) -> Arc<Followed<I>> {
     let Options { access, limits, .. } = options;
     let server_key = format!("{access:?} {limits:?}");
-    let server =
-        setup.shared(&server_key, |setup| ApiServer::new(access.clone(), *limits, setup.state_dir));
+    let server = setup.shared(&server_key, |setup| {
+        ApiServer::new(access.clone(), *limits, setup.state_dir, setup.metrics)
+    });
     setup.shared(&format!("{server_key} {labels:?}"), |setup| {
         let mirror = Arc::new(Mirror::default());
         let selection = Selection { namespace: None, labels: labels.cloned() };

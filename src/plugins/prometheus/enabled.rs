@@ -1,13 +1,13 @@
 //! `coredns_plugin_enabled`: which directives handle each zone's queries.
 
 use crate::chain::ServerZone;
-use crate::support::metrics::Info;
+use crate::support::metrics::{Info, Registry};
 
-static ENABLED: Info = Info::new(
-    "coredns_plugin_enabled",
-    "The directives that handle a zone's queries.",
-    &["server", "zone", "view", "name"],
-);
+static ENABLED: Info = Info {
+    name: "coredns_plugin_enabled",
+    help: "The directives that handle a zone's queries.",
+    labels: &["server", "zone", "view", "name"],
+};
 
 /// The directives that see no queries in CoreDNS, which therefore does not list them.
 const SETTINGS_ONLY: [&str; 10] = [
@@ -28,8 +28,11 @@ pub(super) fn is_handler(directive: &str) -> bool {
 }
 
 /// Exports `coredns_plugin_enabled` for the blocks of the configuration now in force: each block's
-/// places with the names of its directives.
-pub fn announce_enabled<'a>(blocks: impl Iterator<Item = (&'a [ServerZone], &'a [&'static str])>) {
+/// server zones with the names of its directives.
+pub fn announce_enabled<'a>(
+    metrics: &Registry,
+    blocks: impl Iterator<Item = (&'a [ServerZone], &'a [&'static str])>,
+) {
     let blocks: Vec<_> = blocks
         .map(|(server_zones, directives)| {
             let server_zones: Vec<_> = server_zones
@@ -42,7 +45,7 @@ pub fn announce_enabled<'a>(blocks: impl Iterator<Item = (&'a [ServerZone], &'a 
             (server_zones, names)
         })
         .collect();
-    ENABLED.follow(move |row| {
+    ENABLED.follow(metrics, move |row| {
         for (server_zones, names) in &blocks {
             for (server, zone) in server_zones {
                 let zone = zone.to_string();

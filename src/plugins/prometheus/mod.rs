@@ -4,7 +4,6 @@ mod enabled;
 mod traffic;
 mod web_config;
 
-use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
 
 pub use enabled::announce_enabled;
@@ -12,9 +11,9 @@ use traffic::{Author, Traffic};
 
 use super::Setup;
 use super::common::http_address;
-use crate::chain::{Client, Outcome, Plugin, Request};
+use crate::chain::{OnRefused, Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
-use crate::dns::wire::Query;
+use crate::support::metrics::Registry;
 
 const DEFAULT_ADDRESS: &str = "localhost:9153";
 /// The `zone` label of queries that no block took. Having no final dot, it is no zone's name.
@@ -41,11 +40,12 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let mut later =
         setup.directives.iter().copied().skip_while(|&name| name != "prometheus").skip(1);
     let next_handler = later.find(|name| enabled::is_handler(name)).unwrap_or_default();
-    setup.add(Prometheus { server_zones, next_handler });
+    setup.add(Prometheus { registry: setup.metrics.clone(), server_zones, next_handler });
     Ok(())
 }
 
 struct Prometheus {
+    registry: Registry,
     /// Each is made by its first query, so that thousands of quiet zones cost next to nothing.
     server_zones: Box<[OnceLock<Box<Traffic>>]>,
     /// What CoreDNS puts in the `plugin` label, whichever directive made the reply.
@@ -57,6 +57,7 @@ impl Plugin for Prometheus {
         let server_zone = request.server_zone;
         let traffic = self.server_zones[server_zone.index].get_or_init(|| {
             Box::new(Traffic::new(
+                &self.registry,
                 &server_zone.server,
                 &server_zone.zone.to_string(),
                 self.next_handler,
@@ -71,19 +72,13 @@ impl Plugin for Prometheus {
     }
 }
 
-/// Counts a query that its listener refused before it reached any chain.
-pub fn count_dropped(server: &str, query: &Query<'_>, client: &Client, reply: &[u8]) {
-    thread_local! {
-        /// Spares a flood of refused queries the families' locks.
-        static BY_SERVER: RefCell<Vec<Traffic>> = const { RefCell::new(Vec::new()) };
-    }
-    BY_SERVER.with_borrow_mut(|known| {
-        let index =
-            known.iter().position(|traffic| traffic.server == server).unwrap_or_else(|| {
-                known.push(Traffic::new(server, DROPPED, ""));
-                known.len() - 1
-            });
-        known[index].count_query(query, client);
-        known[index].count_reply(reply, client, Author::Server);
-    });
+/// Counts the queries that a listener refuses before they reach any chain.
+pub fn count_refused(registry: &Registry, server: &str) -> OnRefused {
+    let (registry, server, traffic) = (registry.clone(), server.to_owned(), OnceLock::new());
+    Box::new(move |query, client, reply| {
+        let traffic =
+            traffic.get_or_init(|| Box::new(Traffic::new(&registry, &server, DROPPED, "")));
+        traffic.count_query(query, client);
+        traffic.count_reply(reply, client, Author::Server);
+    })
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::chain::Client;
 use crate::dns::wire::{Message, Protocol, Query, Rcode, RecordType};
-use crate::support::metrics::{Counter, Family, Histogram, SIZE_BUCKETS, TIME_BUCKETS};
+use crate::support::metrics::{Counter, Family, Histogram, Registry, SIZE_BUCKETS, TIME_BUCKETS};
 
 static REQUESTS: Family<Counter> = Family::counter(
     "coredns_dns_requests_total",
@@ -81,7 +81,8 @@ type Lazy<S> = OnceLock<Arc<S>>;
 
 #[derive(Default)]
 pub struct Traffic {
-    pub server: String,
+    registry: Registry,
+    server: String,
     zone: String,
     plugin: &'static str,
     protocols: [ByProtocol; 2],
@@ -100,8 +101,14 @@ struct ByProtocol {
 }
 
 impl Traffic {
-    pub fn new(server: &str, zone: &str, plugin: &'static str) -> Self {
-        Self { server: server.to_owned(), zone: zone.to_owned(), plugin, ..Self::default() }
+    pub fn new(registry: &Registry, server: &str, zone: &str, plugin: &'static str) -> Self {
+        Self {
+            registry: registry.clone(),
+            server: server.to_owned(),
+            zone: zone.to_owned(),
+            plugin,
+            ..Self::default()
+        }
     }
 
     #[inline]
@@ -111,13 +118,17 @@ impl Traffic {
         let kind = TYPES.iter().position(|&kind| kind == query.qtype).unwrap_or(TYPES.len());
         let requests = series.requests[family][kind].get_or_init(|| {
             let kind = TYPES.get(kind).and_then(|kind| kind.mnemonic()).unwrap_or(OTHER);
-            REQUESTS.with(&self.labels(&[proto, ["1", "2"][family], kind]))
+            REQUESTS.with(&self.registry, &self.labels(&[proto, ["1", "2"][family], kind]))
         });
         requests.inc();
-        let size = series.request_size.get_or_init(|| REQUEST_SIZE.with(&self.labels(&[proto])));
+        let size = series
+            .request_size
+            .get_or_init(|| REQUEST_SIZE.with(&self.registry, &self.labels(&[proto])));
         size.observe(query.bytes().len() as u64);
         if query.dnssec_ok() {
-            self.do_requests.get_or_init(|| DO_REQUESTS.with(&self.labels(&[]))).inc();
+            self.do_requests
+                .get_or_init(|| DO_REQUESTS.with(&self.registry, &self.labels(&[])))
+                .inc();
         }
     }
 
@@ -132,12 +143,15 @@ impl Traffic {
                 Author::Plugin => self.plugin,
                 Author::Server => "",
             };
-            RESPONSES.with(&self.labels(&[&rcode, plugin]))
+            RESPONSES.with(&self.registry, &self.labels(&[&rcode, plugin]))
         });
         responses.inc();
-        let size = series.response_size.get_or_init(|| RESPONSE_SIZE.with(&self.labels(&[proto])));
+        let size = series
+            .response_size
+            .get_or_init(|| RESPONSE_SIZE.with(&self.registry, &self.labels(&[proto])));
         size.observe(reply.len() as u64);
-        let duration = self.duration.get_or_init(|| DURATION.with(&self.labels(&[])));
+        let duration =
+            self.duration.get_or_init(|| DURATION.with(&self.registry, &self.labels(&[])));
         duration.observe_duration(client.waited());
     }
 

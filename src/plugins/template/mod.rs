@@ -15,7 +15,7 @@ use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::wire::{Class, ExtendedError, Name, Rcode, RecordType, Reply, Section};
-use crate::support::metrics::{Counter, Family};
+use crate::support::metrics::{Counter, Family, Registry};
 
 const OPTIONS: [&str; 7] =
     ["match", "answer", "authority", "additional", "rcode", "ederror", "fallthrough"];
@@ -63,6 +63,7 @@ impl Plugin for Templates {
 }
 
 struct Template {
+    registry: Registry,
     class: Class,
     rtype: RecordType,
     zones: Zones,
@@ -79,6 +80,7 @@ impl Template {
             return Err(directive.usage("CLASS TYPE [ZONES...]"));
         };
         let mut template = Self {
+            registry: setup.metrics.clone(),
             class: class.parse("a class")?,
             rtype: rtype.parse("a record type")?,
             zones: setup.zones_or_default(zones)?.into(),
@@ -167,7 +169,7 @@ impl Template {
     }
 
     fn answer(&self, facts: &Facts<'_>, reply: &mut Vec<u8>) -> Step {
-        count(&MATCHES, facts, &[]);
+        count(&self.registry, &MATCHES, facts, &[]);
         if self.rcode == Rcode::SERVFAIL {
             return intended_failure(Rcode::SERVFAIL);
         }
@@ -194,7 +196,7 @@ impl Template {
                     Fault::Field(text) => (&FIELD_FAILURES, text),
                     Fault::Record(text) => (&RECORD_FAILURES, text),
                 };
-                count(family, facts, &[section_name(*section), &template.source]);
+                count(&self.registry, family, facts, &[section_name(*section), &template.source]);
                 format!("template `{}`: {text}", template.source)
             })?;
             match section {
@@ -237,9 +239,9 @@ fn section_name(section: Section) -> &'static str {
 }
 
 /// Codes without a mnemonic share an empty label, so clients cannot make series without end.
-fn count(family: &'static Family<Counter>, facts: &Facts<'_>, more: &[&str]) {
+fn count(registry: &Registry, family: &'static Family<Counter>, facts: &Facts<'_>, more: &[&str]) {
     let (class, rtype) = (facts.class.mnemonic(), facts.rtype.mnemonic());
     let (server, zone) = (facts.request.server_zone.server.as_str(), facts.zone.to_string());
     let labels = [server, &zone, "", class.unwrap_or(""), rtype.unwrap_or("")];
-    family.with(&[&labels, more].concat()).inc();
+    family.with(registry, &[&labels, more].concat()).inc();
 }

@@ -16,7 +16,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::pages::{Pages, Site};
+use super::pages::{Pages, ServedPaths};
 use crate::server::connections::{Account, Connections, Limits, tls};
 use crate::server::listen::sockets::on_supported_family;
 use crate::support::log::{info, warning};
@@ -63,28 +63,28 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pages>) {
+pub async fn serve(socket: TcpListener, paths: Arc<ArcSwap<ServedPaths>>, pages: Arc<Pages>) {
     // Refusing newcomers instead would let idle connections fail a liveness probe.
     let connections = Arc::new(Connections::new(LIMITS));
     let mut failing = false;
     loop {
         let accepted = socket.accept().await;
-        let site = site.load_full();
+        let paths = paths.load_full();
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
         match accepted {
             Ok((stream, peer)) => {
                 if was_failing {
-                    info!("plugin/{}: accepting connections again", site.directive());
+                    info!("plugin/{}: accepting connections again", paths.directive());
                 }
                 let admitted = connections.admit(peer.ip().to_canonical());
-                let connection = greet(stream, site, pages.clone(), admitted.account.clone());
+                let connection = handshake(stream, paths, pages.clone(), admitted.account.clone());
                 tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, connection)));
                 // Its request has probably arrived: serve it before a newcomer can evict it.
                 tokio::task::yield_now().await;
             }
             Err(error) => {
                 if !was_failing {
-                    warning!("plugin/{}: cannot accept a connection: {error}", site.directive());
+                    warning!("plugin/{}: cannot accept a connection: {error}", paths.directive());
                 }
                 // Descriptors have probably run out, and the connection stays in the queue.
                 sleep(ACCEPT_PAUSE).await;
@@ -94,16 +94,21 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
     }
 }
 
-async fn greet(stream: TcpStream, site: Arc<Site>, pages: Arc<Pages>, account: Arc<Account>) {
-    let Some(config) = site.tls.clone() else { return answer(stream, &site, &pages).await };
+async fn handshake(
+    stream: TcpStream,
+    paths: Arc<ServedPaths>,
+    pages: Arc<Pages>,
+    account: Arc<Account>,
+) {
+    let Some(config) = paths.tls.clone() else { return answer(stream, &paths, &pages).await };
     if let Ok(stream) = tls::accept(config, stream, account).await {
-        answer(stream, &site, &pages).await;
+        answer(stream, &paths, &pages).await;
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, site: &Site, pages: &Pages) {
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, paths: &ServedPaths, pages: &Pages) {
     let service = service_fn(|request: http::Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(pages.respond(site, request.uri().path())))
+        std::future::ready(Ok::<_, Infallible>(pages.respond(paths, request.uri().path())))
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

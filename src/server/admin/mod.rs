@@ -13,9 +13,10 @@ use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
 use tokio::net::TcpListener;
 
-use self::pages::{Pages, Site};
+use self::pages::{Pages, ServedPaths};
 use self::readiness::Check;
 use crate::plugins::BlockSettings;
+use crate::support::metrics::Registry;
 use crate::support::task::Task;
 
 /// The HTTP listeners of the running configuration. They live on the control thread's runtime.
@@ -27,49 +28,56 @@ pub struct Endpoints {
 }
 
 struct Listener {
-    site: Arc<ArcSwap<Site>>,
+    paths: Arc<ArcSwap<ServedPaths>>,
     _serving: Task,
 }
 
 /// The listeners that a new configuration needs, bound but not yet serving.
 pub struct Prepared {
-    sites: BTreeMap<SocketAddr, Site>,
+    paths_by_address: BTreeMap<SocketAddr, ServedPaths>,
     sockets: BTreeMap<SocketAddr, TcpListener>,
     checks: Vec<Check>,
 }
 
 impl Endpoints {
+    pub fn new(metrics: &Registry) -> Self {
+        let pages = Arc::new(Pages { registry: metrics.clone(), ..Pages::default() });
+        Self { pages, ..Self::default() }
+    }
+
     /// Binds whatever is new, and changes nothing: dropping the result abandons the reload.
     pub fn prepare(&self, blocks: &[&BlockSettings]) -> Result<Prepared> {
-        let sites = sites(blocks)?;
-        let new = sites.iter().filter(|(address, _)| !self.listeners.contains_key(address));
+        let paths_by_address = paths_by_address(blocks)?;
+        let new =
+            paths_by_address.iter().filter(|(address, _)| !self.listeners.contains_key(address));
         let sockets = new
-            .map(|(&address, site)| Ok((address, listener::bind(address, site.directive())?)))
+            .map(|(&address, paths)| Ok((address, listener::bind(address, paths.directive())?)))
             .collect::<Result<_>>()?;
         let checks = blocks.iter().flat_map(|block| Check::all_of(block)).collect();
-        Ok(Prepared { sites, sockets, checks })
+        Ok(Prepared { paths_by_address, sockets, checks })
     }
 
     /// Switches over. Addresses that stay keep their sockets and their readiness.
     pub fn commit(&mut self, prepared: Prepared) {
-        let Prepared { sites, mut sockets, checks } = prepared;
+        let Prepared { paths_by_address, mut sockets, checks } = prepared;
         self.pages.ready.watch(checks);
 
         // Its only product is metrics.
-        let has_metrics = sites.values().any(|site| site.metrics);
-        let checked = sites.iter().find(|(_, site)| site.health && has_metrics);
-        self._self_check =
-            checked.map(|(&address, _)| Task::spawn(self_check::run(address))).unwrap_or_default();
+        let has_metrics = paths_by_address.values().any(|paths| paths.metrics);
+        let checked = paths_by_address.iter().find(|(_, paths)| paths.health && has_metrics);
+        self._self_check = checked
+            .map(|(&address, _)| Task::spawn(self_check::run(address, self.pages.registry.clone())))
+            .unwrap_or_default();
 
-        self.listeners.retain(|address, _| sites.contains_key(address));
-        for (address, site) in sites {
+        self.listeners.retain(|address, _| paths_by_address.contains_key(address));
+        for (address, paths) in paths_by_address {
             if let Some(kept) = self.listeners.get(&address) {
-                kept.site.store(Arc::new(site));
+                kept.paths.store(Arc::new(paths));
             } else if let Some(socket) = sockets.remove(&address) {
-                let site = Arc::new(ArcSwap::from_pointee(site));
+                let paths = Arc::new(ArcSwap::from_pointee(paths));
                 let _serving =
-                    Task::spawn(listener::serve(socket, site.clone(), self.pages.clone()));
-                self.listeners.insert(address, Listener { site, _serving });
+                    Task::spawn(listener::serve(socket, paths.clone(), self.pages.clone()));
+                self.listeners.insert(address, Listener { paths, _serving });
             }
         }
     }
@@ -81,27 +89,27 @@ impl Endpoints {
 }
 
 /// What each address serves. Directives and blocks may share one.
-fn sites(blocks: &[&BlockSettings]) -> Result<BTreeMap<SocketAddr, Site>> {
-    let mut sites = BTreeMap::<_, Site>::new();
+fn paths_by_address(blocks: &[&BlockSettings]) -> Result<BTreeMap<SocketAddr, ServedPaths>> {
+    let mut paths_by_address = BTreeMap::<_, ServedPaths>::new();
     for block in blocks {
         if let Some(address) = block.health {
-            sites.entry(address).or_default().health = true;
+            paths_by_address.entry(address).or_default().health = true;
         }
         if let Some((address, _)) = block.ready {
-            sites.entry(address).or_default().ready = true;
+            paths_by_address.entry(address).or_default().ready = true;
         }
         if let Some(address) = block.metrics {
-            let site = sites.entry(address).or_default();
-            site.metrics = true;
-            site.tls = site.tls.take().or_else(|| block.metrics_tls.clone());
+            let paths = paths_by_address.entry(address).or_default();
+            paths.metrics = true;
+            paths.tls = paths.tls.take().or_else(|| block.metrics_tls.clone());
         }
     }
-    for (address, site) in &sites {
+    for (address, paths) in &paths_by_address {
         ensure!(
-            site.tls.is_none() || !(site.health || site.ready),
+            paths.tls.is_none() || !(paths.health || paths.ready),
             "plugin/prometheus: {address} cannot serve metrics over TLS and probes without it: \
              give `prometheus` a port of its own"
         );
     }
-    Ok(sites)
+    Ok(paths_by_address)
 }

@@ -10,7 +10,7 @@ use http_body_util::Full;
 use parking_lot::Mutex;
 
 use super::readiness::Ready;
-use crate::support::metrics;
+use crate::support::metrics::{self, Registry};
 
 const PLAIN_TEXT: &str = "text/plain; charset=utf-8";
 /// How old a metrics page may be and still go to another client.
@@ -20,14 +20,14 @@ const MAX_OLDER_PAGES: usize = 1 << 20;
 
 /// The paths that one address serves.
 #[derive(Default)]
-pub struct Site {
+pub struct ServedPaths {
     pub health: bool,
     pub ready: bool,
     pub metrics: bool,
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
-impl Site {
+impl ServedPaths {
     /// A directive that asked for this address.
     pub fn directive(&self) -> &'static str {
         match self {
@@ -42,18 +42,21 @@ impl Site {
 #[derive(Default)]
 pub struct Pages {
     pub ready: Ready,
-    metrics_being_sent: Mutex<PagesBeingSent>,
+    pub registry: Registry,
+    pub metrics_being_sent: Mutex<PagesBeingSent>,
 }
 
 impl Pages {
-    pub fn respond(&self, site: &Site, path: &str) -> Response<Full<Bytes>> {
+    pub fn respond(&self, paths: &ServedPaths, path: &str) -> Response<Full<Bytes>> {
         let (status, media_type, body) = match path {
-            "/health" if site.health => (StatusCode::OK, PLAIN_TEXT, "OK".into()),
-            "/ready" if site.ready => match self.ready.obstacle() {
+            "/health" if paths.health => (StatusCode::OK, PLAIN_TEXT, "OK".into()),
+            "/ready" if paths.ready => match self.ready.why_not_ready() {
                 None => (StatusCode::OK, PLAIN_TEXT, "OK".into()),
-                Some(obstacle) => (StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, obstacle.into()),
+                Some(why_not_ready) => {
+                    (StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, why_not_ready.into())
+                }
             },
-            "/metrics" if site.metrics => (StatusCode::OK, metrics::CONTENT_TYPE, self.metrics()),
+            "/metrics" if paths.metrics => (StatusCode::OK, metrics::CONTENT_TYPE, self.metrics()),
             _ => (StatusCode::NOT_FOUND, PLAIN_TEXT, "404 page not found\n".into()),
         };
         let mut response = Response::new(Full::new(body));
@@ -63,14 +66,17 @@ impl Pages {
     }
 
     fn metrics(&self) -> Bytes {
-        let page = self.metrics_being_sent.lock().reuse_or_render(Instant::now(), metrics::render);
+        let page = self
+            .metrics_being_sent
+            .lock()
+            .reuse_or_render(Instant::now(), || metrics::render(&self.registry));
         Bytes::from_owner(SharedPage(page))
     }
 }
 
 /// Each with the time when it was made, oldest first.
 #[derive(Default)]
-struct PagesBeingSent(Vec<(Instant, Weak<String>)>);
+pub struct PagesBeingSent(Vec<(Instant, Weak<String>)>);
 
 impl PagesBeingSent {
     /// Shares a page that is still on its way out, so that clients who never read cannot each hold

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::plugins::{BlockSettings, Monitor, Readiness};
+use crate::plugins::{BlockSettings, Readiness, ReadyMode};
 
 /// A plugin in a block that has `ready`.
 pub struct Check {
     plugin: Arc<dyn Readiness>,
-    monitor: Monitor,
+    monitor: ReadyMode,
 }
 
 impl Check {
@@ -44,14 +44,14 @@ impl Ready {
     }
 
     /// The body of a failing `/ready`: the names of the directives that are not ready.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn why_not_ready(&self) -> Option<String> {
         let mut state = self.0.lock();
         if state.stopping {
             return Some("Shutting down".to_owned());
         }
         state.note_passes();
         let counts = |check: &&Check| {
-            check.monitor == Monitor::Continuously
+            check.monitor == ReadyMode::Continuously
                 || !state.have_passed.contains(check.plugin.name())
         };
         let waiting = Vec::from_iter(unready(state.checks.iter().filter(counts)));
@@ -97,7 +97,7 @@ mod tests {
     }
 
     /// Watches one plugin that is not ready yet, and gives the switch that makes it so.
-    fn load(ready: &Ready, monitor: Monitor) -> Arc<AtomicBool> {
+    fn load(ready: &Ready, monitor: ReadyMode) -> Arc<AtomicBool> {
         let plugin = Arc::new(AtomicBool::new(false));
         ready.watch(vec![Check { plugin: plugin.clone(), monitor }]);
         plugin
@@ -106,21 +106,21 @@ mod tests {
     #[test]
     fn readiness_survives_a_reload_even_if_nobody_asked() {
         let ready = Ready::default();
-        let plugin = load(&ready, Monitor::UntilReady);
-        assert_eq!(ready.obstacle().as_deref(), Some("kubernetes"));
+        let plugin = load(&ready, ReadyMode::UntilReady);
+        assert_eq!(ready.why_not_ready().as_deref(), Some("kubernetes"));
         plugin.store(true, Relaxed);
-        load(&ready, Monitor::UntilReady);
-        assert_eq!(ready.obstacle(), None);
+        load(&ready, ReadyMode::UntilReady);
+        assert_eq!(ready.why_not_ready(), None);
     }
 
     #[test]
     fn continuous_monitoring_can_fail_again() {
         let ready = Ready::default();
-        let plugin = load(&ready, Monitor::Continuously);
+        let plugin = load(&ready, ReadyMode::Continuously);
         plugin.store(true, Relaxed);
-        assert_eq!(ready.obstacle(), None);
+        assert_eq!(ready.why_not_ready(), None);
         plugin.store(false, Relaxed);
-        assert_eq!(ready.obstacle().as_deref(), Some("kubernetes"));
+        assert_eq!(ready.why_not_ready().as_deref(), Some("kubernetes"));
     }
 
     #[test]

@@ -8,10 +8,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::support::metrics::{Buckets, Counter, Family, Histogram};
+use crate::support::metrics::{Buckets, Counter, Family, Histogram, Registry};
 
 const PERIOD: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_RESPONSE: u64 = 1024;
 
 static BUCKETS: Buckets =
@@ -28,14 +28,14 @@ static FAILURES: Family<Counter> = Family::counter(
     &[],
 );
 
-pub async fn run(mut address: SocketAddr) {
+pub async fn run(mut address: SocketAddr, metrics: Registry) {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let (duration, failures) = (DURATION.with(&[]), FAILURES.with(&[]));
+    let (duration, failures) = (DURATION.with(&metrics, &[]), FAILURES.with(&metrics, &[]));
     loop {
         let start = Instant::now();
-        let passed = matches!(timeout(PATIENCE, is_healthy(address)).await, Ok(Ok(true)));
+        let passed = matches!(timeout(TIMEOUT, is_healthy(address)).await, Ok(Ok(true)));
         duration.observe_duration(start.elapsed());
         failures.add((!passed).into());
         sleep(PERIOD).await;

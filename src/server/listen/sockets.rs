@@ -88,7 +88,10 @@ fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<Listene
         udp.bind(&address.into())?;
         io::Result::Ok(Arc::new(udp.into()))
     };
-    let udp = (scheme == Scheme::Dns).then(udp).transpose()?;
+    let udp = match scheme {
+        Scheme::Dns => Some(udp()?),
+        Scheme::Tls => None,
+    };
     let tcp = socket(Type::STREAM)?;
     tcp.set_reuse_address(true)?;
     tcp.bind(&address.into())?;

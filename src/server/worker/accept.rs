@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::state::Worker;
 use super::tcp::TcpConnection;
 use crate::chain::{Client, Listener};
+use crate::corefile::Scheme;
 use crate::dns::wire::Protocol;
 use crate::server::connections::{Account, tls};
 use crate::server::heap;
@@ -84,18 +85,23 @@ async fn converse(
         received: Instant::now(),
         clock: None,
     };
-    let (config, patience) = {
+    let (scheme, config, timeout) = {
         let listener = listener.load();
-        (listener.tls.clone(), listener.timeouts.read)
+        (listener.scheme, listener.tls.clone(), listener.timeouts.read)
     };
-    let Some(config) = config else {
-        return TcpConnection::new(worker, listener, stream, client, account).run(closing).await;
-    };
-    // TLS needs several kilobytes of state, which plain connections should not carry.
-    Box::pin(async {
-        let stream =
-            tokio::time::timeout(patience, tls::accept(config, stream, account.clone())).await??;
-        TcpConnection::new(worker, listener, stream, client, account).run(closing).await
-    })
-    .await
+    match scheme {
+        Scheme::Dns => {
+            TcpConnection::new(worker, listener, stream, client, account).run(closing).await
+        }
+        // TLS needs several kilobytes of state, which plain connections should not carry.
+        Scheme::Tls => {
+            Box::pin(async {
+                let config = config.ok_or_else(|| io::Error::other("no certificate"))?;
+                let handshake = tls::accept(config, stream, account.clone());
+                let stream = tokio::time::timeout(timeout, handshake).await??;
+                TcpConnection::new(worker, listener, stream, client, account).run(closing).await
+            })
+            .await
+        }
+    }
 }

@@ -20,7 +20,7 @@ use self::state::{Waiter, Worker, catch_panic};
 use super::connections::{Connections, Limits};
 use super::listen::sockets::ListenerSockets;
 use crate::chain::Listener;
-use crate::support::metrics::{self, Family, Gauge};
+use crate::support::metrics::{self, Family, Gauge, Registry};
 use crate::support::task::Task;
 use crate::sys::BATCH;
 use crate::upstream::{
@@ -48,6 +48,7 @@ static CONNECTIONS: Family<Gauge> =
 pub struct WorkerPool {
     queues: Arc<[CommandQueue]>,
     connections: Arc<Connections>,
+    metrics: Registry,
 }
 
 #[repr(align(128))]
@@ -79,7 +80,11 @@ pub struct ListenerAssignment {
 }
 
 impl WorkerPool {
-    pub fn start(count: Option<NonZeroUsize>, descriptors: usize) -> anyhow::Result<Self> {
+    pub fn start(
+        count: Option<NonZeroUsize>,
+        descriptors: usize,
+        metrics: &Registry,
+    ) -> anyhow::Result<Self> {
         // This heeds both the affinity mask and a cgroup's CPU quota.
         let count = count.or(std::thread::available_parallelism().ok());
         let count = count.map_or(1, NonZeroUsize::get).min(MAX_WORKERS);
@@ -93,6 +98,7 @@ impl WorkerPool {
         let pool = Self {
             queues: senders.into_iter().map(queue).collect(),
             connections: Arc::new(Connections::new(limits)),
+            metrics: metrics.clone(),
         };
         let owners = Arc::new(InFlightOwners::new(count, rand::random()));
         let allowance = Allowance::new(descriptors);
@@ -117,8 +123,8 @@ impl WorkerPool {
                 .context("cannot start a worker")?;
         }
         let (pending, connections) = (pool.clone(), pool.connections.clone());
-        PENDING.with(&[]).follow(move || Some(pending.waiting_clients() as f64));
-        CONNECTIONS.with(&[]).follow(move || Some(connections.len() as f64));
+        PENDING.with(metrics, &[]).follow(move || Some(pending.waiting_clients() as f64));
+        CONNECTIONS.with(metrics, &[]).follow(move || Some(connections.len() as f64));
         Ok(pool)
     }
 
@@ -202,7 +208,7 @@ fn work(
         let worker = Worker::new(
             index,
             pool.clone(),
-            Forwarder::new(index, owners, transports, rand::make_rng()),
+            Forwarder::new(index, owners, transports, rand::make_rng(), &pool.metrics),
         );
         let arrivals = Rc::new(arrivals);
         let _tasks = [
@@ -222,7 +228,7 @@ fn work(
                         Command::Serve(assignment) => {
                             _ = tokio::task::spawn_local(serve(worker.clone(), assignment))
                         }
-                        Command::DropUnused => state.forwarder.drop_unused(),
+                        Command::DropUnused => state.forwarder.network.drop_unused(),
                         Command::Barrier(report) => _ = report.send(()),
                     });
                 }
@@ -295,7 +301,7 @@ mod tests {
 
     #[test]
     fn a_panic_does_not_lose_the_other_orders_of_its_batch() {
-        let pool = WorkerPool::start(NonZeroUsize::new(1), 1024).unwrap();
+        let pool = WorkerPool::start(NonZeroUsize::new(1), 1024, &Registry::default()).unwrap();
         let barrier = Arc::new(Barrier::new(2));
         let for_worker = barrier.clone();
         let _blocking = run_in_worker(&pool, move || {

@@ -17,9 +17,6 @@ use crate::dns::wire::{Query, Rcode, Refusal, Reply};
 use crate::sys::{BATCH, ReplyAddr, SendBatch};
 use crate::upstream::{Forwarder, Transports};
 
-/// A smaller batch gains nothing from prefetching.
-pub const MIN_BATCH_TO_WARM: usize = 4;
-
 /// A query that is with the forwarder. Any worker can carry it on and send its reply.
 pub struct Waiter {
     pending_query: PendingQuery,
@@ -44,7 +41,7 @@ pub struct WorkerState {
     index: usize,
     pub forwarder: Forwarder<Waiter, Transports>,
     reply: Vec<u8>,
-    refreshes: Vec<PendingQuery>,
+    forks: Vec<PendingQuery>,
     /// Replies that came late, by the socket that they leave through.
     late: Vec<(Arc<UdpSocket>, SendBatch)>,
     spare_batches: Vec<SendBatch>,
@@ -54,9 +51,9 @@ pub struct WorkerState {
 
 impl Worker {
     pub fn new(index: usize, pool: WorkerPool, forwarder: Forwarder<Waiter, Transports>) -> Self {
-        let (reply, refreshes, late, spare_batches) = Default::default();
+        let (reply, forks, late, spare_batches) = Default::default();
         let state =
-            WorkerState { index, forwarder, reply, refreshes, late, spare_batches, wake_at: None };
+            WorkerState { index, forwarder, reply, forks, late, spare_batches, wake_at: None };
         Self { state: Rc::new(state.into()), wake_at_moved: Rc::default(), pool }
     }
 
@@ -109,7 +106,7 @@ impl WorkerState {
                 return Some(&self.reply);
             }
         };
-        match catch_panic(|| listener.serve(query, client, &mut self.reply, &mut self.refreshes)) {
+        match catch_panic(|| listener.serve(query, client, &mut self.reply, &mut self.forks)) {
             Some(ChainResult::Reply) => {}
             Some(ChainResult::Silence) => return None,
             Some(ChainResult::Waiting(waiting)) => {
@@ -136,22 +133,16 @@ impl WorkerState {
 
     /// Runs whatever is ready to run, and sends whatever is ready to go.
     fn drain(&mut self, now: Instant, pool: &WorkerPool) {
-        if self.forwarder.finished().len() >= MIN_BATCH_TO_WARM {
-            let finished = self.forwarder.finished();
-            PendingQuery::warm_cpu_cache(
-                finished.map(|(waiter, answer)| (&waiter.pending_query, answer)),
-            );
-        }
         loop {
             if let Some((Waiter { pending_query, reply_path }, answer)) =
                 self.forwarder.take_finished()
             {
                 let served = catch_panic(|| {
-                    pending_query.resume(now, answer, &mut self.reply, &mut self.refreshes)
+                    pending_query.resume(now, answer, &mut self.reply, &mut self.forks)
                 });
                 self.dispatch(now, served, reply_path);
-            } else if let Some(refresh) = self.refreshes.pop() {
-                let served = catch_panic(|| refresh.start(&mut self.reply, &mut self.refreshes));
+            } else if let Some(refresh) = self.forks.pop() {
+                let served = catch_panic(|| refresh.start(&mut self.reply, &mut self.forks));
                 self.dispatch(now, served, ReplyPath::NoClient);
             } else if let Some((worker, message)) = self.forwarder.take_message() {
                 if worker == self.index {

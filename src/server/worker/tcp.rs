@@ -13,10 +13,10 @@ use tokio::sync::watch;
 use tokio::time::Sleep;
 
 use super::state::{ReplyPath, Worker, catch_panic};
+use crate::chain::Timeouts;
 use crate::chain::{Client, Listener};
 use crate::dns::framed::Framed;
 use crate::dns::wire::Query;
-use crate::plugins::Timeouts;
 use crate::server::connections::{Account, Use};
 use crate::server::heap;
 

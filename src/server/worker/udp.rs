@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use smallvec::SmallVec;
 
-use super::state::{MIN_BATCH_TO_WARM, ReplyPath, Worker, catch_panic};
+use super::state::{ReplyPath, Worker, catch_panic};
 use crate::chain::{Client, Listener};
 use crate::dns::wire::{Protocol, Query, Refusal};
 use crate::server::heap;
@@ -26,6 +26,8 @@ const LAST_BATCHES: usize = 256;
 const QUERIES_PER_CLOCK: usize = 8;
 /// A socket whose batches are smaller than this is no longer busy.
 const BUSY: usize = BATCH / 4;
+/// A smaller batch gains nothing from warming the CPU cache.
+const MIN_BATCH_TO_WARM: usize = 4;
 const WATCH_RETRY: Duration = Duration::from_millis(1);
 
 thread_local! {

@@ -9,16 +9,15 @@ use prometheus_client::encoding::{
 };
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::ConstCounter;
-use prometheus_client::registry::Registry;
 
-use super::family::{Snapshot, snapshot};
+use super::family::{Registry, Snapshot};
 use super::process::Process;
 use super::series::Sample;
 
 /// Every series in use, as it stands now.
-pub fn render() -> String {
-    let mut registry = Registry::default();
-    registry.register_collector(Box::new(Families));
+pub fn render(metrics: &Registry) -> String {
+    let mut registry = prometheus_client::registry::Registry::default();
+    registry.register_collector(Box::new(Families(metrics.snapshot())));
     registry.register_collector(Box::new(Process));
     let mut page = String::new();
     // Writing to a string cannot fail.
@@ -27,11 +26,11 @@ pub fn render() -> String {
 }
 
 #[derive(Debug)]
-struct Families;
+struct Families(Vec<Snapshot>);
 
 impl Collector for Families {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        snapshot().iter().try_for_each(|family| encode_family(family, &mut encoder))
+        self.0.iter().try_for_each(|family| encode_family(family, &mut encoder))
     }
 }
 
@@ -75,19 +74,20 @@ pub(super) fn encode_gauge(value: f64, mut encoder: MetricEncoder<'_>) -> fmt::R
 #[cfg(test)]
 mod tests {
     use super::render;
-    use crate::support::metrics::{Buckets, Counter, Family, Gauge, Histogram};
+    use crate::support::metrics::{Buckets, Counter, Family, Gauge, Histogram, Registry};
 
-    fn lines_of(name: &str) -> Vec<String> {
-        render().lines().filter(|line| line.contains(name)).map(str::to_owned).collect()
+    fn lines_of(registry: &Registry, name: &str) -> Vec<String> {
+        render(registry).lines().filter(|line| line.contains(name)).map(str::to_owned).collect()
     }
 
     #[test]
     fn labels_are_sorted_and_escaped_and_unused_series_hidden() {
         static SEEN: Family<Counter> = Family::counter("test_seen_total", "Seen.", &["z", "a"]);
-        SEEN.with(&["\"\\\n", ""]).add(2);
-        SEEN.with(&["un", "used"]);
+        let registry = &Registry::default();
+        SEEN.with(registry, &["\"\\\n", ""]).add(2);
+        SEEN.with(registry, &["un", "used"]);
         assert_eq!(
-            lines_of("test_seen"),
+            lines_of(registry, "test_seen"),
             [
                 "# HELP test_seen_total Seen.",
                 "# TYPE test_seen_total counter",
@@ -99,9 +99,10 @@ mod tests {
     #[test]
     fn whole_gauges_have_no_fraction() {
         static LEVEL: Family<Gauge> = Family::gauge("test_level", "Level.", &[]);
+        let registry = &Registry::default();
         for (value, line) in [(1.0, "test_level 1"), (0.5, "test_level 0.5")] {
-            LEVEL.with(&[]).set(value);
-            assert_eq!(lines_of("test_level")[2], line);
+            LEVEL.with(registry, &[]).set(value);
+            assert_eq!(lines_of(registry, "test_level")[2], line);
         }
     }
 
@@ -109,9 +110,12 @@ mod tests {
     fn buckets_are_cumulative() {
         static BOUNDS: Buckets = Buckets::nanoseconds(&[250_000, 1_000_000_000]);
         static WAIT: Family<Histogram> = Family::histogram("test_wait", "Wait.", &[], &BOUNDS);
-        [250_000, 250_001, 1_999_499_999].into_iter().for_each(|ns| WAIT.with(&[]).observe(ns));
+        let registry = &Registry::default();
+        [250_000, 250_001, 1_999_499_999]
+            .into_iter()
+            .for_each(|ns| WAIT.with(registry, &[]).observe(ns));
         assert_eq!(
-            lines_of("test_wait")[2..],
+            lines_of(registry, "test_wait")[2..],
             [
                 r#"test_wait_bucket{le="0.00025"} 1"#,
                 r#"test_wait_bucket{le="1"} 2"#,

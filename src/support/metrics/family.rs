@@ -1,25 +1,41 @@
-//! Named groups of series, and the process-wide list of them.
+//! Descriptions of metrics, and the registry that holds their series.
 
+use std::any::Any;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Once};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::series::{Buckets, Counter, Gauge, Histogram, Sample, Series};
 
-static FAMILIES: Mutex<Vec<&'static dyn Collect>> = Mutex::new(Vec::new());
+/// Every series of a daemon, by the name of its family. Series outlive reloads, as in CoreDNS.
+#[derive(Clone, Default)]
+pub struct Registry(Arc<Mutex<BTreeMap<&'static str, Arc<dyn Collect>>>>);
 
-/// All the series of one metric. They outlive reloads, as in CoreDNS.
+impl Registry {
+    /// Every family that has a used series, by name.
+    pub(super) fn snapshot(&self) -> Vec<Snapshot> {
+        let families = self.0.lock().clone();
+        families.values().map(|it| it.collect()).filter(|it| !it.samples.is_empty()).collect()
+    }
+}
+
+/// The description of one metric.
 pub struct Family<S: Series> {
     name: &'static str,
     help: &'static str,
     labels: &'static [&'static str],
     shape: S::Shape,
+}
+
+/// A family's series in one registry, by label values.
+struct Table<S: Series> {
+    family: &'static Family<S>,
     series: Mutex<BTreeMap<Vec<String>, Arc<S>>>,
-    listed: Once,
 }
 
 /// A family's used series at one moment, each with its label values.
+#[derive(Debug)]
 pub struct Snapshot {
     pub name: &'static str,
     pub help: &'static str,
@@ -34,12 +50,12 @@ impl Family<Counter> {
         help: &'static str,
         labels: &'static [&'static str],
     ) -> Self {
-        Self::new(name, help, labels, ())
+        Self { name, help, labels, shape: () }
     }
 
     /// The sum of all its series.
-    pub fn total(&self) -> u64 {
-        self.series.lock().values().map(|counter| counter.get()).sum()
+    pub fn total(&'static self, registry: &Registry) -> u64 {
+        self.table(registry).series.lock().values().map(|counter| counter.get()).sum()
     }
 }
 
@@ -49,7 +65,7 @@ impl Family<Gauge> {
         help: &'static str,
         labels: &'static [&'static str],
     ) -> Self {
-        Self::new(name, help, labels, ())
+        Self { name, help, labels, shape: () }
     }
 }
 
@@ -60,40 +76,34 @@ impl Family<Histogram> {
         labels: &'static [&'static str],
         buckets: &'static Buckets,
     ) -> Self {
-        Self::new(name, help, labels, buckets)
+        Self { name, help, labels, shape: buckets }
     }
 }
 
 impl<S: Series> Family<S> {
-    const fn new(
-        name: &'static str,
-        help: &'static str,
-        labels: &'static [&'static str],
-        shape: S::Shape,
-    ) -> Self {
-        Self { name, help, labels, shape, series: Mutex::new(BTreeMap::new()), listed: Once::new() }
+    fn table(&'static self, registry: &Registry) -> Arc<Table<S>> {
+        let new = || Arc::new(Table { family: self, series: Mutex::default() }) as _;
+        let table: Arc<dyn Any + Send + Sync> =
+            registry.0.lock().entry(self.name).or_insert_with(new).clone();
+        table.downcast().expect("no two families have the same name")
     }
 
     /// The series with these label values, given in the order of the family's labels.
-    pub fn with(&'static self, values: &[&str]) -> Arc<S> {
+    pub fn with(&'static self, registry: &Registry, values: &[&str]) -> Arc<S> {
         debug_assert_eq!(values.len(), self.labels.len(), "labels of {}", self.name);
-        self.listed.call_once(|| FAMILIES.lock().push(self));
-        self.series
-            .lock()
-            .entry(owned(values))
-            .or_insert_with(|| Arc::new(S::new(self.shape)))
-            .clone()
+        let new = || Arc::new(S::new(self.shape));
+        self.table(registry).series.lock().entry(owned(values)).or_insert_with(new).clone()
     }
 
     /// Stops exporting a series.
-    pub fn remove(&self, values: &[&str]) {
-        self.series.lock().remove(&owned(values));
+    pub fn remove(&'static self, registry: &Registry, values: &[&str]) {
+        self.table(registry).series.lock().remove(&owned(values));
     }
 
     /// Stops exporting the series whose value for `label` is not kept.
-    pub fn retain(&self, label: &str, is_kept: impl Fn(&str) -> bool) {
+    pub fn retain(&'static self, registry: &Registry, label: &str, is_kept: impl Fn(&str) -> bool) {
         if let Some(position) = self.labels.iter().position(|name| *name == label) {
-            self.series.lock().retain(|values, _| is_kept(&values[position]));
+            self.table(registry).series.lock().retain(|values, _| is_kept(&values[position]));
         }
     }
 }
@@ -101,39 +111,21 @@ impl<S: Series> Family<S> {
 /// A family of gauges that are always 1, whose meaning is in their labels. It stores no series:
 /// they are listed at each scrape.
 pub struct Info {
-    name: &'static str,
-    help: &'static str,
-    labels: &'static [&'static str],
-    list: Mutex<Option<Listing>>,
+    pub name: &'static str,
+    pub help: &'static str,
+    pub labels: &'static [&'static str],
 }
 
-type Listing = Box<dyn Fn(&mut dyn FnMut(&[&str])) + Send>;
+struct Listing<F>(&'static Info, F);
 
 impl Info {
-    pub const fn new(
-        name: &'static str,
-        help: &'static str,
-        labels: &'static [&'static str],
-    ) -> Self {
-        Self { name, help, labels, list: Mutex::new(None) }
-    }
-
     /// Replaces the series with those whose label values `list` passes to its argument.
-    pub fn follow(&'static self, list: impl Fn(&mut dyn FnMut(&[&str])) + Send + 'static) {
-        let is_first = self.list.lock().replace(Box::new(list)).is_none();
-        if is_first {
-            FAMILIES.lock().push(self);
-        }
-    }
-}
-
-impl Collect for Info {
-    fn collect(&self) -> Snapshot {
-        let mut samples = Vec::new();
-        if let Some(list) = &*self.list.lock() {
-            list(&mut |values| samples.push((owned(values), Sample::Gauge(1.0))));
-        }
-        Snapshot { name: self.name, help: self.help, labels: self.labels, samples }
+    pub fn follow(
+        &'static self,
+        registry: &Registry,
+        list: impl Fn(&mut dyn FnMut(&[&str])) + Send + Sync + 'static,
+    ) {
+        registry.0.lock().insert(self.name, Arc::new(Listing(self, list)));
     }
 }
 
@@ -141,30 +133,22 @@ fn owned(values: &[&str]) -> Vec<String> {
     values.iter().map(|&value| value.to_owned()).collect()
 }
 
-trait Collect: Sync {
+trait Collect: Any + Send + Sync {
     fn collect(&self) -> Snapshot;
 }
 
-impl<S: Series> Collect for Family<S> {
+impl<F: Fn(&mut dyn FnMut(&[&str])) + Send + Sync + 'static> Collect for Listing<F> {
     fn collect(&self) -> Snapshot {
-        let series = self.series.lock();
-        let samples = series
-            .iter()
-            .filter_map(|(values, series)| series.sample().map(|sample| (values.clone(), sample)));
-        Snapshot {
-            name: self.name,
-            help: self.help,
-            labels: self.labels,
-            samples: samples.collect(),
-        }
+        let (&Info { name, help, labels }, mut samples) = (self.0, Vec::new());
+        self.1(&mut |values| samples.push((owned(values), Sample::Gauge(1.0))));
+        Snapshot { name, help, labels, samples }
     }
 }
 
-/// Every family that has a used series, by name.
-pub fn snapshot() -> Vec<Snapshot> {
-    let families = FAMILIES.lock().clone();
-    let mut all: Vec<_> = families.iter().map(|family| family.collect()).collect();
-    all.retain(|family| !family.samples.is_empty());
-    all.sort_by_key(|family| family.name);
-    all
+impl<S: Series> Collect for Table<S> {
+    fn collect(&self) -> Snapshot {
+        let (&Family { name, help, labels, .. }, series) = (self.family, self.series.lock());
+        let samples = series.iter().filter_map(|(values, it)| Some((values.clone(), it.sample()?)));
+        Snapshot { name, help, labels, samples: samples.collect() }
+    }
 }

@@ -1,4 +1,4 @@
-//! The system's file events. They only bring the next look forward, so losing one does no harm.
+//! The system's file events. They only bring the next check forward, so losing one does no harm.
 
 use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
@@ -20,7 +20,7 @@ pub(super) enum Hint {
 pub(super) struct Hints {
     /// `None` if the system has no watches to spare.
     watcher: Option<RecommendedWatcher>,
-    inbox: Receiver<Hint>,
+    receiver: Receiver<Hint>,
     /// From the paths that events carry to the followed paths that lead there.
     aliases: HashMap<PathBuf, Vec<PathBuf>>,
     /// Followed paths that were written to and not closed yet.
@@ -28,21 +28,21 @@ pub(super) struct Hints {
 }
 
 impl Hints {
-    pub fn new(sender: SyncSender<Hint>, inbox: Receiver<Hint>) -> Self {
+    pub fn new(sender: SyncSender<Hint>, receiver: Receiver<Hint>) -> Self {
         let forward = move |event: notify::Result<Event>| {
             let _ = event.map(|event| sender.try_send(Hint::Event(event)).is_ok());
         };
-        // The default includes opens, so each look would ask for the next.
+        // The default includes opens, so each check would ask for the next.
         let kinds = EventKindMask::CORE | EventKindMask::ACCESS_CLOSE;
         let watcher = RecommendedWatcher::new(forward, Config::default().with_event_kinds(kinds))
             .inspect_err(|error| log::debug!("no file events, so files are only polled: {error}"))
             .ok();
-        Self { watcher, inbox, aliases: HashMap::new(), open: HashSet::new() }
+        Self { watcher, receiver, aliases: HashMap::new(), open: HashSet::new() }
     }
 
     /// Watches the directory of each file and of its link's target. A watch on the file itself
     /// would end with the first rename.
-    pub fn aim(&mut self, paths: &[PathBuf]) {
+    pub fn watch_directories_of(&mut self, paths: &[PathBuf]) {
         let old = self.directories();
         self.aliases.clear();
         self.open.retain(|path| paths.contains(path));
@@ -68,14 +68,14 @@ impl Hints {
         self.aliases.keys().filter_map(|alias| Some(alias.parent()?.to_owned())).collect()
     }
 
-    /// Returns at `deadline`, or sooner if there is reason to look.
+    /// Returns at `deadline`, or sooner if there is reason to check.
     pub fn wait(&mut self, deadline: Instant) {
         let mut has_reason = false;
         while let Some(left) = deadline.checked_duration_since(Instant::now()) {
             let hint = if has_reason {
-                self.inbox.try_recv().ok()
+                self.receiver.try_recv().ok()
             } else {
-                self.inbox.recv_timeout(left).ok()
+                self.receiver.recv_timeout(left).ok()
             };
             match hint {
                 Some(Hint::Event(event)) => has_reason |= self.note(&event),

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{AcqRel, Release};
 
 use tokio::sync::Notify;
 
+pub use poller::Poller;
 use poller::Subscription;
 pub use read::{READ_FLAGS, line_end, may_pass, read, read_open, read_small};
 
@@ -19,18 +20,22 @@ pub use read::{READ_FLAGS, line_end, may_pass, read, read_open, read_small};
 ///
 /// It also reports a file that was rewritten with the same contents, because a reader may have seen
 /// it halfway. All watchers share one thread, so each costs next to nothing.
-#[derive(Default)]
 pub struct Watcher {
+    poller: Poller,
     signal: Arc<Notify>,
     subscriptions: HashMap<PathBuf, Arc<Subscription>>,
 }
 
 impl Watcher {
+    pub fn new(poller: &Poller) -> Self {
+        Self { poller: poller.clone(), signal: Arc::default(), subscriptions: HashMap::new() }
+    }
+
     /// Replaces the set of files. Read a new file after this call, so that no change is missed.
     pub fn follow(&mut self, paths: &[PathBuf]) {
         let subscribe = |path: &PathBuf| {
             let known = self.subscriptions.get(path).cloned();
-            (path.clone(), known.unwrap_or_else(|| poller::subscribe(path, &self.signal)))
+            (path.clone(), known.unwrap_or_else(|| self.poller.subscribe(path, &self.signal)))
         };
         self.subscriptions = paths.iter().map(subscribe).collect();
     }
@@ -38,15 +43,15 @@ impl Watcher {
     /// The files that were followed at the last call, and have not been reported since. Reading one
     /// of those again could catch it halfway through an edit.
     pub fn unchanged(&mut self) -> HashSet<PathBuf> {
-        let quiet = self.subscriptions.iter().filter(|(_, it)| !it.has_news.swap(false, AcqRel));
+        let quiet = self.subscriptions.iter().filter(|(_, it)| !it.has_changed.swap(false, AcqRel));
         quiet.map(|(path, _)| path.clone()).collect()
     }
 
-    /// Makes news of every file, but for those that look half written.
-    pub fn renew(&mut self) {
+    /// Marks every file as changed, but for those that look half written.
+    pub fn mark_all_changed(&mut self) {
         for (path, subscription) in &self.subscriptions {
-            if poller::is_finished(path) {
-                subscription.has_news.store(true, Release);
+            if self.poller.is_finished(path) {
+                subscription.has_changed.store(true, Release);
             }
         }
     }
@@ -72,7 +77,8 @@ mod tests {
     async fn a_file_outlives_one_of_its_watchers() {
         let dir = tempfile::tempdir().unwrap();
         let paths = [dir.path().join("not/yet/there")];
-        let (mut leaving, mut staying) = (Watcher::default(), Watcher::default());
+        let poller = Poller::start();
+        let (mut leaving, mut staying) = (Watcher::new(&poller), Watcher::new(&poller));
         leaving.follow(&paths);
         staying.follow(&paths);
 
@@ -87,10 +93,10 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn news_of_one_file_is_not_news_of_another() {
+    async fn a_change_of_one_file_leaves_another_unchanged() {
         let dir = tempfile::tempdir().unwrap();
         let paths = ["edited", "untouched"].map(|name| dir.path().join(name));
-        let mut watcher = Watcher::default();
+        let mut watcher = Watcher::new(&Poller::start());
         watcher.follow(&paths);
         assert_eq!(watcher.unchanged(), [].into());
 
@@ -105,7 +111,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let paths = [dir.path().join("large")];
         fs::write(&paths[0], vec![b'a'; 1 << 20]).unwrap();
-        let mut watcher = Watcher::default();
+        let mut watcher = Watcher::new(&Poller::start());
         watcher.follow(&paths);
         fs::write(&paths[0], vec![b'b'; 2 << 20]).unwrap();
         expect_change(&mut watcher).await;

@@ -16,14 +16,8 @@ pub const READ_FLAGS: OFlags =
     OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY).union(OFlags::CLOEXEC);
 
 /// Reads a regular file of at most `limit` bytes. A pipe or a device never blocks the caller.
-///
-/// If a followed file fails for a reason that may pass, it is reported again once it can be read.
 pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    read_once(path, limit).inspect_err(|error| {
-        if may_pass(error) {
-            super::poller::report_when_readable(path);
-        }
-    })
+    read_open(rustix::fs::open(path, READ_FLAGS, Mode::empty())?.into(), limit)
 }
 
 /// Reads a file of at most [`SMALL_FILE`] bytes, and names it in any error.
@@ -31,17 +25,13 @@ pub fn read_small(path: &Path) -> anyhow::Result<Vec<u8>> {
     read(path, SMALL_FILE).with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Whether an error is the machine's trouble, which says nothing of the file.
+/// Whether an error comes from the machine's state, such as a lack of descriptors, and not the file.
 pub fn may_pass(error: &io::Error) -> bool {
     use libc::{EINTR, EIO, EMFILE, ENFILE, ENOMEM, ESTALE};
     matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOMEM | EIO | ESTALE | EINTR))
 }
 
-pub(super) fn read_once(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    read_open(rustix::fs::open(path, READ_FLAGS, Mode::empty())?.into(), limit)
-}
-
-/// The same, for a file that was opened with [`READ_FLAGS`].
+/// As [`read`], for a file that was opened with [`READ_FLAGS`].
 pub fn read_open(file: File, limit: u64) -> io::Result<Vec<u8>> {
     let metadata = file.metadata()?;
     if metadata.is_dir() {

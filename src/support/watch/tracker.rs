@@ -32,7 +32,7 @@ impl Snapshot {
         if file.is_file() {
             let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
             times.into_iter().for_each(|part| hasher.write_i64(part));
-            if let Ok(contents) = super::read::read_once(path, MAX_COMPARED) {
+            if let Ok(contents) = super::read::read(path, MAX_COMPARED) {
                 hasher.write(&contents);
                 looks_finished = contents.ends_with(b"\n");
             }

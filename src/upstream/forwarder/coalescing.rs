@@ -12,7 +12,6 @@ use crate::dns::wire::{Message, OptionCode, Rcode, retain_options};
 use crate::upstream::health::HealthState;
 use crate::upstream::limits::QueueLimit;
 use crate::upstream::limits::admission::Share;
-use crate::upstream::metrics;
 use crate::upstream::route::verdicts::UnprovedLoop;
 use crate::upstream::transport::Network;
 
@@ -109,7 +108,7 @@ impl<W, N: Network> Forwarder<W, N> {
     #[inline]
     pub(super) fn add_waiter(&mut self, id: usize, waiter: Waiter<W>) {
         let pending = &mut self.pending[id];
-        pending.first_to_give_up = earlier(pending.first_to_give_up, waiter.query_source.gives_up);
+        pending.first_to_give_up = earlier(pending.first_to_give_up, waiter.query_source.deadline);
         pending.waiters.push(waiter);
     }
 
@@ -211,7 +210,7 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     pub(super) fn shed(&mut self, token: W) {
-        metrics::SHED.inc();
+        self.totals.shed.inc();
         self.finished.push_back((token, Err(ForwardError::Shed)));
     }
 

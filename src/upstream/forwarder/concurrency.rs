@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use super::{ForwardError, Forwarder, MessageKind, QuerySource};
 use crate::upstream::limits::permits::{Claim, Holder, Permit, Permits};
-use crate::upstream::metrics;
 use crate::upstream::transport::Network;
 
 impl<W, N: Network> Forwarder<W, N> {
@@ -17,7 +16,7 @@ impl<W, N: Network> Forwarder<W, N> {
     ) -> Result<Option<Permit>, ForwardError> {
         let Some(permits) = permits else { return Ok(None) };
         let holder = Holder { client: query_source.peer.ip(), worker: self.worker };
-        let (permit, victim) = permits.take(holder).ok_or_else(|| rejection(permits))?;
+        let (permit, victim) = permits.take(holder).ok_or_else(|| self.rejection(permits))?;
         if let Some(victim) = victim {
             self.send_to_worker(victim.holder.worker, MessageKind::Evict(victim));
         }
@@ -44,7 +43,7 @@ impl<W, N: Network> Forwarder<W, N> {
 
     /// Another client that waits for the exchange keeps it going, if it can get a permit of its own.
     fn take_permit_from(&mut self, now: Instant, id: usize, victim: &Claim) {
-        let (error, client) = (rejection(&victim.permits), victim.holder.client);
+        let (error, client) = (self.rejection(&victim.permits), victim.holder.client);
         self.pending[id].permit = None;
         self.fail_waiters(id, |_, waiter| {
             (waiter.query_source.peer.ip() == client).then(|| error.clone())
@@ -55,9 +54,9 @@ impl<W, N: Network> Forwarder<W, N> {
             Some(Err(_)) | None => self.abort(now, id, error),
         }
     }
-}
 
-fn rejection(permits: &Permits) -> ForwardError {
-    metrics::REJECTED.inc();
-    ForwardError::TooConcurrent(permits.most.get())
+    fn rejection(&self, permits: &Permits) -> ForwardError {
+        self.totals.rejected.inc();
+        ForwardError::TooConcurrent(permits.most.get())
+    }
 }

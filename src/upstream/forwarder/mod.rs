@@ -13,6 +13,7 @@ mod owners;
 mod pending;
 mod question;
 mod received;
+mod sockets;
 mod timers;
 
 use std::cmp::Reverse;
@@ -36,9 +37,11 @@ use self::pending::{Hashes, Pending};
 use super::limits::admission::{self, Admission};
 use super::limits::permits::Claim;
 use super::loops::Suspicion;
+use super::metrics::Totals;
 use super::probe_name::{Nonce, nonce_of};
 use super::route::{MemberRef, Route};
 use super::transport::Network;
+use crate::support::metrics::Registry;
 
 /// The worker that probes and checks for all, so that the monitor's state needs no lock.
 pub const MONITOR_WORKER: usize = 0;
@@ -49,6 +52,7 @@ pub struct Forwarder<W, N: Network> {
     owners: Arc<InFlightOwners>,
     pub network: N,
     rng: StdRng,
+    totals: Totals,
 
     pending: Slab<Pending<W, N::SendHandle>>,
     /// The exchanges that a duplicate can join, with their hashes.
@@ -110,8 +114,15 @@ impl<W> WorkerMessage<W> {
 }
 
 impl<W, N: Network> Forwarder<W, N> {
-    pub fn new(worker: usize, owners: Arc<InFlightOwners>, network: N, mut rng: StdRng) -> Self {
+    pub fn new(
+        worker: usize,
+        owners: Arc<InFlightOwners>,
+        network: N,
+        mut rng: StdRng,
+        metrics: &Registry,
+    ) -> Self {
         Self {
+            totals: Totals::new(metrics),
             worker,
             admission: Admission::new(owners.workers()),
             owners,
@@ -194,10 +205,6 @@ impl<W, N: Network> Forwarder<W, N> {
         if let MessageKind::Ask(ask) = message.0 {
             self.shed(ask.2);
         }
-    }
-
-    pub fn finished(&self) -> impl ExactSizeIterator<Item = &(W, Answer)> {
-        self.finished.iter()
     }
 
     pub fn take_finished(&mut self) -> Option<(W, Answer)> {

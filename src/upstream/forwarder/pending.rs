@@ -14,7 +14,6 @@ use crate::support::log;
 use crate::upstream::health::{ErrorChange, HealthState, ReplyCode, Sample};
 use crate::upstream::limits::permits::Permit;
 use crate::upstream::loops::Suspicion;
-use crate::upstream::metrics;
 use crate::upstream::probe_name::Nonce;
 use crate::upstream::route::MemberRef;
 use crate::upstream::server::Upstream;
@@ -164,7 +163,9 @@ impl<W, N: Network> Forwarder<W, N> {
     fn send(&mut self, now: Instant, id: usize, attempt: &Attempt) {
         let Pending { exchange, purpose, in_flight, .. } = &mut self.pending[id];
         match purpose {
-            Purpose::Resolve { .. } if !in_flight.is_empty() => metrics::HEDGED.inc(),
+            Purpose::Resolve { .. } if !in_flight.is_empty() => {
+                exchange.question.route.totals.hedged.inc()
+            }
             Purpose::InternalQuery(nonce) => self.monitor.query_sent(now, *nonce),
             Purpose::Resolve { .. } | Purpose::Trial | Purpose::Relay => {}
         }
@@ -174,7 +175,6 @@ impl<W, N: Network> Forwarder<W, N> {
             upstream: &exchange.question.route.members[attempt.member].upstream,
             protocol: attempt.protocol,
             lane: attempt.lane,
-            is_first: exchange.is_first_of_several(attempt),
             query: &exchange.question.in_form(attempt.form),
         };
         let handle = self.network.send(now, dispatch);

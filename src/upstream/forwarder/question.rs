@@ -152,7 +152,7 @@ pub struct QuerySource {
     /// The address of ours that it asked.
     pub local: SocketAddr,
     pub protocol: Protocol,
-    pub gives_up: Option<Instant>,
+    pub deadline: Option<Instant>,
     /// A cache refresh. It is no sign of a loop when it repeats a client's question.
     pub background: bool,
 }

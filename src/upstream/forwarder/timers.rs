@@ -50,7 +50,7 @@ impl<W, N: Network> Forwarder<W, N> {
     fn wake(&mut self, now: Instant, id: usize) {
         if self.pending[id].first_to_give_up.is_some_and(|at| at <= now) {
             self.fail_waiters(id, |_, waiter| {
-                waiter.query_source.gives_up.filter(|&at| at <= now).map(|_| ForwardError::GaveUp)
+                waiter.query_source.deadline.filter(|&at| at <= now).map(|_| ForwardError::GaveUp)
             });
             if self.pending[id].waiters.is_empty() {
                 return self.abort(now, id, ForwardError::GaveUp);

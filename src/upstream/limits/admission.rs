@@ -1,14 +1,9 @@
-//! Sharing the room for pending queries among those who want it.
-//!
-//! A client may hold as much room on a route as is still free. So one flood takes half, two take a
-//! third each, and there is always some left for a client that holds none, or for another zone.
+//! The limit on pending queries, shared among pairs of a client and a route.
 
-use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use ahash::AHashMap;
-
+use super::shares::Shares;
 use crate::support::rate::RateLimiter;
 use crate::upstream::Id;
 
@@ -41,26 +36,20 @@ pub fn units(query_len: usize) -> usize {
 }
 
 pub struct Admission {
-    free: usize,
-    held: AHashMap<(IpAddr, Id), usize>,
+    shares: Shares<(IpAddr, Id)>,
     turnover: RateLimiter,
 }
 
 impl Admission {
     pub fn new(workers: usize) -> Self {
         Self {
-            free: (MAX_PENDING / workers).max(MIN_PER_WORKER),
-            held: AHashMap::new(),
+            shares: Shares::new((MAX_PENDING / workers).max(MIN_PER_WORKER)),
             turnover: RateLimiter::new(TURNOVER_INTERVAL, TURNOVER_BURST),
         }
     }
 
     pub fn admit(&mut self, share: Share) -> bool {
-        if self.held_by(share) + share.units > self.free {
-            return false;
-        }
-        self.take(share);
-        true
+        self.shares.try_take(share.holder, share.units)
     }
 
     /// Whether a query that was not admitted may look for another to push out.
@@ -75,22 +64,15 @@ impl Admission {
 
     /// Takes room that a victim has just given back.
     pub fn take(&mut self, share: Share) {
-        self.free -= share.units;
-        *self.held.entry(share.holder).or_default() += share.units;
+        self.shares.take(share.holder, share.units);
     }
 
     pub fn release(&mut self, share: Share) {
-        self.free += share.units;
-        if let Entry::Occupied(mut held) = self.held.entry(share.holder) {
-            *held.get_mut() -= share.units;
-            if *held.get() == 0 {
-                held.remove();
-            }
-        }
+        self.shares.release(share.holder, share.units);
     }
 
     pub fn held_by(&self, share: Share) -> usize {
-        self.held.get(&share.holder).copied().unwrap_or(0)
+        self.shares.held_by(share.holder)
     }
 }
 

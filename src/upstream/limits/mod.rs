@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod permits;
+pub mod shares;
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -1,54 +1,50 @@
 //! The probes of other resolvers that have lately passed through.
 //!
-//! Any client can make up a probe's name. As with pending queries, one may hold only as much of the
-//! memory as is still free, so a flood leaves room for real probes.
+//! Any client can make up a probe's name. So the table is shared fairly, and a flood leaves room
+//! for real probes.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use crate::upstream::Id;
+use crate::upstream::limits::shares::Shares;
 use crate::upstream::probe_name::Nonce;
 
 /// Longer than any probe lives.
-const MEMORY: Duration = Duration::from_secs(5);
+const KEPT_FOR: Duration = Duration::from_secs(5);
 const CAPACITY: usize = 16_384;
 
-#[derive(Default)]
 pub struct ForeignProbes {
     seen: HashSet<(Nonce, Id)>,
-    by_age: VecDeque<SeenProbe>,
-    by_client: HashMap<IpAddr, usize>,
+    by_age: VecDeque<(Instant, (Nonce, Id), IpAddr)>,
+    shares: Shares<IpAddr>,
 }
 
-struct SeenProbe {
-    at: Instant,
-    probe: (Nonce, Id),
-    client: IpAddr,
+impl Default for ForeignProbes {
+    fn default() -> Self {
+        Self { seen: HashSet::new(), by_age: VecDeque::new(), shares: Shares::new(CAPACITY) }
+    }
 }
 
 impl ForeignProbes {
     /// Notes a probe at a stanza, and says whether it is there for the first time.
     ///
-    /// One that there is no room for does not count as new: forgetting it could let it circle.
+    /// A probe that there is no room for does not count as new: unrecorded, it could loop for ever.
     pub fn is_new(&mut self, now: Instant, nonce: Nonce, stanza: Id, client: IpAddr) -> bool {
-        while let Some(old) = self.by_age.pop_front_if(|probe| probe.at + MEMORY <= now) {
-            self.forget(&old);
+        while let Some((_, old, sender)) =
+            self.by_age.pop_front_if(|(at, ..)| *at + KEPT_FOR <= now)
+        {
+            self.seen.remove(&old);
+            self.shares.release(sender, 1);
         }
-        let (probe, held) = ((nonce, stanza), self.by_client.get(&client).copied().unwrap_or(0));
-        let is_new = held < CAPACITY - self.seen.len() && self.seen.insert(probe);
+        let probe = (nonce, stanza);
+        let is_new = !self.seen.contains(&probe) && self.shares.try_take(client, 1);
         if is_new {
-            self.by_age.push_back(SeenProbe { at: now, probe, client });
-            self.by_client.insert(client, held + 1);
+            self.seen.insert(probe);
+            self.by_age.push_back((now, probe, client));
         }
         is_new
-    }
-
-    fn forget(&mut self, probe: &SeenProbe) {
-        self.seen.remove(&probe.probe);
-        if let Some(held @ 2..) = self.by_client.remove(&probe.client) {
-            self.by_client.insert(probe.client, held - 1);
-        }
     }
 }
 
@@ -68,7 +64,6 @@ mod tests {
                 .count()
         };
         assert_eq!([flood(start, 1), flood(start, 2)], [CAPACITY / 2, CAPACITY / 4]);
-        assert_eq!(flood(start + MEMORY, 1), CAPACITY / 2);
-        assert_eq!(foreign_probes.by_client.len(), 1);
+        assert_eq!(flood(start + KEPT_FOR, 1), CAPACITY / 2);
     }
 }

@@ -15,12 +15,12 @@ use super::report::Reporter;
 use super::suspicion::Budget;
 use super::{Suspicion, explain};
 use crate::dns::wire::{Name, Protocol, Rcode, RecordType, build_query};
+use crate::upstream::Id;
 use crate::upstream::internal_query::{InternalQuery, InternalResult, MonitorOutput};
 use crate::upstream::probe_name::{Nonce, longest_probeable};
 use crate::upstream::route::verdicts::{Findings, LoopScope, Verdict};
 use crate::upstream::route::{MemberRef, Role, Route};
 use crate::upstream::transport::{Lane, SentIdAndPort};
-use crate::upstream::{Id, metrics};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 /// How much longer a probe that drew no reply is proof if it returns, as it does from a slow loop.
@@ -208,6 +208,7 @@ impl Prober {
         let (nonce, member_ref) = (Nonce::new(&mut output.rng), watch.member_ref.clone());
         let is_whole_zone = probe.suffix == member_ref.route.zone;
         let Some(name) = nonce.name_under(probe.suffix.as_ref(), is_whole_zone) else { return };
+        member_ref.route.totals.probes.inc();
         let (query, protocol) = (build_query(name.as_ref(), probe.qtype), probe.protocol);
         output.internal_queries.push_back(InternalQuery {
             nonce,
@@ -217,7 +218,6 @@ impl Prober {
             lane: Lane::Idle,
             timeout: TIMEOUT,
         });
-        metrics::PROBES.inc();
         watch.open.push(probe.purpose);
         self.in_flight.insert(nonce, probe);
     }

@@ -42,11 +42,11 @@ impl Reporter {
         );
         let labels = labels(member_ref, verdict);
         let values = labels.each_ref().map(String::as_str);
-        LOOPS_DETECTED.with(&values).inc();
+        LOOPS_DETECTED.with(&member_ref.upstream().metrics.registry, &values).inc();
         // The series of a whole zone exists as long as its route does.
         if verdict.scope.suffix != member_ref.route.zone {
             let (loops, suffix) = (Arc::downgrade(&member.loops), verdict.scope.suffix.clone());
-            LOOPING.with(&values).follow(move || {
+            LOOPING.with(&member_ref.upstream().metrics.registry, &values).follow(move || {
                 Some(u8::from(loops.upgrade()?.any(|scope| scope.suffix == suffix)).into())
             });
             self.retired.retain(|retired| *retired != labels);
@@ -69,8 +69,8 @@ impl Reporter {
         if self.retired.len() > MAX_RETIRED_LABELS
             && let Some([zone, to]) = self.retired.pop_front()
         {
-            LOOPING.remove(&[&zone, &to]);
-            LOOPS_DETECTED.remove(&[&zone, &to]);
+            LOOPING.remove(&member_ref.upstream().metrics.registry, &[&zone, &to]);
+            LOOPS_DETECTED.remove(&member_ref.upstream().metrics.registry, &[&zone, &to]);
         }
     }
 

@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicU32;
 use self::private_zones::PrivateZones;
 use self::verdicts::Loops;
 use super::limits::StanzaLimits;
+use super::metrics::Totals;
 use super::options::Options;
 use super::server::Upstream;
 use super::{Id, next_id};
@@ -26,6 +27,7 @@ pub struct Route {
     pub members: Vec<Member>,
     pub options: Arc<Options>,
     pub limits: Arc<StanzaLimits>,
+    pub totals: Totals,
     pub private: Arc<PrivateZones>,
     /// For `round_robin`.
     pub turn: AtomicU32,
@@ -57,9 +59,19 @@ impl Route {
         options: Arc<Options>,
         limits: Arc<StanzaLimits>,
         private: Arc<PrivateZones>,
+        totals: Totals,
     ) -> Self {
         debug_assert!(members.len() <= MAX_MEMBERS);
-        Self { id: next_id(), zone, members, options, limits, private, turn: AtomicU32::new(0) }
+        Self {
+            id: next_id(),
+            zone,
+            members,
+            options,
+            limits,
+            private,
+            totals,
+            turn: AtomicU32::new(0),
+        }
     }
 
     #[cfg(test)]
@@ -68,14 +80,21 @@ impl Route {
         options: Options,
     ) -> Arc<Self> {
         let member = |endpoint| Member {
-            upstream: Arc::new(Upstream::new(endpoint, options.link.clone())),
+            upstream: Arc::new(Upstream::new(endpoint, options.link.clone(), &Default::default())),
             role: Role::Primary,
             source: "test".to_owned(),
             loops: Arc::new(Loops::new()),
         };
         let (members, limits) =
             (endpoints.into_iter().map(member).collect(), StanzaLimits::new(&options));
-        Arc::new(Self::new(Name::root(), members, options.into(), limits.into(), Arc::default()))
+        Arc::new(Self::new(
+            Name::root(),
+            members,
+            options.into(),
+            limits.into(),
+            Arc::default(),
+            Totals::new(&Default::default()),
+        ))
     }
 
     /// Whether a member may ever be shown this name. A fallback is not shown private ones.

@@ -6,7 +6,9 @@ use std::sync::{Arc, Weak};
 use super::stanza::{Entry, Routes, StanzaSpec};
 use crate::dns::lookup::is_resolved_stub;
 use crate::dns::wire::{Name, NameRef};
-use crate::upstream::options::{Link, Options};
+use crate::support::metrics::Registry;
+use crate::upstream::metrics::Totals;
+use crate::upstream::options::{LinkOptions, Options};
 use crate::upstream::route::private_zones::PrivateZones;
 use crate::upstream::route::verdicts::Loops;
 use crate::upstream::route::{MAX_MEMBERS, Member, Role, Route};
@@ -17,7 +19,7 @@ use crate::upstream::sources::override_file::Override;
 
 /// The upstreams that some route still has, so that all routes share their health and connections.
 #[derive(Default)]
-pub struct Upstreams(HashMap<(Endpoint, Link), Weak<Upstream>>);
+pub struct Upstreams(HashMap<(Endpoint, LinkOptions), Weak<Upstream>>);
 
 impl Upstreams {
     /// Forgets the others. One that is named again later starts afresh, as its metrics do.
@@ -27,10 +29,15 @@ impl Upstreams {
         self.0.retain(|_, upstream| upstream.upgrade().is_some_and(|it| in_use.contains(&it.id)));
     }
 
-    fn get(&mut self, endpoint: Endpoint, link: &Link) -> Arc<Upstream> {
+    fn get(
+        &mut self,
+        endpoint: Endpoint,
+        link: &LinkOptions,
+        registry: &Registry,
+    ) -> Arc<Upstream> {
         let slot = self.0.entry((endpoint.clone(), link.clone())).or_default();
         slot.upgrade().unwrap_or_else(|| {
-            let upstream = Arc::new(Upstream::new(endpoint, link.clone()));
+            let upstream = Arc::new(Upstream::new(endpoint, link.clone(), registry));
             *slot = Arc::downgrade(&upstream);
             upstream
         })
@@ -112,17 +119,23 @@ impl<'a> Builder<'a> {
         let has_primaries = !origins.is_empty();
         // A fallback's answers are a stand-in's, and end with it.
         let fallbacks = self.expand(&fallbacks, options, &mut Vec::new());
-        let member_refs = self.seating(zone, primaries, fallbacks);
+        let servers = self.assign_roles(zone, primaries, fallbacks);
 
+        let registry = self.sources.dynamic.metrics.clone();
         let old_members = old.map_or(&[][..], |old| &old.route.members);
         let member = |((endpoint, source), role): (Sourced, Role)| {
             let is_alike = |old: &&Member| (old.role == Role::Fallback) == (role == Role::Fallback);
             let known =
                 old_members.iter().filter(is_alike).find(|old| old.upstream.endpoint == endpoint);
             let loops = known.map_or_else(|| Arc::new(Loops::new()), |old| old.loops.clone());
-            Member { upstream: self.upstreams.get(endpoint, &options.link), role, source, loops }
+            Member {
+                upstream: self.upstreams.get(endpoint, &options.link, &registry),
+                role,
+                source,
+                loops,
+            }
         };
-        let members: Vec<_> = member_refs.into_iter().map(member).collect();
+        let members: Vec<_> = servers.into_iter().map(member).collect();
         let is_same = |route: &&Arc<Route>| {
             let same_member = |(a, b): (&Member, &Member)| {
                 Arc::ptr_eq(&a.upstream, &b.upstream) && a.role == b.role && a.source == b.source
@@ -134,7 +147,14 @@ impl<'a> Builder<'a> {
         };
         let route = old.map(|old| &old.route).filter(is_same).cloned().unwrap_or_else(|| {
             let (limits, private) = (spec.stanza.limits.clone(), self.private.clone());
-            Arc::new(Route::new(zone.clone(), members, options.clone(), limits, private))
+            Arc::new(Route::new(
+                zone.clone(),
+                members,
+                options.clone(),
+                limits,
+                private,
+                Totals::new(&registry),
+            ))
         });
         // While a resolv.conf is missing, its old answers are all that there is to serve.
         let kept = old.filter(|_| !has_primaries).map(|old| old.origins.clone());
@@ -162,51 +182,48 @@ impl<'a> Builder<'a> {
         servers
     }
 
-    /// Gives each server its role, once: stand-ins follow their stub, and fallbacks come last.
-    fn seating(
+    /// Gives each server its role, once: a stub's own upstreams follow it, and fallbacks come last.
+    fn assign_roles(
         &mut self,
         zone: &Name,
         primaries: Vec<Sourced>,
         fallbacks: Vec<Sourced>,
     ) -> Vec<(Sourced, Role)> {
-        let mut member_refs: Vec<(Sourced, Role)> = Vec::new();
-        let mut left_out = false;
-        let mut member_ref =
-            |member_refs: &mut Vec<(Sourced, Role)>, server: Sourced, role, room| {
-                // A stand-in is not asked while its stub is merely down, so it may be a fallback as well.
-                let counts = |seated: Role| {
-                    seated == Role::Primary
-                        || (seated == Role::Fallback) == (role == Role::Fallback)
-                };
-                if !member_refs
-                    .iter()
-                    .any(|((seated, _), its_role)| *seated == server.0 && counts(*its_role))
-                {
-                    left_out |= member_refs.len() >= room;
-                    member_refs.extend((member_refs.len() < room).then_some((server, role)));
-                }
-            };
+        let (mut members, mut left_out) = (Vec::new(), false);
+        let mut add = |members: &mut Vec<(Sourced, Role)>, server: Sourced, role, room| {
+            // A server behind a stub is not asked while the stub is merely down, so it may be a
+            // fallback as well.
+            let is_repeat = members.iter().any(|((known, _), known_role)| {
+                let is_same_kind = (*known_role == Role::Fallback) == (role == Role::Fallback);
+                *known == server.0 && (*known_role == Role::Primary || is_same_kind)
+            });
+            match (is_repeat, members.len() < room) {
+                (true, _) => {}
+                (false, true) => members.push((server, role)),
+                (false, false) => left_out = true,
+            }
+        };
         let room = MAX_MEMBERS - fallbacks.len().min(MAX_MEMBERS / 4);
         for primary in &primaries {
-            let (endpoint, stub) = (&primary.0, member_refs.len());
-            member_ref(&mut member_refs, primary.clone(), Role::Primary, room);
+            let (endpoint, stub) = (&primary.0, members.len());
+            add(&mut members, primary.clone(), Role::Primary, room);
             let is_plain = *endpoint == Endpoint::plain((endpoint.ip, 53).into());
-            if is_resolved_stub(endpoint.ip) && is_plain && member_refs.len() > stub {
-                let mut stand_ins = self.sources.behind_stub();
-                stand_ins.retain(|(server, _)| primaries.iter().all(|(named, _)| named != server));
-                stand_ins.into_iter().for_each(|it| {
-                    member_ref(&mut member_refs, it, Role::BehindStub { stub }, room)
-                });
+            if is_resolved_stub(endpoint.ip) && is_plain && members.len() > stub {
+                for server in self.sources.behind_stub() {
+                    if primaries.iter().all(|(named, _)| *named != server.0) {
+                        add(&mut members, server, Role::BehindStub { stub }, room);
+                    }
+                }
             }
         }
-        fallbacks
-            .into_iter()
-            .for_each(|it| member_ref(&mut member_refs, it, Role::Fallback, MAX_MEMBERS));
+        for fallback in fallbacks {
+            add(&mut members, fallback, Role::Fallback, MAX_MEMBERS);
+        }
         if left_out {
             let warning =
-                format!("zone {zone} has too many upstreams: only {} are used", member_refs.len());
+                format!("zone {zone} has too many upstreams: only {} are used", members.len());
             self.sources.warnings.insert(warning);
         }
-        member_refs
+        members
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use crate::support::metrics::Registry;
 use crate::upstream::health::HealthState;
 use crate::upstream::metrics::{self, LOOPING, LOOPS_DETECTED, UP};
 use crate::upstream::route::{MemberRef, Route};
@@ -16,8 +17,8 @@ pub struct Gauges {
 }
 
 impl Gauges {
-    pub fn follow(&mut self, routes: &[Arc<Route>]) {
-        // Stanzas on different listeners can have the same labels, and then the worse news counts.
+    pub fn follow(&mut self, registry: &Registry, routes: &[Arc<Route>]) {
+        // Stanzas on different listeners can have the same labels, and then the worse state is shown.
         let mut by_labels = HashMap::<_, Vec<MemberRef>>::new();
         for route in routes {
             if route.members.is_empty() {
@@ -32,35 +33,35 @@ impl Gauges {
             }
         }
         for [zone, to] in self.exported.extract_if(|labels| !by_labels.contains_key(labels)) {
-            UP.remove(&[&zone, &to]);
-            LOOPING.remove(&[&zone, &to]);
-            LOOPS_DETECTED.remove(&[&zone, &to]);
+            UP.remove(registry, &[&zone, &to]);
+            LOOPING.remove(registry, &[&zone, &to]);
+            LOOPS_DETECTED.remove(registry, &[&zone, &to]);
         }
-        metrics::keep_only(&by_labels.keys().map(|[_, to]| to.as_str()).collect());
-        for (labels, member_refs) in by_labels {
+        metrics::keep_only(registry, &by_labels.keys().map(|[_, to]| to.as_str()).collect());
+        for (labels, members) in by_labels {
             let values = labels.each_ref().map(String::as_str);
-            let (member_refs, same_seats) = (member_refs.clone(), member_refs);
-            UP.with(&values).follow(move || {
-                Some(f64::from(!any(&member_refs, is_down)? && !member_refs.is_empty()))
-            });
-            LOOPING.with(&values).follow(move || Some(f64::from(any(&same_seats, loops)?)));
-            LOOPS_DETECTED.with(&values).add(0);
+            let (members, same_members) = (members.clone(), members);
+            UP.with(registry, &values)
+                .follow(move || Some(f64::from(!any(&members, is_down)? && !members.is_empty())));
+            LOOPING
+                .with(registry, &values)
+                .follow(move || Some(f64::from(any(&same_members, loops)?)));
+            LOOPS_DETECTED.with(registry, &values).add(0);
             self.exported.insert(labels);
         }
     }
 }
 
-/// `None` if all of them are stand-ins that are not needed.
-fn any(member_refs: &[MemberRef], test: fn(&MemberRef) -> bool) -> Option<bool> {
-    let active =
-        member_refs.iter().filter(|member_ref| member_ref.route.is_active(member_ref.member()));
-    active.map(test).max().or(member_refs.is_empty().then_some(false))
+/// `None` if all of them are behind a stub that does not loop, and so unused.
+fn any(members: &[MemberRef], test: fn(&MemberRef) -> bool) -> Option<bool> {
+    let active = members.iter().filter(|member| member.route.is_active(member.member()));
+    active.map(test).max().or(members.is_empty().then_some(false))
 }
 
-fn is_down(member_ref: &MemberRef) -> bool {
-    member_ref.upstream().health.state() == HealthState::Down
+fn is_down(member: &MemberRef) -> bool {
+    member.upstream().health.state() == HealthState::Down
 }
 
-fn loops(member_ref: &MemberRef) -> bool {
-    member_ref.member().loops.any(|scope| scope.suffix == member_ref.route.zone)
+fn loops(member: &MemberRef) -> bool {
+    member.member().loops.any(|scope| scope.suffix == member.route.zone)
 }

@@ -28,19 +28,20 @@ use crate::corefile::Diagnostic;
 use crate::dns::wire::{Name, NameRef};
 use crate::k8s;
 use crate::support::log;
+use crate::support::metrics::Registry;
 use crate::support::state_dir::{LastGoodCopy, StateDir};
-use crate::support::watch::Watcher;
+use crate::support::watch::{Poller, Watcher};
 
 /// What routing needs to know of the Corefile in force.
 #[derive(Default)]
 pub struct RoutingInput {
     pub stanzas: Vec<Arc<StanzaSpec>>,
     pub listeners: Vec<SocketAddr>,
-    /// Beyond the zones of the stanzas themselves.
+    /// Zones that a fallback must not see, besides those of the stanzas.
     pub private_zones: Vec<Name>,
 }
 
-/// What a refresh has sent elsewhere.
+/// The names whose upstreams a refresh has changed.
 #[derive(Default)]
 pub struct Changes {
     pub stanzas: Vec<Change>,
@@ -75,7 +76,7 @@ impl Changes {
 
 pub struct Routing {
     state: StateDir,
-    routing_input: RoutingInput,
+    input: RoutingInput,
     overrides: InForce,
     last_good_override: LastGoodCopy,
     overridden: Arc<OverriddenNames>,
@@ -90,8 +91,7 @@ pub struct Routing {
 }
 
 impl Routing {
-    pub fn new(state: StateDir) -> Self {
-        metrics::export_totals();
+    pub fn new(state: StateDir, metrics: &Registry, poller: &Poller) -> Self {
         Self {
             last_good_override: LastGoodCopy::new(
                 state.clone(),
@@ -99,14 +99,14 @@ impl Routing {
                 "override file",
             ),
             state,
-            routing_input: RoutingInput::default(),
+            input: RoutingInput::default(),
             overrides: InForce::default(),
             overridden: Arc::default(),
             private: Arc::default(),
             upstreams: Upstreams::default(),
             routes: Vec::new(),
-            dynamic: DynamicSources::default(),
-            watcher: Watcher::default(),
+            dynamic: DynamicSources::new(metrics, poller),
+            watcher: Watcher::new(poller),
             followed: Vec::new(),
             warnings: BTreeSet::new(),
             gauges: Gauges::default(),
@@ -136,9 +136,9 @@ impl Routing {
     }
 
     /// Takes effect with the next [`Self::refresh`], which reads the files again too.
-    pub fn configure(&mut self, routing_input: RoutingInput) {
-        self.routing_input = routing_input;
-        self.watcher.renew();
+    pub fn configure(&mut self, input: RoutingInput) {
+        self.input = input;
+        self.watcher.mark_all_changed();
     }
 
     /// Waits until there is reason to refresh. It can be cancelled without losing one.
@@ -169,7 +169,7 @@ impl Routing {
             self.followed = files;
         }
         self.upstreams.keep_those_of(&self.routes);
-        self.gauges.follow(&self.routes);
+        self.gauges.follow(&self.dynamic.metrics, &self.routes);
         let zones =
             self.routes.iter().map(|route| &route.zone).filter(|zone| !zone.as_ref().is_root());
         self.overridden.set_zones(
@@ -178,7 +178,7 @@ impl Routing {
         let own_routes = OwnRoutes {
             routes: self.routes.clone(),
             overridden: self.overridden.clone(),
-            listeners: self.routing_input.listeners.clone(),
+            listeners: self.input.listeners.clone(),
         };
         k8s::resolve_through(Arc::new(move |name| own_routes.destination(name)));
         changes
@@ -187,11 +187,11 @@ impl Routing {
     async fn read_override(&mut self, changes: &mut Changes) {
         let before =
             (self.overrides.current.clone(), self.override_error().map(ToString::to_string));
-        if let Some(good) = self.overrides.refresh(&self.state) {
+        if let Some(good) = self.overrides.refresh(&self.state, &self.dynamic.poller) {
             self.last_good_override.save(good).await;
         }
         let error = self.override_error().map(ToString::to_string);
-        metrics::OVERRIDE_BROKEN.with(&[]).set(error.is_some().into());
+        metrics::OVERRIDE_BROKEN.with(&self.dynamic.metrics, &[]).set(error.is_some().into());
         if (&self.overrides.current, &error) == (&before.0, &before.1) {
             return;
         }
@@ -209,7 +209,7 @@ impl Routing {
 
     /// Returns the files that it read.
     fn rebuild(&mut self, changes: &mut Vec<Change>) -> Vec<PathBuf> {
-        let RoutingInput { stanzas, listeners, private_zones } = &self.routing_input;
+        let RoutingInput { stanzas, listeners, private_zones } = &self.input;
         let overrides = &self.overrides.current;
         let zones = stanzas.iter().flat_map(|spec| &spec.zones).chain(overrides.zones.keys());
         let mut sources = Sources::new(&mut self.dynamic, listeners, self.state.path());

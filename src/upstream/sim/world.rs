@@ -102,7 +102,13 @@ impl World {
             let route = Route::for_test(endpoints, options);
             let owners = Arc::new(InFlightOwners::new(*workers, rng.random()));
             let worker = |index| {
-                Forwarder::new(index, owners.clone(), Wire::default(), StdRng::from_rng(&mut rng))
+                Forwarder::new(
+                    index,
+                    owners.clone(),
+                    Wire::default(),
+                    StdRng::from_rng(&mut rng),
+                    &Default::default(),
+                )
             };
             let mut workers: Vec<_> = (0..*workers).map(worker).collect();
             workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(vec![route.clone()]));
@@ -200,7 +206,7 @@ impl World {
                     peer,
                     local,
                     protocol: Protocol::Udp,
-                    gives_up: None,
+                    deadline: None,
                     background: false,
                 };
                 let (worker, instance) =

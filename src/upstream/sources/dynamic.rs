@@ -15,7 +15,8 @@ use super::resolv_conf::{self, ResolvConf};
 use crate::dns::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::dns::wire::Name;
 use crate::k8s::{ServiceEndpoints, ServiceRef};
-use crate::support::watch;
+use crate::support::metrics::Registry;
+use crate::support::watch::{self, Poller};
 
 /// A server, with the file and line that named it.
 pub type Sourced = (Endpoint, String);
@@ -36,6 +37,8 @@ pub struct Sources<'a> {
 #[derive(Default)]
 pub struct DynamicSources {
     pub changed: Arc<Notify>,
+    pub metrics: Registry,
+    pub poller: Poller,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
     files: HashMap<PathBuf, File>,
@@ -48,7 +51,8 @@ struct File {
 }
 
 impl File {
-    fn refreshed(known: Option<Self>, path: &Path) -> Self {
+    fn refreshed(known: Option<Self>, path: &Path, poller: &Poller) -> Self {
+        let read = |path| read(path).inspect_err(|error| poller.retry_later(path, error));
         let contents = match known {
             None => read(path),
             Some(known) if !known.is_stale => known.contents,
@@ -62,6 +66,10 @@ impl File {
 }
 
 impl DynamicSources {
+    pub fn new(metrics: &Registry, poller: &Poller) -> Self {
+        Self { metrics: metrics.clone(), poller: poller.clone(), ..Self::default() }
+    }
+
     /// Has the next pass read all other files again.
     pub fn expire_files_but(&mut self, unchanged: &HashSet<PathBuf>) {
         self.files.iter_mut().for_each(|(path, file)| file.is_stale = !unchanged.contains(path));
@@ -156,7 +164,7 @@ impl<'a> Sources<'a> {
     }
 
     fn file(&mut self, path: &Path) -> Option<&ResolvConf> {
-        let read = || File::refreshed(self.dynamic.files.remove(path), path);
+        let read = || File::refreshed(self.dynamic.files.remove(path), path, &self.dynamic.poller);
         self.files.entry(path.to_owned()).or_insert_with(read).contents.as_ref().ok()
     }
 
@@ -170,7 +178,12 @@ impl<'a> Sources<'a> {
     fn service(&mut self, service: &ServiceRef) -> Vec<SocketAddr> {
         let followed = self.services.entry(service.clone()).or_insert_with(|| {
             self.dynamic.services.remove(service).unwrap_or_else(|| {
-                ServiceEndpoints::follow(service, self.state_dir, self.dynamic.changed.clone())
+                ServiceEndpoints::follow(
+                    service,
+                    self.state_dir,
+                    &self.dynamic.metrics,
+                    self.dynamic.changed.clone(),
+                )
             })
         });
         followed.addresses()

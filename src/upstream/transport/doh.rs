@@ -25,6 +25,7 @@ use super::dial::Dial;
 use super::multiplex::{Connection, Fault, Multiplexer, explain};
 use crate::dns::wire::{MAX_MESSAGE, Message, RecordType};
 use crate::support::task::Task;
+use crate::upstream::options::DohMethod;
 
 const PATH: &str = "/dns-query";
 const MEDIA_TYPE: &str = "application/dns-message";
@@ -34,12 +35,6 @@ const ALPN_HTTP1: &[u8] = b"http/1.1";
 /// HTTP/1.1 carries one query at a time, so a server that lacks HTTP/2 gets several connections.
 const MAX_HTTP1_CONNECTIONS: usize = 16;
 const HTTP1_TIMEOUT: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum DohMethod {
-    Get,
-    Post,
-}
 
 /// One worker's way to one `https://` upstream.
 pub struct Https(Multiplexer<Client>);

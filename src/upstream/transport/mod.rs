@@ -26,7 +26,6 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 
 pub use allowance::Allowance;
-pub use doh::DohMethod;
 
 use self::connection::Connection;
 use self::dial::Dial;
@@ -35,10 +34,9 @@ use self::doq::Quic;
 use self::pool::Pool;
 use self::udp::{Udp, UdpHandle};
 use super::Id;
-use super::forwarder::Forwarder;
 use super::server::Upstream;
 use super::sources::address::Scheme;
-use crate::dns::wire::{Protocol, header};
+use crate::dns::wire::Protocol;
 use crate::support::task::Task;
 use crate::sys::{self, RecvBatch};
 pub use network::{AttemptId, Dispatch, Fault, Lane, Network, SentIdAndPort};
@@ -49,24 +47,24 @@ const MAX_DATAGRAM: usize = 4096;
 const MAX_QUEUED_BYTES: usize = 256 << 10;
 
 pub struct Transports {
-    udp: Udp,
-    /// `None` while it is being read from.
-    received: Option<RecvBatch>,
-    links: AHashMap<Id, (Weak<Upstream>, Link)>,
+    pub(super) udp: Udp,
+    /// `None` while it is lent out.
+    spare_batch: Option<RecvBatch>,
+    connections: AHashMap<Id, (Weak<Upstream>, Connections)>,
     allowance: Arc<Allowance>,
     events: Rc<Events>,
 }
 
 /// A worker's connections to one upstream.
-enum Link {
+enum Connections {
     Stream(Pool),
     Https(Rc<Https>),
     Quic(Rc<Quic>),
 }
 
-pub struct SendHandle(Carrier);
+pub struct SendHandle(SentOver);
 
-enum Carrier {
+enum SentOver {
     Udp(UdpHandle),
     Stream(Rc<Connection>, u16),
     /// Dropping it cancels the request.
@@ -108,7 +106,7 @@ impl Events {
     }
 }
 
-/// Tells a worker when to call [`Forwarder::collect_datagrams`] and [`Forwarder::collect_events`].
+/// Wakes a worker when there are datagrams or events to collect.
 pub struct Arrivals {
     pub datagrams: AsyncFd<OwnedFd>,
     events: Rc<Events>,
@@ -126,40 +124,60 @@ impl Transports {
         let events = Rc::<Events>::default();
         let udp = Udp::new(events.clone(), descriptors)?;
         let datagrams = sys::watch_readable(udp.readiness()?)?;
-        let (received, links) = (Some(RecvBatch::new(MAX_DATAGRAM)), AHashMap::new());
+        let (spare_batch, connections) = (None, AHashMap::new());
         Ok((
-            Self { udp, received, links, allowance, events: events.clone() },
+            Self { udp, spare_batch, connections, allowance, events: events.clone() },
             Arrivals { datagrams, events },
         ))
     }
 
-    fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<Carrier> {
+    /// A buffer for replies, to be given back with [`Self::return_batch`].
+    pub(super) fn lend_batch(&mut self) -> RecvBatch {
+        self.spare_batch.take().unwrap_or_else(|| RecvBatch::new(MAX_DATAGRAM))
+    }
+
+    pub(super) fn return_batch(&mut self, batch: RecvBatch) {
+        self.spare_batch = Some(batch);
+    }
+
+    /// The next reply that has come on a connection, or the next failure.
+    pub(super) fn next_event(&self) -> Option<(AttemptId, Event)> {
+        self.events.pop()
+    }
+
+    /// Closes the sockets and connections of upstreams that are no longer configured.
+    pub fn drop_unused(&mut self) {
+        self.connections.retain(|_, (upstream, _)| upstream.strong_count() > 0);
+        self.udp.drop_unused();
+    }
+
+    fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<SentOver> {
         let &Dispatch { attempt, upstream, protocol, lane, query, .. } = dispatch;
         if protocol == Protocol::Udp {
-            return self.udp.send(now, dispatch).map(Carrier::Udp);
+            return self.udp.send(now, dispatch).map(SentOver::Udp);
         }
-        let link = match self.links.entry(upstream.id) {
+        let link = match self.connections.entry(upstream.id) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
             std::collections::hash_map::Entry::Vacant(new) => {
-                new.insert((Arc::downgrade(upstream), Link::new(upstream)?))
+                new.insert((Arc::downgrade(upstream), Connections::new(upstream)?))
             }
         };
         let events = &self.events;
         Ok(match &mut link.1 {
-            Link::Stream(pool) => {
+            Connections::Stream(pool) => {
                 let connection = pool.pick(now, upstream, lane, &self.allowance, events)?;
                 let is_costly = connection.is_backed_up() || query.len() > MAX_DATAGRAM;
                 if is_costly && !self.allowance.has_room_for_bytes() {
                     return Err(io::Error::from_raw_os_error(libc::ENOBUFS));
                 }
                 let id = connection.send(now, attempt, query);
-                Carrier::Stream(connection, id)
+                SentOver::Stream(connection, id)
             }
-            Link::Https(https) => {
+            Connections::Https(https) => {
                 let (https, query) = (https.clone(), query.to_vec());
                 request(events, attempt, async move { https.exchange(&query, lane).await })
             }
-            Link::Quic(quic) => {
+            Connections::Quic(quic) => {
                 let (quic, query) = (quic.clone(), query.to_vec());
                 request(events, attempt, async move { quic.exchange(&query, lane).await })
             }
@@ -171,13 +189,13 @@ fn request(
     events: &Rc<Events>,
     attempt: AttemptId,
     exchange: impl Future<Output = io::Result<Vec<u8>>> + 'static,
-) -> Carrier {
+) -> SentOver {
     let events = events.clone();
     let report = async move { events.push(attempt, exchange.await.map_err(|error| fault(&error))) };
-    Carrier::Request { _task: Task::spawn_local(report) }
+    SentOver::Request { _task: Task::spawn_local(report) }
 }
 
-impl Link {
+impl Connections {
     fn new(upstream: &Upstream) -> io::Result<Self> {
         Ok(match upstream.endpoint.scheme {
             Scheme::Dns | Scheme::Tls => Self::Stream(Pool::default()),
@@ -227,66 +245,25 @@ impl Network for Transports {
     fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> SendHandle {
         SendHandle(self.try_send(now, &dispatch).unwrap_or_else(|error| {
             self.events.push(dispatch.attempt, Err(fault(&error)));
-            Carrier::SendFailed
+            SentOver::SendFailed
         }))
     }
 
     fn forget(&mut self, handle: SendHandle) {
         match handle.0 {
-            Carrier::Udp(handle) => self.udp.forget(handle),
-            Carrier::Stream(connection, id) => connection.forget(id),
-            Carrier::Request { .. } | Carrier::SendFailed => {}
+            SentOver::Udp(handle) => self.udp.forget(handle),
+            SentOver::Stream(connection, id) => connection.forget(id),
+            SentOver::Request { .. } | SentOver::SendFailed => {}
         }
     }
 
     fn sent_id_and_port(&self, handle: &SendHandle) -> Option<SentIdAndPort> {
         match &handle.0 {
-            Carrier::Udp(handle) => self.udp.sent_id_and_port(handle),
-            Carrier::Stream(connection, id) => {
+            SentOver::Udp(handle) => self.udp.sent_id_and_port(handle),
+            SentOver::Stream(connection, id) => {
                 Some(SentIdAndPort { id: *id, port: connection.port()? })
             }
-            Carrier::Request { .. } | Carrier::SendFailed => None,
+            SentOver::Request { .. } | SentOver::SendFailed => None,
         }
-    }
-}
-
-impl<W> Forwarder<W, Transports> {
-    /// Sends the datagrams that have been queued, in one batch for each upstream.
-    pub fn flush(&mut self, now: Instant) {
-        self.network.udp.flush(now);
-    }
-
-    /// Reads from the sockets that have replies. Says whether there may be more.
-    pub fn collect_datagrams(&mut self, now: Instant) -> bool {
-        let mut received =
-            self.network.received.take().unwrap_or_else(|| RecvBatch::new(MAX_DATAGRAM));
-        let (ready, mut has_more) = self.network.udp.ready_sockets();
-        for socket in ready {
-            has_more |= self.network.udp.receive(socket, &mut received);
-            for datagram in received.iter() {
-                if let Some(attempt) =
-                    self.network.udp.note_reply(socket, header::id(datagram.bytes))
-                {
-                    self.on_reply(now, attempt, datagram.bytes, datagram.cut_off);
-                }
-            }
-        }
-        self.network.received = Some(received);
-        has_more
-    }
-
-    pub fn collect_events(&mut self, now: Instant) {
-        while let Some((attempt, event)) = self.network.events.pop() {
-            match event {
-                Ok(reply) => self.on_reply(now, attempt, &reply, false),
-                Err(fault) => self.on_fault(now, attempt, fault),
-            }
-        }
-    }
-
-    /// Lets go of the sockets and connections of upstreams that are no longer configured.
-    pub fn drop_unused(&mut self) {
-        self.network.links.retain(|_, (upstream, _)| upstream.strong_count() > 0);
-        self.network.udp.drop_unused();
     }
 }

@@ -1,4 +1,4 @@
-//! What the forwarder needs of the world: real sockets in the daemon, a model in the simulation.
+//! How the forwarder sends queries: real sockets in the daemon, a model in the simulation.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,19 +6,19 @@ use std::time::Instant;
 use crate::dns::wire::Protocol;
 use crate::upstream::server::Upstream;
 
-/// Names one attempt. The forwarder ignores news about one that has ended.
+/// Names one attempt. The forwarder ignores replies to one that has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct AttemptId {
     pub exchange: u32,
     pub serial: u32,
 }
 
-/// Which connections a query may go on. It means nothing over UDP.
+/// How urgent a query is, which decides the connections that it may go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lane {
-    /// It may queue behind others.
+    /// A client's query, on its first way to this upstream. It may queue behind others.
     Shared,
-    /// Many servers answer one query at a time, and a probe must not wait behind its suspect.
+    /// Many servers answer one query at a time, and a probe must not wait behind a looping query.
     Idle,
     /// A query that left at this time is late, perhaps because its connection is dead. So this one
     /// needs a new connection, or one that has brought a reply since and would not hold it up.
@@ -30,8 +30,6 @@ pub struct Dispatch<'a> {
     pub upstream: &'a Arc<Upstream>,
     pub protocol: Protocol,
     pub lane: Lane,
-    /// Whether this is the first try at a client's question, so that another follows if it is lost.
-    pub is_first: bool,
     /// The network gives it an ID.
     pub query: &'a [u8],
 }

@@ -19,10 +19,10 @@ use slab::Slab;
 use smallvec::SmallVec;
 use socket2::{Domain, Socket};
 
-use super::gso::{Bundling, Tally};
-use super::{AttemptId, Dispatch, Events, SentIdAndPort, fault};
+use super::gso::{Gso, SocketCounts};
+use super::{AttemptId, Dispatch, Events, Lane, SentIdAndPort, fault};
 use crate::dns::wire::header;
-use crate::sys::{self, BATCH, Bundled, RecvBatch, SendBatch};
+use crate::sys::{self, BATCH, RecvBatch, SendBatch};
 use crate::upstream::Id;
 use crate::upstream::metrics::SocketKind;
 use crate::upstream::server::Upstream;
@@ -51,12 +51,12 @@ pub struct Udp {
     ready: mio::Events,
     /// Sockets that gave a full batch. They will not be reported again for what is left in them.
     unfinished: Vec<usize>,
-    sockets: Slab<Port>,
+    sockets: Slab<UdpSocketState>,
     /// With this many open, an upstream's newest socket takes every query.
     max_sockets: usize,
     newest: AHashMap<Id, usize>,
     unsent: Vec<Unsent>,
-    bundling: Bundling,
+    gso: Gso,
     spare_batches: Vec<SendBatch>,
     /// Freeing so large a block makes glibc tidy its heap, which slows every small allocation.
     spare_tables: Vec<HashTable<(u16, AttemptId)>>,
@@ -66,11 +66,11 @@ pub struct Udp {
     events: Rc<Events>,
 }
 
-struct Port {
+struct UdpSocketState {
     socket: Socket,
     upstream: (Id, Weak<Upstream>),
     opened: Instant,
-    tally: Tally,
+    counts: SocketCounts,
     is_watched: bool,
     pending: HashTable<(u16, AttemptId)>,
 }
@@ -87,13 +87,13 @@ pub struct UdpHandle {
     id: u16,
 }
 
-/// IDs are random already. Hash tables go by the highest bits as well as the lowest.
+/// IDs are random already. hashbrown uses the highest bits as well as the lowest.
 fn hash(id: u16) -> u64 {
     u64::from(id) << 48 | u64::from(id)
 }
 
 impl Udp {
-    pub fn new(events: Rc<Events>, descriptors: usize) -> io::Result<Self> {
+    pub(super) fn new(events: Rc<Events>, descriptors: usize) -> io::Result<Self> {
         Ok(Self {
             poll: Poll::new()?,
             ready: mio::Events::with_capacity(READY_BATCH),
@@ -102,7 +102,7 @@ impl Udp {
             max_sockets: (descriptors / SHARE_OF_DESCRIPTORS).clamp(MIN_SOCKETS, MAX_SOCKETS),
             newest: AHashMap::new(),
             unsent: Vec::new(),
-            bundling: Bundling::default(),
+            gso: Gso::default(),
             spare_batches: Vec::new(),
             spare_tables: Vec::new(),
             maybe_idle: Vec::new(),
@@ -117,11 +117,11 @@ impl Udp {
     }
 
     pub fn send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<UdpHandle> {
-        let &Dispatch { attempt, upstream, query, is_first, .. } = dispatch;
+        let &Dispatch { attempt, upstream, query, lane, .. } = dispatch;
         let socket = self.socket_for(now, upstream)?;
         let port = &mut self.sockets[socket];
-        upstream.metrics.sent(SocketKind::Udp, port.tally.sent > 0);
-        port.tally.sent += 1;
+        upstream.metrics.sent(SocketKind::Udp, port.counts.sent > 0);
+        port.counts.sent += 1;
         let id = loop {
             let id = self.ids.random();
             if port.pending.find(hash(id), |(taken, _)| *taken == id).is_none() {
@@ -137,7 +137,7 @@ impl Udp {
             self.unsent.len() - 1
         });
         let unsent = &mut self.unsent[position];
-        unsent.has_only_first_tries &= is_first;
+        unsent.has_only_first_tries &= lane == Lane::Shared;
         header::set_id(unsent.batch.push(query, None), id);
         Ok(UdpHandle { socket, id })
     }
@@ -146,7 +146,7 @@ impl Udp {
         let newest = self.newest.get(&upstream.id).copied();
         if let Some(key) = newest {
             let port = &self.sockets[key];
-            let is_fresh = port.tally.sent < MAX_USES
+            let is_fresh = port.counts.sent < MAX_USES
                 && !port.pending.is_empty()
                 && now < port.opened + MAX_AGE;
             let is_at_limit = self.sockets.len() >= self.max_sockets;
@@ -179,11 +179,11 @@ impl Udp {
         socket.connect(&address.into())?;
         let upstream = (upstream.id, Arc::downgrade(upstream));
         let pending = self.spare_tables.pop().unwrap_or_else(|| HashTable::with_capacity(MAX_USES));
-        let port = Port {
+        let port = UdpSocketState {
             socket,
             upstream,
             opened: now,
-            tally: Tally::default(),
+            counts: SocketCounts::default(),
             is_watched: false,
             pending,
         };
@@ -208,8 +208,11 @@ impl Udp {
     pub fn flush(&mut self, now: Instant) {
         let mut unsent = std::mem::take(&mut self.unsent);
         for Unsent { socket: key, mut batch, has_only_first_tries } in unsent.drain(..) {
-            let sent = if has_only_first_tries && self.bundling.suits(now, batch.len()) {
-                self.send_in_bundles(now, key, &mut batch)
+            let sent = if has_only_first_tries && self.gso.suits(now, batch.len()) {
+                let port = &mut self.sockets[key];
+                let (segmented, sent) = self.gso.flush(now, &mut batch, &port.socket);
+                port.counts.segmented += segmented;
+                sent
             } else {
                 batch.flush(&self.sockets[key].socket)
             };
@@ -224,22 +227,7 @@ impl Udp {
         }
     }
 
-    fn send_in_bundles(
-        &mut self,
-        now: Instant,
-        key: usize,
-        batch: &mut SendBatch,
-    ) -> io::Result<()> {
-        let port = &mut self.sockets[key];
-        let (bundled, sent) = batch.flush_in_bundles(&port.socket);
-        match bundled {
-            Bundled::Datagrams(count) => port.tally.bundled += count,
-            Bundled::Refused => self.bundling.pause(now),
-        }
-        sent
-    }
-
-    /// Comes after a socket's first batch: the kernel tells a watcher of each datagram that leaves.
+    /// Adds a socket to epoll. This follows its first batch, as each datagram sent would wake epoll.
     fn watch(&mut self, key: usize) -> io::Result<()> {
         let port = &mut self.sockets[key];
         if !port.is_watched {
@@ -254,8 +242,8 @@ impl Udp {
         let Some(port) = self.sockets.get_mut(key).filter(|port| port.pending.is_empty()) else {
             return;
         };
-        self.bundling.review(now, port.tally);
-        port.tally.bundled = 0;
+        self.gso.review(now, port.counts);
+        port.counts.segmented = 0;
         let (id, upstream) = &port.upstream;
         if self.newest.get(id) == Some(&key) {
             if self.newest.len() <= self.max_sockets / SHARE_OF_SPARES
@@ -265,8 +253,8 @@ impl Udp {
             }
             self.newest.remove(id);
         }
-        let Port { pending, tally, .. } = self.sockets.remove(key);
-        self.spare_tables.extend((tally.sent <= MAX_USES).then_some(pending));
+        let UdpSocketState { pending, counts, .. } = self.sockets.remove(key);
+        self.spare_tables.extend((counts.sent <= MAX_USES).then_some(pending));
     }
 
     pub fn drop_unused(&mut self) {
@@ -275,7 +263,7 @@ impl Udp {
 
     /// An ICMP error says nothing of which query drew it, but all of a socket's go to one server.
     fn fail(&self, key: usize, error: &io::Error) {
-        // A full buffer is a lost packet, not news of the upstream.
+        // A full buffer is a lost packet, and says nothing of the upstream.
         if error.kind() == io::ErrorKind::WouldBlock || error.raw_os_error() == Some(libc::ENOBUFS)
         {
             return;
@@ -316,7 +304,7 @@ impl Udp {
     /// Returns the attempt of the query that has this ID, if it is still wanted.
     pub fn note_reply(&mut self, key: usize, id: u16) -> Option<AttemptId> {
         let port = &mut self.sockets[key];
-        port.tally.answered += 1;
+        port.counts.answered += 1;
         port.pending.find(hash(id), |(taken, _)| *taken == id).map(|found| found.1)
     }
 }

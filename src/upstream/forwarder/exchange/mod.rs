@@ -59,7 +59,6 @@ use super::{Answer, ForwardError, Question};
 use crate::dns::wire::Protocol;
 use crate::upstream::health::{HealthState, Trial};
 use crate::upstream::limits::QueueLimit;
-use crate::upstream::metrics;
 use crate::upstream::route::{Member, Members};
 use crate::upstream::transport::{Fault, Lane};
 
@@ -222,7 +221,7 @@ impl Exchange {
     fn resolve(&mut self, now: Instant, hold: Hold, actions: &mut Actions) -> Option<Instant> {
         let candidates = Candidates::for_query(&self.question, hold, self.failed(now));
         if self.turns.is_empty() && candidates.is_all_down {
-            metrics::ALL_DOWN.inc();
+            self.question.route.totals.all_down.inc();
         }
         for index in 0..self.turns.len() {
             self.keep_turn_going(now, index, &candidates, actions);
@@ -371,11 +370,6 @@ impl Exchange {
 
     pub fn attempt(&self, number: AttemptNumber) -> Option<&Attempt> {
         self.attempts.iter().find(|attempt| attempt.number == number)
-    }
-
-    /// Whether this is the first attempt at a client's question, so that another follows if it is lost.
-    pub fn is_first_of_several(&self, attempt: &Attempt) -> bool {
-        attempt.number == AttemptNumber(0) && matches!(self.settings.goal, Goal::Resolve(_))
     }
 
     fn member(&self, turn: &Turn) -> &Member {

@@ -12,7 +12,6 @@ use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::{Answer, ForwardError};
 use crate::upstream::health::Trial;
 use crate::upstream::limits::QueueLimit;
-use crate::upstream::metrics;
 use crate::upstream::options::Policy;
 use crate::upstream::route::stand_in::StandIn;
 use crate::upstream::route::{Members, Role};
@@ -245,7 +244,7 @@ impl Exchange {
         let route = &self.question.route;
         let Some(leaves_at) = route.limits.departure(now, queue_limit) else {
             if self.turns.is_empty() {
-                metrics::SHED.inc();
+                route.totals.shed.inc();
                 let most = route.options.max_qps.map_or(0, u32::from);
                 self.last_error = Some(ForwardError::TooFrequent(most));
             }

@@ -15,7 +15,7 @@ use super::address::Target;
 use crate::corefile::Diagnostic;
 use crate::dns::wire::Name;
 use crate::support::state_dir::StateDir;
-use crate::support::watch;
+use crate::support::watch::{self, Poller};
 
 pub use edit::{Change, Subject};
 
@@ -32,12 +32,14 @@ pub struct Override {
 impl Override {
     /// Reads the override file, and changes nothing. A missing file is an empty override.
     pub fn read(state: &StateDir) -> Result<Self, Diagnostic> {
-        load(state.override_file()).map(|(parsed, _)| parsed)
+        load(state.override_file(), &Poller::default()).map(|(parsed, _)| parsed)
     }
 
     /// The copy that stands in for a broken file; an empty override if there is none.
     pub fn last_good(state: &StateDir) -> Self {
-        load(&state.last_good_override()).map(|(parsed, _)| parsed).unwrap_or_default()
+        load(&state.last_good_override(), &Poller::default())
+            .map(|(parsed, _)| parsed)
+            .unwrap_or_default()
     }
 }
 
@@ -53,9 +55,9 @@ pub struct InForce {
 impl InForce {
     /// Reads the file again, and returns it if it is good. A broken one leaves the last good one in
     /// force: the one in memory or, on the first call, the copy in the state directory.
-    pub fn refresh(&mut self, state: &StateDir) -> Option<Vec<u8>> {
+    pub fn refresh(&mut self, state: &StateDir, poller: &Poller) -> Option<Vec<u8>> {
         let is_first = !std::mem::replace(&mut self.started, true);
-        match load(state.override_file()) {
+        match load(state.override_file(), poller) {
             Ok((parsed, bytes)) => {
                 (self.current, self.error) = (parsed, None);
                 Some(bytes)
@@ -71,8 +73,9 @@ impl InForce {
     }
 }
 
-fn load(path: &Path) -> Result<(Override, Vec<u8>), Diagnostic> {
+fn load(path: &Path, poller: &Poller) -> Result<(Override, Vec<u8>), Diagnostic> {
     let bytes = read_or_empty(path).map_err(|error| {
+        poller.retry_later(path, &error);
         Diagnostic::unplaced(format!("cannot read {}: {error}", path.display()))
     })?;
     Ok((Override::parse(path, &bytes)?, bytes))
