@@ -53,7 +53,7 @@ pub enum Age {
 const LARGE_REPLY: usize = 4097;
 
 const REFRESHING: u8 = 1;
-/// Handed to a client since the last refresh began.
+/// Flag: the entry has been served to a client since its last refresh began.
 const SERVED: u8 = 2;
 
 /// Hits change only the atomic fields, and only when their values differ, so that a popular entry's
@@ -76,8 +76,8 @@ pub struct Entry {
     pub may_be_stale: bool,
 }
 
-/// The reply, with its question in lower case, and then the offset of each TTL. The few entries that
-/// have more pay for it with an allocation, so that the others stay small.
+/// The reply, with its question in lower case, and then the offset of each TTL. The few entries
+/// with more fields take a second allocation, so that the others stay small.
 enum Body {
     Plain(Box<[u8]>),
     Extended(Box<Extended>),
@@ -108,7 +108,7 @@ impl Entry {
         bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
         let name = query.name().wire();
         bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
-        // glibc takes an empty reply with neither flag for a failure.
+        // glibc takes an empty reply with neither AA nor RA for a failure.
         if header::flag(&bytes, Flag::RecursionAvailable) {
             header::set_flag(&mut bytes, Flag::Authoritative, false);
         }
@@ -250,7 +250,7 @@ impl Entry {
         (matches!(self.age(now), Age::Fresh { .. }), self.last_used.load(Relaxed))
     }
 
-    /// Counts a hit that is about to be written. Says whether it makes `hits` with no gap over `gap`.
+    /// Counts a hit. Says whether there have been `hits` in a row, no more than `gap` apart.
     pub fn is_popular(&self, now: Tick, hits: u16, gap: Duration) -> bool {
         let last_used = Tick(u64::from(self.last_used.load(Relaxed)) * 100);
         let before = self.streak.load(Relaxed);
@@ -271,7 +271,7 @@ impl Entry {
         now.coarse() < self.no_refresh_before.load(Relaxed)
     }
 
-    /// Says whether the caller is to refresh it. Only one does at a time.
+    /// Says whether the caller is to refresh the entry. Only one refresh runs at a time.
     pub fn begin_refresh(&self, now: Tick) -> bool {
         let begin = |state| (state & REFRESHING == 0).then_some(REFRESHING);
         !self.is_backing_off(now) && self.refresh.try_update(Relaxed, Relaxed, begin).is_ok()
@@ -283,7 +283,7 @@ impl Entry {
         self.refresh.fetch_and(!REFRESHING, Relaxed);
     }
 
-    /// Whether `reply` may be this very entry, come back to its own refresh through a loop.
+    /// Whether `reply` may be a copy of this entry, which a loop has brought back to its own refresh.
     pub fn may_be_echoed_by(&self, reply: &Message<'_>) -> bool {
         self.refresh.load(Relaxed) & SERVED != 0
             && Message::parse(self.reply()).is_ok_and(|own| data(&own) == data(reply))

@@ -32,7 +32,7 @@ pub struct Listener {
     pub on_refused: OnRefused,
 }
 
-/// Is shown each query that no block takes, with its reply.
+/// Called for each query that no block takes, with its REFUSED reply.
 pub type OnRefused = Box<dyn Fn(&Query<'_>, &Client, &[u8]) + Send + Sync>;
 
 /// The limits of a listener's TCP and TLS connections.

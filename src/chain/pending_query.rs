@@ -21,6 +21,7 @@ const MAX_SUBQUERIES: u8 = 128;
 /// Nearly every query fits, and so needs no allocation of its own.
 type QueryBytes = SmallVec<[u8; 96]>;
 
+#[expect(clippy::large_enum_variant, reason = "boxing would cost each miss an allocation")]
 pub enum ChainResult {
     /// The reply buffer holds the reply, ready to send.
     Reply,

@@ -116,8 +116,8 @@ impl From<Outcome> for Step {
     }
 }
 
-/// A directive's handler of queries. Both methods run on a worker, so they must never block, and on a cache hit
-/// the stock plugins must not allocate.
+/// A directive's handler of queries. Both methods run on a worker, so they must never block, and on
+/// a cache hit the stock plugins must not allocate.
 ///
 /// The chain sets RA, adds or removes the OPT and truncates, so plugins need not.
 pub trait Plugin: Send + Sync + 'static {

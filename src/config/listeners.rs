@@ -65,7 +65,7 @@ pub struct Listeners<'a> {
 }
 
 impl<'a> Listeners<'a> {
-    /// Refuses a zone that is already served at this address. An unbound block has them all.
+    /// Refuses a zone that is already served at this address. A block without `bind` takes every address.
     pub fn reserve(&mut self, bind_key: &BindKey<'a>) -> Result<(), Diagnostic> {
         let (key, here) = (bind_key.key, bind_key.is_bound.then_some(bind_key.address));
         let others = self.taken.entry((&key.zone, key.port)).or_default();

@@ -23,7 +23,7 @@ use crate::support::metrics::Registry;
 use crate::support::watch::Poller;
 use crate::upstream::{Changes, OverriddenNames, RoutingInput};
 
-/// A directive keeps something for each of its block's zones on each address, so they multiply.
+/// Bounds memory: a directive keeps state for each of its block's zones on each address.
 const MAX_PAIRS: usize = 2_000_000;
 
 /// An immutable snapshot of what a Corefile means.

@@ -101,7 +101,7 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
-        // A successor may have taken the path over.
+        // Remove the path only if it is still our socket: a newer daemon may have replaced it.
         if let Some((path, inode, _)) = &self.open
             && fs::symlink_metadata(path).is_ok_and(|now| now.ino() == *inode)
         {
@@ -114,7 +114,7 @@ fn listen(path: &Path) -> io::Result<(UnixListener, u64)> {
     let _ = fs::remove_file(path);
     let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
     with_short_path(path, |path| socket.bind(&SockAddr::unix(path)?))?;
-    // Nobody can connect before it listens.
+    // The mode is set before `listen`, so nobody else can connect in between.
     fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
     socket.listen(MAX_CLIENTS as i32)?;
     socket.set_nonblocking(true)?;

@@ -25,7 +25,7 @@ static HAS_BEEN_ACTIVE: AtomicBool = AtomicBool::new(false);
 static BECAME_ACTIVE: Notify = Notify::const_new();
 static URGENT: Notify = Notify::const_new();
 
-/// Says that clients are being served. All but the first call after a check only read a flag.
+/// Notes that clients are being served. It is cheap: usually it only reads a flag.
 #[inline]
 pub fn note_activity() {
     if !HAS_BEEN_ACTIVE.load(Relaxed) {
@@ -64,7 +64,7 @@ pub fn keep_trimmed() -> Task {
     })
 }
 
-/// `floor` is the unused memory that the last trim could not return. Gives the new one.
+/// `floor` is the unused memory that the last trim could not return. Returns the new floor.
 fn trim_above(floor: isize) -> Option<isize> {
     let unused = sys::unused_heap()?;
     if unused - floor <= WORTH_RETURNING {

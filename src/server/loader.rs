@@ -47,7 +47,7 @@ impl Origin {
         }
     }
 
-    /// What a start runs for this Corefile: an empty one is no error then.
+    /// The Corefile, or a default one if it has no block, as in CoreDNS.
     fn or_default(&self, corefile: Corefile) -> Result<Corefile, Diagnostic> {
         if !corefile.blocks.is_empty() {
             return Ok(corefile);
@@ -132,7 +132,7 @@ pub(super) struct Loaded {
     pub copy: Option<String>,
 }
 
-/// Its methods read files, and so block.
+/// Loads Corefiles. Its methods read files, and so block.
 pub(super) struct Loader {
     pub origin: Origin,
     state: StateDir,

@@ -66,7 +66,7 @@ impl PidFile {
     }
 }
 
-/// What systemd is told. Without it, nothing happens.
+/// What systemd is told. Outside systemd, announcing does nothing.
 pub enum Phase {
     Ready,
     Reloading,

@@ -34,7 +34,7 @@ impl Signals {
         let mut user_1 = signal(SignalKind::user_defined1())?;
         let mut user_2 = signal(SignalKind::user_defined2())?;
         // A write beyond `ulimit -f` then fails as on a full disk, instead of ending the process.
-        // The handler outlives this.
+        // The handler stays installed after this value is dropped.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let (stopping, stop) = watch::channel(None);
         let reload = Arc::new(Notify::new());
@@ -73,7 +73,7 @@ impl Signals {
         stop.ok().flatten().unwrap_or(Stop::Drain)
     }
 
-    /// Signals that come during a reload add up to one more.
+    /// Signals that come during a reload cause one more reload.
     pub async fn reload_asked(&self) {
         self.reload.notified().await;
     }

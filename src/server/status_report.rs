@@ -86,14 +86,14 @@ fn merged(rows: Vec<UpstreamRow>) -> Vec<UpstreamRow> {
 }
 
 fn evidence(member: &Member, verdict: &Verdict, now: Instant) -> LoopEvidence {
-    let Explanation { id, cause, cure, command } = Explanation::of(&member.upstream, verdict);
+    let Explanation { id, cause, fix, command } = Explanation::of(&member.upstream, verdict);
     LoopEvidence {
         only_type: verdict.scope.only_type.map(|qtype| qtype.to_string()),
         returned_from: verdict.returned_from.to_string(),
         protocol: verdict.protocol.as_str().to_owned(),
         age_seconds: now.saturating_duration_since(verdict.since).as_secs(),
         cause: id.to_owned(),
-        explanation: format!("{cause}: {cure}"),
+        explanation: format!("{cause}: {fix}"),
         fix: command,
     }
 }

@@ -35,7 +35,7 @@ pub struct Checks {
 /// The checks of one upstream.
 struct Run {
     member_ref: MemberRef,
-    /// When the query that began it left.
+    /// When the unanswered query that began the run was sent.
     since: Instant,
     replies_before: u32,
     /// Its entry in the schedule.
@@ -53,7 +53,7 @@ struct Run {
 #[derive(Clone, Copy)]
 struct Check {
     upstream: Id,
-    /// Tells its run from a later one.
+    /// The upstream's count of replies when the run began, which tells this run from a later one.
     replies_before: u32,
     /// Repeats do not count towards `max_fails`.
     is_repeat: bool,
@@ -178,7 +178,7 @@ impl Checks {
             }
         }
         upstream.health.release_checks();
-        // It may have been refused again while this run had the claim.
+        // A query may have been refused during this run, and could not start a run of its own.
         let is_in_doubt =
             self.in_use.contains(&id) && upstream.health.state() != HealthState::Healthy;
         if is_in_doubt && upstream.health.claim_checks() {
@@ -188,7 +188,7 @@ impl Checks {
 
     fn reschedule(&mut self, now: Instant, id: Id) {
         let Some(run) = self.runs.get_mut(&id) else { return };
-        // Another worker may hear the reply that ends it, and does not say so.
+        // Poll, because the reply that ends the run may reach another worker, which sends no message.
         let times = [run.silent_at, run.next_check, run.next_repeat].into_iter().flatten();
         let due = times.fold(now + OVERLAP_AFTER, Instant::min);
         if let Some(old) = run.due.replace(due) {

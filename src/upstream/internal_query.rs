@@ -11,11 +11,11 @@ use super::route::MemberRef;
 use super::transport::Lane;
 use crate::dns::wire::{Protocol, Rcode};
 
-/// Where the parts of the monitor leave what they want done.
+/// What the health checks and the prober ask the forwarder to do.
 pub struct MonitorOutput {
     pub rng: StdRng,
     pub internal_queries: VecDeque<InternalQuery>,
-    /// Upstreams that have come back up, perhaps as something else.
+    /// Upstreams that have come back up. They may have been reconfigured, so they are probed for loops.
     pub to_probe: Vec<super::Id>,
     /// Whether pending queries should take another look at their upstreams.
     pub has_changes: bool,

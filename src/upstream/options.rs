@@ -59,7 +59,7 @@ pub struct LinkOptions {
     pub doh_method: DohMethod,
 }
 
-/// TLS settings as one load read them. They equal only themselves, as the files may have changed.
+/// TLS settings, compared by pointer: two loads of the same paths may have read different files.
 #[derive(Clone, Debug)]
 pub struct Trust(pub Arc<rustls::ClientConfig>);
 
@@ -109,7 +109,7 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The same for upstreams from the override file, which are always tried in order.
+    /// These options as they apply to upstreams from the override file, which are tried in order.
     pub(super) fn overridden(&self) -> Self {
         let failover = [&self.failover[..], &[Rcode::SERVFAIL, Rcode::REFUSED]].concat();
         Self { policy: Policy::Sequential, failover, ..self.clone() }

@@ -34,7 +34,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
         Store::new(settings.partitions.each_ref().map(|it| it.capacity))
     });
     setup.cache = Some(store.clone());
-    // A block may have thousands of zones, and its own need no searching.
+    // If the zones are the block's own, which may be thousands, block selection has matched them.
     let zones = (settings.zones != setup.zones).then(|| settings.zones.clone().into());
     let metrics = setup.server_zones.iter().map(|_| OnceLock::new()).collect();
     setup.add(Cache {
@@ -51,7 +51,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
 struct Cache {
     registry: Registry,
     store: Arc<Store>,
-    /// `None` if they are the block's.
+    /// `None` if the cached zones are the block's own.
     zones: Option<Zones>,
     settings: Settings,
     stanzas: LaterStanzas,
@@ -155,7 +155,7 @@ impl Cache {
         })
     }
 
-    /// The rules for serving an entry that expired so long ago, if it may be served.
+    /// The rules for serving an entry that expired `since` ago, if it may still be served.
     fn stale(&self, entry: &Entry, since: Duration) -> Option<&Stale> {
         self.settings
             .stale
@@ -292,7 +292,7 @@ impl Cache {
         if !query.same_question(reply) {
             self.metrics(request).drops.inc();
         }
-        // Such an OPT says something that the client must know, and that no other client may.
+        // A signature, an extended code or a subnet scope is for this client alone: store nothing.
         if message.is_signed()
             || message.rcode() != header::rcode(reply)
             || message.edns().is_some_and(|edns| edns.is_scoped_to_subnet())

@@ -125,7 +125,7 @@ impl Settings {
 impl Limits {
     fn apply(&mut self, option: &Directive) -> Result<(), Diagnostic> {
         let words = option.arguments(1..=3, "CAPACITY [MAX_TTL [MIN_TTL]]")?;
-        // CoreDNS divides it among 256 shards of at least 4.
+        // CoreDNS divides the capacity among 256 shards of at least 4 entries.
         self.capacity = (words[0].integer(0..=u32::MAX)? as usize / 256).max(4) * 256;
         if let Some(max) = words.get(1) {
             self.max_ttl = max.integer(1..=MAX_TTL)?;

@@ -88,7 +88,7 @@ pub struct Followed<T> {
 }
 
 impl<T: Send + Sync + 'static> Followed<T> {
-    /// Invalid contents are an error now, and only logged later.
+    /// Invalid contents are an error at load time. After an edit they are only logged.
     pub fn start<F: FileFormat<Contents = T>>(
         format: F,
         path: PathBuf,

@@ -10,7 +10,7 @@ use crate::dns::wire::{
 };
 use crate::upstream::OverriddenNames;
 
-/// `reply` is an upstream's. The step that follows makes it the plugin's own, or corrects it.
+/// Passes an upstream's reply on, corrected if an alias in it leads to an overridden name.
 pub(super) fn follow(names: &OverriddenNames, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
     let query = request.query;
     if query.qclass != Class::IN || query.is_signed() || query.qtype.is_transfer() {
@@ -30,7 +30,7 @@ pub(super) fn follow(names: &OverriddenNames, request: &Request<'_>, reply: &mut
     }
     let then = Box::new(move |_: &Request<'_>, outcome, reply: &mut Vec<u8>| match outcome {
         Outcome::Answered => join(&aliases, hops, reply),
-        // The upstream's own address for the target is the wrong one, even now.
+        // Fail too: the upstream's own address for the target would be wrong.
         failed => failed.into(),
     });
     Step::Lookup { query: for_target, then }

@@ -21,7 +21,7 @@ const MAX_TARGETS: usize = 15;
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut stanzas = Vec::<Stanza>::new();
-    // The stanzas that hand nothing on, by FROM.
+    // By FROM, the stanzas that never pass a query on to the next.
     let mut keepers = HashMap::<Name, Vec<usize>>::new();
     for (number, directive) in directives.iter().enumerate() {
         let stanza = load_stanza(number, directive, setup)?;
@@ -89,7 +89,7 @@ fn load_stanza(
 fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
     let target = Target::parse_in_corefile(token.as_str())
         .map_err(|error| Diagnostic { help: error.help, ..token.error(error.message) })?;
-    // The daemon says this itself, whenever it becomes true.
+    // Only when checking: the daemon logs this problem itself, whenever it arises.
     if let (Target::ResolvConf(path), Mode::Check) = (&target, setup.mode)
         && let Some(problem) = upstream::problem_with_file(path)
     {

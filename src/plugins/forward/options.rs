@@ -45,7 +45,7 @@ const POLICIES: [(&str, Policy); 3] = [
     ("sequential", Policy::Sequential),
 ];
 const DOH_METHODS: [(&str, DohMethod); 2] = [("GET", DohMethod::Get), ("POST", DohMethod::Post)];
-/// What "no limit" comes to, since an upstream that refuses does so in microseconds.
+/// The cap on attempts for "no limit", since an upstream that refuses does so in microseconds.
 const MOST_ATTEMPTS: u32 = 128;
 /// With `health_check 0`, an upstream that refuses would be checked in a busy loop.
 const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(10);

@@ -40,7 +40,7 @@ pub fn read(path: &Path) -> Result<ServerConfig> {
     let text = read_small(path)?;
     let WebConfig { tls_server_config: tls } =
         serde_saphyr::from_slice(&text).map_err(|error| {
-            // The lines after the first quote the file, which may hold secrets.
+            // Only the error's first line: the others quote the file, which may hold secrets.
             anyhow!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default())
         })?;
     let client_auth = match tls.client_auth_type {

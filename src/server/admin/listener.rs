@@ -21,7 +21,7 @@ use crate::server::connections::{Account, Connections, Limits, tls};
 use crate::server::listen::sockets::on_supported_family;
 use crate::support::log::{info, warning};
 
-/// Only TLS can reach the limit on bytes. hyper's buffers count as full from the start.
+/// Only TLS connections can reach the limit on bytes. hyper's buffers count as full from the start.
 const LIMITS: Limits = Limits { connections: 32, bytes: 2 << 20, bytes_each: 2 * MAX_REQUEST };
 const BACKLOG: u32 = 128;
 const MAX_REQUEST: usize = 16 << 10;
@@ -30,11 +30,11 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A failure is explained as the fault of `directive`, with its cure.
+/// An error names `directive`, and says how to fix it.
 pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener> {
     let port = address.port();
     on_supported_family(address, listen).map_err(|error| {
-        let cure = match error.kind() {
+        let fix = match error.kind() {
             io::ErrorKind::AddrInUse => format!(
                 "; `ss -ltnp 'sport = :{port}'` shows which program has it: stop that, or give \
                  `{directive}` another port"
@@ -47,7 +47,7 @@ pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener>
             }
             _ => String::new(),
         };
-        anyhow!("plugin/{directive}: cannot listen on {address}: {error}{cure}")
+        anyhow!("plugin/{directive}: cannot listen on {address}: {error}{fix}")
     })
 }
 
@@ -119,6 +119,6 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, paths: &ServedPaths
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);
-    // A client's mistakes are its own affair.
+    // A client's malformed request is not worth a log line.
     let _ = connection.await;
 }

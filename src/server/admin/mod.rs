@@ -62,7 +62,7 @@ impl Endpoints {
         let Prepared { paths_by_address, mut sockets, checks } = prepared;
         self.pages.ready.watch(checks);
 
-        // Its only product is metrics.
+        // The self-check only feeds metrics, so it runs only if they are served.
         let has_metrics = paths_by_address.values().any(|paths| paths.metrics);
         let checked = paths_by_address.iter().find(|(_, paths)| paths.health && has_metrics);
         self._self_check = checked

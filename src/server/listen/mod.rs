@@ -23,11 +23,11 @@ pub struct Listeners(BTreeMap<Key, Bound>);
 
 struct Bound {
     current: Arc<ArcSwap<Listener>>,
-    /// One for each pair of sockets. Dropping it closes them.
+    /// One for each worker's sockets. Dropping it closes them.
     leases: Vec<watch::Sender<()>>,
 }
 
-/// The listeners of a new configuration, each with how many pairs it is to have and those it lacked.
+/// The listeners of a new configuration, each with its number of sockets and the newly bound ones.
 pub struct Prepared(Vec<(Arc<Listener>, usize, Vec<ListenerSockets>)>);
 
 impl Listeners {
@@ -38,7 +38,7 @@ impl Listeners {
         workers: usize,
         sharing: PortSharing,
     ) -> anyhow::Result<Prepared> {
-        // Where we have the port already, our own sockets would be taken for a rival's.
+        // On a port that we hold already, our own sockets would look like another process's.
         let held: HashSet<_> = self.0.keys().map(|(address, _)| address.port()).collect();
         for listener in wanted.iter().filter(|listener| !held.contains(&listener.address.port())) {
             sockets::ensure_alone(listener.scheme, listener.address, sharing)?;

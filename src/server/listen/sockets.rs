@@ -101,7 +101,7 @@ fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<Listene
 
 fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {
     let port = address.port();
-    let cure = match error.kind() {
+    let fix = match error.kind() {
         ErrorKind::AddrInUse => {
             let usual = match port == 53 && address.ip().is_unspecified() {
                 true => " (often systemd-resolved, on 127.0.0.53, which `bind` lets you avoid)",
@@ -123,7 +123,7 @@ fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {
         ),
         _ => return anyhow!("cannot listen on {address}: {error}"),
     };
-    anyhow!("cannot listen on {address}: {error}: {cure}")
+    anyhow!("cannot listen on {address}: {error}: {fix}")
 }
 
 #[cfg(test)]

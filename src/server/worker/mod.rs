@@ -28,14 +28,14 @@ use crate::upstream::{
     WorkerMessage,
 };
 
-/// How much mail that clients have caused may wait for one worker.
+/// The most messages caused by clients that may wait for one worker.
 const MAX_BACKLOG: usize = 4096;
 const MAX_CONNECTIONS: usize = 2048;
-/// What all clients' TCP and TLS connections may hold.
+/// The memory that all clients' TCP and TLS connections may hold.
 const MAX_CONNECTION_BYTES: usize = 22 << 20;
 /// A connection's task and socket, without its buffers.
 const BYTES_PER_CONNECTION: usize = 3 << 10;
-/// For clients' connections. The rest are for upstreams, files and HTTP.
+/// Clients' connections get a third of the descriptors. The rest are for upstreams, files and HTTP.
 const SHARE_OF_DESCRIPTORS: usize = 3;
 
 static PENDING: Family<Gauge> =
@@ -132,7 +132,7 @@ impl WorkerPool {
         self.queues.len()
     }
 
-    /// Gives a listener's pair of sockets number `position` to its worker.
+    /// Gives the sockets at `position` among a listener's to their worker.
     pub fn assign(&self, position: usize, assignment: ListenerAssignment) {
         self.command(position % self.len(), Command::Serve(assignment));
     }
@@ -143,7 +143,7 @@ impl WorkerPool {
         (0..self.len()).for_each(|worker| self.command(worker, Command::DropUnused));
     }
 
-    /// Waits until every worker has carried out its orders so far. Says whether all are alive.
+    /// Waits until every worker has run its queued commands. Says whether all are alive.
     pub async fn barrier(&self) -> bool {
         for worker in 0..self.len() {
             let (report, reported) = oneshot::channel();
@@ -175,7 +175,7 @@ impl WorkerPool {
         let _ = self.queues[worker].commands.send(command);
     }
 
-    /// Gives the mail back if it is expendable and the worker lags.
+    /// Gives the message back if it is expendable and the worker lags.
     fn deliver(
         &self,
         worker: usize,
@@ -222,7 +222,7 @@ fn work(
             pool.queues[index].backlog.fetch_sub(batch.iter().map(Command::weight).sum(), Relaxed);
             worker.with(|state, now| {
                 for command in batch.drain(..) {
-                    // One by one, so that a panic loses no other order.
+                    // One by one, so that a panic loses no other command.
                     catch_panic(|| match command {
                         Command::WorkerMessage(message) => state.forwarder.receive(now, message),
                         Command::Serve(assignment) => {
@@ -287,7 +287,7 @@ mod tests {
         }
     }
 
-    /// Makes worker 0 run `action` as part of an order, for as long as the result is kept.
+    /// Makes worker 0 run `action` as part of a command, for as long as the result is kept.
     fn run_in_worker(
         pool: &WorkerPool,
         action: impl Fn() + Send + Sync + 'static,
@@ -308,7 +308,7 @@ mod tests {
             for_worker.wait();
             for_worker.wait();
         });
-        // The worker is blocked between the two waits, so these orders form one batch.
+        // The worker is blocked between the two waits, so these commands form one batch.
         barrier.wait();
         let _faulty = run_in_worker(&pool, || panic!("a bug"));
         let (report, reported) = oneshot::channel();

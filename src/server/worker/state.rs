@@ -1,4 +1,4 @@
-//! What all the tasks of one worker share, and how they take turns with it.
+//! The state that all the tasks of one worker share.
 
 use std::cell::RefCell;
 use std::net::UdpSocket;
@@ -17,7 +17,7 @@ use crate::dns::wire::{Query, Rcode, Refusal, Reply};
 use crate::sys::{BATCH, ReplyAddr, SendBatch};
 use crate::upstream::{Forwarder, Transports};
 
-/// A query that is with the forwarder. Any worker can carry it on and send its reply.
+/// A query that waits for the forwarder. Any worker can resume it and send its reply.
 pub struct Waiter {
     pending_query: PendingQuery,
     reply_path: ReplyPath,
@@ -42,10 +42,10 @@ pub struct WorkerState {
     pub forwarder: Forwarder<Waiter, Transports>,
     reply: Vec<u8>,
     forks: Vec<PendingQuery>,
-    /// Replies that came late, by the socket that they leave through.
+    /// Replies to queries that had to wait, by the socket that they leave through.
     late: Vec<(Arc<UdpSocket>, SendBatch)>,
     spare_batches: Vec<SendBatch>,
-    /// When the timekeeper will next wake.
+    /// When `run_timers` will next wake.
     wake_at: Option<Instant>,
 }
 
@@ -57,8 +57,8 @@ impl Worker {
         Self { state: Rc::new(state.into()), wake_at_moved: Rc::default(), pool }
     }
 
-    /// Does some work, and then everything that follows from it. `None` if there was a panic: the
-    /// node's DNS must outlive a bug.
+    /// Runs `work`, and then drains what it has made ready. `None` if there was a panic, which is
+    /// caught because the node's DNS must outlive a bug.
     #[inline]
     pub fn with<T>(&self, work: impl FnOnce(&mut WorkerState, Instant) -> T) -> Option<T> {
         let (state, now) = (&mut *self.state.borrow_mut(), Instant::now());
@@ -187,7 +187,7 @@ impl WorkerState {
     }
 }
 
-/// The panic hook has logged and counted it.
+/// `None` after a panic, which the panic hook has logged and counted.
 #[inline]
 pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()

@@ -22,7 +22,7 @@ const MAX_QUERY: usize = 4096 + 64;
 /// A socket that is being closed is read until it is empty, but not for ever.
 const LAST_BATCHES: usize = 256;
 
-/// Reading the clock for each would be a tenth of what a hit costs outside the kernel.
+/// Reading the clock for each query would be a tenth of what a hit costs outside the kernel.
 const QUERIES_PER_CLOCK: usize = 8;
 /// A socket whose batches are smaller than this is no longer busy.
 const BUSY: usize = BATCH / 4;
@@ -31,7 +31,7 @@ const MIN_BATCH_TO_WARM: usize = 4;
 const WATCH_RETRY: Duration = Duration::from_millis(1);
 
 thread_local! {
-    /// All of a worker's sockets take turns with one pair.
+    /// All of a worker's sockets share one pair of buffers.
     static BUFFERS: RefCell<(RecvBatch, SendBatch)> = RefCell::new((RecvBatch::new(MAX_QUERY), SendBatch::default()));
 }
 
@@ -57,8 +57,8 @@ impl Socket {
                 }
                 tokio::time::sleep(WATCH_RETRY).await;
             }
-            // The kernel tells a watched socket's watcher of every datagram that comes or goes, so
-            // a busy one is not watched. Replies from upstreams, and timers, still get their turn.
+            // epoll costs the kernel work for every datagram, so a busy socket is polled instead.
+            // Yielding lets replies from upstreams, and timers, run in between.
             loop {
                 tokio::task::yield_now().await;
                 if self.serve_batch() < BUSY {
@@ -86,13 +86,17 @@ impl Socket {
         if cfg!(target_os = "linux") {
             let _ = self.socket.local_addr().and_then(|own| self.socket.connect(own));
         }
-        (0..LAST_BATCHES).find(|_| self.serve_batch() < BATCH);
+        for _ in 0..LAST_BATCHES {
+            if self.serve_batch() < BATCH {
+                break;
+            }
+        }
     }
 
     /// Says how many queries there were. Fewer than [`BATCH`] means that no more are waiting.
     ///
     /// Panics are caught query by query. Otherwise one would lose the rest of the batch, and leave
-    /// replies in the outbox for another socket to send.
+    /// replies in the send batch for another socket to send.
     fn serve_batch(&self) -> usize {
         BUFFERS.with_borrow_mut(|(received_batch, send_batch)| {
             // A call that does not block is never interrupted.

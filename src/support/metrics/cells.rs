@@ -1,4 +1,4 @@
-//! Numbers kept once per worker, so that no two workers write to one cache line.
+//! Counters with a copy (a stripe) for each worker, so that no two workers write to one cache line.
 
 use std::cell::Cell;
 use std::sync::OnceLock;

@@ -37,7 +37,7 @@ impl Collector for Families {
 fn encode_family(family: &Snapshot, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
     let (name, kind) = match family.samples.first() {
         None => return Ok(()),
-        // The encoder puts the suffix back.
+        // The encoder puts `_total` back.
         Some((_, Sample::Counter(_))) => {
             (family.name.trim_end_matches("_total"), MetricType::Counter)
         }

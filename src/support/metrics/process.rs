@@ -57,7 +57,7 @@ fn gauges() -> [(&'static str, &'static str, Option<f64>); 6] {
     let resident = field(&stat, RESIDENT_PAGES).map(|pages| pages * page_size() as f64);
     let started = field(&stat, START_TICKS)
         .and_then(|ticks| Some(boot_time()? + ticks / clock_ticks_per_second() as f64));
-    // The listing has a descriptor of its own.
+    // Listing the descriptors takes one itself.
     let open = fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as f64 - 1.0);
     [
         ("process_max_fds", "The limit on open file descriptors.", limit(Resource::Nofile)),

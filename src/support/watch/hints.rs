@@ -58,7 +58,7 @@ impl Hints {
         for dir in old.difference(&new) {
             let _ = watcher.unwatch(dir);
         }
-        // Known ones too: a directory that was made anew has lost its watch.
+        // Watch known directories again too: one that was deleted and made anew has lost its watch.
         for dir in &new {
             let _ = watcher.watch(dir, RecursiveMode::NonRecursive);
         }

@@ -1,5 +1,5 @@
-//! The forwarder's side of probes and health checks: it carries the monitor's, and meets those
-//! that come in.
+//! The forwarder's side of probes and health checks: it sends the monitor's queries, and handles
+//! the probes that come in.
 
 use std::time::{Duration, Instant};
 

@@ -1,6 +1,6 @@
 //! Getting a question answered by a route's upstreams. One forwarder runs on each worker.
 //!
-//! It does no I/O and reads no clock: its owner feeds it questions, replies, mail and the time, and
+//! It does no I/O and reads no clock: its owner feeds it questions, replies, messages and the time, and
 //! collects what it has finished and what it has to say to the other workers.
 
 mod abandoned;
@@ -46,7 +46,7 @@ use crate::support::metrics::Registry;
 /// The worker that probes and checks for all, so that the monitor's state needs no lock.
 pub const MONITOR_WORKER: usize = 0;
 
-/// `W` is whatever the owner needs to carry on when a question has been answered.
+/// `W` is whatever the owner needs to resume a query when its question has been answered.
 pub struct Forwarder<W, N: Network> {
     worker: usize,
     owners: Arc<InFlightOwners>,
@@ -86,7 +86,7 @@ enum MessageKind<W> {
         member_ref: MemberRef,
         since: Instant,
     },
-    /// A client has had a place under `max_concurrent` at this one's cost.
+    /// This holder must give up a permit of `max_concurrent`, which another client has taken.
     Evict(Claim),
     /// A verdict or an upstream's health has changed.
     Review,
@@ -99,7 +99,7 @@ impl<W> WorkerMessage<W> {
         Self(MessageKind::Watch(routes))
     }
 
-    /// How much of a worker's backlog it takes. A large query counts for more, which bounds memory.
+    /// How much of a worker's backlog the message takes. A large query counts for more, to bound memory.
     pub fn weight(&self) -> usize {
         match &self.0 {
             MessageKind::Ask(ask) => admission::units(ask.0.bytes.len()),
@@ -107,7 +107,7 @@ impl<W> WorkerMessage<W> {
         }
     }
 
-    /// Whether clients can cause any amount of it, so that it must be refused when a worker lags.
+    /// Whether clients can cause any number of such messages, which a lagging worker must refuse.
     pub fn is_expendable(&self) -> bool {
         matches!(self.0, MessageKind::Ask(_) | MessageKind::Suspect(_))
     }
@@ -200,7 +200,7 @@ impl<W, N: Network> Forwarder<W, N> {
         self.start_internal_queries(now);
     }
 
-    /// Takes back expendable mail that could not be delivered.
+    /// Fails the query in an expendable message that could not be delivered.
     pub fn reject(&mut self, message: WorkerMessage<W>) {
         if let MessageKind::Ask(ask) = message.0 {
             self.shed(ask.2);
@@ -215,7 +215,7 @@ impl<W, N: Network> Forwarder<W, N> {
         next
     }
 
-    /// The next piece of mail, and the worker that it is for.
+    /// The next message, and the worker that it is for.
     pub fn take_message(&mut self) -> Option<(usize, WorkerMessage<W>)> {
         self.outgoing.pop_front()
     }

@@ -1,7 +1,7 @@
 //! Finding out which upstreams are down and which loop.
 //!
 //! The monitor is a state machine: it is told the time and what has happened, and says which
-//! queries to send. It publishes what it finds in each upstream's health and each member's loops.
+//! queries to send. It publishes its results in each upstream's health and each member's verdicts.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -24,11 +24,11 @@ pub(super) struct Monitor {
 }
 
 pub(super) enum ProbeOrigin {
-    /// It is ours, and back where it started.
+    /// Our own probe, back at the stanza that sent it.
     Returned,
-    /// It is another's, or another stanza's, and is to be passed on.
+    /// Another resolver's or stanza's probe, which is to be passed on.
     Foreign,
-    /// It has been passed on from here before.
+    /// A foreign probe that has been passed on from here before.
     Repeated,
 }
 
@@ -56,7 +56,7 @@ impl Monitor {
         self.checks.start(now, member_ref, since, &mut self.output);
     }
 
-    /// An errand may have had to wait under `max_qps`.
+    /// Notes when an internal query left, as it may have had to wait under `max_qps`.
     pub fn query_sent(&mut self, now: Instant, nonce: Nonce) {
         self.checks.left(now, nonce);
     }

@@ -57,7 +57,7 @@ impl Admission {
         self.turnover.take(now)
     }
 
-    /// Whether `victim` frees enough room, and is no lighter a user than `newcomer`.
+    /// Whether `victim` frees enough room, and its client holds at least as much as the newcomer's.
     pub fn outweighs(&self, victim: Share, newcomer: Share) -> bool {
         victim.units >= newcomer.units && self.held_by(victim) >= self.held_by(newcomer)
     }

@@ -23,12 +23,12 @@ const SHARE_OF_EXPRESS: u32 = 20;
 pub struct StanzaLimits {
     pub stanza: Id,
     pub queries: Option<Arc<Permits>>,
-    /// Apart, so that a loop's queries cannot keep out the probes that would expose it.
+    /// Separate permits, so that looping queries cannot keep out the probes that would expose the loop.
     pub foreign_probes: Option<Arc<Permits>>,
     qps: Option<Mutex<QpsLimiter>>,
 }
 
-/// The two lanes together carry `max_qps`.
+/// `common` and `express` together allow `max_qps`.
 struct QpsLimiter {
     common: RateLimiter,
     /// For probes and checks, which would be of no use after a wait behind a flood.
@@ -36,7 +36,7 @@ struct QpsLimiter {
     sweeps: RateLimiter,
 }
 
-/// How long a packet may wait for its turn in each lane.
+/// How long a packet may wait in the common queue, and in the express one.
 #[derive(Clone, Copy)]
 pub struct QueueLimit {
     pub common: Duration,

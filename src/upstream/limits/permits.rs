@@ -1,7 +1,7 @@
-//! The places that `max_concurrent` allows, shared fairly over all workers.
+//! The permits that `max_concurrent` allows, shared fairly over all workers.
 //!
 //! One client may take them all while nobody else wants any. Then a client with less than an equal
-//! share still gets a place, and the one with most must give one up.
+//! share still gets a permit, and the client with the most must give one up.
 
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
@@ -23,7 +23,7 @@ struct Taken {
     by_client: AHashMap<IpAddr, Holding>,
 }
 
-/// One client's places, as counts by worker. None is zero.
+/// One client's permits, as counts by worker. No count is zero.
 #[derive(Default)]
 struct Holding(SmallVec<[(usize, u64); 2]>);
 
@@ -56,17 +56,17 @@ impl Taken {
     }
 }
 
-/// A client on one worker, which alone can end that client's exchanges.
+/// A client on one worker. Only that worker can cancel the client's exchanges there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Holder {
     pub client: IpAddr,
     pub worker: usize,
 }
 
-/// One place, until it is dropped.
+/// Allows one exchange, until it is dropped.
 pub struct Permit(Claim);
 
-/// Names the places of one holder.
+/// Identifies the permits of one holder.
 pub struct Claim {
     pub permits: Arc<Permits>,
     pub holder: Holder,
@@ -77,7 +77,7 @@ impl Permits {
         Arc::new(Self { most, taken: Mutex::default() })
     }
 
-    /// A place, and whose must be ended to make room for it, if anyone's.
+    /// A permit, and the holder that must give one up for it when the limit is reached.
     pub fn take(self: &Arc<Self>, holder: Holder) -> Option<(Permit, Option<Claim>)> {
         let claim = |holder| Claim { permits: self.clone(), holder };
         let (taken, most) = (&mut *self.taken.lock(), u64::from(self.most.get()));

@@ -11,7 +11,7 @@ use crate::upstream::route::verdicts::Verdict;
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 const FOLLOW_UPS: u8 = 3;
 const CLEAN_ROUNDS_TO_HEAL: u8 = 3;
-/// A verdict needs proof to stand, even when the upstream now fails every probe or is silent.
+/// A verdict ends if no probe has returned for this long, even if the upstream only fails or is silent.
 const UNPROVED_ROUNDS_TO_LAPSE: u8 = 10;
 
 /// What became of a probe.
@@ -19,7 +19,7 @@ const UNPROVED_ROUNDS_TO_LAPSE: u8 = 10;
 pub enum ProbeResult {
     /// It was answered, and not with SERVFAIL.
     Clean,
-    /// SERVFAIL, which is also what a probe gets that circles elsewhere.
+    /// SERVFAIL, which a probe also gets if it loops among other servers.
     Failed,
     Lost,
     Returned,
@@ -80,7 +80,7 @@ impl ActiveLoop {
         is_due
     }
 
-    /// A probe has returned after its round counted it as lost. The verdict has its proof.
+    /// A probe has returned after its round counted it as lost, which proves the loop again.
     pub fn note_late_return(&mut self) {
         self.unproved_rounds = 0;
     }
@@ -114,7 +114,7 @@ mod tests {
     use crate::dns::wire::{Name, Protocol};
     use crate::upstream::route::verdicts::{Cause, LoopScope};
 
-    /// The number of the round that heals a case whose probes meet these fates in turn.
+    /// The number of the round that heals a loop whose probes have these results in turn.
     fn heals_in_round(fates: &[ProbeResult]) -> Option<u32> {
         let since = Instant::now();
         let verdict = Verdict {

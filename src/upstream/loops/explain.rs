@@ -1,4 +1,4 @@
-//! The likely cause of a loop, and its cure.
+//! The likely cause of a loop, and its fix.
 
 use super::Arrival;
 use crate::dns::wire::NameRef;
@@ -10,8 +10,8 @@ pub fn cause(upstream: &Upstream, arrival: &Arrival<'_>) -> Cause {
     if port == arrival.local.port() && (ip == arrival.local.ip() || ip.is_unspecified()) {
         return Cause::OwnAddress;
     }
-    // A resolver asks anew, under an ID of its own. Translation leaves the ID alone, and the port
-    // too unless it masquerades, which is not done to loopback traffic.
+    // A resolver sends the query on under an ID of its own. Address translation keeps the ID, and
+    // the port too unless it masquerades, which is not done to loopback traffic.
     let is_same_packet = arrival.sent_as.is_some_and(|sent| {
         sent.id == arrival.id && (sent.port == arrival.peer.port() || !ip.is_loopback())
     });
@@ -27,14 +27,14 @@ pub struct Explanation {
     pub id: &'static str,
     pub cause: String,
     /// What to do, in words.
-    pub cure: &'static str,
-    /// The command that does it, but for the address.
+    pub fix: &'static str,
+    /// The command that does it, with a placeholder for the address.
     pub command: String,
 }
 
 impl Explanation {
     pub fn of(upstream: &Upstream, verdict: &Verdict) -> Self {
-        let (id, cause, cure) = match verdict.cause {
+        let (id, cause, fix) = match verdict.cause {
             Cause::OwnAddress => (
                 "own-address",
                 format!("{upstream} is unloop's own address"),
@@ -61,7 +61,7 @@ impl Explanation {
                 "point that forwarder elsewhere, or go round it",
             ),
         };
-        Self { id, cause, cure, command: command(verdict.scope.suffix.as_ref()) }
+        Self { id, cause, fix, command: command(verdict.scope.suffix.as_ref()) }
     }
 }
 

@@ -23,7 +23,7 @@ use crate::upstream::route::{MemberRef, Role, Route};
 use crate::upstream::transport::{Lane, SentIdAndPort};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// How much longer a probe that drew no reply is proof if it returns, as it does from a slow loop.
+/// A probe that timed out still proves a loop if it returns within this time, as from a slow loop.
 const LATE_RETURN: Duration = Duration::from_secs(8);
 const ROUTINE_INTERVAL: Duration = Duration::from_secs(15);
 const ROUTINE_JITTER_MS: u64 = 3000;
@@ -31,19 +31,19 @@ const ROUTINE_JITTER_MS: u64 = 3000;
 const CHANGE_INTERVAL: Duration = Duration::from_secs(1);
 /// With thousands of zones, first probes leave this many at a time.
 const STAGGER: (usize, Duration) = (64, Duration::from_millis(50));
-/// How long a sweep may wait for its turn under `max_qps`, which ranks them: a routine one may not
-/// wait at all. One that gets no turn tries again later.
+/// How long a probe of a whole zone (a sweep) may wait under `max_qps`. A routine sweep does not
+/// wait at all. A sweep that finds no room tries again later.
 const FIRST_SWEEP_QUEUE: Duration = Duration::from_secs(2);
 const CHANGE_SWEEP_QUEUE: Duration = Duration::from_secs(1);
 /// A probe may circle among replicas and miss us, which shows as SERVFAIL.
 const RETRIES: u8 = 2;
-/// For one upstream of one zone. A loop of the whole zone is always recorded.
+/// The most verdicts for one upstream of one zone. A loop of the whole zone is always recorded.
 pub const MAX_VERDICTS: usize = 32;
 const MAX_ECHO_SOURCES: usize = 64;
 
 #[derive(Default)]
 pub struct Prober {
-    watches: HashMap<Id, Watch>,
+    watches: HashMap<Id, ProbedUpstream>,
     by_upstream: HashMap<Id, Vec<Id>>,
     schedule: BTreeSet<(Instant, Id)>,
     in_flight: HashMap<Nonce, Probe>,
@@ -54,13 +54,13 @@ pub struct Prober {
     reporter: Reporter,
 }
 
-/// One upstream of one zone.
-struct Watch {
+/// The probing state of one upstream of one zone.
+struct ProbedUpstream {
     member_ref: MemberRef,
     /// Its entry in the schedule.
     due: Option<Instant>,
     next_sweep: (Instant, Purpose),
-    turn: Turn,
+    reservation: Reservation,
     last_sweep: Option<Instant>,
     active_loops: Vec<ActiveLoop>,
     echo_sources: Vec<IpAddr>,
@@ -69,10 +69,10 @@ struct Watch {
     open: Vec<Purpose>,
 }
 
-/// How the next sweep stands under `max_qps`.
+/// Whether the next sweep has reserved room under `max_qps`.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
-    Unasked,
+enum Reservation {
+    NotAsked,
     Refused,
     Booked,
 }
@@ -93,9 +93,9 @@ enum Purpose {
     Change,
     Routine,
     Suspicion(Option<IpAddr>),
-    /// Does the parent of this case's suffix loop too?
+    /// Tests whether the parent of this loop's suffix loops too.
     Parent(u32),
-    /// Does another type?
+    /// Tests whether another query type loops too.
     OtherType(u32),
     Heal(u32),
 }
@@ -122,8 +122,8 @@ impl Prober {
             let id = member_ref.member().loops.id;
             self.by_upstream.entry(member_ref.upstream().id).or_default().push(id);
             let watch = match old.remove(&id) {
-                Some(known) => Watch { member_ref, due: None, ..known },
-                None => Watch::new(member_ref, now),
+                Some(known) => ProbedUpstream { member_ref, due: None, ..known },
+                None => ProbedUpstream::new(member_ref, now),
             };
             self.watches.insert(id, watch);
             self.sweep_soon(id, now + STAGGER.1 * (position / STAGGER.0) as u32);
@@ -146,8 +146,11 @@ impl Prober {
     fn sweep_soon(&mut self, id: Id, earliest: Instant) {
         let Some(watch) = self.watches.get_mut(&id) else { return };
         let allowed = watch.last_sweep.map_or(earliest, |last| last + CHANGE_INTERVAL);
-        let at =
-            if watch.turn == Turn::Booked { watch.next_sweep.0 } else { allowed.max(earliest) };
+        let at = if watch.reservation == Reservation::Booked {
+            watch.next_sweep.0
+        } else {
+            allowed.max(earliest)
+        };
         watch.next_sweep = (at, Purpose::Change);
         self.reschedule(id);
     }
@@ -189,7 +192,7 @@ impl Prober {
         let Some(watch) = self.watches.get_mut(&suspicion.loops) else { return };
         let &Suspicion { qtype, protocol, duplicate_from, .. } = suspicion;
         let (name, purpose) = (suspicion.name.as_ref(), Purpose::Suspicion(duplicate_from));
-        // Where the loop is known, all that is left to learn is a new source of echoes.
+        // If the loop is known, a probe can only show a new address that queries come back from.
         let is_known =
             watch.active_loops.iter().any(|active| active.verdict.scope.covers(name, qtype))
                 && duplicate_from.is_none_or(|source| watch.echo_sources.contains(&source));
@@ -222,7 +225,8 @@ impl Prober {
         self.in_flight.insert(nonce, probe);
     }
 
-    /// Says whether this is a probe of ours that has re-entered the stanza that sent it.
+    /// Proves a loop, if this is a probe of ours that has re-entered the stanza that sent it. Says
+    /// whether it is.
     pub fn on_returned_probe(
         &mut self,
         now: Instant,
@@ -309,7 +313,7 @@ impl Prober {
             self.reporter.overflowed(now, &watch.member_ref);
         }
 
-        // The climb goes on even without room: a wider verdict takes the place of those under it.
+        // Widening goes on even without room: a wider verdict replaces those under it.
         if let Some(parent) = parent.filter(|_| scope.only_type.is_some()) {
             let (suffix, purpose) = (parent.to_name(), Purpose::Parent(active));
             self.send(
@@ -375,7 +379,7 @@ impl Prober {
             (_, ProbeResult::Failed) if probe.retries > 0 => {
                 self.send(Probe { retries: probe.retries - 1, ..probe }, output);
             }
-            // If the parent returned, this case has given way to the parent's.
+            // If the parent's probe returned, this loop has been replaced by the parent's, and is not found.
             (Purpose::Parent(active), _) => self.try_other_type(id, active, output),
             _ => {}
         }
@@ -413,7 +417,7 @@ impl Prober {
                     watch.echo_sources.clear();
                 }
                 watch.next_sweep = (now + ROUTINE_INTERVAL, Purpose::Routine);
-                watch.turn = Turn::Unasked;
+                watch.reservation = Reservation::NotAsked;
                 self.publish(id, output);
             }
         }
@@ -438,13 +442,13 @@ impl Prober {
     }
 }
 
-impl Watch {
+impl ProbedUpstream {
     fn new(member_ref: MemberRef, now: Instant) -> Self {
         Self {
             member_ref,
             due: None,
             next_sweep: (now, Purpose::Change),
-            turn: Turn::Unasked,
+            reservation: Reservation::NotAsked,
             last_sweep: None,
             active_loops: Vec::new(),
             echo_sources: Vec::new(),
@@ -479,19 +483,20 @@ impl Watch {
             route.is_active(member) && !member.loops.covers(route.zone.as_ref(), RecordType::A);
         let jitter = Duration::from_millis(output.rng.random_range(0..ROUTINE_JITTER_MS));
         let is_routine = purpose == Purpose::Routine;
-        let before = std::mem::replace(&mut self.turn, Turn::Unasked);
-        if before != Turn::Booked && is_needed {
+        let before = std::mem::replace(&mut self.reservation, Reservation::NotAsked);
+        if before != Reservation::Booked && is_needed {
             let max_wait = match self.last_sweep {
                 None => FIRST_SWEEP_QUEUE,
                 Some(_) if is_routine => Duration::ZERO,
                 Some(_) => CHANGE_SWEEP_QUEUE,
             };
-            let turn = route.limits.sweep_turn(now, max_wait);
-            if turn != Some(now) {
-                let is_slow = is_routine || before == Turn::Refused;
+            let reservation = route.limits.sweep_turn(now, max_wait);
+            if reservation != Some(now) {
+                let is_slow = is_routine || before == Reservation::Refused;
                 let pause = if is_slow { ROUTINE_INTERVAL } else { CHANGE_INTERVAL };
-                self.next_sweep.0 = turn.unwrap_or(now + pause + jitter);
-                self.turn = if turn.is_some() { Turn::Booked } else { Turn::Refused };
+                self.next_sweep.0 = reservation.unwrap_or(now + pause + jitter);
+                self.reservation =
+                    if reservation.is_some() { Reservation::Booked } else { Reservation::Refused };
                 return None;
             }
         }
@@ -503,7 +508,7 @@ impl Watch {
         })
     }
 
-    /// Says whether it is a new one.
+    /// Records an address that queries come back from. Says whether it is a new one.
     fn note_echo_source(&mut self, source: IpAddr) -> bool {
         if self.echo_sources.contains(&source) {
             return false;
@@ -529,7 +534,7 @@ impl Probe {
         Self { watch, suffix, qtype, protocol, purpose, retries, returned: false }
     }
 
-    /// A probe like the one that proved a case.
+    /// A probe like the one that proved a loop.
     fn of_loop(watch: Id, active: &ActiveLoop, purpose: Purpose) -> Self {
         let Verdict { scope, protocol, .. } = &active.verdict;
         Self::new(watch, scope.suffix.clone(), active.proved_type, *protocol, purpose)

@@ -31,10 +31,10 @@ impl Default for Reporter {
 impl Reporter {
     pub fn began(&mut self, member_ref: &MemberRef, verdict: &Verdict) {
         let member = member_ref.member();
-        let Explanation { cause, cure, command, .. } = Explanation::of(&member.upstream, verdict);
+        let Explanation { cause, fix, command, .. } = Explanation::of(&member.upstream, verdict);
         log::warning!(
             "plugin/loop: forwarding loop: upstream {} ({}) sends {} back: a probe returned from {}. \
-             Likely cause: {cause}. Fix: {cure}: {command}",
+             Likely cause: {cause}. Fix: {fix}: {command}",
             member.upstream,
             member.source,
             Queries(&verdict.scope),

@@ -16,14 +16,14 @@ const CLIENT_BURST: u32 = 8;
 /// Slow answers are everyday events, and few loops show only as slowness.
 const SLOWNESS_INTERVAL: Duration = Duration::from_secs(5);
 
-/// A pending query that may be going round in a circle.
+/// A pending query that may be looping.
 pub struct Suspicion {
-    /// Stands for the upstream and zone in question.
+    /// Identifies the upstream and zone under suspicion.
     pub loops: Id,
     pub name: Name,
     pub qtype: RecordType,
     pub protocol: Protocol,
-    /// Who asked the same again. `None` if the query is merely overdue.
+    /// The client that sent the same question again. `None` if the query is merely overdue.
     pub duplicate_from: Option<IpAddr>,
 }
 

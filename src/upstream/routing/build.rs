@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
-use super::stanza::{Entry, Routes, StanzaSpec};
+use super::stanza::{Routes, StanzaSpec, ZoneRoute};
 use crate::dns::lookup::is_resolved_stub;
 use crate::dns::wire::{Name, NameRef};
 use crate::support::metrics::Registry;
@@ -110,14 +110,14 @@ impl<'a> Builder<'a> {
         zone: &Name,
         targets: &[(&Target, String)],
         options: &Arc<Options>,
-        old: Option<&Entry>,
-    ) -> Entry {
+        old: Option<&ZoneRoute>,
+    ) -> ZoneRoute {
         let fallbacks = if zone.as_ref().is_root() { &self.overrides.fallback[..] } else { &[] };
         let fallbacks = self.override_lines(fallbacks);
         let mut origins = Vec::new();
         let primaries = self.expand(targets, options, &mut origins);
         let has_primaries = !origins.is_empty();
-        // A fallback's answers are a stand-in's, and end with it.
+        // Fallbacks are not origins: their cached answers end by themselves, when a primary is back.
         let fallbacks = self.expand(&fallbacks, options, &mut Vec::new());
         let servers = self.assign_roles(zone, primaries, fallbacks);
 
@@ -158,7 +158,7 @@ impl<'a> Builder<'a> {
         });
         // While a resolv.conf is missing, its old answers are all that there is to serve.
         let kept = old.filter(|_| !has_primaries).map(|old| old.origins.clone());
-        Entry { route, origins: kept.unwrap_or_else(|| origins.into()) }
+        ZoneRoute { route, origins: kept.unwrap_or_else(|| origins.into()) }
     }
 
     fn expand(

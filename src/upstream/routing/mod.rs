@@ -213,7 +213,7 @@ impl Routing {
         let overrides = &self.overrides.current;
         let zones = stanzas.iter().flat_map(|spec| &spec.zones).chain(overrides.zones.keys());
         let mut sources = Sources::new(&mut self.dynamic, listeners, self.state.path());
-        // They matter only to a fallback, and a change of them makes every route anew.
+        // Private zones matter only to a fallback, and a change of them rebuilds every route.
         let private = match overrides.fallback[..] {
             [] => PrivateZones::default(),
             _ => PrivateZones::new(

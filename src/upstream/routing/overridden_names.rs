@@ -12,7 +12,7 @@ use crate::dns::wire::{Name, NameRef};
 
 #[derive(Default)]
 pub struct OverriddenNames {
-    /// Every query passes here, and there are seldom any.
+    /// A quick test: every query asks, and there are seldom any `host` lines.
     has_hosts: AtomicBool,
     has_zones: AtomicBool,
     hosts: ArcSwap<HashMap<Name, Vec<IpAddr>, RandomState>>,

@@ -30,19 +30,19 @@ pub struct Stanza {
 #[derive(Default)]
 pub struct Routes {
     /// For each of the stanza's zones, in order.
-    pub(super) own: Vec<Entry>,
+    pub(super) own: Vec<ZoneRoute>,
     /// For the override's zones that lie under those.
-    pub(super) narrower: HashMap<Name, Entry, ahash::RandomState>,
+    pub(super) narrower: HashMap<Name, ZoneRoute, ahash::RandomState>,
 }
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct ZoneRoute {
     pub route: Arc<Route>,
-    /// Whose answers it gives. A Service or a host name stays the same source when it moves.
+    /// The sources of its answers. A Service or a host name stays the same source when it moves.
     pub origins: Arc<[Target]>,
 }
 
-impl Entry {
+impl ZoneRoute {
     /// Whether any of several upstreams may have given an answer as if it were the first.
     fn is_raced(&self) -> bool {
         let several =
@@ -64,7 +64,7 @@ impl Stanza {
 }
 
 impl Routes {
-    fn entry(&self, zone: usize, name: NameRef<'_>) -> Option<&Entry> {
+    fn entry(&self, zone: usize, name: NameRef<'_>) -> Option<&ZoneRoute> {
         let own = self.own.get(zone)?;
         if self.narrower.is_empty() {
             return Some(own);
@@ -74,7 +74,7 @@ impl Routes {
         suffixes.find_map(|suffix| self.narrower.get(suffix)).or(Some(own))
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Entry> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &ZoneRoute> {
         let mut narrower: Vec<_> = self.narrower.iter().collect();
         narrower.sort_by_key(|(zone, _)| *zone);
         self.own.iter().chain(narrower.into_iter().map(|(_, entry)| entry))
@@ -86,7 +86,7 @@ pub struct Change {
     pub stanza: Arc<Stanza>,
     before: Arc<Routes>,
     after: Arc<Routes>,
-    /// Of the stanza's own zones, which may be thousands.
+    /// The changes to the stanza's own zones, by zone because there may be thousands.
     positions: HashMap<Name, usize>,
 }
 

@@ -96,7 +96,7 @@ impl Events {
         self.queue.borrow_mut().pop_front()
     }
 
-    /// The task that empties the queue has been woken already, and so runs before the caller does again.
+    /// Yields once if the queue is full. The task that empties it is already awake, and so runs first.
     fn poll_room(&self, context: &Context<'_>) -> Poll<()> {
         if self.queued_bytes.get() < MAX_QUEUED_BYTES {
             return Poll::Ready(());

@@ -31,7 +31,7 @@ use crate::upstream::server::Upstream;
 /// The replies to that many fit in the default receive buffer.
 const MAX_USES: usize = BATCH;
 const MAX_AGE: Duration = Duration::from_millis(20);
-/// The bounds of [`Udp::max_sockets`], and the share of a worker's descriptors that it is within them.
+/// [`Udp::max_sockets`] is a share of the worker's descriptors, within these bounds.
 const MIN_SOCKETS: usize = 8;
 const MAX_SOCKETS: usize = 256;
 const SHARE_OF_DESCRIPTORS: usize = 4;
@@ -46,7 +46,7 @@ const MAX_PENDING: usize = 1 << 15;
 const READY_BATCH: usize = 32;
 
 pub struct Udp {
-    /// Costs two system calls for each socket, where the runtime's own would add a task and a third.
+    /// An epoll of our own costs two system calls for each socket. tokio's would add a task and a third.
     poll: Poll,
     ready: mio::Events,
     /// Sockets that gave a full batch. They will not be reported again for what is left in them.
@@ -58,7 +58,7 @@ pub struct Udp {
     unsent: Vec<Unsent>,
     gso: Gso,
     spare_batches: Vec<SendBatch>,
-    /// Freeing so large a block makes glibc tidy its heap, which slows every small allocation.
+    /// Reused, because freeing so large a block makes glibc consolidate its heap, which is slow.
     spare_tables: Vec<HashTable<(u16, AttemptId)>>,
     /// Closed at the next flush, so that a key stays good while its replies are being read.
     maybe_idle: Vec<usize>,
@@ -254,7 +254,9 @@ impl Udp {
             self.newest.remove(id);
         }
         let UdpSocketState { pending, counts, .. } = self.sockets.remove(key);
-        self.spare_tables.extend((counts.sent <= MAX_USES).then_some(pending));
+        if counts.sent <= MAX_USES {
+            self.spare_tables.push(pending);
+        }
     }
 
     pub fn drop_unused(&mut self) {
@@ -297,7 +299,9 @@ impl Udp {
                 error.kind() == io::ErrorKind::ConnectionRefused
             }
         };
-        self.unfinished.extend(has_more.then_some(key));
+        if has_more {
+            self.unfinished.push(key);
+        }
         has_more
     }
 
