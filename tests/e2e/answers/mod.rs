@@ -15,6 +15,8 @@ use hickory_proto::rr::DNSClass;
 
 use crate::support::*;
 
+const NSID: u16 = 3;
+
 /// Records as a zone file shows them.
 fn lines(records: &[Record]) -> Vec<String> {
     records.iter().map(Record::to_string).collect()

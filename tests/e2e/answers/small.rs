@@ -4,7 +4,6 @@ use hickory_proto::rr::{DNSClass, rdata};
 
 use super::*;
 
-const NSID: u16 = 3;
 
 #[test]
 fn any_answers_only_type_any() {

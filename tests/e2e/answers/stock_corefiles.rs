@@ -1,24 +1,28 @@
-//! The Corefiles that Kubernetes distributions ship, read from beside the repository.
+//! Corefiles in the shapes that Kubernetes distributions ship: those in `tests/corefiles`, and any
+//! others that the caller supplies.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
+use std::{env, fs};
 
 use super::*;
 
-/// Each file's text by its name, or `None` where the collection is absent.
-fn corefiles() -> Option<BTreeMap<String, String>> {
-    let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corefiles");
-    let Ok(entries) = fs::read_dir(&directory) else {
-        eprintln!("skipped: there is no {}", directory.display());
-        return None;
-    };
+/// Names a folder of `*.Corefile` files. A relative path starts at the repository's root.
+const FOLDER_VARIABLE: &str = "UNLOOP_TEST_COREFILES";
+
+/// The text of each `NAME.Corefile` in a folder, by name. There must be at least one.
+fn corefiles_in(folder: &Path) -> BTreeMap<String, String> {
+    let shown = folder.display();
+    let entries =
+        fs::read_dir(folder).unwrap_or_else(|error| panic!("cannot read {shown}: {error}"));
     let named = entries.map(|entry| entry.unwrap().path()).filter_map(|path| {
         let name = path.file_name()?.to_str()?.strip_suffix(".Corefile")?.to_owned();
         Some((name, fs::read_to_string(path).unwrap()))
     });
-    Some(named.collect())
+    let corefiles: BTreeMap<_, _> = named.collect();
+    assert!(!corefiles.is_empty(), "{shown} holds no *.Corefile");
+    corefiles
 }
 
 fn needs_a_cluster(corefile: &str) -> bool {
@@ -31,13 +35,52 @@ pub fn is_compiled_in(corefile: &str) -> bool {
 
 #[test]
 fn all_pass_check_as_they_are() {
-    let Some(corefiles) = corefiles() else { return };
-    assert!(corefiles.len() >= 18, "only found {:?}", corefiles.keys());
-    let sandbox = Sandbox::new();
-    for (name, text) in corefiles.iter().filter(|(_, text)| is_compiled_in(text)) {
-        sandbox.write(name, text);
-        sandbox.run(&["check", name]).success();
+    for (name, text) in corefiles_in(&repository_path("tests/corefiles")) {
+        if is_compiled_in(&text) {
+            assert_passes_check(&name, &text);
+        }
     }
+}
+
+#[test]
+fn a_node_local_cache_sends_each_zone_to_its_own_upstream() {
+    serve_and_check("node-local-dns", &stock_corefile("node-local-dns"));
+}
+
+#[test]
+fn a_node_resolver_answers_its_own_names_and_forwards_the_rest() {
+    let (daemon, _upstreams) = serve_and_check("node-resolver", &stock_corefile("node-resolver"));
+    assert_eq!(daemon.lookup("alive.node.test").additionals.len(), 2);
+    assert_eq!(daemon.lookup("www.example.com.vms.test").response_code, NXDomain);
+    assert_eq!(daemon.lookup("vm-1.vms.test").ips(), [block_answer(1)]);
+    assert_eq!(daemon.lookup("shop.ingress.test").ips(), ["192.0.2.80"]);
+    let no_data = daemon.ask(&query("shop.ingress.test", AAAA));
+    assert_eq!((no_data.response_code, no_data.answers.len()), (NoError, 0));
+    assert_eq!(daemon.lookup("control-1.test").ips(), ["192.0.2.21"]);
+    assert_eq!(daemon.ask(&query("a.test", A).with_option(NSID, b"")).option(NSID).unwrap(), b"node-7");
+}
+
+#[test]
+#[ignore = "needs root, and a folder of Corefiles in UNLOOP_TEST_COREFILES"]
+fn other_corefiles_pass_check_and_serve_unless_they_need_a_cluster() {
+    // In a namespace, because an unknown Corefile may name an address that `Relocated` misses.
+    in_namespace(|| {
+        let folder = env::var_os(FOLDER_VARIABLE)
+            .unwrap_or_else(|| panic!("set {FOLDER_VARIABLE} to a folder of *.Corefile files"));
+        for (name, text) in corefiles_in(Path::new(&folder)) {
+            if is_compiled_in(&text) {
+                assert_passes_check(&name, &text);
+            }
+            if !needs_a_cluster(&text) {
+                serve_and_check(&name, &text);
+            }
+        }
+    });
+}
+
+fn assert_passes_check(name: &str, corefile: &str) {
+    let checked = Sandbox::new().check(corefile);
+    assert_eq!(checked.code, 0, "{name}:\n{}", checked.output());
 }
 
 /// A block of a relocated Corefile.
@@ -54,7 +97,7 @@ struct Block {
 struct Relocated {
     text: String,
     blocks: Vec<Block>,
-    /// The stand-in for each address that `bind` named.
+    /// The replacement for each address that `bind` named.
     binds: BTreeMap<String, Ipv4Addr>,
     /// The one address of each of `health`, `ready` and `prometheus`.
     endpoints: BTreeMap<String, SocketAddr>,
@@ -128,50 +171,26 @@ fn block_answer(index: usize) -> String {
     format!("198.51.100.{index}")
 }
 
-#[test]
-fn those_without_a_cluster_serve() {
-    let Some(corefiles) = corefiles() else { return };
-    for (name, text) in corefiles.iter().filter(|(_, text)| !needs_a_cluster(text)) {
-        let relocated = Relocated::new(text);
-        let daemon = Daemon::corefile(&relocated.text).start();
-        for (index, block) in relocated.blocks.iter().enumerate() {
-            let Some(upstream) = &block.upstream else { continue };
-            for (zone, &address) in
-                block.zones.iter().flat_map(|zone| block.addresses.iter().map(move |a| (zone, a)))
-            {
-                let asked = format!("app.{zone}").trim_end_matches('.').to_owned();
+/// Runs a relocated Corefile, and checks that each block forwards on each of its addresses and that
+/// the HTTP endpoints reply. The upstreams run for as long as the second value is kept.
+fn serve_and_check(name: &str, corefile: &str) -> (Daemon, Relocated) {
+    let relocated = Relocated::new(corefile);
+    let daemon = Daemon::corefile(&relocated.text).start();
+    for (index, block) in relocated.blocks.iter().enumerate() {
+        let Some(upstream) = &block.upstream else { continue };
+        for zone in &block.zones {
+            let asked = format!("app.{zone}").trim_end_matches('.').to_owned();
+            for &address in &block.addresses {
                 let reply = Client::udp((address, daemon.address.port()).into()).lookup(&asked);
                 assert_eq!(reply.ips(), [block_answer(index)], "{name}: {asked} on {address}");
-                let over_tcp = upstream.queries_for(&asked)[0].protocol == Protocol::Tcp;
-                assert_eq!(over_tcp, block.force_tcp, "{name}: {asked}");
             }
+            let over_tcp = upstream.queries_for(&asked)[0].protocol == Protocol::Tcp;
+            assert_eq!(over_tcp, block.force_tcp, "{name}: {asked}");
         }
-        for (directive, &address) in &relocated.endpoints {
-            let path = if directive == "prometheus" { "metrics" } else { directive };
-            assert_eq!(http_get(address, &format!("/{path}")).unwrap().status, 200, "{name}");
-        }
-        check_own_answers(name, &daemon);
     }
-}
-
-fn check_own_answers(corefile: &str, daemon: &Daemon) {
-    match corefile {
-        "aks-localdns" => {
-            assert_eq!(daemon.lookup("health-check.localdns.local").additionals.len(), 2);
-            assert_eq!(daemon.lookup("a.b.c.d.internal.cloudapp.net").response_code, NXDomain);
-            assert_eq!(daemon.lookup("vm.internal.cloudapp.net").answers.len(), 1);
-            assert_eq!(daemon.lookup("vm.reddog.microsoft.com").response_code, NXDomain);
-            assert_eq!(
-                daemon.ask(&query("a.test", A).with_option(3, b"")).option(3).unwrap(),
-                b"localdns"
-            );
-        }
-        "openshift-onprem-node" => {
-            assert_eq!(daemon.lookup("console.apps.ocp.example.com").ips(), ["192.0.2.11"]);
-            assert_eq!(daemon.lookup("api-int.ocp.example.com").ips(), ["192.0.2.10"]);
-            assert!(daemon.ask(&query("api.ocp.example.com", AAAA)).answers.is_empty());
-            assert_eq!(daemon.lookup("master-0.ocp.example.com").ips(), ["192.0.2.21"]);
-        }
-        _ => {}
+    for (directive, &address) in &relocated.endpoints {
+        let path = if directive == "prometheus" { "metrics" } else { directive };
+        assert_eq!(http_get(address, &format!("/{path}")).unwrap().status, 200, "{name}");
     }
+    (daemon, relocated)
 }

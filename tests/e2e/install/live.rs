@@ -40,11 +40,7 @@ fn add_pod_network() {
 #[test]
 #[ignore = "needs root and coredns"]
 fn on_k3s_the_override_outlasts_a_reset_corefile_and_restarts() {
-    let stock = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corefiles/k3s.Corefile");
-    let Ok(stock) = fs::read_to_string(stock) else {
-        return eprintln!("skipped: k3s's Corefile is not here");
-    };
-    let stock = without_kubernetes(&stock);
+    let stock = without_kubernetes(&stock_corefile("k3s"));
     in_namespace(|| {
         let host = RunningHost::boot();
         let _private = nameserver("10.1.0.2", "10.1.0.80");

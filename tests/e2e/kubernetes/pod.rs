@@ -93,17 +93,12 @@ fn a_named_api_server_is_found_without_our_answers(
 }
 
 fn the_stock_corefiles_run(cluster: &Cluster) {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/corefiles");
-    if !folder.exists() {
-        return eprintln!("skipped: there is no {}", folder.display());
-    }
     let upstream = Upstream::new(|request| match request.kind() {
         A => request.answer("192.0.2.1", 300),
         _ => request.deny(NoError, 300),
     });
-    for (vendor, ttl, node) in [("k3s", 5, "10.1.0.7"), ("cozystack", 30, "192.0.2.1")] {
-        let corefile = fs::read_to_string(folder.join(format!("{vendor}.Corefile"))).unwrap();
-        let corefile = corefile
+    for (shape, ttl, node) in [("k3s", 5, "10.1.0.7"), ("kubeadm", 30, "192.0.2.1")] {
+        let corefile = stock_corefile(shape)
             .replace("/etc/coredns/", "")
             .replace("/etc/resolv.conf", &upstream.to_string());
         let launch = Daemon::arguments(&["-conf", "Corefile"]).file("Corefile", &corefile);
@@ -113,7 +108,7 @@ fn the_stock_corefiles_run(cluster: &Cluster) {
         eventually("readiness", || get(8181, "/ready").status == 200);
 
         let reply = daemon.lookup(WEB);
-        assert_eq!((reply.ips(), reply.ttl()), (vec!["10.96.0.20".to_owned()], ttl), "{vendor}");
+        assert_eq!((reply.ips(), reply.ttl()), (vec!["10.96.0.20".to_owned()], ttl), "{shape}");
         assert_eq!(outcome(&daemon, "20.0.96.10.in-addr.arpa", PTR), format!("{WEB}."));
         assert_eq!(outcome(&daemon, "10-1-2-3.shop.pod.cluster.local", A), "10.1.2.3");
         assert_eq!(outcome(&daemon, "none.shop.svc.cluster.local", A), "NXDOMAIN");

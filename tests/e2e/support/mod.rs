@@ -36,6 +36,7 @@ mod message;
 mod namespace;
 mod ports;
 mod process;
+mod repository;
 mod upstream;
 mod wait;
 
@@ -56,5 +57,6 @@ pub use message::{MessageExt, address_record, fresh_name, name, query, record, s
 pub use namespace::{in_namespace, ip, mount_file, mount_tmpfs, nft};
 pub use ports::{free_address, free_port};
 pub use process::Process;
+pub use repository::{repository_path, repository_text, stock_corefile};
 pub use upstream::{Reply, Request, Upstream};
 pub use wait::{Gate, PATIENCE, eventually, throughout, wait_for};
