@@ -37,17 +37,22 @@ fn an_edit_that_keeps_the_size_and_the_time_is_noticed() {
 }
 
 #[test]
-fn an_override_that_is_halfway_through_an_edit_is_not_read_for_another_reason() {
+fn a_reload_does_not_read_an_override_that_is_halfway_through_an_edit() {
+    /// After this long, the daemon takes an empty file for a finished edit.
+    const GRACE_PERIOD: Duration = Duration::from_millis(350);
     let [stock, first, second] = upstreams();
-    let daemon = Daemon::forwarding_to(&stock).override_file(&nameserver(&first)).start();
 
-    let began = Instant::now();
-    fs::write(daemon.sandbox().override_file(), "").unwrap();
-    daemon.signal(Signal::HUP);
-    daemon.wait_for_log("Reloading complete");
-    let meanwhile = daemon.lookup("a.test");
-    // After this long, an empty file is rightly taken to be meant.
-    assert!(meanwhile.ips() == [FIRST] || began.elapsed() >= Duration::from_millis(350));
+    // An attempt that outlasts the grace period proves nothing either way, so it is made again.
+    let (daemon, reply) = wait_for("a reload and a query within the grace period", || {
+        let daemon = Daemon::forwarding_to(&stock).override_file(&nameserver(&first)).start();
+        let began = Instant::now();
+        fs::write(daemon.sandbox().override_file(), "").unwrap();
+        daemon.signal(Signal::HUP);
+        daemon.wait_for_log("Reloading complete");
+        let reply = daemon.lookup("a.test");
+        (began.elapsed() < GRACE_PERIOD).then_some((daemon, reply))
+    });
+    assert_eq!(reply.ips(), [FIRST]);
 
     fs::write(daemon.sandbox().override_file(), nameserver(&second)).unwrap();
     daemon.wait_for_answer("test", SECOND);
