@@ -79,16 +79,12 @@ impl Process {
         Ok(self.cpu_time()?.saturating_sub(earlier))
     }
 
-    /// In bytes, pages of the program itself included.
-    pub fn resident(&self) -> Result<f64> {
-        self.bytes("VmRSS")
-    }
-
-    /// The part of [`Self::resident`] that is not backed by a file: heap and stacks.
-    pub fn anonymous(&self) -> Result<f64> {
+    /// Anonymous resident memory, in bytes: the pages that no file backs.
+    pub fn heap_and_stacks(&self) -> Result<f64> {
         self.bytes("RssAnon")
     }
 
+    /// The largest resident size since the process started, in bytes, mapped files included.
     pub fn peak_resident(&self) -> Result<f64> {
         self.bytes("VmHWM")
     }

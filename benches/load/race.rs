@@ -33,7 +33,8 @@ pub struct Standing {
     right: u64,
     unanswered: u64,
     forwarded: u64,
-    resident: f64,
+    heap_and_stacks: f64,
+    peak_resident: f64,
 }
 
 pub struct Standings(Vec<Standing>);
@@ -65,7 +66,15 @@ pub fn race(
 impl Standing {
     fn new(server: &Server) -> Self {
         let name = server.name.clone();
-        Self { name, turns: Vec::new(), right: 0, unanswered: 0, forwarded: 0, resident: 0.0 }
+        Self {
+            name,
+            turns: Vec::new(),
+            right: 0,
+            unanswered: 0,
+            forwarded: 0,
+            heap_and_stacks: 0.0,
+            peak_resident: 0.0,
+        }
     }
 
     fn take_turn(
@@ -90,7 +99,8 @@ impl Standing {
         self.right += tally.right;
         self.unanswered += tally.unanswered;
         self.forwarded += upstream.queries() - forwarded_before;
-        self.resident = server.process.resident()?;
+        self.heap_and_stacks = server.process.heap_and_stacks()?;
+        self.peak_resident = server.process.peak_resident()?;
         Ok(())
     }
 
@@ -134,8 +144,8 @@ impl Standings {
     fn print(&self) {
         #[rustfmt::skip]
         let mut table = Table::new([
-            "Server", "Replies/s", "Spread", "To the first", "Per CPU-second", "CPU", "p50 µs", "p99 µs", "MiB",
-            "Forwarded", "Unanswered",
+            "Server", "Replies/s", "Spread", "To the first", "Per CPU-second", "CPU", "p50 µs",
+            "p99 µs", "Heap and stacks, MiB", "Peak resident, MiB", "Forwarded", "Unanswered",
         ]);
         let microseconds = |latency: Duration| match latency {
             Duration::ZERO => "-".to_owned(),
@@ -152,7 +162,8 @@ impl Standings {
                 format!("{:.0}%", figures.busy * 100.0),
                 microseconds(figures.p50),
                 microseconds(figures.p99),
-                mebibytes(standing.resident),
+                mebibytes(standing.heap_and_stacks),
+                mebibytes(standing.peak_resident),
                 percent(standing.forwarded as f64 / standing.right as f64),
                 grouped(standing.unanswered as f64),
             ]);

@@ -56,7 +56,7 @@ impl Count {
     }
 }
 
-/// The server's memory and descriptors, once a second.
+/// The server's heap and stacks, and its descriptors, once a second.
 pub struct Samples(Vec<(f64, usize)>);
 
 impl Samples {
@@ -64,12 +64,14 @@ impl Samples {
         let process = &world.server.process;
         let mut samples = Vec::new();
         while world.goes_on() {
-            let (resident, descriptors) = (process.resident()?, process.descriptors()?);
+            let (heap, descriptors) = (process.heap_and_stacks()?, process.descriptors()?);
             if samples.len().is_multiple_of(30) {
-                let (at, resident) = (world.start.elapsed().as_secs(), mebibytes(resident));
-                progress(format_args!("{at}s: {resident} MiB, {descriptors} descriptors"));
+                let (at, heap) = (world.start.elapsed().as_secs(), mebibytes(heap));
+                progress(format_args!(
+                    "{at}s: {heap} MiB of heap and stacks, {descriptors} descriptors"
+                ));
             }
-            samples.push((resident, descriptors));
+            samples.push((heap, descriptors));
             sleep(Duration::from_secs(1))?;
         }
         Ok(Self(samples))
@@ -103,16 +105,16 @@ pub fn print(
     let cpu_at_rest = process.cpu_time_since(cpu_before)?.div_duration_f64(rest);
 
     let thirds @ [_, (middle, middle_open), (last, last_open)] = samples.thirds();
-    let mut table = Table::new(["When", "MiB", "Descriptors"]);
-    let at_rest = ("At rest afterwards", (process.resident()?, process.descriptors()?));
+    let mut table = Table::new(["When", "Heap and stacks, MiB", "Descriptors"]);
+    let at_rest = ("At rest afterwards", (process.heap_and_stacks()?, process.descriptors()?));
     let periods = ["First third", "Middle third", "Last third"].into_iter().zip(thirds);
-    for (when, (resident, descriptors)) in periods.chain([at_rest]) {
-        table.row([when.to_owned(), mebibytes(resident), descriptors.to_string()]);
+    for (when, (heap, descriptors)) in periods.chain([at_rest]) {
+        table.row([when.to_owned(), mebibytes(heap), descriptors.to_string()]);
     }
     table.print();
     paragraph(format_args!(
-        "No wrong answer. {descriptors_at_start} descriptors at the start, {} MiB at the peak, and \
-         {} of a core at rest afterwards. Its full sockets dropped {} datagrams.",
+        "No wrong answer. {descriptors_at_start} descriptors at the start, {} MiB resident at the \
+         peak, and {} of a core at rest afterwards. Its full sockets dropped {} datagrams.",
         mebibytes(process.peak_resident()?),
         percent(cpu_at_rest),
         grouped(world.server.dropped()? as f64),

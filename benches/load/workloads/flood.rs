@@ -30,7 +30,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
     #[rustfmt::skip]
     let mut table = Table::new([
-        "Until", "Flood/s", "MiB", "Descriptors", "Hits answered", "Unanswered", "p99 ms",
+        "Until", "Flood/s", "Heap and stacks, MiB", "Peak resident, MiB", "Descriptors",
+        "Hits answered", "Unanswered", "p99 ms",
     ]);
     let mut client = Client::udp(0, server.address(), TIMEOUT)?;
     let mut names = queries::popular_names();
@@ -51,7 +52,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         table.row([
             format!("{:?}", length * stage),
             grouped((flood.sent - sent_before) as f64 / length.as_secs_f64()),
-            mebibytes(server.process.resident()?),
+            mebibytes(server.process.heap_and_stacks()?),
+            mebibytes(server.process.peak_resident()?),
             grouped(server.process.descriptors()? as f64),
             grouped(hits.right as f64),
             grouped(hits.unanswered as f64),
@@ -67,7 +69,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         milliseconds(recovery)
     ));
     let (peak, targets) = (server.process.peak_resident()?, &mut bench.targets);
-    targets.figure("Flood, peak MiB", peak / MIB, Goal::AtMost(64.0));
+    targets.figure("Flood, peak resident MiB", peak / MIB, Goal::AtMost(64.0));
     targets.figure("Flood, hits unanswered", unanswered as f64, Goal::AtMost(0.0));
     targets.figure("Flood, seconds to recover", recovery.as_secs_f64(), Goal::AtMost(1.0));
     Ok(())

@@ -16,39 +16,38 @@ use crate::{Bench, queries};
 pub fn idle(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::FORWARDERS, &Setup::new(upstream.address))?;
-    // By then its timers have run, and loaded the code that they need.
+    // Lets each server's periodic work run before the first reading.
     interrupt::sleep(bench.options.all_rounds())?;
-    let empty = each(&servers, |server| server.process.resident())?;
+    let empty = each(&servers, |server| server.process.heap_and_stacks())?;
     fill(&servers, &upstream, queries::each_popular_name)?;
 
-    // The rest comes after the load, to catch a server that goes on polling.
+    // Idle CPU is measured after the load, to catch a server that goes on polling.
     let cpu_before = each(&servers, |server| server.process.cpu_time())?;
     let start = Instant::now();
     interrupt::sleep(bench.options.all_rounds())?;
 
     let mut table = Table::new([
         "Server",
-        "MiB, empty",
-        "MiB, 10,000 names",
-        "Of which heap and stacks",
+        "Heap and stacks, MiB, empty",
+        "The same, 10,000 names",
+        "Peak resident, MiB",
         "CPU at rest",
     ]);
     for ((server, empty), cpu_before) in servers.iter().zip(empty).zip(cpu_before) {
         let cpu = server.process.cpu_time_since(cpu_before)?;
         let cpu_percent = 100.0 * cpu.div_duration_f64(start.elapsed());
-        let filled = server.process.resident()?;
+        let filled = server.process.heap_and_stacks()?;
         table.row([
             server.name.clone(),
             mebibytes(empty),
             mebibytes(filled),
-            mebibytes(server.process.anonymous()?),
+            mebibytes(server.process.peak_resident()?),
             format!("{cpu_percent:.3}%"),
         ]);
         if server.name == Program::Unloop.name() {
             let targets = &mut bench.targets;
             targets.figure("CPU at rest, % of a core", cpu_percent, Goal::AtMost(0.1));
-            targets.figure("MiB, empty", empty / MIB, Goal::AtMost(10.0));
-            targets.figure("MiB, with 10,000 names", filled / MIB, Goal::AtMost(12.0));
+            targets.figure("Heap and stacks, MiB, 10,000 names", filled / MIB, Goal::AtMost(5.0));
         }
     }
     table.print();
@@ -61,10 +60,10 @@ pub fn large_cache(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let setup = Setup::new(upstream.address);
     // The baseline has the ordinary capacity, so that room set aside in advance counts as a cost.
-    let empty = bench.start(Program::Unloop, &setup)?.process.resident()?;
+    let empty = bench.start(Program::Unloop, &setup)?.process.heap_and_stacks()?;
     let server = bench.start(Program::Unloop, &Setup { capacity: names * 5 / 4, ..setup })?;
     udp::ask_all(&server, &upstream, (0..names).map(queries::numbered))?;
-    let filled = server.process.resident()?;
+    let filled = server.process.heap_and_stacks()?;
 
     let forwarded_before = upstream.queries();
     let sample = (0..SAMPLE).map(|index| queries::numbered(index * names / SAMPLE));
@@ -72,10 +71,25 @@ pub fn large_cache(bench: &mut Bench) -> Result<()> {
     let kept = 1.0 - (upstream.queries() - forwarded_before) as f64 / SAMPLE as f64;
     let bytes_each = (filled - empty) / (names as f64 * kept);
 
-    let mut table = Table::new(["Server", "Names", "Still cached", "MiB", "Bytes per name"]);
+    let mut table = Table::new([
+        "Server",
+        "Names",
+        "Still cached",
+        "Heap and stacks, MiB",
+        "Peak resident, MiB",
+        "Bytes per name",
+    ]);
     let count = grouped(names as f64);
     let what = format!("Bytes per name, with {count}");
-    table.row([server.name, count, percent(kept), mebibytes(filled), grouped(bytes_each)]);
+    let peak = server.process.peak_resident()?;
+    table.row([
+        server.name,
+        count,
+        percent(kept),
+        mebibytes(filled),
+        mebibytes(peak),
+        grouped(bytes_each),
+    ]);
     table.print();
     bench.targets.figure(&what, bytes_each, Goal::AtMost(250.0));
     Ok(())

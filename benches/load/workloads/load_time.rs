@@ -32,6 +32,13 @@ struct Upstreams {
     silent: SocketAddr,
 }
 
+/// The median time of the rounds, and the memory of the last.
+struct Startup {
+    time: Duration,
+    heap_and_stacks: f64,
+    peak_resident: f64,
+}
+
 const INPUTS: [Input; 3] = [
     Input { name: "hosts lines", full_size: 1_000_000, prepare: hosts_file },
     Input { name: "Corefile zones", full_size: 10_000, prepare: corefile_zones },
@@ -42,15 +49,23 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let (answering, silent) = (Upstream::start()?, Upstream::start()?);
     silent.behave(Behaviour::Silent);
     let upstreams = Upstreams { answering: answering.address, silent: silent.address };
-    let mut table = Table::new(["Input", "ms", "µs each", "MiB"]);
+    let mut table =
+        Table::new(["Input", "ms", "µs each", "Heap and stacks, MiB", "Peak resident, MiB"]);
     for input in &INPUTS {
         let large = bench.options.scaled(input.full_size);
         let mut microseconds_each = [0.0; 2];
         for (size, each) in [large / STEP, large].into_iter().zip(&mut microseconds_each) {
-            let (time, resident) = input.time(bench, &upstreams, size)?;
+            let Startup { time, heap_and_stacks, peak_resident } =
+                input.time(bench, &upstreams, size)?;
             *each = time.as_secs_f64() * 1e6 / size as f64;
             let what = format!("{} {}", grouped(size as f64), input.name);
-            table.row([what, milliseconds(time), format!("{each:.2}"), mebibytes(resident)]);
+            table.row([
+                what,
+                milliseconds(time),
+                format!("{each:.2}"),
+                mebibytes(heap_and_stacks),
+                mebibytes(peak_resident),
+            ]);
         }
         let what = format!("Load time per entry, with {STEP} times the {}", input.name);
         bench.targets.figure(&what, microseconds_each[1] / microseconds_each[0], Goal::AtMost(1.5));
@@ -60,16 +75,17 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 }
 
 impl Input {
-    fn time(&self, bench: &Bench, upstreams: &Upstreams, size: u64) -> Result<(Duration, f64)> {
-        let (mut times, mut resident) = (Vec::new(), 0.0);
+    fn time(&self, bench: &Bench, upstreams: &Upstreams, size: u64) -> Result<Startup> {
+        let (mut times, mut heap_and_stacks, mut peak_resident) = (Vec::new(), 0.0, 0.0);
         for _ in 0..bench.options.rounds.min(MOST_ROUNDS) {
             let site = Site::new()?;
             let (config, last) = (self.prepare)(&site, upstreams, size)?;
             let server = bench.launch(Program::Unloop, site, &config, 1)?;
             times.push(server.await_answer(&last)?);
-            resident = server.process.resident()?;
+            heap_and_stacks = server.process.heap_and_stacks()?;
+            peak_resident = server.process.peak_resident()?;
         }
-        Ok((median(times), resident))
+        Ok(Startup { time: median(times), heap_and_stacks, peak_resident })
     }
 }
 

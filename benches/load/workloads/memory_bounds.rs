@@ -46,24 +46,26 @@ const CASES: [Case; 4] = [
 struct Trial {
     server: Server,
     upstream: Upstream,
-    resident_before: f64,
+    heap_before: f64,
     sent: usize,
     load_ended: Instant,
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let after = format!("MiB, {} s later", REST.as_secs());
+    let after = format!("The same, {} s later", REST.as_secs());
     #[rustfmt::skip]
     let mut table = Table::new([
-        "Server", "Case", "Queries sent", "Large replies fetched", "MiB before", "Peak MiB", &after,
+        "Server", "Case", "Queries sent", "Large replies fetched", "Heap and stacks, MiB, before",
+        &after, "Peak resident, MiB",
     ]);
     for executable in bench.executables(&[Program::Unloop]) {
         // Each server rests while the next is under load.
         let trials = CASES.iter().map(|case| Trial::run(bench, &executable, case));
         for (case, trial) in CASES.iter().zip(trials.collect::<Result<Vec<_>>>()?) {
-            let Trial { server, upstream, resident_before, sent, load_ended } = trial;
+            let Trial { server, upstream, heap_before, sent, load_ended } = trial;
             interrupt::sleep_until(load_ended + REST)?;
-            let resident = server.process.resident().map_err(|error| server.blame(error))?;
+            let heap_after =
+                server.process.heap_and_stacks().map_err(|error| server.blame(error))?;
             let peak = server.process.peak_resident()?;
             server.await_answer(&Query::a(&Name::fresh()))?;
             table.row([
@@ -71,12 +73,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
                 case.name.to_owned(),
                 grouped(sent as f64),
                 grouped(upstream.large_replies() as f64),
-                mebibytes(resident_before),
+                mebibytes(heap_before),
+                mebibytes(heap_after),
                 mebibytes(peak),
-                mebibytes(resident),
             ]);
             if server.name == Program::Unloop.name() {
-                let what = format!("{}, peak MiB", case.name);
+                let what = format!("{}, peak resident MiB", case.name);
                 bench.targets.figure(&what, peak / MIB, Goal::AtMost(MOST_MIB));
             }
         }
@@ -91,11 +93,11 @@ impl Trial {
         let setup =
             Setup { capacity: CACHE_CAPACITY, workers: WORKERS, ..Setup::new(upstream.address) };
         let server = bench.start_executable(executable, &setup)?;
-        let resident_before = server.process.resident()?;
+        let heap_before = server.process.heap_and_stacks()?;
         upstream.behave(Behaviour::Large { hold: true });
         let sent = (case.load)(&server, &upstream);
         let sent = sent.map_err(|error| server.blame(error.context(case.name)))?;
-        Ok(Self { server, upstream, resident_before, sent, load_ended: Instant::now() })
+        Ok(Self { server, upstream, heap_before, sent, load_ended: Instant::now() })
     }
 }
 

@@ -4,7 +4,6 @@ use hickory_proto::rr::{DNSClass, rdata};
 
 use super::*;
 
-
 #[test]
 fn any_answers_only_type_any() {
     let daemon = Daemon::block("any\nwhoami").start();

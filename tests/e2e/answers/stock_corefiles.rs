@@ -57,7 +57,10 @@ fn a_node_resolver_answers_its_own_names_and_forwards_the_rest() {
     let no_data = daemon.ask(&query("shop.ingress.test", AAAA));
     assert_eq!((no_data.response_code, no_data.answers.len()), (NoError, 0));
     assert_eq!(daemon.lookup("control-1.test").ips(), ["192.0.2.21"]);
-    assert_eq!(daemon.ask(&query("a.test", A).with_option(NSID, b"")).option(NSID).unwrap(), b"node-7");
+    assert_eq!(
+        daemon.ask(&query("a.test", A).with_option(NSID, b"")).option(NSID).unwrap(),
+        b"node-7"
+    );
 }
 
 #[test]

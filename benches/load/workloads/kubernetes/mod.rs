@@ -39,7 +39,8 @@ struct World {
 /// How one server follows a cluster of one size.
 struct Following {
     name: String,
-    resident: f64,
+    heap_and_stacks: f64,
+    peak_resident: f64,
     update_cpu: Duration,
     change_shows: Duration,
 }
@@ -57,8 +58,15 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     };
     world.cluster.create_all(objects::namespaces());
 
-    let mut table =
-        Table::new(["Server", "Services", "Endpoints", "MiB", "CPU µs per update", "Shows in, ms"]);
+    let mut table = Table::new([
+        "Server",
+        "Services",
+        "Endpoints",
+        "Heap and stacks, MiB",
+        "Peak resident, MiB",
+        "CPU µs per update",
+        "Shows in, ms",
+    ]);
     let mut follow = |services: u32| -> Result<_> {
         world.grow_to(services)?;
         let results = world.follow(bench)?;
@@ -67,7 +75,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
                 it.name.clone(),
                 grouped(services.into()),
                 grouped((services * ENDPOINTS_EACH).into()),
-                mebibytes(it.resident),
+                mebibytes(it.heap_and_stacks),
+                mebibytes(it.peak_resident),
                 grouped(it.update_cpu.as_secs_f64() * 1e6),
                 milliseconds(it.change_shows),
             ]);
@@ -92,8 +101,10 @@ fn record_targets(bench: &mut Bench, few: &[Following], many: &[Following]) {
     let Some((few, ours)) = of(few, Program::Unloop).zip(of(many, Program::Unloop)) else { return };
     let targets = &mut bench.targets;
     if let Some(theirs) = of(many, Program::Coredns) {
-        let ratio = ours.resident / theirs.resident;
-        targets.figure("Kubernetes, memory against CoreDNS's", ratio, Goal::AtMost(0.5));
+        let heap = ours.heap_and_stacks / theirs.heap_and_stacks;
+        targets.figure("Kubernetes, heap and stacks against CoreDNS's", heap, Goal::AtMost(0.5));
+        let peak = ours.peak_resident / theirs.peak_resident;
+        targets.figure("Kubernetes, peak resident against CoreDNS's", peak, Goal::AtMost(0.5));
     }
     let growth = ours.update_cpu.div_duration_f64(few.update_cpu);
     targets.figure("Kubernetes, an update against one at 100 Services", growth, Goal::AtMost(1.5));
@@ -142,7 +153,8 @@ impl World {
         }
         let summarise = |(server, rounds): (Server, Vec<(Duration, Duration)>)| {
             Ok(Following {
-                resident: server.process.resident()?,
+                heap_and_stacks: server.process.heap_and_stacks()?,
+                peak_resident: server.process.peak_resident()?,
                 name: server.name,
                 update_cpu: median(rounds.iter().map(|round| round.0)),
                 change_shows: median(rounds.iter().map(|round| round.1)),
