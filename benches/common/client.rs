@@ -10,12 +10,12 @@ use super::dns::{self, Query, Verdict};
 use super::loopback;
 
 pub struct Client {
-    link: Link,
+    transport: Transport,
     last_id: u16,
     reply: Vec<u8>,
 }
 
-enum Link {
+enum Transport {
     Udp(UdpSocket),
     Tcp(TcpStream),
 }
@@ -24,21 +24,21 @@ impl Client {
     pub fn udp(client: usize, server: SocketAddr, timeout: Duration) -> io::Result<Self> {
         let socket = loopback::udp_client(client, server)?;
         socket.set_read_timeout(Some(timeout))?;
-        Ok(Self { link: Link::Udp(socket), last_id: 0, reply: Vec::new() })
+        Ok(Self { transport: Transport::Udp(socket), last_id: 0, reply: Vec::new() })
     }
 
     pub fn tcp(client: usize, server: SocketAddr, timeout: Duration) -> io::Result<Self> {
         let stream = loopback::tcp_client(client, server)?;
         stream.set_read_timeout(Some(timeout))?;
-        Ok(Self { link: Link::Tcp(stream), last_id: 0, reply: Vec::new() })
+        Ok(Self { transport: Transport::Tcp(stream), last_id: 0, reply: Vec::new() })
     }
 
     /// An error means that no reply came.
     pub fn ask(&mut self, query: &Query) -> io::Result<Verdict> {
         self.last_id = self.last_id.wrapping_add(1);
         let query = query.with_id(self.last_id);
-        match &mut self.link {
-            Link::Udp(socket) => {
+        match &mut self.transport {
+            Transport::Udp(socket) => {
                 socket.send(query.bytes())?;
                 self.reply.resize(dns::MAX_MESSAGE, 0);
                 let mut len = socket.recv(&mut self.reply)?;
@@ -48,7 +48,7 @@ impl Client {
                 }
                 self.reply.truncate(len);
             }
-            Link::Tcp(stream) => {
+            Transport::Tcp(stream) => {
                 let mut framed = Vec::new();
                 dns::frame(query.bytes(), &mut framed);
                 stream.write_all(&framed)?;
@@ -58,7 +58,7 @@ impl Client {
                 stream.read_exact(&mut self.reply)?;
             }
         }
-        Ok(query.judge(&self.reply))
+        Ok(query.check_reply(&self.reply))
     }
 
     /// Whether the right answer came. A wrong one is an error.
@@ -66,7 +66,7 @@ impl Client {
         match self.ask(query) {
             Ok(Verdict::Right) => Ok(true),
             Ok(Verdict::Failed) | Err(_) => Ok(false),
-            Ok(Verdict::Wrong) => bail!(query.complaint(&self.reply)),
+            Ok(Verdict::Wrong) => bail!(query.describe_mismatch(&self.reply)),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A make-believe DNS in which every answer follows from its question, so that any reply can be
+//! A synthetic DNS in which every answer follows from its question, so that any reply can be
 //! checked at next to no cost. It shares no code with the product.
 
 use std::fmt;
@@ -32,13 +32,13 @@ pub enum Type {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Truth {
+enum Answer {
     Address(IpAddr),
     NoData,
     NoSuchName,
 }
 
-impl Truth {
+impl Answer {
     /// What an upstream with another view says: a quarter of the names do not exist, and the rest
     /// have other addresses.
     fn different(self) -> Self {
@@ -57,19 +57,19 @@ impl Truth {
 
 /// Every name has one address of each family, but for the misses of a pod's search list: under
 /// `cluster.local`, only `svc-*.NAMESPACE.svc.cluster.local` exists.
-fn truth(name: &[u8], record_type: u16) -> Truth {
+fn expected_answer(name: &[u8], record_type: u16) -> Answer {
     if ends_with(name, b"\x07cluster\x05local\0") {
         let after_label = |at: usize| at + 1 + name.get(at).map_or(0, |&len| usize::from(len));
         let rest = name.get(after_label(after_label(0))..).unwrap_or_default();
         if !(name[1..].starts_with(b"svc-") && rest == b"\x03svc\x07cluster\x05local\0") {
-            return Truth::NoSuchName;
+            return Answer::NoSuchName;
         }
     }
     let hash = hash(name);
     match record_type {
-        1 => Truth::Address(Ipv4Addr::from_bits(10 << 24 | hash as u32 >> 8).into()),
-        28 => Truth::Address(Ipv6Addr::from_bits(0xfd << 120 | u128::from(hash)).into()),
-        _ => Truth::NoData,
+        1 => Answer::Address(Ipv4Addr::from_bits(10 << 24 | hash as u32 >> 8).into()),
+        28 => Answer::Address(Ipv6Addr::from_bits(0xfd << 120 | u128::from(hash)).into()),
+        _ => Answer::NoData,
     }
 }
 
@@ -90,28 +90,29 @@ pub fn hash(name: &[u8]) -> u64 {
 
 /// Replaces `reply` with the reply to `query`, unless that is malformed.
 pub fn answer(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
-    answer_with(query, reply, |truth| truth, ROOT_SOA)
+    answer_with(query, reply, |answer| answer, ROOT_SOA)
 }
 
 /// As [`answer`], for an upstream that has another view of every name.
 pub fn answer_differently(query: &[u8], reply: &mut Vec<u8>) -> Option<()> {
-    answer_with(query, reply, Truth::different, SHORTER_ROOT_SOA)
+    answer_with(query, reply, Answer::different, SHORTER_ROOT_SOA)
 }
 
 fn answer_with(
     query: &[u8],
     reply: &mut Vec<u8>,
-    view: impl Fn(Truth) -> Truth,
+    view: impl Fn(Answer) -> Answer,
     soa: &[u8],
 ) -> Option<()> {
     let name_end = skip_name(query, HEADER)?;
     let [type_high, type_low, _, _] = *query.get(name_end..)?.first_chunk()?;
-    let truth = view(truth(&query[HEADER..name_end], u16::from_be_bytes([type_high, type_low])));
+    let answer =
+        view(expected_answer(&query[HEADER..name_end], u16::from_be_bytes([type_high, type_low])));
     let edns = query[11] != 0;
-    let (code, answers) = match truth {
-        Truth::Address(_) => (NOERROR, 1),
-        Truth::NoData => (NOERROR, 0),
-        Truth::NoSuchName => (NXDOMAIN, 0),
+    let (code, answers) = match answer {
+        Answer::Address(_) => (NOERROR, 1),
+        Answer::NoData => (NOERROR, 0),
+        Answer::NoSuchName => (NXDOMAIN, 0),
     };
     reply.clear();
     reply.extend_from_slice(&query[..name_end + 4]);
@@ -126,10 +127,10 @@ fn answer_with(
         reply.extend([0, data.len() as u8]);
         reply.extend(data);
     };
-    match truth {
-        Truth::Address(IpAddr::V4(address)) => put_record(&address.octets()),
-        Truth::Address(IpAddr::V6(address)) => put_record(&address.octets()),
-        Truth::NoData | Truth::NoSuchName => reply.extend(soa),
+    match answer {
+        Answer::Address(IpAddr::V4(address)) => put_record(&address.octets()),
+        Answer::Address(IpAddr::V6(address)) => put_record(&address.octets()),
+        Answer::NoData | Answer::NoSuchName => reply.extend(soa),
     }
     if edns {
         reply.extend(OPT);
@@ -181,7 +182,7 @@ pub fn id(message: &[u8]) -> Option<u16> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Right,
-    /// SERVFAIL or REFUSED: no answer, but no lie either.
+    /// SERVFAIL or REFUSED: no answer, but not a wrong one.
     Failed,
     Wrong,
 }
@@ -192,7 +193,7 @@ pub struct Query {
     buffer: [u8; Self::MAX_LEN],
     len: usize,
     name_end: usize,
-    expected: Truth,
+    expected: Answer,
 }
 
 impl Query {
@@ -205,7 +206,12 @@ impl Query {
         buffer[2..6].copy_from_slice(&[1, 0, 0, 1]);
         buffer[HEADER..name_end].copy_from_slice(name);
         buffer[name_end..][..4].copy_from_slice(&[0, record_type as u8, 0, 1]);
-        Self { buffer, len: name_end + 4, name_end, expected: truth(name, record_type as u16) }
+        Self {
+            buffer,
+            len: name_end + 4,
+            name_end,
+            expected: expected_answer(name, record_type as u16),
+        }
     }
 
     pub fn a(name: &Name) -> Self {
@@ -214,7 +220,7 @@ impl Query {
 
     /// For a name that the server answers itself.
     pub fn local(name: &str, address: Ipv4Addr) -> Self {
-        Self { expected: Truth::Address(address.into()), ..Self::a(&Name::new(name)) }
+        Self { expected: Answer::Address(address.into()), ..Self::a(&Name::new(name)) }
     }
 
     /// The same query, for which the reply of [`answer_differently`] is the right one.
@@ -238,7 +244,7 @@ impl Query {
         &self.buffer[..self.len]
     }
 
-    pub fn judge(&self, reply: &[u8]) -> Verdict {
+    pub fn check_reply(&self, reply: &[u8]) -> Verdict {
         match reply.first_chunk::<HEADER>() {
             // The ID is ours, QR is set, and TC and the opcode are clear.
             Some(header) if id(header) == id(self.bytes()) && header[2] & 0xfa == 0x80 => {
@@ -262,9 +268,9 @@ impl Query {
         }
         let counts = &reply[4..8];
         let address = match self.expected {
-            Truth::Address(address) => address,
-            Truth::NoData => return Some(code == NOERROR && counts == [0, 1, 0, 0]),
-            Truth::NoSuchName => return Some(code == NXDOMAIN && counts == [0, 1, 0, 0]),
+            Answer::Address(address) => address,
+            Answer::NoData => return Some(code == NOERROR && counts == [0, 1, 0, 0]),
+            Answer::NoSuchName => return Some(code == NXDOMAIN && counts == [0, 1, 0, 0]),
         };
         let record = record.strip_prefix(&POINTER_TO_QUESTION).or(record.strip_prefix(name))?;
         let (ttl, data) = record.strip_prefix(type_and_class)?.split_first_chunk()?;
@@ -280,7 +286,7 @@ impl Query {
     }
 
     /// Describes a wrong reply well enough to debug it.
-    pub fn complaint(&self, reply: &[u8]) -> String {
+    pub fn describe_mismatch(&self, reply: &[u8]) -> String {
         let reply = data_encoding::HEXLOWER.encode(reply);
         format!("`{self}` should give {:?}, but the reply was {reply}", self.expected)
     }

@@ -1,4 +1,4 @@
-//! New names at a fixed rate from one address, whatever becomes of them.
+//! New names at a fixed rate from one address, without waiting for replies.
 
 use std::io;
 use std::net::{SocketAddr, UdpSocket};
@@ -9,10 +9,10 @@ use super::dns::Query;
 use super::loopback;
 use super::names::Name;
 
-/// Apart from those of the well-behaved clients.
+/// The client number of the source address, which no well-behaved client uses.
 const SOURCE: usize = 5000;
-/// A flood that was held up does not make up for it all at once.
-const LARGEST_BURST: u64 = 256;
+/// Limits the catching up after the sending thread was delayed.
+const MAX_BURST: u64 = 256;
 
 pub struct Flood {
     socket: UdpSocket,
@@ -29,17 +29,17 @@ impl Flood {
         Ok(Self { socket, zone, per_second, start: Instant::now(), scheduled: 0, sent: 0 })
     }
 
-    pub fn pour_while(&mut self, goes_on: impl Fn() -> bool) {
-        while goes_on() {
-            self.pour();
+    pub fn send_while(&mut self, is_running: impl Fn() -> bool) {
+        while is_running() {
+            self.send_due();
             thread::sleep(Duration::from_millis(1));
         }
     }
 
     /// Sends what has come due since the last call.
-    fn pour(&mut self) {
+    fn send_due(&mut self) {
         let scheduled = (self.start.elapsed().as_secs_f64() * self.per_second) as u64;
-        for _ in 0..(scheduled - self.scheduled).min(LARGEST_BURST) {
+        for _ in 0..(scheduled - self.scheduled).min(MAX_BURST) {
             let query = Query::a(&Name::fresh().under(self.zone)).with_id(self.sent as u16);
             self.sent += u64::from(self.socket.send(query.bytes()).is_ok());
         }

@@ -1,4 +1,4 @@
-//! Turns INT and TERM into an error, so that children and temporary files go by ordinary drops.
+//! Turns INT and TERM into an error, so that `Drop` ends the children and removes temporary files.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -41,11 +41,11 @@ pub fn sleep_until(end: Instant) -> Result<()> {
 
 /// Polls for a condition, and says how long it took to come true.
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> Result<bool>) -> Result<Duration> {
-    const PATIENCE: Duration = Duration::from_secs(60);
+    const TIMEOUT: Duration = Duration::from_secs(60);
     let start = Instant::now();
     while !is_done()? {
-        if start.elapsed() > PATIENCE {
-            bail!("waited {PATIENCE:?} in vain until {what}");
+        if start.elapsed() > TIMEOUT {
+            bail!("timed out after {TIMEOUT:?}, waiting until {what}");
         }
         // The pause grows with the wait, so the error stays near 2%.
         sleep(start.elapsed() / 50 + Duration::from_micros(100))?;

@@ -1,4 +1,4 @@
-//! How both programs start and end.
+//! Start-up and exit, for both the load benchmark and the soak.
 
 use std::env;
 use std::ffi::OsString;
@@ -16,7 +16,7 @@ use super::table::progress;
 const ISOLATED: &str = "UNLOOP_BENCH_ISOLATED";
 
 #[derive(clap::Args)]
-pub struct Shared {
+pub struct CommonOptions {
     /// The unloop to measure [default: the one that Cargo built]
     #[arg(long, value_name = "PATH", value_parser = existing)]
     #[arg(default_value = env!("CARGO_BIN_EXE_unloop"), hide_default_value = true)]
@@ -38,7 +38,7 @@ pub fn seconds(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
-/// Runs `body`, which says whether all was well, in a network namespace if we may make one.
+/// Runs `body`, which returns whether it passed, in a network namespace if we may make one.
 pub fn main(body: impl FnOnce() -> Result<bool>) -> ExitCode {
     // `cargo test --all-targets` runs benchmarks too, with no arguments.
     if env::args_os().len() == 1 {

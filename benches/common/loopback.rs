@@ -9,7 +9,7 @@ use anyhow::Context;
 use socket2::{Domain, Socket, Type};
 
 /// A free port on an address of this process's own. The port is below the ephemeral range, so it
-/// stays free while a server starts or an upstream is away.
+/// stays free while a server starts or an upstream is stopped.
 pub fn listen_address() -> anyhow::Result<SocketAddr> {
     static NEXT_PORT: AtomicU16 = AtomicU16::new(15300);
     let ip = Ipv4Addr::from_bits(0x7f80_0000 | std::process::id());
@@ -38,10 +38,10 @@ pub fn tcp_client(client: usize, server: SocketAddr) -> io::Result<TcpStream> {
     Ok(socket.into())
 }
 
-/// What every UDP server is told to ask for. The kernel caps it at `net.core.rmem_max`.
+/// Every UDP server's socket buffer size. The kernel caps it at `net.core.rmem_max`.
 pub const SOCKET_BUFFER: usize = 4 << 20;
 
-/// Several may share an address.
+/// Binds with `SO_REUSEPORT`, so that several workers may share an address.
 pub fn udp_server(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = Socket::new(Domain::IPV4, Type::DGRAM, None)?;
     socket.set_reuse_port(true)?;

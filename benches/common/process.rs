@@ -1,4 +1,4 @@
-//! A child process that cannot outlive us, and what it costs.
+//! A child process that cannot outlive us, and its use of CPU, memory and descriptors.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};

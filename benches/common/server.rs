@@ -20,17 +20,17 @@ pub const OVERRIDE_FILE: &str = "upstreams.conf";
 /// Before a server listens, a query is refused at once, so this adds nothing to a timed start.
 const RETRY: Duration = Duration::from_secs(2);
 
-/// Where a server runs.
-pub struct Site {
+/// A server's listen address and temporary directory.
+pub struct Sandbox {
     pub address: SocketAddr,
     dir: TempDir,
 }
 
-impl Site {
+impl Sandbox {
     pub fn new() -> Result<Self> {
-        let site = Self { address: listen_address()?, dir: tempfile::tempdir()? };
-        site.write(HOSTS_FILE, HOSTS)?;
-        Ok(site)
+        let sandbox = Self { address: listen_address()?, dir: tempfile::tempdir()? };
+        sandbox.write(HOSTS_FILE, HOSTS)?;
+        Ok(sandbox)
     }
 
     pub fn dir(&self) -> &Path {
@@ -39,9 +39,9 @@ impl Site {
 
     /// Replaces a file in one step, as the server may be reading it.
     pub fn write(&self, file: &str, contents: &str) -> Result<()> {
-        let draft = self.dir().join(format!("{file}.draft"));
-        fs::write(&draft, contents)?;
-        Ok(fs::rename(draft, self.dir().join(file))?)
+        let temporary = self.dir().join(format!("{file}.tmp"));
+        fs::write(&temporary, contents)?;
+        Ok(fs::rename(temporary, self.dir().join(file))?)
     }
 
     /// A command for an unloop whose state is here, whatever our own environment says.
@@ -62,13 +62,13 @@ impl Site {
     /// Runs an unloop command that must succeed.
     pub fn run_unloop(&self, binary: &Path, arguments: &[&str]) -> Result<()> {
         let output = self.unloop(binary).args(arguments).output()?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "unloop {}: {complaint}", arguments.join(" "));
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "unloop {}: {stderr}", arguments.join(" "));
         Ok(())
     }
 
     pub fn reports_loop(&self, binary: &Path) -> Result<bool> {
-        // Its exit code may tell of a finding, so only the output counts.
+        // `status` may exit with 1 for a finding, so only the output counts.
         let output = self.unloop(binary).args(["status", "--json"]).output()?;
         let status: serde_json::Value =
             serde_json::from_slice(&output.stdout).with_context(|| {
@@ -82,21 +82,21 @@ impl Site {
 pub struct Server {
     pub name: String,
     pub process: Process,
-    pub site: Site,
+    pub sandbox: Sandbox,
 }
 
 impl Server {
-    pub fn spawn(name: &str, command: &Command, site: Site, cores: &[usize]) -> Result<Self> {
-        let process = Process::spawn(command, site.dir(), cores)?;
-        Ok(Self { name: name.to_owned(), process, site })
+    pub fn spawn(name: &str, command: &Command, sandbox: Sandbox, cores: &[usize]) -> Result<Self> {
+        let process = Process::spawn(command, sandbox.dir(), cores)?;
+        Ok(Self { name: name.to_owned(), process, sandbox })
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.site.address
+        self.sandbox.address
     }
 
     /// Asks until the answer is right, and says how long that took.
-    pub fn await_answer(&self, query: &Query) -> Result<Duration> {
+    pub fn wait_for_answer(&self, query: &Query) -> Result<Duration> {
         let mut client = Client::udp(0, self.address(), RETRY)?;
         let mut last = Ok(Verdict::Failed);
         let waited = wait_until(&format!("`{query}` is answered"), || {
@@ -104,16 +104,16 @@ impl Server {
             last = client.ask(query);
             Ok(matches!(last, Ok(Verdict::Right)))
         });
-        waited.map_err(|error| self.blame(error.context(format!("after {last:?}"))))
+        waited.map_err(|error| self.annotate_error(error.context(format!("after {last:?}"))))
     }
 
-    /// Adds who it was, and what it last logged, to an error, unless that was done before.
-    pub fn blame(&self, error: anyhow::Error) -> anyhow::Error {
-        if error.is::<Blamed>() {
+    /// Adds the server's name and last output to an error, unless it has them already.
+    pub fn annotate_error(&self, error: anyhow::Error) -> anyhow::Error {
+        if error.is::<AnnotatedError>() {
             return error;
         }
         let (name, output) = (&self.name, self.process.last_output());
-        Blamed(format!("{name}: {error:#}\nIts last output:\n{output}")).into()
+        AnnotatedError(format!("{name}: {error:#}\nIts last output:\n{output}")).into()
     }
 
     /// The datagrams that the kernel dropped because the server's sockets were full.
@@ -130,4 +130,4 @@ impl Server {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-struct Blamed(String);
+struct AnnotatedError(String);

@@ -22,7 +22,7 @@ pub enum Behaviour {
     Answer,
     Silent,
     /// Asks this server, under a new ID, and relays its reply: a loop, if it is the one that asked.
-    HandBack(SocketAddr),
+    ForwardBack(SocketAddr),
     /// Answers late, or loses the packet.
     Rough(Conditions),
     /// Gives [`large`] replies. With `hold`, they wait for [`Upstream::release_large_replies`].
@@ -51,38 +51,38 @@ impl Upstream {
             let (event_loop, stop) = (event_loop.clone(), stop.clone());
             move || {
                 while !stop.load(Ordering::Relaxed) {
-                    event_loop.lock().turn(Duration::from_millis(10));
+                    event_loop.lock().poll_once(Duration::from_millis(10));
                 }
             }
         });
         Ok(Self { address, event_loop, stop, thread: Some(thread) })
     }
 
-    pub fn behave(&self, behaviour: Behaviour) {
-        self.take_over().mock.behaviour = behaviour;
+    pub fn set_behaviour(&self, behaviour: Behaviour) {
+        self.lock_event_loop().mock.behaviour = behaviour;
     }
 
     pub fn queries(&self) -> u64 {
-        self.take_over().queries()
+        self.lock_event_loop().queries()
     }
 
-    /// Sends all that were held, and holds no more.
+    /// Sends the large replies that were held back, and holds back no more.
     pub fn release_large_replies(&self) {
-        let mut event_loop = self.take_over();
+        let mut event_loop = self.lock_event_loop();
         event_loop.mock.behaviour = Behaviour::Large { hold: false };
-        for (asker, query) in std::mem::take(&mut event_loop.mock.held) {
+        for (source, query) in std::mem::take(&mut event_loop.mock.held) {
             if let Some(reply) = event_loop.mock.answer_large(&query).map(<[u8]>::to_vec) {
-                event_loop.send(asker, &reply);
+                event_loop.send(source, &reply);
             }
         }
     }
 
     pub fn large_replies(&self) -> u64 {
-        self.take_over().mock.large_replies
+        self.lock_event_loop().mock.large_replies
     }
 
-    /// Parks the upstream's thread, leaving it to the caller to turn the event loop.
-    pub fn take_over(&self) -> FairMutexGuard<'_, EventLoop> {
+    /// Blocks the upstream's thread, so that the caller can poll the event loop itself.
+    pub fn lock_event_loop(&self) -> FairMutexGuard<'_, EventLoop> {
         self.event_loop.lock()
     }
 }
@@ -122,18 +122,18 @@ struct Mock {
     queries: u64,
     reply: Vec<u8>,
     relay: UdpSocket,
-    /// By the ID that they were handed back under: who asked, and under what ID.
-    handed_back: HashMap<u16, (Asker, u16)>,
+    /// The source and original ID of each query that was forwarded back, by its new ID.
+    forwarded_back: HashMap<u16, (QuerySource, u16)>,
     packet_counts: PacketCounts,
     /// Replies by when they are due. The query's number keeps the keys distinct.
-    delayed: BTreeMap<(Instant, u64), (Asker, Vec<u8>)>,
+    delayed: BTreeMap<(Instant, u64), (QuerySource, Vec<u8>)>,
     /// Queries whose large replies are held.
-    held: Vec<(Asker, Vec<u8>)>,
+    held: Vec<(QuerySource, Vec<u8>)>,
     large_replies: u64,
 }
 
 #[derive(Clone, Copy)]
-enum Asker {
+enum QuerySource {
     Udp(SocketAddr),
     Tcp(Token),
 }
@@ -169,10 +169,10 @@ impl EventLoop {
     }
 
     /// Serves whatever is ready within `timeout`.
-    pub fn turn(&mut self, timeout: Duration) {
+    pub fn poll_once(&mut self, timeout: Duration) {
         let timeout = self.send_due_replies().map_or(timeout, |next| next.min(timeout));
         let mut events = std::mem::replace(&mut self.events, Events::with_capacity(0));
-        // The only possible error is an interruption, after which the next turn tries again.
+        // The only possible error is an interruption, after which the next call tries again.
         let _ = self.poll.poll(&mut events, Some(timeout));
         for event in &events {
             match event.token() {
@@ -196,15 +196,17 @@ impl EventLoop {
             if let Some(left) = next.key().0.checked_duration_since(Instant::now()) {
                 return Some(left);
             }
-            let (asker, reply) = next.remove();
-            self.send(asker, &reply);
+            let (source, reply) = next.remove();
+            self.send(source, &reply);
         }
     }
 
     fn serve_datagrams(&mut self) {
         while let Ok(count) = self.inbox.receive(&self.udp) {
             for query in self.inbox.iter() {
-                if let Some(reply) = self.mock.take(query.bytes, Asker::Udp(query.way_back.peer)) {
+                if let Some(reply) =
+                    self.mock.handle(query.bytes, QuerySource::Udp(query.way_back.peer))
+                {
                     self.outbox.push(reply, Some(query.way_back));
                 }
             }
@@ -233,7 +235,7 @@ impl EventLoop {
             self.connections.get_mut(&token).ok_or(ErrorKind::NotConnected)?;
         read_available(stream, &mut self.scratch, input)?;
         dns::unframe(input, |query| {
-            if let Some(reply) = self.mock.take(query, Asker::Tcp(token)) {
+            if let Some(reply) = self.mock.handle(query, QuerySource::Tcp(token)) {
                 dns::frame(reply, output);
             }
         });
@@ -246,17 +248,17 @@ impl EventLoop {
     fn relay_replies(&mut self) {
         while let Ok(len) = self.mock.relay.recv(&mut self.scratch) {
             let mut reply = self.scratch[..len].to_vec();
-            let waiting = dns::id(&reply).and_then(|id| self.mock.handed_back.remove(&id));
-            let Some((asker, id)) = waiting else { continue };
+            let waiting = dns::id(&reply).and_then(|id| self.mock.forwarded_back.remove(&id));
+            let Some((source, id)) = waiting else { continue };
             reply[..2].copy_from_slice(&id.to_be_bytes());
-            self.send(asker, &reply);
+            self.send(source, &reply);
         }
     }
 
-    fn send(&mut self, asker: Asker, reply: &[u8]) {
-        match asker {
-            Asker::Udp(address) => drop(self.udp.send_to(reply, address)),
-            Asker::Tcp(token) => {
+    fn send(&mut self, source: QuerySource, reply: &[u8]) {
+        match source {
+            QuerySource::Udp(address) => drop(self.udp.send_to(reply, address)),
+            QuerySource::Tcp(token) => {
                 if let Some(connection) = self.connections.get_mut(&token) {
                     dns::frame(reply, &mut connection.output);
                     // An error raises an event, which then closes the connection.
@@ -274,7 +276,7 @@ impl Mock {
             queries: 0,
             reply: Vec::new(),
             relay,
-            handed_back: HashMap::new(),
+            forwarded_back: HashMap::new(),
             packet_counts: PacketCounts::default(),
             delayed: BTreeMap::new(),
             held: Vec::new(),
@@ -289,32 +291,34 @@ impl Mock {
     }
 
     /// Returns the reply, if there is one to send now.
-    fn take(&mut self, query: &[u8], asker: Asker) -> Option<&[u8]> {
+    fn handle(&mut self, query: &[u8], source: QuerySource) -> Option<&[u8]> {
         self.queries += 1;
         match self.behaviour {
-            Behaviour::Large { hold } if large::has_large_reply(query) => match asker {
-                Asker::Udp(_) => large::truncated(query, &mut self.reply).map(|()| &self.reply[..]),
-                Asker::Tcp(_) if hold => {
-                    self.held.push((asker, query.to_vec()));
+            Behaviour::Large { hold } if large::has_large_reply(query) => match source {
+                QuerySource::Udp(_) => {
+                    large::truncated(query, &mut self.reply).map(|()| &self.reply[..])
+                }
+                QuerySource::Tcp(_) if hold => {
+                    self.held.push((source, query.to_vec()));
                     None
                 }
-                Asker::Tcp(_) => self.answer_large(query),
+                QuerySource::Tcp(_) => self.answer_large(query),
             },
             Behaviour::Answer | Behaviour::Large { .. } => {
                 dns::answer(query, &mut self.reply).map(|()| &self.reply[..])
             }
             Behaviour::Silent => None,
-            Behaviour::HandBack(server) => {
+            Behaviour::ForwardBack(server) => {
                 let new_id = self.queries as u16;
-                self.handed_back.insert(new_id, (asker, dns::id(query)?));
+                self.forwarded_back.insert(new_id, (source, dns::id(query)?));
                 let _ = self.relay.send_to(&[&new_id.to_be_bytes(), &query[2..]].concat(), server);
                 None
             }
             Behaviour::Rough(conditions) => {
-                let (is_tcp, mut reply) = (matches!(asker, Asker::Tcp(_)), Vec::new());
+                let (is_tcp, mut reply) = (matches!(source, QuerySource::Tcp(_)), Vec::new());
                 let delay =
                     conditions.answer(query, is_tcp, &mut self.packet_counts, &mut reply)?;
-                self.delayed.insert((Instant::now() + delay, self.queries), (asker, reply));
+                self.delayed.insert((Instant::now() + delay, self.queries), (source, reply));
                 None
             }
         }

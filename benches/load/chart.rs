@@ -1,7 +1,7 @@
 //! Replies per second as an SVG: a panel of bars for each workload, each on a scale of its own.
 
 use crate::common::table::grouped;
-use crate::race::Standings;
+use crate::comparison::Comparison;
 use crate::servers::Program;
 
 const COLUMNS: usize = 2;
@@ -30,8 +30,8 @@ struct Panel {
 }
 
 impl Chart {
-    pub fn add(&mut self, title: &'static str, standings: &Standings) {
-        let bar = |program| Some((program, standings.of(program)?.medians().per_second));
+    pub fn add(&mut self, title: &'static str, results: &Comparison) {
+        let bar = |program| Some((program, results.of(program)?.medians().per_second));
         let mut bars: Vec<_> = Program::ALL.into_iter().filter_map(bar).collect();
         bars.sort_by(|a, b| b.1.total_cmp(&a.1));
         self.0.push(Panel { title, bars });

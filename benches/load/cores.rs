@@ -1,4 +1,4 @@
-//! Who runs where: the load on the last core that we may use, and servers from the first.
+//! CPU affinity: the load on the last core that we may use, and servers from the first.
 
 use anyhow::{Result, ensure};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};

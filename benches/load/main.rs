@@ -4,11 +4,11 @@ mod chart;
 #[allow(dead_code, reason = "the soak uses the rest")]
 #[path = "../common/mod.rs"]
 mod common;
+mod comparison;
 mod cores;
 mod generator;
 mod options;
 mod queries;
-mod race;
 mod servers;
 mod targets;
 mod workloads;

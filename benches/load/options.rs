@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Parser, ValueEnum, value_parser};
 
-use crate::common::launch::{self, Shared};
+use crate::common::launch::{self, CommonOptions};
 use crate::servers::Program;
 use crate::workloads::Workload;
 
@@ -17,11 +17,11 @@ pub struct Options {
     #[arg(value_name = "WORKLOAD", value_delimiter = ',')]
     workloads: Vec<Workload>,
 
-    /// Whom to measure [default: all that are installed]
+    /// The servers to measure [default: all that are installed]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     pub servers: Vec<Program>,
 
-    /// Another build of unloop, to race beside the first
+    /// Another build of unloop, to compare with the first
     #[arg(long, value_name = "PATH", value_delimiter = ',', value_parser = launch::existing)]
     pub beside: Vec<PathBuf>,
 
@@ -47,7 +47,7 @@ pub struct Options {
     pub chart: Option<PathBuf>,
 
     #[command(flatten)]
-    pub shared: Shared,
+    pub common: CommonOptions,
 }
 
 impl Options {

@@ -1,7 +1,7 @@
 //! The closing table: what unloop aims for, and whether this run got there.
 
 use crate::common::table::{Table, paragraph};
-use crate::race::Standing;
+use crate::comparison::ServerResult;
 
 #[derive(Clone, Copy)]
 pub enum Goal {
@@ -24,13 +24,13 @@ impl Targets {
     pub fn speed(
         &mut self,
         what: &str,
-        ours: Option<&Standing>,
-        theirs: Option<&Standing>,
+        ours: Option<&ServerResult>,
+        theirs: Option<&ServerResult>,
         goal: f64,
     ) {
         if let Some((ours, theirs)) = ours.zip(theirs) {
-            let per_second = ours.against(theirs, |turn| turn.per_second);
-            let per_cpu_second = ours.against(theirs, |turn| turn.per_cpu_second);
+            let per_second = ours.ratio_to(theirs, |turn| turn.per_second);
+            let per_cpu_second = ours.ratio_to(theirs, |turn| turn.per_cpu_second);
             self.add(what, per_second, Some(per_cpu_second), Goal::AtLeast(goal));
         }
     }

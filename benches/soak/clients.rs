@@ -10,17 +10,17 @@ use crate::common::client::Client;
 use crate::common::dns::{Query, Type};
 use crate::common::names::{Name, mix};
 use crate::common::{interrupt, loopback};
+use crate::fixture::Fixture;
 use crate::report::Count;
-use crate::world::World;
 
-/// A stub resolver's.
+/// A stub resolver's usual timeout.
 const TIMEOUT: Duration = Duration::from_secs(5);
 const CLIENTS: usize = 200;
 const POPULAR_NAMES: u64 = 500;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
-    /// Needs neither an upstream nor a new descriptor, so it has no excuse.
+    /// Needs neither an upstream nor a new descriptor, so it must never fail.
     LocalNames,
     PopularNames,
     NewNames,
@@ -32,7 +32,7 @@ impl Kind {
     pub const ALL: [Self; 5] =
         [Self::LocalNames, Self::PopularNames, Self::NewNames, Self::Tcp, Self::Scrapes];
 
-    pub fn keep_asking(self, world: &World) -> Result<Vec<Count>> {
+    pub fn keep_asking(self, fixture: &Fixture) -> Result<Vec<Count>> {
         let (name, pause) = match self {
             Self::LocalNames => ("Names from `hosts`", Duration::from_millis(2)),
             Self::PopularNames => ("Popular names", Duration::from_micros(200)),
@@ -42,35 +42,35 @@ impl Kind {
         };
         let mut count = Count::new(name);
         let mut client = None;
-        for number in (0..).take_while(|_| world.goes_on()) {
+        for number in (0..).take_while(|_| fixture.is_running()) {
             let start = Instant::now();
-            let (is_answered, was_starved) =
-                world.noting_starvation(|| self.ask(world, &mut client, number));
-            let excused = was_starved && self != Self::LocalNames;
-            count.record(world, is_answered?, excused, start.elapsed());
+            let (is_answered, lacked_descriptors) =
+                fixture.noting_descriptor_outage(|| self.ask(fixture, &mut client, number));
+            let tolerated = lacked_descriptors && self != Self::LocalNames;
+            count.record(fixture, is_answered?, tolerated, start.elapsed());
             interrupt::sleep(pause)?;
         }
         Ok(vec![count])
     }
 
-    fn ask(self, world: &World, client: &mut Option<Client>, number: u64) -> Result<bool> {
+    fn ask(self, fixture: &Fixture, client: &mut Option<Client>, number: u64) -> Result<bool> {
         const QUERIES_PER_SOCKET: u64 = 20;
-        let dice = mix(number);
+        let random = mix(number);
         let name = match self {
-            Self::Scrapes => return Ok(scrape(world).unwrap_or(false)),
+            Self::Scrapes => return Ok(scrape(fixture).unwrap_or(false)),
             Self::LocalNames => None,
             Self::NewNames => Some(Name::fresh()),
             Self::Tcp if number.is_multiple_of(2) => Some(Name::fresh()),
-            Self::Tcp | Self::PopularNames => Some(Name::numbered(dice % POPULAR_NAMES)),
+            Self::Tcp | Self::PopularNames => Some(Name::numbered(random % POPULAR_NAMES)),
         };
         let query = match name {
             None => Query::local("node-1", Ipv4Addr::new(192, 0, 2, 1)),
-            Some(name) if dice >> 63 == 0 => Query::a(&name),
+            Some(name) if random >> 63 == 0 => Query::a(&name),
             Some(name) => Query::new(&name, Type::Aaaa).with_edns(),
         };
         if client.is_none() || number.is_multiple_of(QUERIES_PER_SOCKET) {
             let connect = if self == Self::Tcp { Client::tcp } else { Client::udp };
-            *client = connect(dice as usize % CLIENTS, world.server.address(), TIMEOUT).ok();
+            *client = connect(random as usize % CLIENTS, fixture.server.address(), TIMEOUT).ok();
         }
         let is_answered = client.as_mut().map_or(Ok(false), |it| it.is_answered(&query))?;
         client.take_if(|_| !is_answered);
@@ -78,8 +78,8 @@ impl Kind {
     }
 }
 
-fn scrape(world: &World) -> std::io::Result<bool> {
-    let mut stream = loopback::tcp_client(0, world.http.metrics)?;
+fn scrape(fixture: &Fixture) -> std::io::Result<bool> {
+    let mut stream = loopback::tcp_client(0, fixture.http.metrics)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     stream.write_all(b"GET /metrics HTTP/1.1\r\nHost: unloop\r\nConnection: close\r\n\r\n")?;
     let mut page = String::new();

@@ -5,12 +5,12 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::common::server::Site;
+use crate::common::server::Sandbox;
 use crate::common::table::paragraph;
 
 const OFFSET_FILE: &str = "clock-offset";
 
-pub fn take_over(server: &mut Command, site: &Site) -> Result<()> {
+pub fn preload_faketime(server: &mut Command, sandbox: &Sandbox) -> Result<()> {
     let architecture = std::env::consts::ARCH;
     let library = format!("/usr/lib/{architecture}-linux-gnu/faketime/libfaketimeMT.so.1");
     if !PathBuf::from(&library).exists() {
@@ -19,9 +19,9 @@ pub fn take_over(server: &mut Command, site: &Site) -> Result<()> {
     }
     server.env("LD_PRELOAD", library).env("FAKETIME_TIMESTAMP_FILE", OFFSET_FILE);
     server.env("FAKETIME_CACHE_DURATION", "1").env("FAKETIME_DONT_FAKE_MONOTONIC", "1");
-    set(site, 0)
+    set(sandbox, 0)
 }
 
-pub fn set(site: &Site, days_ahead: i32) -> Result<()> {
-    site.write(OFFSET_FILE, &format!("{days_ahead:+}d"))
+pub fn set(sandbox: &Sandbox, days_ahead: i32) -> Result<()> {
+    sandbox.write(OFFSET_FILE, &format!("{days_ahead:+}d"))
 }

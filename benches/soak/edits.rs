@@ -12,8 +12,8 @@ use crate::common::dns::Query;
 use crate::common::interrupt;
 use crate::common::names::mix;
 use crate::common::server::OVERRIDE_FILE;
+use crate::fixture::{EDITED_ZONE, Fixture};
 use crate::report::Count;
-use crate::world::{EDITED_ZONE, World};
 
 const PAUSE: Duration = Duration::from_millis(200);
 const OVERRIDDEN_NAME: &str = "registry.test";
@@ -21,46 +21,46 @@ const KILLED_NAME: &str = "killed.test";
 /// A third of the clients' names are in it.
 const OVERRIDDEN_ZONE: &str = "example.org";
 
-pub fn repeat(world: &World) -> Result<Vec<Count>> {
+pub fn repeat(fixture: &Fixture) -> Result<Vec<Count>> {
     let mut reloads = Count::new("Reloads");
     let mut overrides = Count::new("Override edits");
-    for generation in (1..).take_while(|_| world.goes_on()) {
+    for generation in (1..).take_while(|_| fixture.is_running()) {
         let address = Ipv4Addr::from_bits(10 << 24 | generation);
         let reload = || {
-            world.write_corefile(address)?;
-            world.server.process.signal(Signal::USR1)
+            fixture.write_corefile(address)?;
+            fixture.server.process.signal(Signal::USR1)
         };
-        edit(world, &mut reloads, &Query::local(EDITED_ZONE, address), reload)?;
-        kill_writers(world, generation)?;
-        let set = || edit_override(world, address, generation);
-        edit(world, &mut overrides, &Query::local(OVERRIDDEN_NAME, address), set)?;
+        edit(fixture, &mut reloads, &Query::local(EDITED_ZONE, address), reload)?;
+        kill_writers(fixture, generation)?;
+        let set = || edit_override(fixture, address, generation);
+        edit(fixture, &mut overrides, &Query::local(OVERRIDDEN_NAME, address), set)?;
         interrupt::sleep(PAUSE)?;
     }
     Ok(vec![reloads, overrides])
 }
 
-/// An edit that never shows ends the soak.
+/// Makes an edit and waits until it takes effect. One that never does ends the soak.
 fn edit(
-    world: &World,
+    fixture: &Fixture,
     count: &mut Count,
-    shows: &Query,
+    expected: &Query,
     make: impl FnOnce() -> Result<()>,
 ) -> Result<()> {
     // A server without descriptors cannot read its files.
-    let _turn = world.descriptors.lock();
+    let _guard = fixture.descriptors.lock();
     make()?;
-    count.record(world, true, false, world.server.await_answer(shows)?);
+    count.record(fixture, true, false, fixture.server.wait_for_answer(expected)?);
     Ok(())
 }
 
 /// Kills `override set` calls at some point of their race, and checks that no line is lost.
-fn kill_writers(world: &World, generation: u32) -> Result<()> {
+fn kill_writers(fixture: &Fixture, generation: u32) -> Result<()> {
     let start = |address| {
-        let mut command = world.server.site.unloop(&world.unloop);
+        let mut command = fixture.server.sandbox.unloop(&fixture.unloop);
         command.args(["override", "set", "--host", KILLED_NAME, address]);
         command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()
     };
-    let file = world.server.site.dir().join(OVERRIDE_FILE);
+    let file = fixture.server.sandbox.dir().join(OVERRIDE_FILE);
     let other_lines = || -> Vec<String> {
         let text = fs::read_to_string(&file).unwrap_or_default();
         text.lines().filter(|line| !line.contains(KILLED_NAME)).map(Into::into).collect()
@@ -76,9 +76,9 @@ fn kill_writers(world: &World, generation: u32) -> Result<()> {
     Ok(())
 }
 
-fn edit_override(world: &World, address: Ipv4Addr, generation: u32) -> Result<()> {
-    let run = |arguments: &[&str]| world.server.site.run_unloop(&world.unloop, arguments);
-    let second = world.second.address.to_string();
+fn edit_override(fixture: &Fixture, address: Ipv4Addr, generation: u32) -> Result<()> {
+    let run = |arguments: &[&str]| fixture.server.sandbox.run_unloop(&fixture.unloop, arguments);
+    let second = fixture.second.address.to_string();
     match generation % 8 {
         1 => run(&["override", "set", "--zone", OVERRIDDEN_ZONE, &second])?,
         5 => run(&["override", "unset", "--zone", OVERRIDDEN_ZONE])?,

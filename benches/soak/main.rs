@@ -1,5 +1,6 @@
 //! Keeps one unloop under mixed load and faults, and checks its answers, memory and descriptors.
 
+mod bad_clients;
 mod clients;
 mod clock;
 #[allow(dead_code, reason = "the load benchmark uses the rest")]
@@ -7,9 +8,8 @@ mod clock;
 mod common;
 mod edits;
 mod faults;
-mod nuisances;
+mod fixture;
 mod report;
-mod world;
 
 use std::process::ExitCode;
 use std::thread;
@@ -19,10 +19,10 @@ use anyhow::{Result, anyhow};
 use clap::Parser;
 
 use clients::Kind;
-use common::launch::{self, Shared};
+use common::launch::{self, CommonOptions};
 use common::upstream::Upstream;
+use fixture::Fixture;
 use report::Samples;
-use world::World;
 
 /// Keeps one unloop under mixed load and faults, and checks its answers, memory and descriptors.
 #[derive(Parser)]
@@ -37,7 +37,7 @@ struct Options {
     flood: u32,
 
     #[command(flatten)]
-    shared: Shared,
+    common: CommonOptions,
 }
 
 fn main() -> ExitCode {
@@ -47,27 +47,27 @@ fn main() -> ExitCode {
 
 fn run(options: Options) -> Result<bool> {
     let first = Upstream::start()?;
-    let world = World::start(options.shared.unloop, first.address, options.seconds)?;
-    soak(&world, first, options.flood).map_err(|error| world.server.blame(error))
+    let fixture = Fixture::start(options.common.unloop, first.address, options.seconds)?;
+    soak(&fixture, first, options.flood).map_err(|error| fixture.server.annotate_error(error))
 }
 
-fn soak(world: &World, first: Upstream, flood: u32) -> Result<bool> {
-    let descriptors_at_start = world.server.process.descriptors()?;
+fn soak(fixture: &Fixture, first: Upstream, flood: u32) -> Result<bool> {
+    let descriptors_at_start = fixture.server.process.descriptors()?;
     let (samples, counts) = thread::scope(|scope| {
         let mut activities = vec![
-            scope.spawn(|| world.end_on_error(faults::cycle(world, first))),
-            scope.spawn(|| world.end_on_error(edits::repeat(world))),
-            scope.spawn(|| world.end_on_error(nuisances::flood(world, flood))),
-            scope.spawn(|| world.end_on_error(nuisances::bad_clients(world))),
+            scope.spawn(|| fixture.end_on_error(faults::cycle(fixture, first))),
+            scope.spawn(|| fixture.end_on_error(edits::repeat(fixture))),
+            scope.spawn(|| fixture.end_on_error(bad_clients::flood(fixture, flood))),
+            scope.spawn(|| fixture.end_on_error(bad_clients::misbehave(fixture))),
         ];
         for kind in Kind::ALL {
-            activities.push(scope.spawn(move || world.end_on_error(kind.keep_asking(world))));
+            activities.push(scope.spawn(move || fixture.end_on_error(kind.keep_asking(fixture))));
         }
-        let samples = world.end_on_error(Samples::take(world));
+        let samples = fixture.end_on_error(Samples::take(fixture));
         let counts = activities
             .into_iter()
             .map(|activity| activity.join().unwrap_or_else(|_| Err(anyhow!("a thread panicked"))));
         (samples, counts.collect::<Result<Vec<_>>>())
     });
-    report::print(world, &counts?.concat(), &samples?, descriptors_at_start)
+    report::print(fixture, &counts?.concat(), &samples?, descriptors_at_start)
 }

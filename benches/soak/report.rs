@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::common::interrupt::{self, sleep, wait_until};
 use crate::common::table::{Table, grouped, mebibytes, paragraph, percent, progress};
 use crate::common::{MIB, median};
-use crate::world::World;
+use crate::fixture::Fixture;
 
 /// Memory is flat if the last third of the run is within either of these of the middle third.
 const MEMORY_SLACK: f64 = 1.05;
@@ -15,7 +15,7 @@ const MEMORY_SLACK_BYTES: f64 = MIB;
 /// Connections to upstreams, and a probe's socket, may be open at any time.
 const SPARE_DESCRIPTORS: usize = 8;
 /// Of a core, once all clients have gone. More means that something spins.
-const MOST_CPU_AT_REST: f64 = 0.05;
+const MAX_CPU_AT_REST: f64 = 0.05;
 
 /// How often something was tried, and how it went.
 #[derive(Clone, Default)]
@@ -24,7 +24,7 @@ pub struct Count {
     done: u64,
     failed: u64,
     /// Failed while the server was out of descriptors.
-    excused: u64,
+    tolerated: u64,
     slowest: Option<Duration>,
 }
 
@@ -37,18 +37,18 @@ impl Count {
         Self { name, done, ..Self::default() }
     }
 
-    pub fn record(&mut self, world: &World, succeeded: bool, has_excuse: bool, took: Duration) {
+    pub fn record(&mut self, fixture: &Fixture, succeeded: bool, may_fail: bool, took: Duration) {
         const FAILURES_SHOWN: u64 = 10;
-        if !has_excuse {
+        if !may_fail {
             self.slowest = self.slowest.max(Some(took));
         }
-        match (succeeded, has_excuse) {
+        match (succeeded, may_fail) {
             (true, _) => self.done += 1,
-            (false, true) => self.excused += 1,
+            (false, true) => self.tolerated += 1,
             (false, false) => {
                 self.failed += 1;
                 if self.failed <= FAILURES_SHOWN {
-                    let (at, name) = (world.start.elapsed(), self.name);
+                    let (at, name) = (fixture.start.elapsed(), self.name);
                     progress(format_args!("{at:.1?}: {name}: one failed after {took:.1?}"));
                 }
             }
@@ -60,13 +60,13 @@ impl Count {
 pub struct Samples(Vec<(f64, usize)>);
 
 impl Samples {
-    pub fn take(world: &World) -> Result<Self> {
-        let process = &world.server.process;
+    pub fn take(fixture: &Fixture) -> Result<Self> {
+        let process = &fixture.server.process;
         let mut samples = Vec::new();
-        while world.goes_on() {
+        while fixture.is_running() {
             let (heap, descriptors) = (process.heap_and_stacks()?, process.descriptors()?);
             if samples.len().is_multiple_of(30) {
-                let (at, heap) = (world.start.elapsed().as_secs(), mebibytes(heap));
+                let (at, heap) = (fixture.start.elapsed().as_secs(), mebibytes(heap));
                 progress(format_args!(
                     "{at}s: {heap} MiB of heap and stacks, {descriptors} descriptors"
                 ));
@@ -86,17 +86,17 @@ impl Samples {
     }
 }
 
-/// Lets the server come to rest, prints the tables and says whether all is well.
+/// Waits until the server is idle, prints the tables, and returns whether the soak passed.
 pub fn print(
-    world: &World,
+    fixture: &Fixture,
     counts: &[Count],
     samples: &Samples,
     descriptors_at_start: usize,
 ) -> Result<bool> {
-    paragraph(format_args!("### Soak of {:?}", world.length));
+    paragraph(format_args!("### Soak of {:?}", fixture.length));
     print_counts(counts);
 
-    let process = &world.server.process;
+    let process = &fixture.server.process;
     let are_closed = || Ok(process.descriptors()? <= descriptors_at_start + SPARE_DESCRIPTORS);
     let descriptors_closed = wait_until("descriptors are closed", are_closed).is_ok();
     interrupt::check()?;
@@ -117,7 +117,7 @@ pub fn print(
          peak, and {} of a core at rest afterwards. Its full sockets dropped {} datagrams.",
         mebibytes(process.peak_resident()?),
         percent(cpu_at_rest),
-        grouped(world.server.dropped()? as f64),
+        grouped(fixture.server.dropped()? as f64),
     ));
 
     let checks = [
@@ -125,7 +125,7 @@ pub fn print(
         (last <= (middle * MEMORY_SLACK).max(middle + MEMORY_SLACK_BYTES), "memory grew"),
         (last_open <= middle_open + middle_open / 4 + SPARE_DESCRIPTORS, "descriptors grew"),
         (descriptors_closed, "descriptors stayed open"),
-        (cpu_at_rest <= MOST_CPU_AT_REST, "the server is busy with no clients"),
+        (cpu_at_rest <= MAX_CPU_AT_REST, "the server is busy with no clients"),
         (!process.output().contains("panicked"), "a thread panicked"),
     ];
     let faults: Vec<_> = checks.iter().filter(|check| !check.0).map(|check| check.1).collect();
@@ -142,10 +142,10 @@ fn print_counts(counts: &[Count]) {
     let mut table =
         Table::new(["What", "Done", "Failed", "Failed for lack of descriptors", "Slowest, ms"]);
     for count in counts {
-        let [done, failed, excused] =
-            [count.done, count.failed, count.excused].map(|it| grouped(it as f64));
+        let [done, failed, tolerated] =
+            [count.done, count.failed, count.tolerated].map(|it| grouped(it as f64));
         let slowest = count.slowest.map_or("-".into(), |it| grouped(it.as_secs_f64() * 1e3));
-        table.row([count.name.to_owned(), done, failed, excused, slowest]);
+        table.row([count.name.to_owned(), done, failed, tolerated, slowest]);
     }
     table.print();
 }

@@ -1,4 +1,4 @@
-//! DNS-OARC's load generator, as a check on ours.
+//! dnsperf, DNS-OARC's load generator, as a cross-check of our own.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{TIMEOUT, Tally, WINDOW};
+use super::{LoadStats, TIMEOUT, WINDOW};
 use crate::common::server::Server;
 
 /// `data` has a line for each query.
-pub fn drive(program: &Path, server: &Server, data: &Path, length: Duration) -> Result<Tally> {
+pub fn drive(program: &Path, server: &Server, data: &Path, length: Duration) -> Result<LoadStats> {
     let address = server.address();
     let output = Command::new(program)
         .args(["-s", &address.ip().to_string(), "-p", &address.port().to_string()])
@@ -26,7 +26,7 @@ pub fn drive(program: &Path, server: &Server, data: &Path, length: Duration) -> 
     };
     let needed = |label| figure(label).with_context(|| format!("no {label:?} in:\n{report}"));
     let right = figure("NOERROR").unwrap_or_default();
-    Ok(Tally {
+    Ok(LoadStats {
         right: right as u64,
         unanswered: (needed("Queries sent:")? - right) as u64,
         elapsed: Duration::try_from_secs_f64(needed("Run time (s):")?)?,

@@ -1,4 +1,4 @@
-//! Ways to put a server under load. Those that fill a [`Tally`] stop at the first wrong reply.
+//! Ways to put a server under load. Those that fill a [`LoadStats`] stop at the first wrong reply.
 
 pub mod dnsperf;
 pub mod steady;
@@ -18,26 +18,26 @@ use crate::common::server::Server;
 /// Queries in flight: three full batches, which still fit a socket buffer of the default size.
 pub const WINDOW: usize = 192;
 pub const TIMEOUT: Duration = Duration::from_secs(2);
-/// For filling a cache.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+/// How long filling a cache may take.
+pub const FILL_TIMEOUT: Duration = Duration::from_secs(300);
 
-/// What came of a spell of load.
+/// The results of one period of load.
 #[derive(Default)]
-pub struct Tally {
+pub struct LoadStats {
     pub right: u64,
     /// Lost, SERVFAIL or REFUSED.
     pub unanswered: u64,
-    /// Until the last right reply, so that waiting in vain for a lost one does not count.
+    /// Until the last right reply, so that waiting for a lost one does not count.
     pub elapsed: Duration,
     pub latencies: Vec<Duration>,
 }
 
-impl Tally {
-    fn judge(&mut self, query: &Query, reply: &[u8], latency: Duration) -> Result<()> {
-        match query.judge(reply) {
+impl LoadStats {
+    fn check_reply(&mut self, query: &Query, reply: &[u8], latency: Duration) -> Result<()> {
+        match query.check_reply(reply) {
             Verdict::Right => self.count_right(latency),
             Verdict::Failed => self.unanswered += 1,
-            Verdict::Wrong => bail!(query.complaint(reply)),
+            Verdict::Wrong => bail!(query.describe_mismatch(reply)),
         }
         Ok(())
     }
@@ -90,14 +90,14 @@ pub fn one_at_a_time(
     server: &Server,
     queries: impl Iterator<Item = Query>,
     length: Duration,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     let mut client = Client::udp(0, server.address(), TIMEOUT)?;
-    let mut tally = Tally::default();
+    let mut stats = LoadStats::default();
     let start = Instant::now();
     for query in queries.take_while(|_| start.elapsed() < length) {
         interrupt::check()?;
-        tally.ask(&mut client, &query)?;
+        stats.ask(&mut client, &query)?;
     }
-    tally.elapsed = start.elapsed();
-    Ok(tally)
+    stats.elapsed = start.elapsed();
+    Ok(stats)
 }

@@ -1,4 +1,4 @@
-//! UDP queries on a fixed schedule, each sent once, whatever becomes of the earlier ones.
+//! UDP queries on a fixed schedule, each sent once, without waiting for earlier replies.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, UdpSocket};

@@ -1,4 +1,4 @@
-//! Lasting TCP connections, each of which writes a few queries and waits for all their replies.
+//! Persistent TCP connections, each of which writes a few queries and waits for all their replies.
 
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -9,7 +9,7 @@ use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use socket2::SockRef;
 
-use super::{Pause, TIMEOUT, Tally, WINDOW};
+use super::{LoadStats, Pause, TIMEOUT, WINDOW};
 use crate::common::dns::{self, Query};
 use crate::common::server::Server;
 use crate::common::{interrupt, loopback};
@@ -22,12 +22,12 @@ pub fn drive(
     server: &Server,
     mut queries: impl Iterator<Item = Query>,
     length: Duration,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(CONNECTIONS));
     let open = |client| Connection::open(client, server.address(), &poll);
     let mut connections = (0..CONNECTIONS).map(open).collect::<io::Result<Vec<_>>>()?;
     let mut scratch = vec![0; 4096];
-    let mut tally = Tally::default();
+    let mut stats = LoadStats::default();
     let start = Instant::now();
     for connection in &mut connections {
         connection.ask(&mut queries);
@@ -45,19 +45,19 @@ pub fn drive(
             if connection.waiting.is_empty() {
                 continue;
             }
-            connection.read(&mut scratch, &mut tally)?;
-            tally.elapsed = start.elapsed();
+            connection.read(&mut scratch, &mut stats)?;
+            stats.elapsed = start.elapsed();
             if event.is_read_closed() {
                 connection.reopen(Connection::open(client, server.address(), &poll)?)?;
             }
-            if connection.waiting.is_empty() && tally.elapsed < length {
+            if connection.waiting.is_empty() && stats.elapsed < length {
                 connection.ask(&mut queries);
             }
             busy -= usize::from(connection.waiting.is_empty());
         }
     }
-    tally.unanswered += connections.iter().map(|it| it.waiting.len() as u64).sum::<u64>();
-    Ok(tally)
+    stats.unanswered += connections.iter().map(|it| it.waiting.len() as u64).sum::<u64>();
+    Ok(stats)
 }
 
 struct Connection {
@@ -87,7 +87,7 @@ impl Connection {
         })
     }
 
-    /// Asks again what a closed connection left open. CoreDNS 1.8 closes one after 128 queries.
+    /// Resends the unanswered queries of a closed connection. CoreDNS 1.8 closes one after 128 queries.
     fn reopen(&mut self, new: Self) -> Result<()> {
         ensure!(self.has_replied, "a connection was closed without a reply");
         (self.stream, self.input, self.has_replied) = (new.stream, new.input, false);
@@ -107,23 +107,23 @@ impl Connection {
     fn write(&mut self) {
         self.output.clear();
         self.waiting.iter().for_each(|query| dns::frame(query.bytes(), &mut self.output));
-        // So little always fits the buffer, and a broken connection raises an event.
+        // A few queries always fit the socket buffer, and a broken connection raises an event.
         let _ = self.stream.write_all(&self.output);
     }
 
-    fn read(&mut self, scratch: &mut [u8], tally: &mut Tally) -> Result<()> {
+    fn read(&mut self, scratch: &mut [u8], stats: &mut LoadStats) -> Result<()> {
         let _ = loopback::read_available(&mut self.stream, scratch, &mut self.input);
         let latency = self.asked.elapsed();
-        let mut settle = |reply: &[u8]| {
+        let mut handle_reply = |reply: &[u8]| {
             let asked = self.waiting.iter().position(|it| dns::id(it.bytes()) == dns::id(reply));
             let asked = asked.context("a reply came that nobody waits for")?;
             self.has_replied = true;
-            tally.judge(&self.waiting.swap_remove(asked), reply, latency)
+            stats.check_reply(&self.waiting.swap_remove(asked), reply, latency)
         };
         let mut outcome = Ok(());
         dns::unframe(&mut self.input, |reply| {
             if outcome.is_ok() {
-                outcome = settle(reply);
+                outcome = handle_reply(reply);
             }
         });
         if !self.waiting.is_empty() {

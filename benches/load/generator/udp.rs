@@ -1,6 +1,6 @@
 //! A fixed number of UDP queries in flight, from many addresses, as cheaply as the kernel allows.
 //!
-//! On loopback the sender pays for a datagram's whole journey, so a client that sent datagrams one
+//! On loopback the sender pays for a datagram's delivery too, so a client that sent datagrams one
 //! by one would be no faster than the server. Instead a burst goes down the stack as one packet
 //! and is split at the server's socket (UDP GSO), where it cannot be told from single datagrams.
 
@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use quinn::udp::{Transmit, UdpSocketState};
 use socket2::{Domain, Socket, Type};
 
-use super::{PATIENCE, Pause, TIMEOUT, Tally, WINDOW};
+use super::{FILL_TIMEOUT, LoadStats, Pause, TIMEOUT, WINDOW};
 use crate::common::dns::{self, Query};
 use crate::common::interrupt;
 use crate::common::loopback::{SOCKET_BUFFER, client_ip, unless_blocked};
@@ -25,7 +25,7 @@ const CLIENTS: usize = 250;
 
 /// Sends queries for `length`, or until they run out, and waits for the last replies.
 ///
-/// It plays the upstream too, so that no two threads compete for the load's core.
+/// This thread also polls the upstream, so that no two threads compete for the load's core.
 pub fn drive(
     server: &Server,
     upstream: &Upstream,
@@ -33,8 +33,8 @@ pub fn drive(
     length: Duration,
     pause: Pause,
     sorting: Sorting,
-) -> Result<Tally> {
-    let mut upstream = upstream.take_over();
+) -> Result<LoadStats> {
+    let mut upstream = upstream.lock_event_loop();
     let by_length = vec![Vec::new(); Query::MAX_LEN + 1];
     let mut bursts = Bursts { queries, sorting, by_length, waiting: 0 };
     let mut clients = Clients::new(server.address())?;
@@ -50,16 +50,16 @@ pub fn drive(
             clients.send(burst)?;
         }
         if clients.free.len() == WINDOW {
-            return Ok(clients.tally);
+            return Ok(clients.stats);
         }
-        upstream.turn(Duration::ZERO);
+        upstream.poll_once(Duration::ZERO);
         let count = unless_blocked(inbox.receive(&clients.socket))?;
         now = Instant::now();
         for reply in inbox.iter() {
-            clients.settle(&reply, now)?;
-            clients.tally.elapsed = now - start;
+            clients.handle_reply(&reply, now)?;
+            clients.stats.elapsed = now - start;
         }
-        clients.give_up_on_overdue(now);
+        clients.expire_overdue(now);
         if count < BATCH / 4 {
             pause.take();
         }
@@ -72,9 +72,10 @@ pub fn ask_all(
     upstream: &Upstream,
     queries: impl Iterator<Item = Query>,
 ) -> Result<()> {
-    let tally = drive(server, upstream, queries, PATIENCE, Pause::Sleep, Sorting::Thorough);
-    let Tally { right, unanswered, elapsed, .. } = tally.map_err(|error| server.blame(error))?;
-    let is_done = unanswered <= right / 100 && elapsed < PATIENCE;
+    let stats = drive(server, upstream, queries, FILL_TIMEOUT, Pause::Sleep, Sorting::UntilFull);
+    let LoadStats { right, unanswered, elapsed, .. } =
+        stats.map_err(|error| server.annotate_error(error))?;
+    let is_done = unanswered <= right / 100 && elapsed < FILL_TIMEOUT;
     ensure!(is_done, "{} answered {right} in {elapsed:.0?}, and not {unanswered}", server.name);
     Ok(())
 }
@@ -83,10 +84,10 @@ pub fn ask_all(
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sorting {
     /// Until a burst is full, which is cheapest.
-    Thorough,
-    /// Within one batch, so that a server sees lengths as mixed as they come. One that bundles
-    /// queries of equal length for its upstream would otherwise be flattered.
-    Slight,
+    UntilFull,
+    /// Within one batch, so that a server sees lengths as mixed as they come. A server that sends
+    /// equally long queries upstream with UDP segmentation would otherwise gain unfairly.
+    WithinBatch,
 }
 
 struct Bursts<Queries> {
@@ -99,16 +100,16 @@ struct Bursts<Queries> {
 impl<Queries: Iterator<Item = Query>> Bursts<Queries> {
     fn next(&mut self) -> Option<std::vec::Drain<'_, Query>> {
         let room = match self.sorting {
-            Sorting::Thorough => usize::MAX,
-            Sorting::Slight if self.waiting == 0 => BATCH,
-            Sorting::Slight => 0,
+            Sorting::UntilFull => usize::MAX,
+            Sorting::WithinBatch if self.waiting == 0 => BATCH,
+            Sorting::WithinBatch => 0,
         };
         let mut full = None;
         for query in self.queries.by_ref().take(room) {
             let length = query.bytes().len();
             self.by_length[length].push(query);
             self.waiting += 1;
-            if self.sorting == Sorting::Thorough && self.by_length[length].len() == BURST {
+            if self.sorting == Sorting::UntilFull && self.by_length[length].len() == BURST {
                 full = Some(length);
                 break;
             }
@@ -131,8 +132,8 @@ struct Clients {
     bursts_sent: usize,
     packet: Vec<u8>,
     last_sweep: Instant,
-    has_given_up: bool,
-    tally: Tally,
+    has_timed_out: bool,
+    stats: LoadStats,
 }
 
 struct InFlight {
@@ -148,7 +149,7 @@ impl Clients {
         socket.bind_device(Some(b"lo"))?;
         sys::report_destinations(&socket, Ipv4Addr::UNSPECIFIED.into())?;
         socket.bind(&SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)).into())?;
-        // It turns on options that we do not want, so it is shown a socket that we throw away.
+        // `UdpSocketState::new` sets unwanted options on its socket, so it gets a throwaway one.
         let segmenter = UdpSocketState::new((&UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?).into())?;
         Ok(Self {
             socket,
@@ -159,8 +160,8 @@ impl Clients {
             bursts_sent: 0,
             packet: Vec::new(),
             last_sweep: Instant::now(),
-            has_given_up: false,
-            tally: Tally::default(),
+            has_timed_out: false,
+            stats: LoadStats::default(),
         })
     }
 
@@ -186,7 +187,7 @@ impl Clients {
         self.segmenter.try_send((&self.socket).into(), &transmit)
     }
 
-    fn settle(&mut self, reply: &Datagram<'_>, now: Instant) -> Result<()> {
+    fn handle_reply(&mut self, reply: &Datagram<'_>, now: Instant) -> Result<()> {
         let id = dns::id(reply.bytes);
         let slot = id.unwrap_or_default() as u8;
         let is_for = |asked: &mut InFlight| {
@@ -196,14 +197,14 @@ impl Clients {
         };
         let Some(asked) = self.slots.get_mut(usize::from(slot)).and_then(|it| it.take_if(is_for))
         else {
-            ensure!(self.has_given_up, "a reply came that nobody waits for: {:02x?}", reply.bytes);
+            ensure!(self.has_timed_out, "a reply came that nobody waits for: {:02x?}", reply.bytes);
             return Ok(());
         };
         self.free.push(slot);
-        self.tally.judge(&asked.query, reply.bytes, now - asked.sent)
+        self.stats.check_reply(&asked.query, reply.bytes, now - asked.sent)
     }
 
-    fn give_up_on_overdue(&mut self, now: Instant) {
+    fn expire_overdue(&mut self, now: Instant) {
         if now - self.last_sweep < TIMEOUT / 10 {
             return;
         }
@@ -211,8 +212,8 @@ impl Clients {
         for (slot, asked) in (0..).zip(&mut self.slots) {
             if asked.take_if(|asked| now - asked.sent > TIMEOUT).is_some() {
                 self.free.push(slot);
-                self.tally.unanswered += 1;
-                self.has_given_up = true;
+                self.stats.unanswered += 1;
+                self.has_timed_out = true;
             }
         }
     }

@@ -1,4 +1,4 @@
-//! The ceiling: a UDP responder that only receives, works out the answer and sends.
+//! The upper bound on speed: a UDP responder that only receives, works out the answer and sends.
 //!
 //! It is this program, started again, so that it is pinned and measured like any other server.
 

@@ -1,4 +1,5 @@
-//! One job, in each program's own language. The peers get their fastest settings and no extras.
+//! The same setup in each server's configuration format. The peers get their fastest settings and
+//! no extras.
 
 use std::net::SocketAddr;
 
@@ -96,17 +97,17 @@ getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
     }
 
     fn unbound(&self, listen: SocketAddr) -> String {
-        let place = |address: SocketAddr| format!("{}@{}", address.ip(), address.port());
-        let (listen, upstream) = (place(listen), place(self.upstream));
+        let at_port = |address: SocketAddr| format!("{}@{}", address.ip(), address.port());
+        let (listen, upstream) = (at_port(listen), at_port(self.upstream));
         let force_tcp = if self.force_tcp { "yes" } else { "no" };
-        // It has no order among forwarders, and chooses by round-trip time.
+        // Unbound has no order among forwarders, and chooses by round-trip time.
         let second_upstream = match self.second_upstream {
-            Some(second) => format!("forward-addr: {}", place(second)),
+            Some(second) => format!("forward-addr: {}", at_port(second)),
             None => String::new(),
         };
-        // Its caches are sized in bytes. An entry takes about this much in each.
+        // Unbound's caches are sized in bytes. An entry takes about this much in each.
         let cache_size = self.capacity * 400;
-        // With the root forwarded it primes nothing, and with no validator it fetches no keys.
+        // With the root forwarded Unbound primes nothing, and with no validator it fetches no keys.
         format!(
             r#"server:
     interface: {listen}

@@ -12,7 +12,7 @@ use clap::ValueEnum;
 
 pub use configs::Setup;
 
-use crate::common::server::{Server, Site};
+use crate::common::server::{Sandbox, Server};
 use crate::common::table::progress;
 use crate::options::Options;
 use crate::{Bench, queries};
@@ -64,7 +64,7 @@ impl Programs {
         for program in Program::ALL {
             let path = match program {
                 Program::Bare => Some(env::current_exe()?),
-                Program::Unloop => Some(options.shared.unloop.clone()),
+                Program::Unloop => Some(options.common.unloop.clone()),
                 peer => on_path(&peer.name().to_lowercase()),
             };
             if options.servers.is_empty() {
@@ -141,30 +141,30 @@ impl Bench {
     }
 
     fn start_at(&self, program: Program, path: &Path, setup: &Setup) -> Result<Server> {
-        let site = Site::new()?;
-        let config = setup.config(program, site.address)?;
-        let server = self.launch_at(program, path, site, &config, setup.workers)?;
-        server.await_answer(&queries::numbered(0))?;
+        let sandbox = Sandbox::new()?;
+        let config = setup.config(program, sandbox.address)?;
+        let server = self.launch_at(program, path, sandbox, &config, setup.workers)?;
+        server.wait_for_answer(&queries::numbered(0))?;
         progress(format_args!("{} is process {}", server.name, server.process.id()));
         Ok(server)
     }
 
-    /// Starts a program on a configuration in its own language, and returns at once.
+    /// Starts a program on a configuration in its own format, and returns at once.
     pub fn launch(
         &self,
         program: Program,
-        site: Site,
+        sandbox: Sandbox,
         config: &str,
         workers: usize,
     ) -> Result<Server> {
-        self.launch_at(program, self.programs.path(program)?, site, config, workers)
+        self.launch_at(program, self.programs.path(program)?, sandbox, config, workers)
     }
 
     fn launch_at(
         &self,
         program: Program,
         path: &Path,
-        site: Site,
+        sandbox: Sandbox,
         config: &str,
         workers: usize,
     ) -> Result<Server> {
@@ -179,12 +179,12 @@ impl Bench {
         };
         let command = match program {
             Program::Bare => with(&[bare::FLAG, file]),
-            Program::Unloop => site.unloop_serve(path, workers),
+            Program::Unloop => sandbox.unloop_serve(path, workers),
             Program::Dnsdist => with(&["--supervised", "--disable-syslog", "--config", file]),
             Program::Unbound => with(&["-d", "-c", file]),
             Program::Coredns => with(&["-conf", file]),
         };
-        site.write(file, config)?;
-        Server::spawn(program.name(), &command, site, self.cores.for_server(workers))
+        sandbox.write(file, config)?;
+        Server::spawn(program.name(), &command, sandbox, self.cores.for_server(workers))
     }
 }

@@ -12,7 +12,7 @@ use crate::common::names::Name;
 use crate::common::table::{Table, grouped, mebibytes, milliseconds, paragraph};
 use crate::common::upstream::{Behaviour, Upstream};
 use crate::common::{MIB, interrupt, quantile};
-use crate::generator::{TIMEOUT, Tally, udp};
+use crate::generator::{LoadStats, TIMEOUT, udp};
 use crate::servers::{Program, Setup};
 use crate::targets::Goal;
 use crate::{Bench, queries};
@@ -26,7 +26,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let server = bench.start(Program::Unloop, &Setup::new(upstream.address))?;
     udp::ask_all(&server, &upstream, queries::each_popular_name())?;
-    upstream.behave(Behaviour::Silent);
+    upstream.set_behaviour(Behaviour::Silent);
 
     #[rustfmt::skip]
     let mut table = Table::new([
@@ -38,16 +38,16 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let mut flood = Flood::new(server.address(), "flood.test", PER_SECOND)?;
     let (length, mut unanswered) = (bench.options.all_rounds(), 0);
     for stage in 1..=STAGES {
-        let (start, sent_before, mut hits) = (Instant::now(), flood.sent, Tally::default());
-        let goes_on = || start.elapsed() < length && interrupt::check().is_ok();
+        let (start, sent_before, mut hits) = (Instant::now(), flood.sent, LoadStats::default());
+        let is_running = || start.elapsed() < length && interrupt::check().is_ok();
         let asked = thread::scope(|scope| {
-            scope.spawn(|| flood.pour_while(goes_on));
-            names.by_ref().take_while(|_| goes_on()).try_for_each(|query| {
+            scope.spawn(|| flood.send_while(is_running));
+            names.by_ref().take_while(|_| is_running()).try_for_each(|query| {
                 hits.ask(&mut client, &query)?;
                 interrupt::sleep(HIT_INTERVAL)
             })
         });
-        asked.map_err(|error| server.blame(error))?;
+        asked.map_err(|error| server.annotate_error(error))?;
         unanswered += hits.unanswered;
         table.row([
             format!("{:?}", length * stage),
@@ -62,8 +62,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     }
     table.print();
 
-    upstream.behave(Behaviour::Answer);
-    let recovery = server.await_answer(&Query::a(&Name::fresh()))?;
+    upstream.set_behaviour(Behaviour::Answer);
+    let recovery = server.wait_for_answer(&Query::a(&Name::fresh()))?;
     paragraph(format_args!(
         "A new name was answered {} ms after the upstream came back.",
         milliseconds(recovery)

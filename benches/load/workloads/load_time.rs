@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::Bench;
 use crate::common::dns::Query;
 use crate::common::names::Name;
-use crate::common::server::{OVERRIDE_FILE, Site};
+use crate::common::server::{OVERRIDE_FILE, Sandbox};
 use crate::common::table::{Table, grouped, mebibytes, milliseconds};
 use crate::common::upstream::{Behaviour, Upstream};
 use crate::common::{corefile, median};
@@ -17,13 +17,13 @@ use crate::targets::Goal;
 
 /// The smaller size is this many times smaller, so quadratic growth would show as this factor.
 const STEP: u64 = 4;
-const MOST_ROUNDS: u16 = 3;
+const MAX_ROUNDS: u16 = 3;
 
 struct Input {
     name: &'static str,
     full_size: u64,
     /// Writes any other file, and returns the Corefile and a query for the last entry.
-    prepare: fn(&Site, &Upstreams, u64) -> Result<(String, Query)>,
+    prepare: fn(&Sandbox, &Upstreams, u64) -> Result<(String, Query)>,
 }
 
 struct Upstreams {
@@ -47,7 +47,7 @@ const INPUTS: [Input; 3] = [
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     let (answering, silent) = (Upstream::start()?, Upstream::start()?);
-    silent.behave(Behaviour::Silent);
+    silent.set_behaviour(Behaviour::Silent);
     let upstreams = Upstreams { answering: answering.address, silent: silent.address };
     let mut table =
         Table::new(["Input", "ms", "µs each", "Heap and stacks, MiB", "Peak resident, MiB"]);
@@ -77,11 +77,11 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 impl Input {
     fn time(&self, bench: &Bench, upstreams: &Upstreams, size: u64) -> Result<Startup> {
         let (mut times, mut heap_and_stacks, mut peak_resident) = (Vec::new(), 0.0, 0.0);
-        for _ in 0..bench.options.rounds.min(MOST_ROUNDS) {
-            let site = Site::new()?;
-            let (config, last) = (self.prepare)(&site, upstreams, size)?;
-            let server = bench.launch(Program::Unloop, site, &config, 1)?;
-            times.push(server.await_answer(&last)?);
+        for _ in 0..bench.options.rounds.min(MAX_ROUNDS) {
+            let sandbox = Sandbox::new()?;
+            let (config, last) = (self.prepare)(&sandbox, upstreams, size)?;
+            let server = bench.launch(Program::Unloop, sandbox, &config, 1)?;
+            times.push(server.wait_for_answer(&last)?);
             heap_and_stacks = server.process.heap_and_stacks()?;
             peak_resident = server.process.peak_resident()?;
         }
@@ -89,24 +89,24 @@ impl Input {
     }
 }
 
-fn hosts_file(site: &Site, _: &Upstreams, size: u64) -> Result<(String, Query)> {
+fn hosts_file(sandbox: &Sandbox, _: &Upstreams, size: u64) -> Result<(String, Query)> {
     let address = |line: u64| Ipv4Addr::from_bits(10 << 24 | line as u32);
     let name = |line: u64| format!("host-{line}.example.com");
-    site.write("hosts", &lines(size, |line| format!("{} {}\n", address(line), name(line))))?;
-    let config = corefile::block(".", site.address, &corefile::hosts("hosts"));
+    sandbox.write("hosts", &lines(size, |line| format!("{} {}\n", address(line), name(line))))?;
+    let config = corefile::block(".", sandbox.address, &corefile::hosts("hosts"));
     Ok((config, Query::local(&name(size), address(size))))
 }
 
-fn corefile_zones(site: &Site, upstreams: &Upstreams, size: u64) -> Result<(String, Query)> {
+fn corefile_zones(sandbox: &Sandbox, upstreams: &Upstreams, size: u64) -> Result<(String, Query)> {
     let directives = format!("errors\ncache 30\n{}", corefile::forward(upstreams.answering));
-    let config = lines(size, |number| corefile::block(&zone(number), site.address, &directives));
+    let config = lines(size, |number| corefile::block(&zone(number), sandbox.address, &directives));
     Ok((config, query_in_zone(size)))
 }
 
-fn override_zones(site: &Site, upstreams: &Upstreams, size: u64) -> Result<(String, Query)> {
+fn override_zones(sandbox: &Sandbox, upstreams: &Upstreams, size: u64) -> Result<(String, Query)> {
     let line = |number| format!("forward {} {}\n", zone(number), upstreams.answering);
-    site.write(OVERRIDE_FILE, &lines(size, line))?;
-    let config = corefile::block(".", site.address, &corefile::forward(upstreams.silent));
+    sandbox.write(OVERRIDE_FILE, &lines(size, line))?;
+    let config = corefile::block(".", sandbox.address, &corefile::forward(upstreams.silent));
     Ok((config, query_in_zone(size)))
 }
 

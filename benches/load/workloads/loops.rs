@@ -1,4 +1,4 @@
-//! A healthy upstream starts to hand queries back, and the very next query is timed.
+//! A healthy upstream starts to forward queries back, and the very next query is timed.
 
 use std::io;
 use std::net::SocketAddr;
@@ -11,7 +11,7 @@ use crate::common::client::Client;
 use crate::common::dns::{Query, Verdict};
 use crate::common::interrupt::{sleep, wait_until};
 use crate::common::names::Name;
-use crate::common::server::Site;
+use crate::common::server::Sandbox;
 use crate::common::table::{Table, milliseconds};
 use crate::common::upstream::{Behaviour, Upstream};
 use crate::common::{corefile, median};
@@ -20,18 +20,30 @@ use crate::targets::Goal;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// For the probes that follow a start to end, so that they do not find the loop first.
-const SETTLE: Duration = Duration::from_millis(100);
+const STARTUP_DELAY: Duration = Duration::from_millis(100);
 
 struct Case {
     name: &'static str,
     connect: fn(usize, SocketAddr, Duration) -> io::Result<Client>,
-    has_way_out: bool,
+    has_second_upstream: bool,
 }
 
 const CASES: [Case; 3] = [
-    Case { name: "UDP, a second upstream answers", connect: Client::udp, has_way_out: true },
-    Case { name: "TCP, a second upstream answers", connect: Client::tcp, has_way_out: true },
-    Case { name: "UDP, no other upstream: SERVFAIL", connect: Client::udp, has_way_out: false },
+    Case {
+        name: "UDP, a second upstream answers",
+        connect: Client::udp,
+        has_second_upstream: true,
+    },
+    Case {
+        name: "TCP, a second upstream answers",
+        connect: Client::tcp,
+        has_second_upstream: true,
+    },
+    Case {
+        name: "UDP, no other upstream: SERVFAIL",
+        connect: Client::udp,
+        has_second_upstream: false,
+    },
 ];
 
 struct Timing {
@@ -66,16 +78,16 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
 impl Case {
     fn time(&self, bench: &Bench) -> Result<Timing> {
-        let (first, second, site) = (Upstream::start()?, Upstream::start()?, Site::new()?);
-        let (forward, expected) = if self.has_way_out {
+        let (first, second, sandbox) = (Upstream::start()?, Upstream::start()?, Sandbox::new()?);
+        let (forward, expected) = if self.has_second_upstream {
             (corefile::forward_in_order(first.address, second.address), Verdict::Right)
         } else {
             (corefile::forward(first.address), Verdict::Failed)
         };
-        let config = corefile::block(".", site.address, &format!("cache\n{forward}"));
-        let server = bench.launch(Program::Unloop, site, &config, 1)?;
-        server.await_answer(&Query::a(&Name::fresh()))?;
-        sleep(SETTLE)?;
+        let config = corefile::block(".", sandbox.address, &format!("cache\n{forward}"));
+        let server = bench.launch(Program::Unloop, sandbox, &config, 1)?;
+        server.wait_for_answer(&Query::a(&Name::fresh()))?;
+        sleep(STARTUP_DELAY)?;
 
         let mut client = (self.connect)(1, server.address(), TIMEOUT)?;
         let mut time_a_query = |expected| {
@@ -86,12 +98,12 @@ impl Case {
         };
         let mut measure = || {
             let before = time_a_query(Verdict::Right)?;
-            first.behave(Behaviour::HandBack(server.address()));
+            first.set_behaviour(Behaviour::ForwardBack(server.address()));
             let (exposing, after) = (time_a_query(expected)?, time_a_query(expected)?);
-            let unloop = &bench.options.shared.unloop;
-            wait_until("the loop is reported", || server.site.reports_loop(unloop))?;
+            let unloop = &bench.options.common.unloop;
+            wait_until("the loop is reported", || server.sandbox.reports_loop(unloop))?;
             Ok(Timing { before, exposing, after })
         };
-        measure().map_err(|error| server.blame(error))
+        measure().map_err(|error| server.annotate_error(error))
     }
 }

@@ -16,8 +16,8 @@ use crate::common::{MIB, interrupt, large, loopback};
 use crate::servers::{Executable, Program, Setup};
 use crate::targets::Goal;
 
-const MOST_MIB: f64 = 64.0;
-/// The least that `cache` allows: about 2 MiB of large replies.
+const MAX_MIB: f64 = 64.0;
+/// The smallest capacity that `cache` allows: about 2 MiB of large replies.
 const CACHE_CAPACITY: u64 = 1024;
 /// Each worker has its own buffers and upstream connections, which one worker would not show.
 const WORKERS: usize = 2;
@@ -65,9 +65,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             let Trial { server, upstream, heap_before, sent, load_ended } = trial;
             interrupt::sleep_until(load_ended + REST)?;
             let heap_after =
-                server.process.heap_and_stacks().map_err(|error| server.blame(error))?;
+                server.process.heap_and_stacks().map_err(|error| server.annotate_error(error))?;
             let peak = server.process.peak_resident()?;
-            server.await_answer(&Query::a(&Name::fresh()))?;
+            server.wait_for_answer(&Query::a(&Name::fresh()))?;
             table.row([
                 server.name.clone(),
                 case.name.to_owned(),
@@ -79,7 +79,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             ]);
             if server.name == Program::Unloop.name() {
                 let what = format!("{}, peak resident MiB", case.name);
-                bench.targets.figure(&what, peak / MIB, Goal::AtMost(MOST_MIB));
+                bench.targets.figure(&what, peak / MIB, Goal::AtMost(MAX_MIB));
             }
         }
     }
@@ -94,9 +94,9 @@ impl Trial {
             Setup { capacity: CACHE_CAPACITY, workers: WORKERS, ..Setup::new(upstream.address) };
         let server = bench.start_executable(executable, &setup)?;
         let heap_before = server.process.heap_and_stacks()?;
-        upstream.behave(Behaviour::Large { hold: true });
+        upstream.set_behaviour(Behaviour::Large { hold: true });
         let sent = (case.load)(&server, &upstream);
-        let sent = sent.map_err(|error| server.blame(error.context(case.name)))?;
+        let sent = sent.map_err(|error| server.annotate_error(error.context(case.name)))?;
         Ok(Self { server, upstream, heap_before, sent, load_ended: Instant::now() })
     }
 }

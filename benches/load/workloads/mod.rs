@@ -18,9 +18,9 @@ use crate::common::dns::Query;
 use crate::common::server::Server;
 use crate::common::table::paragraph;
 use crate::common::upstream::Upstream;
+use crate::comparison::{Comparison, compare};
 use crate::generator::Pause;
 use crate::generator::udp::{self, Sorting};
-use crate::race::{Standings, race};
 use crate::servers::Program;
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -100,14 +100,14 @@ fn skip(reason: &str) -> Result<()> {
     Ok(())
 }
 
-fn race_udp(
+fn compare_udp(
     bench: &Bench,
     servers: &[Server],
     upstream: &Upstream,
     mut queries: impl Iterator<Item = Query>,
-) -> Result<Standings> {
-    race(&bench.options, servers, upstream, |server, length| {
-        udp::drive(server, upstream, &mut queries, length, Pause::Spin, Sorting::Thorough)
+) -> Result<Comparison> {
+    compare(&bench.options, servers, upstream, |server, length| {
+        udp::drive(server, upstream, &mut queries, length, Pause::Spin, Sorting::UntilFull)
     })
 }
 
@@ -120,5 +120,8 @@ fn fill<Queries: Iterator<Item = Query>>(
 }
 
 fn each<T>(servers: &[Server], read: impl Fn(&Server) -> Result<T>) -> Result<Vec<T>> {
-    servers.iter().map(|server| read(server).map_err(|error| server.blame(error))).collect()
+    servers
+        .iter()
+        .map(|server| read(server).map_err(|error| server.annotate_error(error)))
+        .collect()
 }

@@ -28,14 +28,14 @@ const LEAD_TIME: Duration = Duration::from_millis(200);
 struct Level {
     loss_percent: u8,
     /// Wrong answers and failures together.
-    most_per_thousand: Option<f64>,
+    max_per_thousand: Option<f64>,
 }
 
 const LEVELS: [Level; 4] = [
-    Level { loss_percent: 0, most_per_thousand: Some(0.0) },
-    Level { loss_percent: 1, most_per_thousand: Some(0.0) },
-    Level { loss_percent: 5, most_per_thousand: Some(3.0) },
-    Level { loss_percent: 10, most_per_thousand: None },
+    Level { loss_percent: 0, max_per_thousand: Some(0.0) },
+    Level { loss_percent: 1, max_per_thousand: Some(0.0) },
+    Level { loss_percent: 5, max_per_thousand: Some(3.0) },
+    Level { loss_percent: 10, max_per_thousand: None },
 ];
 
 /// One server at one level of loss, with upstreams of its own.
@@ -103,7 +103,9 @@ fn run_side_by_side(trials: &[Trial], queries: &[Query], seed: u64) -> Result<Ve
         for (index, trial) in (0..).zip(trials) {
             let schedule = Schedule { start: start + stagger * index, interval, timeout: TIMEOUT };
             threads.push(scope.spawn(move || {
-                trial.run(queries, &schedule, seed).map_err(|error| trial.server.blame(error))
+                trial
+                    .run(queries, &schedule, seed)
+                    .map_err(|error| trial.server.annotate_error(error))
             }));
         }
         threads.into_iter().map(|thread| thread.join().expect("a trial does not panic")).collect()
@@ -124,7 +126,7 @@ impl Trial {
 
     fn run(&self, queries: &[Query], schedule: &Schedule, seed: u64) -> Result<Outcome> {
         for (upstream, role) in self.upstreams.iter().zip([Role::First, Role::Second]) {
-            upstream.behave(Behaviour::Rough(Conditions { role, loss: self.loss, seed }));
+            upstream.set_behaviour(Behaviour::Rough(Conditions { role, loss: self.loss, seed }));
         }
         let packets = || self.upstreams.iter().map(Upstream::queries).sum::<u64>();
         let packets_before = packets();
@@ -140,7 +142,7 @@ impl Trial {
         for (query, reply) in queries.iter().zip(replies) {
             outcome.latencies.push(reply.as_ref().map_or(TIMEOUT, |reply| reply.latency));
             match reply {
-                Some(reply) => outcome.judge(query, &reply.bytes)?,
+                Some(reply) => outcome.check_reply(query, &reply.bytes)?,
                 None => outcome.no_reply += 1,
             }
         }
@@ -149,13 +151,13 @@ impl Trial {
 }
 
 impl Outcome {
-    fn judge(&mut self, query: &Query, reply: &[u8]) -> Result<()> {
+    fn check_reply(&mut self, query: &Query, reply: &[u8]) -> Result<()> {
         if dns::is_error(reply) {
             self.errors += 1;
-        } else if query.expecting_different_answer().judge(reply) == Verdict::Right {
+        } else if query.expecting_different_answer().check_reply(reply) == Verdict::Right {
             self.wrong += 1;
-        } else if query.judge(reply) != Verdict::Right {
-            bail!("neither upstream gave this answer: {}", query.complaint(reply));
+        } else if query.check_reply(reply) != Verdict::Right {
+            bail!("neither upstream gave this answer: {}", query.describe_mismatch(reply));
         }
         Ok(())
     }
@@ -171,7 +173,7 @@ impl Level {
         let Some(ours) = of(Program::Unloop) else { return };
         let what = format!("{}% loss, wrong or failed", self.loss_percent);
         let count = f64::from(ours.wrong_or_failed());
-        if let Some(most) = self.most_per_thousand {
+        if let Some(most) = self.max_per_thousand {
             let per_thousand = count * 1000.0 / ours.latencies.len() as f64;
             targets.figure(&format!("{what} in 1,000"), per_thousand, Goal::AtMost(most));
         }

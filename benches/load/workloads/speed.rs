@@ -4,13 +4,13 @@ use std::fs;
 
 use anyhow::Result;
 
-use super::{each, fill, race_udp, skip};
+use super::{compare_udp, each, fill, skip};
 use crate::common::server::Server;
 use crate::common::table::paragraph;
 use crate::common::upstream::Upstream;
+use crate::comparison::{Comparison, compare};
 use crate::generator::udp::{self, Sorting};
-use crate::generator::{self, PATIENCE, Pause};
-use crate::race::{Standings, race};
+use crate::generator::{self, FILL_TIMEOUT, Pause};
 use crate::servers::Program::{self, Bare, Coredns, Dnsdist, Unloop};
 use crate::servers::{Setup, on_path};
 use crate::targets::Goal;
@@ -34,33 +34,33 @@ pub fn hits(bench: &mut Bench) -> Result<()> {
         servers.push(Server { name: PLAIN_UNLOOP.into(), ..plain });
     }
     fill(&servers, &upstream, queries::each_popular_name)?;
-    let standings = race_udp(bench, &servers, &upstream, queries::popular_names())?;
+    let results = compare_udp(bench, &servers, &upstream, queries::popular_names())?;
 
-    let (ours, targets) = (standings.of(Unloop), &mut bench.targets);
-    targets.speed("Hits, against the bare responder", ours, standings.of(Bare), 0.93);
-    targets.speed("Hits, against the fastest peer", ours, standings.fastest_peer(), 1.15);
-    targets.speed("Hits, against CoreDNS", ours, standings.of(Coredns), 3.3);
-    let plain = standings.named(PLAIN_UNLOOP);
+    let (ours, targets) = (results.of(Unloop), &mut bench.targets);
+    targets.speed("Hits, against the bare responder", ours, results.of(Bare), 0.93);
+    targets.speed("Hits, against the fastest peer", ours, results.fastest_peer(), 1.15);
+    targets.speed("Hits, against CoreDNS", ours, results.of(Coredns), 3.3);
+    let plain = results.named(PLAIN_UNLOOP);
     targets.speed("Hits, stock directives against none", ours, plain, 0.95);
-    bench.chart.add(HITS, &standings);
+    bench.chart.add(HITS, &results);
     Ok(())
 }
 
 pub fn misses(bench: &mut Bench) -> Result<()> {
-    let standings = race_new_names(bench, Sorting::Slight, |setup| setup)?;
-    let ours = standings.of(Unloop);
-    bench.targets.speed("New names, against dnsdist", ours, standings.of(Dnsdist), 1.2);
-    bench.targets.speed("New names, against CoreDNS", ours, standings.of(Coredns), 4.0);
-    bench.chart.add(MISSES, &standings);
+    let results = compare_new_names(bench, Sorting::WithinBatch, |setup| setup)?;
+    let ours = results.of(Unloop);
+    bench.targets.speed("New names, against dnsdist", ours, results.of(Dnsdist), 1.2);
+    bench.targets.speed("New names, against CoreDNS", ours, results.of(Coredns), 4.0);
+    bench.chart.add(MISSES, &results);
     Ok(())
 }
 
 pub fn force_tcp(bench: &mut Bench) -> Result<()> {
-    let standings =
-        race_new_names(bench, Sorting::Thorough, |setup| Setup { force_tcp: true, ..setup })?;
-    let (ours, theirs) = (standings.of(Unloop), standings.of(Coredns));
+    let results =
+        compare_new_names(bench, Sorting::UntilFull, |setup| Setup { force_tcp: true, ..setup })?;
+    let (ours, theirs) = (results.of(Unloop), results.of(Coredns));
     bench.targets.speed("TCP to the upstream, against CoreDNS", ours, theirs, 3.0);
-    bench.chart.add(FORCE_TCP, &standings);
+    bench.chart.add(FORCE_TCP, &results);
     Ok(())
 }
 
@@ -68,24 +68,26 @@ pub fn pods(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::ALL, &Setup::new(upstream.address))?;
     fill(&servers, &upstream, queries::each_pod_lookup)?;
-    let standings = race_udp(bench, &servers, &upstream, queries::pod_lookups())?;
-    let (ours, theirs) = (standings.of(Unloop), standings.fastest_peer());
+    let results = compare_udp(bench, &servers, &upstream, queries::pod_lookups())?;
+    let (ours, theirs) = (results.of(Unloop), results.fastest_peer());
     bench.targets.speed("A pod's mix, against the fastest peer", ours, theirs, 1.0);
-    bench.chart.add(PODS, &standings);
+    bench.chart.add(PODS, &results);
     Ok(())
 }
 
 pub fn tcp(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::FORWARDERS, &Setup::new(upstream.address))?;
-    // Over TCP, for which dnsdist keeps entries of their own.
-    each(&servers, |server| generator::tcp::drive(server, queries::each_popular_name(), PATIENCE))?;
+    // Fills the caches over TCP, because dnsdist caches TCP and UDP replies apart.
+    each(&servers, |server| {
+        generator::tcp::drive(server, queries::each_popular_name(), FILL_TIMEOUT)
+    })?;
     let mut names = queries::popular_names();
-    let standings = race(&bench.options, &servers, &upstream, |server, length| {
+    let results = compare(&bench.options, &servers, &upstream, |server, length| {
         generator::tcp::drive(server, &mut names, length)
     })?;
-    bench.targets.speed("TCP, against CoreDNS", standings.of(Unloop), standings.of(Coredns), 3.0);
-    bench.chart.add(TCP, &standings);
+    bench.targets.speed("TCP, against CoreDNS", results.of(Unloop), results.of(Coredns), 3.0);
+    bench.chart.add(TCP, &results);
     Ok(())
 }
 
@@ -95,12 +97,12 @@ pub fn serial(bench: &mut Bench) -> Result<()> {
     let servers = bench.start_each(&Program::ALL, &setup)?;
     fill(&servers, &upstream, queries::each_popular_name)?;
     let mut names = queries::popular_names();
-    let standings = race(&bench.options, &servers, &upstream, |server, length| {
+    let results = compare(&bench.options, &servers, &upstream, |server, length| {
         generator::one_at_a_time(server, &mut names, length)
     })?;
-    if let Some((ours, bare)) = standings.of(Unloop).zip(standings.of(Bare)) {
+    if let Some((ours, bare)) = results.of(Unloop).zip(results.of(Bare)) {
         let what = "One at a time, p50 against the bare responder's";
-        let ratio = ours.against(bare, |turn| turn.p50.as_secs_f64());
+        let ratio = ours.ratio_to(bare, |turn| turn.p50.as_secs_f64());
         bench.targets.figure(what, ratio, Goal::AtMost(1.1));
     }
     Ok(())
@@ -119,11 +121,11 @@ pub fn two_workers(bench: &mut Bench) -> Result<()> {
     let servers = bench.start_each(&[Bare, Unloop], &setup)?;
     fill(&servers, &upstream, queries::each_popular_name)?;
     let mut names = queries::popular_names();
-    let standings = race(&bench.options, &servers, &upstream, |server, length| {
-        udp::drive(server, &upstream, &mut names, length, pause, Sorting::Thorough)
+    let results = compare(&bench.options, &servers, &upstream, |server, length| {
+        udp::drive(server, &upstream, &mut names, length, pause, Sorting::UntilFull)
     })?;
     let what = "Hits on two workers, against two bare responders";
-    bench.targets.speed(what, standings.of(Unloop), standings.of(Bare), 0.93);
+    bench.targets.speed(what, results.of(Unloop), results.of(Bare), 0.93);
     Ok(())
 }
 
@@ -135,21 +137,21 @@ pub fn dnsperf(bench: &mut Bench) -> Result<()> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::ALL, &Setup::new(upstream.address))?;
     fill(&servers, &upstream, queries::each_popular_name)?;
-    race(&bench.options, &servers, &upstream, |server, length| {
+    compare(&bench.options, &servers, &upstream, |server, length| {
         generator::dnsperf::drive(&program, server, data.path(), length)
     })?;
     Ok(())
 }
 
-fn race_new_names(
+fn compare_new_names(
     bench: &Bench,
     sorting: Sorting,
     adjust: fn(Setup) -> Setup,
-) -> Result<Standings> {
+) -> Result<Comparison> {
     let upstream = Upstream::start()?;
     let servers = bench.start_each(&Program::FORWARDERS, &adjust(Setup::new(upstream.address)))?;
     let mut names = queries::new_names();
-    race(&bench.options, &servers, &upstream, |server, length| {
+    compare(&bench.options, &servers, &upstream, |server, length| {
         udp::drive(server, &upstream, &mut names, length, Pause::Spin, sorting)
     })
 }

@@ -11,9 +11,9 @@ use anyhow::Result;
 
 use self::cluster::Cluster;
 use self::objects::{ENDPOINTS_EACH, Service};
-use super::{each, fill, race_udp, skip};
+use super::{compare_udp, each, fill, skip};
 use crate::common::corefile::{self, Http};
-use crate::common::server::{Server, Site};
+use crate::common::server::{Sandbox, Server};
 use crate::common::table::{Table, grouped, mebibytes, milliseconds, paragraph, progress};
 use crate::common::upstream::Upstream;
 use crate::common::{interrupt, median};
@@ -24,11 +24,11 @@ use crate::{Bench, queries};
 const FEW_SERVICES: u32 = 100;
 /// The Services that are added to be waited for have numbers above all others.
 const FIRST_LATE_SERVICE: u32 = 20_000;
-const MOST_ROUNDS: u8 = 9;
+const MAX_ROUNDS: u8 = 9;
 /// Each of them gets two updates a round.
 const UPDATED_SERVICES: u32 = 20;
 
-struct World {
+struct Fixture {
     cluster: Cluster,
     upstream: Upstream,
     services: u32,
@@ -36,27 +36,27 @@ struct World {
     generation: u8,
 }
 
-/// How one server follows a cluster of one size.
-struct Following {
+/// What it costs one server to watch a cluster of one size.
+struct WatchCost {
     name: String,
     heap_and_stacks: f64,
     peak_resident: f64,
     update_cpu: Duration,
-    change_shows: Duration,
+    propagation_delay: Duration,
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     if ["etcd", "kube-apiserver"].into_iter().any(|program| on_path(program).is_none()) {
         return skip("etcd and kube-apiserver are not both on the PATH");
     }
-    let mut world = World {
+    let mut fixture = Fixture {
         cluster: bench.cores.unpinned(Cluster::start)?,
         upstream: Upstream::start()?,
         services: 0,
         next_late_service: FIRST_LATE_SERVICE,
         generation: 0,
     };
-    world.cluster.create_all(objects::namespaces());
+    fixture.cluster.create_all(objects::namespaces());
 
     let mut table = Table::new([
         "Server",
@@ -67,9 +67,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         "CPU µs per update",
         "Shows in, ms",
     ]);
-    let mut follow = |services: u32| -> Result<_> {
-        world.grow_to(services)?;
-        let results = world.follow(bench)?;
+    let mut measure_watch = |services: u32| -> Result<_> {
+        fixture.grow_to(services)?;
+        let results = fixture.measure_watch(bench)?;
         for it in &results {
             table.row([
                 it.name.clone(),
@@ -78,24 +78,25 @@ pub fn run(bench: &mut Bench) -> Result<()> {
                 mebibytes(it.heap_and_stacks),
                 mebibytes(it.peak_resident),
                 grouped(it.update_cpu.as_secs_f64() * 1e6),
-                milliseconds(it.change_shows),
+                milliseconds(it.propagation_delay),
             ]);
         }
         Ok(results)
     };
-    let (few, many) = (follow(FEW_SERVICES)?, follow(bench.options.scaled(10_000) as u32)?);
+    let (few, many) =
+        (measure_watch(FEW_SERVICES)?, measure_watch(bench.options.scaled(10_000) as u32)?);
     table.print();
     record_targets(bench, &few, &many);
 
     for (title, cache) in [("with `cache 30`", "cache 30\n"), ("with no cache", "")] {
         paragraph(format_args!("The addresses of all Services, {title}:"));
-        world.race(bench, title, cache)?;
+        fixture.compare(bench, title, cache)?;
     }
     Ok(())
 }
 
-fn record_targets(bench: &mut Bench, few: &[Following], many: &[Following]) {
-    fn of(results: &[Following], program: Program) -> Option<&Following> {
+fn record_targets(bench: &mut Bench, few: &[WatchCost], many: &[WatchCost]) {
+    fn of(results: &[WatchCost], program: Program) -> Option<&WatchCost> {
         results.iter().find(|it| it.name == program.name())
     }
     let Some((few, ours)) = of(few, Program::Unloop).zip(of(many, Program::Unloop)) else { return };
@@ -108,11 +109,11 @@ fn record_targets(bench: &mut Bench, few: &[Following], many: &[Following]) {
     }
     let growth = ours.update_cpu.div_duration_f64(few.update_cpu);
     targets.figure("Kubernetes, an update against one at 100 Services", growth, Goal::AtMost(1.5));
-    let delay = ours.change_shows.as_secs_f64();
+    let delay = ours.propagation_delay.as_secs_f64();
     targets.figure("Kubernetes, seconds until a change shows", delay, Goal::AtMost(1.0));
 }
 
-impl World {
+impl Fixture {
     fn grow_to(&mut self, services: u32) -> Result<()> {
         progress(format_args!("Creating {services} Services"));
         let new = (self.services..services).take_while(|_| interrupt::check().is_ok());
@@ -129,12 +130,12 @@ impl World {
             self.cluster.kubeconfig().display()
         );
         let start = |program| {
-            let (site, stock) = (Site::new()?, corefile::stock(&Http::on_free_ports()?));
+            let (sandbox, stock) = (Sandbox::new()?, corefile::stock(&Http::on_free_ports()?));
             let forward = corefile::forward(self.upstream.address);
             let directives = format!("{stock}{kubernetes}{cache}{forward}");
-            let config = corefile::block(".", site.address, &directives);
-            let server = bench.launch(program, site, &config, 1)?;
-            server.await_answer(&Service(self.services - 1).query())?;
+            let config = corefile::block(".", sandbox.address, &directives);
+            let server = bench.launch(program, sandbox, &config, 1)?;
+            server.wait_for_answer(&Service(self.services - 1).query())?;
             progress(format_args!("{} is process {}", server.name, server.process.id()));
             Ok(server)
         };
@@ -142,22 +143,22 @@ impl World {
         programs.filter(|&program| bench.programs.has(program)).map(start).collect()
     }
 
-    fn follow(&mut self, bench: &Bench) -> Result<Vec<Following>> {
+    fn measure_watch(&mut self, bench: &Bench) -> Result<Vec<WatchCost>> {
         let servers = self.start(bench, "")?;
         let mut rounds = vec![Vec::new(); servers.len()];
-        for _ in 0..bench.options.rounds.min(MOST_ROUNDS.into()) {
+        for _ in 0..bench.options.rounds.min(MAX_ROUNDS.into()) {
             let costs = self.cost_of_an_update(&servers)?;
             for ((server, cost), rounds) in servers.iter().zip(costs).zip(&mut rounds) {
                 rounds.push((cost, self.time_a_new_service(server)?));
             }
         }
         let summarise = |(server, rounds): (Server, Vec<(Duration, Duration)>)| {
-            Ok(Following {
+            Ok(WatchCost {
                 heap_and_stacks: server.process.heap_and_stacks()?,
                 peak_resident: server.process.peak_resident()?,
                 name: server.name,
                 update_cpu: median(rounds.iter().map(|round| round.0)),
-                change_shows: median(rounds.iter().map(|round| round.1)),
+                propagation_delay: median(rounds.iter().map(|round| round.1)),
             })
         };
         servers.into_iter().zip(rounds).map(summarise).collect()
@@ -186,24 +187,24 @@ impl World {
         self.next_late_service += 1;
         let ((path, object), start) = (service.object(), Instant::now());
         self.cluster.request("POST", &path, &object);
-        server.await_answer(&service.query())?;
+        server.wait_for_answer(&service.query())?;
         Ok(start.elapsed())
     }
 
-    fn race(&self, bench: &mut Bench, title: &str, cache: &str) -> Result<()> {
+    fn compare(&self, bench: &mut Bench, title: &str, cache: &str) -> Result<()> {
         let servers = self.start(bench, cache)?;
         let all: Vec<_> = (0..self.services).map(|number| Service(number).query()).collect();
         fill(&servers, &self.upstream, || all.iter().copied())?;
         let draws = queries::draws(all.len() as u64).map(|index| all[index as usize]);
-        // Its housekeeping would take time from the servers' core or the load's.
+        // The API server's background work would take time from the servers' core or the load's.
         self.cluster.freeze_api_server();
-        let standings = race_udp(bench, &servers, &self.upstream, draws);
+        let results = compare_udp(bench, &servers, &self.upstream, draws);
         self.cluster.thaw_api_server();
-        let standings = standings?;
-        let (ours, theirs) = (standings.of(Program::Unloop), standings.of(Program::Coredns));
+        let results = results?;
+        let (ours, theirs) = (results.of(Program::Unloop), results.of(Program::Coredns));
         if let Some((ours, theirs)) = ours.zip(theirs) {
             let what = format!("Kubernetes {title}, per CPU-second against CoreDNS");
-            let ratio = ours.against(theirs, |turn| turn.per_cpu_second);
+            let ratio = ours.ratio_to(theirs, |turn| turn.per_cpu_second);
             bench.targets.figure(&what, ratio, Goal::AtLeast(3.0));
         }
         Ok(())

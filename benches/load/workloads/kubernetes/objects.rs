@@ -12,9 +12,9 @@ const FIRST_CLUSTER_IP: Ipv4Addr = Ipv4Addr::new(10, 96, 1, 0);
 const FIRST_POD_IP: Ipv4Addr = Ipv4Addr::new(10, 128, 0, 1);
 
 /// A collection's path, and an object to post there.
-type New = (String, Value);
+type NewObject = (String, Value);
 
-pub fn namespaces() -> impl Iterator<Item = New> {
+pub fn namespaces() -> impl Iterator<Item = NewObject> {
     let namespace = |number| json!({"metadata": {"name": Service(number).namespace()}});
     (0..NAMESPACES).map(move |number| ("/api/v1/namespaces".to_owned(), namespace(number)))
 }
@@ -28,7 +28,7 @@ impl Service {
         Query::local(&name, self.cluster_ip())
     }
 
-    pub fn object(self) -> New {
+    pub fn object(self) -> NewObject {
         let service = json!({
             "metadata": {"name": self.name(), "labels": {"app": self.name()}},
             "spec": {
@@ -40,7 +40,7 @@ impl Service {
         (format!("/api/v1/namespaces/{}/services", self.namespace()), service)
     }
 
-    pub fn slice(self) -> New {
+    pub fn slice(self) -> NewObject {
         let slice = json!({
             "metadata": {"name": self.name(), "labels": {"kubernetes.io/service-name": self.name()}},
             "addressType": "IPv4",

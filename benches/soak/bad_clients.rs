@@ -11,28 +11,28 @@ use crate::common::dns::{self, Query};
 use crate::common::flood::Flood;
 use crate::common::names::{Name, mix};
 use crate::common::{interrupt, loopback};
+use crate::fixture::{Fixture, SILENT_ZONE};
 use crate::report::Count;
-use crate::world::{SILENT_ZONE, World};
 
-/// Apart from those of the well-behaved clients.
+/// The client number of the source address, which no well-behaved client uses.
 const SOURCE: usize = 6000;
 const STEP: Duration = Duration::from_millis(100);
 /// With a new one each step, a connection is kept for longer than the server's timeouts.
 const CONNECTIONS: usize = 150;
 
-pub fn flood(world: &World, per_second: u32) -> Result<Vec<Count>> {
-    let mut flood = Flood::new(world.server.address(), SILENT_ZONE, per_second.into())?;
-    flood.pour_while(|| world.goes_on());
+pub fn flood(fixture: &Fixture, per_second: u32) -> Result<Vec<Count>> {
+    let mut flood = Flood::new(fixture.server.address(), SILENT_ZONE, per_second.into())?;
+    flood.send_while(|| fixture.is_running());
     Ok(vec![Count::of("Queries for a silent upstream", flood.sent)])
 }
 
-/// Holds connections open in every unhelpful way, and sends damaged datagrams.
-pub fn bad_clients(world: &World) -> Result<Vec<Count>> {
-    let socket = loopback::udp_client(SOURCE, world.server.address())?;
+/// Holds idle, slow and never-reading connections open, and sends damaged datagrams.
+pub fn misbehave(fixture: &Fixture) -> Result<Vec<Count>> {
+    let socket = loopback::udp_client(SOURCE, fixture.server.address())?;
     let mut connections = VecDeque::new();
     let (mut opened, mut datagrams) = (0, 0);
-    for step in (0..).take_while(|_| world.goes_on()) {
-        if let Ok(connection) = Connection::open(world, step) {
+    for step in (0..).take_while(|_| fixture.is_running()) {
+        if let Ok(connection) = Connection::open(fixture, step) {
             connections.push_back(connection);
             opened += 1;
         }
@@ -60,13 +60,13 @@ struct Connection {
 }
 
 impl Connection {
-    fn open(world: &World, number: usize) -> io::Result<Self> {
+    fn open(fixture: &Fixture, number: usize) -> io::Result<Self> {
         let (address, request) = if number.is_multiple_of(2) {
             let mut framed = Vec::new();
             dns::frame(Query::a(&Name::numbered(0)).bytes(), &mut framed);
-            (world.server.address(), framed)
+            (fixture.server.address(), framed)
         } else {
-            (world.http.health, b"GET /health HTTP/1.1\r\nHost: unloop\r\n\r\n".to_vec())
+            (fixture.http.health, b"GET /health HTTP/1.1\r\nHost: unloop\r\n\r\n".to_vec())
         };
         let stream = loopback::tcp_client(SOURCE, address)?;
         stream.set_nonblocking(true)?;
@@ -85,10 +85,10 @@ impl Connection {
 
 /// A query with one byte changed, and perhaps its end cut off.
 fn damaged_query(seed: u64) -> Vec<u8> {
-    let [place, value, cut, ..] = mix(seed).to_le_bytes();
+    let [index, value, cut, ..] = mix(seed).to_le_bytes();
     let mut bytes = Query::a(&Name::new("damaged.test")).with_edns().bytes().to_vec();
     let len = bytes.len();
-    bytes[usize::from(place) % len] = value;
+    bytes[usize::from(index) % len] = value;
     bytes.truncate(usize::from(cut) % (2 * len));
     bytes
 }

@@ -9,7 +9,7 @@ use crate::common::server::Server;
 use crate::common::table::{Table, grouped, mebibytes, percent};
 use crate::common::upstream::Upstream;
 use crate::common::{median, quantile};
-use crate::generator::Tally;
+use crate::generator::LoadStats;
 use crate::options::Options;
 use crate::servers::Program;
 
@@ -27,7 +27,7 @@ pub struct Figures {
     p99: Duration,
 }
 
-pub struct Standing {
+pub struct ServerResult {
     name: String,
     turns: Vec<Figures>,
     right: u64,
@@ -37,33 +37,33 @@ pub struct Standing {
     peak_resident: f64,
 }
 
-pub struct Standings(Vec<Standing>);
+pub struct Comparison(Vec<ServerResult>);
 
 /// Runs the rounds and prints their table. `drive` loads one server for a given time.
-pub fn race(
+pub fn compare(
     options: &Options,
     servers: &[Server],
     upstream: &Upstream,
-    mut drive: impl FnMut(&Server, Duration) -> Result<Tally>,
-) -> Result<Standings> {
-    let mut standings: Vec<_> = servers.iter().map(Standing::new).collect();
+    mut drive: impl FnMut(&Server, Duration) -> Result<LoadStats>,
+) -> Result<Comparison> {
+    let mut results: Vec<_> = servers.iter().map(ServerResult::new).collect();
     for round in 0..usize::from(options.rounds) {
-        for place in 0..servers.len() {
+        for position in 0..servers.len() {
             // A different server goes first each round.
-            let index = (round + place) % servers.len();
-            let (server, standing) = (&servers[index], &mut standings[index]);
+            let index = (round + position) % servers.len();
+            let (server, result) = (&servers[index], &mut results[index]);
             let turn = drive(server, WARM_UP).and_then(|_| {
-                standing.take_turn(server, upstream, || drive(server, options.seconds))
+                result.take_turn(server, upstream, || drive(server, options.seconds))
             });
-            turn.map_err(|error| server.blame(error))?;
+            turn.map_err(|error| server.annotate_error(error))?;
         }
     }
-    let standings = Standings(standings);
-    standings.print();
-    Ok(standings)
+    let results = Comparison(results);
+    results.print();
+    Ok(results)
 }
 
-impl Standing {
+impl ServerResult {
     fn new(server: &Server) -> Self {
         let name = server.name.clone();
         Self {
@@ -81,23 +81,23 @@ impl Standing {
         &mut self,
         server: &Server,
         upstream: &Upstream,
-        drive: impl FnOnce() -> Result<Tally>,
+        drive: impl FnOnce() -> Result<LoadStats>,
     ) -> Result<()> {
         let forwarded_before = upstream.queries();
         let cpu_before = server.process.cpu_time()?;
-        let mut tally = drive()?;
+        let mut stats = drive()?;
         let cpu = server.process.cpu_time_since(cpu_before)?.as_secs_f64();
-        ensure!(tally.right > 0, "none of {} queries was answered", tally.unanswered);
-        let (right, elapsed) = (tally.right as f64, tally.elapsed.as_secs_f64());
+        ensure!(stats.right > 0, "none of {} queries was answered", stats.unanswered);
+        let (right, elapsed) = (stats.right as f64, stats.elapsed.as_secs_f64());
         self.turns.push(Figures {
             per_second: right / elapsed,
             per_cpu_second: right / cpu,
             busy: cpu / elapsed,
-            p50: quantile(&mut tally.latencies, 0.5),
-            p99: quantile(&mut tally.latencies, 0.99),
+            p50: quantile(&mut stats.latencies, 0.5),
+            p99: quantile(&mut stats.latencies, 0.99),
         });
-        self.right += tally.right;
-        self.unanswered += tally.unanswered;
+        self.right += stats.right;
+        self.unanswered += stats.unanswered;
         self.forwarded += upstream.queries() - forwarded_before;
         self.heap_and_stacks = server.process.heap_and_stacks()?;
         self.peak_resident = server.process.peak_resident()?;
@@ -105,7 +105,7 @@ impl Standing {
     }
 
     /// The median of each round's ratio. Noise that lasts a round or more cancels out.
-    pub fn against(&self, other: &Self, figure: fn(&Figures) -> f64) -> f64 {
+    pub fn ratio_to(&self, other: &Self, figure: fn(&Figures) -> f64) -> f64 {
         median(self.turns.iter().zip(&other.turns).map(|(own, its)| figure(own) / figure(its)))
     }
 
@@ -127,16 +127,16 @@ impl Standing {
     }
 }
 
-impl Standings {
-    pub fn named(&self, name: &str) -> Option<&Standing> {
-        self.0.iter().find(|standing| standing.name == name)
+impl Comparison {
+    pub fn named(&self, name: &str) -> Option<&ServerResult> {
+        self.0.iter().find(|result| result.name == name)
     }
 
-    pub fn of(&self, program: Program) -> Option<&Standing> {
+    pub fn of(&self, program: Program) -> Option<&ServerResult> {
         self.named(program.name())
     }
 
-    pub fn fastest_peer(&self) -> Option<&Standing> {
+    pub fn fastest_peer(&self) -> Option<&ServerResult> {
         let peers = Program::PEERS.into_iter().filter_map(|peer| self.of(peer));
         peers.max_by(|a, b| a.medians().per_second.total_cmp(&b.medians().per_second))
     }
@@ -151,21 +151,21 @@ impl Standings {
             Duration::ZERO => "-".to_owned(),
             _ => grouped(latency.as_secs_f64() * 1e6),
         };
-        for standing in &self.0 {
-            let figures = standing.medians();
+        for result in &self.0 {
+            let figures = result.medians();
             table.row([
-                standing.name.clone(),
+                result.name.clone(),
                 grouped(figures.per_second),
-                format!("±{}", percent(standing.spread())),
-                format!("{:.3}", standing.against(&self.0[0], |turn| turn.per_second)),
+                format!("±{}", percent(result.spread())),
+                format!("{:.3}", result.ratio_to(&self.0[0], |turn| turn.per_second)),
                 grouped(figures.per_cpu_second),
                 format!("{:.0}%", figures.busy * 100.0),
                 microseconds(figures.p50),
                 microseconds(figures.p99),
-                mebibytes(standing.heap_and_stacks),
-                mebibytes(standing.peak_resident),
-                percent(standing.forwarded as f64 / standing.right as f64),
-                grouped(standing.unanswered as f64),
+                mebibytes(result.heap_and_stacks),
+                mebibytes(result.peak_resident),
+                percent(result.forwarded as f64 / result.right as f64),
+                grouped(result.unanswered as f64),
             ]);
         }
         table.print();

@@ -13,13 +13,13 @@ use crate::common::corefile::{self, Http};
 use crate::common::dns::Query;
 use crate::common::interrupt;
 use crate::common::names::Name;
-use crate::common::server::{Server, Site};
+use crate::common::server::{Sandbox, Server};
 use crate::common::table::progress;
 use crate::common::upstream::{Behaviour, Upstream};
 
-/// Its only upstream never answers.
+/// A zone whose only upstream never answers.
 pub const SILENT_ZONE: &str = "silent.test";
-/// Its block is rewritten for each reload. It has no cache, so changes show at once.
+/// A zone whose block is rewritten for each reload. It has no cache, so changes show at once.
 pub const EDITED_ZONE: &str = "edited.test";
 /// Small enough to be full early on, after which memory has no reason to grow.
 const CACHE_CAPACITY: u64 = 2_000;
@@ -27,7 +27,7 @@ const CACHE_CAPACITY: u64 = 2_000;
 const MAX_QPS: u32 = 4_000;
 const WORKERS: usize = 2;
 
-pub struct World {
+pub struct Fixture {
     pub unloop: PathBuf,
     pub server: Server,
     pub http: Http,
@@ -35,33 +35,33 @@ pub struct World {
     pub second: Upstream,
     pub start: Instant,
     pub length: Duration,
-    /// Held to take the server's descriptors away, and by whoever needs it to have some.
+    /// Held during a descriptor outage, and during an edit, which needs the server to open files.
     pub descriptors: FairMutex<()>,
-    /// Odd while the server has no descriptors to spare.
-    starvation: AtomicU64,
+    /// Counts the starts and ends of descriptor outages, so it is odd during one.
+    descriptor_outages: AtomicU64,
     has_failed: AtomicBool,
     fixed_blocks: String,
     _silent: Upstream,
 }
 
-impl World {
+impl Fixture {
     pub fn start(unloop: PathBuf, first: SocketAddr, length: Duration) -> Result<Self> {
         let (second, silent) = (Upstream::start()?, Upstream::start()?);
-        silent.behave(Behaviour::Silent);
-        let (site, http) = (Site::new()?, Http::on_free_ports()?);
+        silent.set_behaviour(Behaviour::Silent);
+        let (sandbox, http) = (Sandbox::new()?, Http::on_free_ports()?);
         let main = [
             corefile::stock(&http),
             corefile::cache(CACHE_CAPACITY),
             corefile::forward_in_order(first, second.address),
         ];
         let rate_limited = format!("forward . {} {{\nmax_qps {MAX_QPS}\n}}", silent.address);
-        let fixed_blocks = corefile::block(".", site.address, &main.concat())
-            + &corefile::block(SILENT_ZONE, site.address, &rate_limited);
-        site.write("Corefile", &fixed_blocks)?;
-        let mut command = site.unloop_serve(&unloop, WORKERS);
-        clock::take_over(&mut command, &site)?;
-        let server = Server::spawn("unloop", &command, site, &[])?;
-        server.await_answer(&Query::a(&Name::fresh()))?;
+        let fixed_blocks = corefile::block(".", sandbox.address, &main.concat())
+            + &corefile::block(SILENT_ZONE, sandbox.address, &rate_limited);
+        sandbox.write("Corefile", &fixed_blocks)?;
+        let mut command = sandbox.unloop_serve(&unloop, WORKERS);
+        clock::preload_faketime(&mut command, &sandbox)?;
+        let server = Server::spawn("unloop", &command, sandbox, &[])?;
+        server.wait_for_answer(&Query::a(&Name::fresh()))?;
         progress(format_args!("unloop is process {}", server.process.id()));
         Ok(Self {
             unloop,
@@ -71,7 +71,7 @@ impl World {
             start: Instant::now(),
             length,
             descriptors: FairMutex::new(()),
-            starvation: AtomicU64::new(0),
+            descriptor_outages: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
             fixed_blocks,
             _silent: silent,
@@ -82,10 +82,10 @@ impl World {
     pub fn write_corefile(&self, address: Ipv4Addr) -> Result<()> {
         let hosts = format!("hosts /dev/null {{\n{address} {EDITED_ZONE}\n}}");
         let edited = corefile::block(EDITED_ZONE, self.server.address(), &hosts);
-        self.server.site.write("Corefile", &format!("{}{edited}", self.fixed_blocks))
+        self.server.sandbox.write("Corefile", &format!("{}{edited}", self.fixed_blocks))
     }
 
-    pub fn goes_on(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.start.elapsed() < self.length
             && !self.has_failed.load(Ordering::Relaxed)
             && interrupt::check().is_ok()
@@ -96,14 +96,14 @@ impl World {
     }
 
     /// Call this when descriptors begin to run out, and again when that is over.
-    pub fn toggle_starvation(&self) {
-        self.starvation.fetch_add(1, Ordering::SeqCst);
+    pub fn toggle_descriptor_outage(&self) {
+        self.descriptor_outages.fetch_add(1, Ordering::SeqCst);
     }
 
     /// Runs `attempt`, and says whether the server was out of descriptors at any time during it.
-    pub fn noting_starvation<T>(&self, attempt: impl FnOnce() -> T) -> (T, bool) {
-        let before = self.starvation.load(Ordering::SeqCst);
+    pub fn noting_descriptor_outage<T>(&self, attempt: impl FnOnce() -> T) -> (T, bool) {
+        let before = self.descriptor_outages.load(Ordering::SeqCst);
         let outcome = attempt();
-        (outcome, before % 2 == 1 || before != self.starvation.load(Ordering::SeqCst))
+        (outcome, before % 2 == 1 || before != self.descriptor_outages.load(Ordering::SeqCst))
     }
 }
