@@ -3,7 +3,7 @@ use super::*;
 #[test]
 fn the_first_line_that_matches_decides_even_for_cache_hits() {
     let upstream = Upstream::answering("192.0.2.1");
-    let daemon = Metered::start(
+    let daemon = DaemonWithMetrics::start(
         &format!(
             "acl corp.test {{
                 allow net 127.0.0.2

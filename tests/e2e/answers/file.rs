@@ -25,9 +25,9 @@ pub const SOA_LINE: &str =
 
 fn serve(options: &str) -> (Daemon, Upstream) {
     let upstream = Upstream::answering("192.0.2.99");
-    let launch =
+    let builder =
         Daemon::block(&format!("file db zone.test {{\n{options}\n}}\nforward . {upstream}"));
-    (launch.file("db", ZONE).start(), upstream)
+    (builder.file("db", ZONE).start(), upstream)
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn faults_in_a_zone_are_named_with_their_line() {
     let sandbox = Sandbox::new();
     for (zone, message) in cases {
         sandbox.write("db", zone);
-        check_block(&sandbox, "file db zone.test").says(message).expect_code(1);
+        sandbox.check_block("file db zone.test").says(message).expect_code(1);
     }
     assert_refused(&[("file db {\ntransfer to *\n}", "zone transfers are not supported")]);
     let unwatched = Daemon::block("file absent {\nreload 0\n}").finish();

@@ -6,11 +6,11 @@ use super::*;
 const HOSTS: &str = "192.0.2.1 one.test alias.test\n2001:db8::1 one.test\n192.0.2.2 two.test\n\
     192.0.2.3 *.wild.test\n192.0.2.4 outside.example\n";
 
-/// Behind `hosts` stands an upstream that gives 192.0.2.99 for everything.
-fn serve(directive: &str) -> (Metered, Upstream) {
+/// The upstream after `hosts` gives 192.0.2.99 for everything.
+fn serve(directive: &str) -> (DaemonWithMetrics, Upstream) {
     let upstream = Upstream::answering("192.0.2.99");
     let directives = format!("{directive}\nerrors\nforward . {upstream}");
-    (Metered::start(&directives, &[("hosts", HOSTS)]), upstream)
+    (DaemonWithMetrics::start(&directives, &[("hosts", HOSTS)]), upstream)
 }
 
 #[test]
@@ -74,8 +74,8 @@ fn the_file_may_appear_change_and_vanish() {
 
 #[test]
 fn reload_zero_reads_the_file_only_with_the_corefile() {
-    let launch = Daemon::block("root etc\nhosts hosts {\nreload 0\n}");
-    let daemon = launch.file("etc/hosts", "192.0.2.1 a.test").start();
+    let builder = Daemon::block("root etc\nhosts hosts {\nreload 0\n}");
+    let daemon = builder.file("etc/hosts", "192.0.2.1 a.test").start();
     daemon.write("etc/hosts", "192.0.2.2 a.test");
     throughout(Duration::from_secs(1), || assert_eq!(daemon.lookup("a.test").ips(), ["192.0.2.1"]));
 
@@ -99,7 +99,7 @@ fn a_long_block_list_loads_and_its_reverse_answer_is_cut_to_size() {
 fn a_file_over_the_limit_is_refused_unread() {
     let sandbox = Sandbox::new();
     std::fs::File::create(sandbox.path("huge")).unwrap().set_len((128 << 20) + 1).unwrap();
-    check_block(&sandbox, "hosts huge").says("over the limit of 128 MiB").expect_code(1);
+    sandbox.check_block("hosts huge").says("over the limit of 128 MiB").expect_code(1);
 }
 
 #[test]
@@ -110,5 +110,5 @@ fn mistakes_are_named() {
         ("hosts {\nfallthrough\n192.0.2.1 a.test\n}", "entries must precede `fallthrough`"),
         ("hosts {\nfallthrough_unsupported\n}", "needs `fallthrough`"),
     ]);
-    check_block(&Sandbox::new(), "hosts {\nfallthrogh\n}").says("`fallthrough`?").success();
+    check_block("hosts {\nfallthrogh\n}").says("`fallthrough`?").success();
 }

@@ -15,7 +15,7 @@ fn upstream() -> Upstream {
             return request.reply_with(["a.mail.example", "longer.mail.example"].map(exchanger));
         }
         let pool = POOL.map(|address| address_record(&name("pool.example"), 300, address));
-        request.reply_with(pool.into_iter().chain([alias(&asked, "pool.example")]))
+        request.reply_with(pool.into_iter().chain([cname_record(&asked, "pool.example")]))
     })
 }
 
@@ -56,9 +56,9 @@ fn preferred_networks_come_first_in_their_order() {
 fn weights_draw_the_first_address_and_are_followed() {
     let upstream = upstream();
     let weights = |address| format!("# the pool\nPool.example\n{address} 255\n");
-    let launch =
+    let builder =
         Daemon::block(&format!("loadbalance weighted weights\ncache\nforward . {upstream}"));
-    let daemon = launch.file("weights", &weights(POOL[1])).start();
+    let daemon = builder.file("weights", &weights(POOL[1])).start();
     // The favourite is first 99 times in 100, and any other address at most once.
     let is_favourite =
         |address| (0..50).filter(|_| daemon.lookup("www.test").ips()[0] == address).count() > 35;

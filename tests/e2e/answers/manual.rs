@@ -5,10 +5,6 @@ use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-}
-
 fn pages_under(directory: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     let paths =
@@ -25,7 +21,7 @@ fn every_example_loads() {
     let sandbox = Sandbox::new();
     let mut loaded = 0;
     for path in
-        pages_under(&repository().join("docs")).into_iter().chain([repository().join("README.md")])
+        pages_under(&repository_path("docs")).into_iter().chain([repository_path("README.md")])
     {
         for example in examples(&fs::read_to_string(&path).unwrap()) {
             if super::stock_corefiles::is_compiled_in(example) {
@@ -43,11 +39,11 @@ fn every_example_loads() {
 fn every_directive_has_a_page_with_an_example_and_a_row_in_the_table() {
     let listing = Sandbox::new().run(&["-plugins"]).success().stdout;
     assert!(listing.lines().any(|directive| directive == "forward"), "{listing}");
-    let table = fs::read_to_string(repository().join("docs/coredns.md")).unwrap();
+    let table = repository_text("docs/coredns.md");
     for directive in listing.lines() {
         let link = format!("directives/{directive}.md");
         assert!(table.contains(&format!("({link})")), "docs/coredns.md does not link to {link}");
-        let page = fs::read_to_string(repository().join("docs").join(&link)).expect(&link);
+        let page = repository_text(&format!("docs/{link}"));
         assert!(page.starts_with(&format!("# {directive}\n")), "{link} has the wrong title");
         assert!(page.contains("\n## Syntax\n"), "{link} gives no syntax");
         let uses_it = |example: &str| example.split_whitespace().any(|word| word == directive);

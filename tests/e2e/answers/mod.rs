@@ -7,7 +7,7 @@ mod hosts;
 mod loadbalance;
 mod manual;
 mod rewrite;
-mod small;
+mod small_directives;
 mod stock_corefiles;
 mod template;
 
@@ -34,46 +34,35 @@ fn odd_query(label: &[u8], parent: &str, kind: RecordType) -> Message {
     message
 }
 
-fn alias(owner: &str, target: &str) -> Record {
-    record(owner, 300, RData::CNAME(hickory_proto::rr::rdata::CNAME(name(target))))
-}
-
-/// Runs `unloop check` on one block of directives, the first of which is on line 2.
-#[track_caller]
-fn check_block(sandbox: &Sandbox, directives: &str) -> Finished {
-    sandbox.write("Corefile", format!(". {{\n{directives}\n}}\n"));
-    sandbox.run(&["check", "Corefile"])
-}
-
 /// Checks that each text is refused with its message.
 #[track_caller]
 fn assert_refused(cases: &[(&str, &str)]) {
     let sandbox = Sandbox::new();
     for (directives, message) in cases {
-        check_block(&sandbox, directives).says(message).expect_code(1);
+        sandbox.check_block(directives).says(message).expect_code(1);
     }
 }
 
 /// A daemon that also serves its metrics.
-struct Metered {
+struct DaemonWithMetrics {
     daemon: Daemon,
     endpoint: std::net::SocketAddr,
 }
 
-impl Metered {
+impl DaemonWithMetrics {
     fn start(directives: &str, files: &[(&str, &str)]) -> Self {
         let endpoint = free_address();
-        let launch = Daemon::block(&format!("{directives}\nprometheus {endpoint}"));
-        let launch = files.iter().fold(launch, |launch, (path, text)| launch.file(path, text));
-        Self { daemon: launch.start(), endpoint }
+        let builder = Daemon::block(&format!("{directives}\nprometheus {endpoint}"));
+        let builder = files.iter().fold(builder, |builder, (path, text)| builder.file(path, text));
+        Self { daemon: builder.start(), endpoint }
     }
 
     fn metric(&self, name: &str, labels: &[&str]) -> Option<f64> {
-        http_get(self.endpoint, "/metrics").unwrap().metric(name, labels)
+        scrape(self.endpoint).metric(name, labels)
     }
 }
 
-impl std::ops::Deref for Metered {
+impl std::ops::Deref for DaemonWithMetrics {
     type Target = Daemon;
 
     fn deref(&self) -> &Daemon {

@@ -13,7 +13,7 @@ fn upstream() -> Upstream {
             "missing" => request.deny(NXDomain, 300),
             "alias" => {
                 let address = address_record(&name("old.cdn.test"), 300, "192.0.2.1");
-                request.reply_with([alias(&asked, "old.cdn.test"), address])
+                request.reply_with([cname_record(&asked, "old.cdn.test"), address])
             }
             "new" => request.answer("192.0.2.2", 300),
             _ if request.kind() == SRV => {

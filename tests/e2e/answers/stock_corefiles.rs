@@ -82,7 +82,7 @@ fn other_corefiles_pass_check_and_serve_unless_they_need_a_cluster() {
 }
 
 fn assert_passes_check(name: &str, corefile: &str) {
-    let checked = Sandbox::new().check(corefile);
+    let checked = check(corefile);
     assert_eq!(checked.code, 0, "{name}:\n{}", checked.output());
 }
 

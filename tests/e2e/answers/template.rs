@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn fields_and_groups_are_filled_in() {
-    let daemon = Metered::start(
+    let daemon = DaemonWithMetrics::start(
         r#"template IN A ip.test {
             match ^ip-(?P<c>[0-9]+)-([0-9]+)\. ^host-(?P<c>[0-9])([0-9])\.
             answer "{{ .Name }} 60 {{ .Class }} {{ .Type }} 10.0.{{ .Group.c }}.{{ index .Match 2 }}"
@@ -120,6 +120,6 @@ fn mistakes_are_named() {
         (&answer("a A 192.0.2.1\nb A 192.0.2.2"), "exactly one record"),
     ]);
     let sandbox = Sandbox::new();
-    check_block(&sandbox, &answer("a A 1.2.3")).says("not an IPv4 address").success();
-    check_block(&sandbox, &answer("a A {{ .Group.x }}")).says("lacks a group").success();
+    sandbox.check_block(&answer("a A 1.2.3")).says("not an IPv4 address").success();
+    sandbox.check_block(&answer("a A {{ .Group.x }}")).says("lacks a group").success();
 }

@@ -9,7 +9,7 @@ use kube::{Client, Config};
 use serde_json::Value;
 use tokio::runtime::{Builder, Runtime};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const CONCURRENT_CREATES: usize = 16;
 
 pub struct Api {
@@ -21,7 +21,7 @@ impl Api {
     pub fn new(kubeconfig: &Path) -> Self {
         let mut config = Config::try_from(Kubeconfig::read_from(kubeconfig).unwrap()).unwrap();
         config.proxy_url = None;
-        config.read_timeout = Some(PATIENCE);
+        config.read_timeout = Some(TIMEOUT);
         Self { config, runtime: Builder::new_current_thread().enable_all().build().unwrap() }
     }
 

@@ -23,7 +23,7 @@ pub use certificates::API_HOST_NAME;
 use process::Process;
 
 const ADMIN_TOKEN: &str = "admin-token";
-const START_PATIENCE: Duration = Duration::from_secs(180);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 #[derive(Clone)]
 pub struct Options {
@@ -111,7 +111,7 @@ impl Cluster {
                 ])
                 .args(&self.options.flags),
         );
-        let deadline = Instant::now() + START_PATIENCE;
+        let deadline = Instant::now() + START_TIMEOUT;
         for path in [
             "/readyz",
             "/api/v1/namespaces/kube-system",
@@ -197,7 +197,7 @@ impl Cluster {
         }
     }
 
-    /// Runs kubectl as the admin, and returns its output or else its complaint.
+    /// Runs kubectl as the admin, and returns its output or else its error message.
     pub fn try_kubectl(&self, args: &[&str], input: &str) -> Result<String, String> {
         let mut child = command("kubectl", self.dir.path())
             .env("KUBECONFIG", self.kubeconfig())

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[track_caller]
-fn cidr(words: &str) -> Finished {
+fn cidr(words: &str) -> CommandOutput {
     Sandbox::new().run(&Vec::from_iter(["cidr"].into_iter().chain(words.split(' '))))
 }
 

@@ -288,7 +288,7 @@ fn wrong_calls_are_refused() {
 }
 
 #[test]
-fn installing_cures_what_it_is_suggested_for() {
+fn installing_fixes_what_it_is_suggested_for() {
     for host in [Host::k3s(), Host::rke2(), Host::microk8s().with(MICROK8S_KUBELET, "")] {
         let host = host.with(RESOLVED, "nameserver 192.0.2.53\nnameserver fe80::1%eth0\n");
         let before = host.offline(&[]);

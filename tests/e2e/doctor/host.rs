@@ -79,7 +79,7 @@ impl Host {
 
     /// Runs a command that takes `--root`.
     #[track_caller]
-    pub fn run(&self, command: &str, arguments: &[&str]) -> Finished {
+    pub fn run(&self, command: &str, arguments: &[&str]) -> CommandOutput {
         self.sandbox.run(&[&[command, "--root", "host"], arguments].concat())
     }
 
@@ -100,7 +100,7 @@ pub struct Report(pub Value);
 impl Report {
     /// Also checks what holds for every report.
     #[track_caller]
-    pub fn of(finished: Finished) -> Self {
+    pub fn of(finished: CommandOutput) -> Self {
         let report = Self(finished.json());
         let rank = |finding: &Value| {
             ["error", "warning", "info"].iter().position(|it| finding["severity"] == *it).unwrap()

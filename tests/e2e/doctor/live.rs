@@ -10,7 +10,7 @@ fn host_asking(servers: &[&dyn ToString], more: &str) -> Host {
 }
 
 /// Knows one name, and denies every other.
-fn knowing(name: &'static str, address: &'static str) -> Upstream {
+fn answering_only(name: &'static str, address: &'static str) -> Upstream {
     Upstream::new(move |request| match request.kind() {
         _ if request.name() != name => request.deny(NXDomain, 30),
         A => request.answer(address, 30),
@@ -35,13 +35,16 @@ fn offline_sends_nothing() {
 #[test]
 fn nameservers_that_disagree() {
     let (id, name) = ("upstreams-disagree", ["--name", "git.corp.test"]);
-    let (public, private) = (Upstream::replying(NXDomain), knowing("git.corp.test", "192.0.2.1"));
+    let (public, private) =
+        (Upstream::replying(NXDomain), answering_only("git.corp.test", "192.0.2.1"));
     let report = host_asking(&[&public, &private], "").online(&name);
     let fix = report.finds("error", id, &["NXDOMAIN", "answers 192.0.2.1", "at random"]);
     assert!(fix.ends_with(&format!("override set {private}")), "{fix}");
 
-    let (twin, other) =
-        (knowing("git.corp.test", "192.0.2.1"), knowing("git.corp.test", "192.0.2.2"));
+    let (twin, other) = (
+        answering_only("git.corp.test", "192.0.2.1"),
+        answering_only("git.corp.test", "192.0.2.2"),
+    );
     host_asking(&[&private, &other], "").online(&name).finds("warning", id, &["192.0.2.2"]);
     let agreed = host_asking(&[&private, &twin], "").online(&name);
     agreed.passes(id);
@@ -101,7 +104,7 @@ fn the_host_is_asked_for_a_cluster_name() {
     let report = host_asking(&[&outside], "").online(&name);
     report.finds("warning", "name-not-found", &["does not send cluster.local", "NXDOMAIN"]);
 
-    let inside = knowing("kubernetes.default.svc.cluster.local", "192.0.2.1");
+    let inside = answering_only("kubernetes.default.svc.cluster.local", "192.0.2.1");
     host_asking(&[&inside], "").online(&name).lacks("name-not-found");
 }
 
@@ -127,8 +130,7 @@ fn the_daemon_supplies_its_loops_and_dead_upstreams() {
 
 #[test]
 fn a_nameserver_that_turns_this_host_away_is_named_as_refusing() {
-    let bare_refusal = |request: &Request| [&request.bytes[..2], &[0x81, 5], &[0; 8]].concat();
-    let denying = Upstream::new(move |request| Reply::Packets(vec![bare_refusal(request)]));
+    let denying = Upstream::new(|request| request.bare_header(Refused));
     host_asking(&[&denying], "").online(&[]).finds("error", "upstream-unreachable", &["refuses"]);
 }
 

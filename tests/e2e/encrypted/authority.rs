@@ -11,9 +11,9 @@ use rustls::pki_types::PrivateKeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use crate::support::PATIENCE;
+use crate::support::TIMEOUT;
 
-/// The name that servers go by.
+/// The name in the servers' certificates.
 pub const SERVER_NAME: &str = "dns.test";
 
 pub struct Authority {
@@ -71,7 +71,7 @@ impl Authority {
             None => config.with_no_client_auth(),
         };
         let socket = TcpStream::connect(server).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let name = SERVER_NAME.try_into().unwrap();
         StreamOwned::new(ClientConnection::new(config.into(), name).unwrap(), socket)
     }

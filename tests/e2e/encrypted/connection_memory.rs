@@ -24,27 +24,20 @@ fn send_unfinished_handshake(server: SocketAddr) -> Connection {
     connection
 }
 
-fn count_open(connections: &[Connection]) -> usize {
-    let is_open = |connection: &&Connection| {
-        let mut stream = connection.stream();
-        stream.set_nonblocking(true).unwrap();
-        stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    };
-    connections.iter().filter(is_open).count()
-}
-
 #[test]
 fn unfinished_handshakes_are_bounded_in_bytes() {
     let authority = Authority::new("trusted");
     let daemon = listener_with(&authority, "", "timeouts {\nread 5m\n}").start();
-    let crowd: Vec<_> = (0..500).map(|_| send_unfinished_handshake(daemon.address)).collect();
+    let connections: Vec<_> = (0..500).map(|_| send_unfinished_handshake(daemon.address)).collect();
     assert!(daemon.wait_for_log(WARNING).contains(NOISY));
-    eventually("some to be closed", || count_open(&crowd) < (24 << 20) / 60_000);
+    eventually("some to be closed", || {
+        connections.iter().filter(|one| one.is_open()).count() < (24 << 20) / 60_000
+    });
     ask(&authority, daemon.address, None).unwrap();
 }
 
 #[test]
-fn so_are_those_for_metrics() {
+fn unfinished_handshakes_for_metrics_are_bounded_in_bytes() {
     let (authority, address) = (Authority::new("trusted"), free_address());
     let daemon = metrics_over_tls(&authority, address, "").start();
     let _crowd: Vec<_> = (0..30).map(|_| send_unfinished_handshake(address)).collect();
@@ -62,14 +55,10 @@ fn a_client_that_reads_late_gets_all_its_large_replies() {
         format!("timeouts {{\nwrite 5m\n}}\ncache\nforward . {upstream} {{\nread_timeout 1m\n}}");
     let daemon = listener_with(&authority, "", &directives).start();
     let question = query("large.test", RecordType::NULL).bytes();
-    let framed = [&(question.len() as u16).to_be_bytes(), question.as_slice()].concat();
     let mut stream = authority.connect(daemon.address, None);
-    stream.write_all(&framed.repeat(400)).unwrap();
+    stream.write_all(&framed(&question).repeat(400)).unwrap();
     for _ in 0..400 {
-        let mut length = [0; 2];
-        stream.read_exact(&mut length).unwrap();
-        let mut reply = vec![0; u16::from_be_bytes(length).into()];
-        stream.read_exact(&mut reply).unwrap();
+        let reply = read_framed(&mut stream).unwrap();
         assert!(reply.len() > 65_000 && reply[..2] == question[..2]);
     }
 }

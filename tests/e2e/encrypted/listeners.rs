@@ -7,21 +7,21 @@ use std::os::unix::fs::PermissionsExt;
 use super::authority::{Authority, Identity, SERVER_NAME};
 use crate::support::*;
 
-fn with_identity(launch: Launch, stem: &str, identity: &Identity) -> Launch {
-    launch
+fn with_identity(builder: DaemonBuilder, stem: &str, identity: &Identity) -> DaemonBuilder {
+    builder
         .file(&format!("{stem}.pem"), &identity.certificate.pem())
         .file(&format!("{stem}.key"), &identity.key.serialize_pem())
 }
 
-fn with_certificates(launch: Launch, authority: &Authority) -> Launch {
-    with_identity(launch, "server", &authority.issue(SERVER_NAME)).file("ca.pem", &authority.pem())
+fn with_certificates(builder: DaemonBuilder, authority: &Authority) -> DaemonBuilder {
+    with_identity(builder, "server", &authority.issue(SERVER_NAME)).file("ca.pem", &authority.pem())
 }
 
-fn listener(authority: &Authority, options: &str) -> Launch {
+fn listener(authority: &Authority, options: &str) -> DaemonBuilder {
     listener_with(authority, options, "")
 }
 
-pub fn listener_with(authority: &Authority, options: &str, directives: &str) -> Launch {
+pub fn listener_with(authority: &Authority, options: &str, directives: &str) -> DaemonBuilder {
     let tls = format!("tls server.pem server.key ca.pem {{\n{options}\n}}");
     let corefile = format!("tls://.:@port {{\nbind 127.0.0.1\n{tls}\n{directives}\nwhoami\n}}");
     with_certificates(Daemon::corefile(&corefile), authority)
@@ -30,13 +30,8 @@ pub fn listener_with(authority: &Authority, options: &str, directives: &str) -> 
 pub fn ask(authority: &Authority, server: SocketAddr, client: Option<&Identity>) -> io::Result<()> {
     let mut stream = authority.connect(server, client);
     let question = query("a.test", A);
-    let bytes = question.bytes();
-    stream.write_all(&[&(bytes.len() as u16).to_be_bytes(), bytes.as_slice()].concat())?;
-    let mut length = [0; 2];
-    stream.read_exact(&mut length)?;
-    let mut reply = vec![0; u16::from_be_bytes(length).into()];
-    stream.read_exact(&mut reply)?;
-    let reply = Message::from_vec(&reply).unwrap();
+    stream.write_all(&framed(&question.bytes()))?;
+    let reply = Message::from_vec(&read_framed(&mut stream)?).unwrap();
     assert_eq!((reply.id, reply.response_code), (question.id, NoError));
     Ok(())
 }
@@ -117,10 +112,11 @@ fn a_wrong_key_stops_the_start_and_a_missing_one_only_warns_a_check() {
     sandbox.run(&["check", "Corefile"]).success().says("cannot read server.pem");
 }
 
-pub fn metrics_over_tls(authority: &Authority, address: SocketAddr, more: &str) -> Launch {
+pub fn metrics_over_tls(authority: &Authority, address: SocketAddr, more: &str) -> DaemonBuilder {
     let config = "tls_server_config:\n  cert_file: ../server.pem\n  key_file: ../server.key\n";
-    let launch = Daemon::block(&format!("prometheus {address} {{\ntls web/config.yml\n}}\nwhoami"));
-    with_certificates(launch, authority).file("web/config.yml", &format!("{config}{more}"))
+    let builder =
+        Daemon::block(&format!("prometheus {address} {{\ntls web/config.yml\n}}\nwhoami"));
+    with_certificates(builder, authority).file("web/config.yml", &format!("{config}{more}"))
 }
 
 #[test]

@@ -16,7 +16,7 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio::sync::oneshot;
 
 use super::authority::Identity;
-use crate::support::{Client, Message, PATIENCE, free_address, wait_for};
+use crate::support::{Client, Message, TIMEOUT, free_address, wait_for};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
@@ -38,12 +38,12 @@ impl Transport {
 pub struct EncryptedServer {
     pub transport: Transport,
     pub address: SocketAddr,
-    shared: Arc<Shared>,
+    state: Arc<State>,
     running: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
 #[derive(Debug)]
-struct Shared {
+struct State {
     identity: Arc<SingleCertAndKey>,
     backend: Mutex<SocketAddr>,
     /// The name that each handshake asked for.
@@ -55,13 +55,13 @@ struct Shared {
 impl EncryptedServer {
     /// Relays every query to `backend`.
     pub fn start(transport: Transport, identity: &Identity, backend: SocketAddr) -> Self {
-        let shared = Arc::new(Shared {
+        let state = Arc::new(State {
             identity: identity.resolver(),
             backend: Mutex::new(backend),
             server_names: Mutex::default(),
             queries: Mutex::default(),
         });
-        let mut server = Self { transport, address: free_address(), shared, running: None };
+        let mut server = Self { transport, address: free_address(), state, running: None };
         server.resume();
         server
     }
@@ -71,16 +71,16 @@ impl EncryptedServer {
     }
 
     pub fn relay_to(&self, backend: SocketAddr) {
-        *self.shared.backend.lock() = backend;
+        *self.state.backend.lock() = backend;
     }
 
     pub fn server_names(&self) -> BTreeSet<Option<String>> {
-        self.shared.server_names.lock().iter().cloned().collect()
+        self.state.server_names.lock().iter().cloned().collect()
     }
 
     /// The connections that carried a query for a name with this ending.
     pub fn connections(&self, ending: &str) -> BTreeSet<SocketAddr> {
-        let queries = self.shared.queries.lock();
+        let queries = self.state.queries.lock();
         queries.iter().filter(|(name, _)| name.ends_with(ending)).map(|(_, peer)| *peer).collect()
     }
 
@@ -97,20 +97,20 @@ impl EncryptedServer {
         let tcp = wait_for("the TCP port", || TcpListener::bind(self.address).ok());
         udp.set_nonblocking(true).and(tcp.set_nonblocking(true)).unwrap();
         let (stop, stopped) = oneshot::channel();
-        let (transport, shared) = (self.transport, self.shared.clone());
+        let (transport, state) = (self.transport, self.state.clone());
         let thread = thread::spawn(move || {
             let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
             let runtime = runtime.unwrap();
             runtime.block_on(async {
-                let mut server = Server::new(Relay(shared.clone()));
+                let mut server = Server::new(Relay(state.clone()));
                 let (udp, tcp) = (udp.try_into().unwrap(), tcp.try_into().unwrap());
                 let path = "/dns-query".to_owned();
                 match transport {
-                    Transport::Tls => server.register_tls_listener(tcp, PATIENCE, shared),
+                    Transport::Tls => server.register_tls_listener(tcp, TIMEOUT, state),
                     Transport::Https => {
-                        server.register_https_listener(tcp, PATIENCE, shared, None, path)
+                        server.register_https_listener(tcp, TIMEOUT, state, None, path)
                     }
-                    Transport::Quic => server.register_quic_listener(udp, PATIENCE, shared),
+                    Transport::Quic => server.register_quic_listener(udp, TIMEOUT, state),
                 }
                 .unwrap();
                 let _ = stopped.await;
@@ -127,14 +127,14 @@ impl Drop for EncryptedServer {
     }
 }
 
-impl ResolvesServerCert for Shared {
+impl ResolvesServerCert for State {
     fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         self.server_names.lock().push(hello.server_name().map(str::to_owned));
         self.identity.resolve(hello)
     }
 }
 
-struct Relay(Arc<Shared>);
+struct Relay(Arc<State>);
 
 #[async_trait]
 impl RequestHandler for Relay {

@@ -36,13 +36,13 @@ over_every_transport!(
     probes_find_a_loop_and_its_end,
 );
 
-struct Site {
+struct Fixture {
     authority: Authority,
     backend: Upstream,
     server: EncryptedServer,
 }
 
-impl Site {
+impl Fixture {
     fn new(transport: Transport) -> Self {
         Self::with(transport, |authority| authority.issue(SERVER_NAME))
     }
@@ -53,7 +53,7 @@ impl Site {
         Self { authority, backend, server }
     }
 
-    /// Connections belong to workers, so there is just one.
+    /// Starts a daemon with one worker, because each worker has its own connections.
     fn forward(&self, to: &str, options: &str) -> Daemon {
         Daemon::block(&format!(
             "errors\nforward . {to} {{\ntls ca.pem\nread_timeout 4s\n{options}\n}}"
@@ -69,8 +69,8 @@ impl Site {
 }
 
 fn queries_share_a_connection_that_names_the_server(transport: Transport) {
-    let site = Site::new(transport);
-    let daemon = site.daemon("expire 1m");
+    let fixture = Fixture::new(transport);
+    let daemon = fixture.daemon("expire 1m");
     assert_eq!(daemon.lookup("first.test").ips(), [ANSWER]);
     let client = daemon.udp();
     thread::scope(|scope| {
@@ -80,101 +80,104 @@ fn queries_share_a_connection_that_names_the_server(transport: Transport) {
     });
     (0..20).for_each(|n| assert_eq!(client.lookup(&format!("{n}.in-turn")).ips(), [ANSWER]));
     // A stall of the machine can look like a dead connection, and so cost another.
-    assert!(site.server.connections(".in-turn.").len() < 10);
+    assert!(fixture.server.connections(".in-turn.").len() < 10);
     // Many TLS servers answer one query at a time, so a burst is spread over connections.
-    assert!(transport == Transport::Tls || site.server.connections(".many.").len() <= 2);
-    assert_eq!(site.server.server_names(), [Some(SERVER_NAME.to_owned())].into());
+    assert!(transport == Transport::Tls || fixture.server.connections(".many.").len() <= 2);
+    assert_eq!(fixture.server.server_names(), [Some(SERVER_NAME.to_owned())].into());
 }
 
 fn a_certificate_may_name_the_address(transport: Transport) {
-    let site = Site::with(transport, |authority| authority.issue("127.0.0.1"));
-    let daemon = site.forward(&site.server.url(), "source_address 127.0.0.7");
+    let fixture = Fixture::with(transport, |authority| authority.issue("127.0.0.1"));
+    let daemon = fixture.forward(&fixture.server.url(), "source_address 127.0.0.7");
     assert_eq!(daemon.lookup("a.test").ips(), [ANSWER]);
-    assert_eq!(site.server.server_names(), [None].into());
-    assert_eq!(site.server.connections("a.test.").first().unwrap().ip().to_string(), "127.0.0.7");
+    assert_eq!(fixture.server.server_names(), [None].into());
+    assert_eq!(
+        fixture.server.connections("a.test.").first().unwrap().ip().to_string(),
+        "127.0.0.7"
+    );
 }
 
 fn a_host_name_is_resolved_and_verified(transport: Transport) {
-    let (site, resolver) = (Site::new(transport), Upstream::answering("127.0.0.1"));
-    let to = format!("{}://{SERVER_NAME}:{}", transport.scheme(), site.server.address.port());
-    let daemon = site.forward(&to, &format!("resolver {resolver}"));
+    let (fixture, resolver) = (Fixture::new(transport), Upstream::answering("127.0.0.1"));
+    let to = format!("{}://{SERVER_NAME}:{}", transport.scheme(), fixture.server.address.port());
+    let daemon = fixture.forward(&to, &format!("resolver {resolver}"));
     eventually("an answer", || daemon.lookup("a.test").ips() == [ANSWER]);
-    assert_eq!(site.server.server_names(), [Some(SERVER_NAME.to_owned())].into());
+    assert_eq!(fixture.server.server_names(), [Some(SERVER_NAME.to_owned())].into());
     assert_eq!(resolver.count("a.test"), 0);
 }
 
 fn a_restarted_server_is_dialled_again(transport: Transport) {
-    let mut site = Site::new(transport);
-    let daemon = site.daemon("expire 1m");
+    let mut fixture = Fixture::new(transport);
+    let daemon = fixture.daemon("expire 1m");
     assert_eq!(daemon.lookup("before.test").ips(), [ANSWER]);
-    site.server.stop();
-    site.server.resume();
+    fixture.server.stop();
+    fixture.server.resume();
     if transport == Transport::Quic {
-        // Only its silence shows that the old connection is gone.
+        // QUIC gets no reset, so the daemon notices the dead connection only by a timeout.
         eventually("an answer", || daemon.lookup("between.test").ips() == [ANSWER]);
     }
     assert_eq!(daemon.lookup("after.test").ips(), [ANSWER]);
 }
 
 fn an_idle_connection_expires(transport: Transport) {
-    let site = Site::new(transport);
-    let daemon = site.daemon("expire 100ms");
+    let fixture = Fixture::new(transport);
+    let daemon = fixture.daemon("expire 100ms");
     eventually("a second connection", || {
         assert_eq!(daemon.lookup("a.test").ips(), [ANSWER]);
         thread::sleep(std::time::Duration::from_millis(300));
-        site.server.connections("a.test.").len() > 1
+        fixture.server.connections("a.test.").len() > 1
     });
 }
 
 fn a_bad_certificate_fails_closed(transport: Transport) {
-    let sites = [
-        ("UnknownIssuer", Site::with(transport, |_| Authority::new("other").issue(SERVER_NAME))),
-        ("not valid for name", Site::with(transport, |authority| authority.issue("other.test"))),
-        ("expired", Site::with(transport, |authority| authority.issue_expired(SERVER_NAME))),
+    let fixtures = [
+        ("UnknownIssuer", Fixture::with(transport, |_| Authority::new("other").issue(SERVER_NAME))),
+        ("not valid for name", Fixture::with(transport, |authority| authority.issue("other.test"))),
+        ("expired", Fixture::with(transport, |authority| authority.issue_expired(SERVER_NAME))),
     ];
-    for (reason, site) in sites {
-        let daemon = site.daemon("");
+    for (reason, fixture) in fixtures {
+        let daemon = fixture.daemon("");
         assert_eq!(daemon.lookup("a.test").response_code, ServFail);
         let line = daemon.wait_for_log("plugin/errors: 2 a.test. A:");
         assert!(line.contains("certificate") && line.contains(reason), "{line}");
-        assert!(site.backend.traffic().is_empty());
+        assert!(fixture.backend.traffic().is_empty());
     }
 }
 
 fn probes_find_a_loop_and_its_end(transport: Transport) {
-    let (site, way_out) = (Site::new(transport), Upstream::answering("192.0.2.2"));
-    let daemon = site.forward(
-        &format!("{} {way_out}", site.server.url()),
+    let (fixture, working) = (Fixture::new(transport), Upstream::answering("192.0.2.2"));
+    let daemon = fixture.forward(
+        &format!("{} {working}", fixture.server.url()),
         &format!("tls_servername {SERVER_NAME}\npolicy sequential"),
     );
-    site.server.relay_to(daemon.address);
+    fixture.server.relay_to(daemon.address);
     let mut names = (0..).map(|n| format!("{n}.loop.test"));
     eventually("the loop to be proved", || {
         daemon.lookup(&names.next().unwrap());
         !daemon.log_lines("[WARNING] plugin/loop:").is_empty()
     });
-    daemon.wait_for_state(".", site.server.url(), "looping");
+    daemon.wait_for_state(".", fixture.server.url(), "looping");
     assert_eq!(daemon.lookup("around.test").ips(), ["192.0.2.2"]);
 
-    site.server.relay_to(site.backend.address);
-    daemon.wait_for_state(".", site.server.url(), "healthy");
-    assert!(!site.backend.probes().is_empty());
+    fixture.server.relay_to(fixture.backend.address);
+    daemon.wait_for_state(".", fixture.server.url(), "healthy");
+    assert!(!fixture.backend.probes().is_empty());
 }
 
 #[test]
 fn a_server_name_may_follow_the_address() {
-    let site = Site::new(Transport::Tls);
-    let to = format!("tls://127.0.0.1%{SERVER_NAME}:{}", site.server.address.port());
-    assert_eq!(site.forward(&to, "").lookup("a.test").ips(), [ANSWER]);
+    let fixture = Fixture::new(Transport::Tls);
+    let to = format!("tls://127.0.0.1%{SERVER_NAME}:{}", fixture.server.address.port());
+    assert_eq!(fixture.forward(&to, "").lookup("a.test").ips(), [ANSWER]);
 }
 
 #[test]
 fn the_override_trusts_the_system_roots() {
-    let (site, replaced) = (Site::new(Transport::Tls), Upstream::silent());
-    let port = site.server.address.port();
+    let (fixture, replaced) = (Fixture::new(Transport::Tls), Upstream::silent());
+    let port = fixture.server.address.port();
     let daemon = Daemon::block(&format!("forward . {replaced}"))
         .override_file(&format!("nameserver tls://127.0.0.1%{SERVER_NAME}:{port}"))
-        .file("roots.pem", &site.authority.pem())
+        .file("roots.pem", &fixture.authority.pem())
         .env("SSL_CERT_FILE", "roots.pem")
         .start();
     assert_eq!(daemon.lookup("a.test").ips(), [ANSWER]);
@@ -182,15 +185,15 @@ fn the_override_trusts_the_system_roots() {
 
 #[test]
 fn https_queries_may_be_sent_with_get() {
-    let site = Site::new(Transport::Https);
-    assert_eq!(site.daemon("doh_method GET").lookup("a.test").ips(), [ANSWER]);
+    let fixture = Fixture::new(Transport::Https);
+    assert_eq!(fixture.daemon("doh_method GET").lookup("a.test").ips(), [ANSWER]);
 }
 
 #[test]
 fn quic_queries_have_no_id_and_no_tcp_keepalive() {
-    let site = Site::new(Transport::Quic);
-    let reply = site.daemon("").tcp().ask(&query("a.test", A).with_option(TCP_KEEPALIVE, &[]));
+    let fixture = Fixture::new(Transport::Quic);
+    let reply = fixture.daemon("").tcp().ask(&query("a.test", A).with_option(TCP_KEEPALIVE, &[]));
     assert_eq!(reply.ips(), [ANSWER]);
-    let sent = &site.backend.queries_for("a.test")[0].message;
+    let sent = &fixture.backend.queries_for("a.test")[0].message;
     assert_eq!((sent.id, sent.option(TCP_KEEPALIVE)), (0, None));
 }

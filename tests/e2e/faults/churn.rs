@@ -6,9 +6,9 @@ use super::*;
 
 #[test]
 fn an_upstream_may_die_and_return_again_and_again() {
-    let (daemon, mut upstream) = start("", |launch| launch);
+    let (daemon, mut upstream) = start("", |builder| builder);
     assert_serves(&daemon);
-    let before = descriptors(&daemon);
+    let before = daemon.descriptors();
     for _ in 0..5 {
         upstream.stop();
         for client in [daemon.udp(), daemon.tcp()] {
@@ -21,7 +21,7 @@ fn an_upstream_may_die_and_return_again_and_again() {
     upstream.stop();
     daemon.lookup("last.test");
     assert_no_leak(&daemon, before);
-    assert_rests(&daemon);
+    assert_idle(&daemon);
 }
 
 /// Asks for hits and misses on one socket until told to stop. Gives the number of replies.
@@ -39,9 +39,9 @@ fn keep_asking(client: Client, stop: &AtomicBool) -> usize {
 }
 
 /// Sets a flag when dropped, so that a failure in the test stops its load too.
-struct Raise<'a>(&'a AtomicBool);
+struct SetOnDrop<'a>(&'a AtomicBool);
 
-impl Drop for Raise<'_> {
+impl Drop for SetOnDrop<'_> {
     fn drop(&mut self) {
         self.0.store(true, Ordering::SeqCst);
     }
@@ -49,12 +49,12 @@ impl Drop for Raise<'_> {
 
 #[test]
 fn a_thousand_reloads_and_override_edits_lose_no_query() {
-    let (daemon, first) = start("", |launch| launch);
+    let (daemon, first) = start("", |builder| builder);
     let second = Upstream::answering(OTHER_ANSWER);
-    let (before, stop) = (descriptors(&daemon), AtomicBool::new(false));
+    let (before, stop) = (daemon.descriptors(), AtomicBool::new(false));
 
     std::thread::scope(|scope| {
-        let (stop, raise) = (&stop, Raise(&stop));
+        let (stop, stop_guard) = (&stop, SetOnDrop(&stop));
         let clients = [daemon.udp(), daemon.udp(), daemon.tcp()];
         let load = clients.map(|client| scope.spawn(move || keep_asking(client, stop)));
         for round in 1..=1000 {
@@ -68,12 +68,12 @@ fn a_thousand_reloads_and_override_edits_lose_no_query() {
 
             let start = Instant::now();
             while daemon.log_lines("Reloading complete").len() < round {
-                assert!(start.elapsed() < PATIENCE, "reload {round} did not complete");
+                assert!(start.elapsed() < TIMEOUT, "reload {round} did not complete");
                 sleep(Duration::from_millis(4));
             }
             assert_eq!(daemon.lookup("version").ips(), [version]);
         }
-        drop(raise);
+        drop(stop_guard);
         load.into_iter().for_each(|client| assert!(client.join().unwrap() > 100));
     });
 
@@ -86,13 +86,13 @@ const ZONES: usize = 10_000;
 
 /// Starts a daemon that `configure` has told to send each `zN.test` to the upstream given, and the
 /// rest to the other.
-fn assert_many_zones_load(configure: impl FnOnce(&Upstream, &Upstream) -> Launch) {
+fn assert_many_zones_load(configure: impl FnOnce(&Upstream, &Upstream) -> DaemonBuilder) {
     let [zones, rest] = [ANSWER, OTHER_ANSWER].map(Upstream::answering);
     zones.ignore(Some("unloop-"));
     let (daemon, start) = (configure(&zones, &rest).spawn(), Instant::now());
     // An unoptimised build needs seconds of processor time, which a busy machine is slow to give.
     while daemon.is_running() && daemon.log_lines(" on 127.0.0.1").is_empty() {
-        assert!(start.elapsed() < 10 * PATIENCE, "it did not start");
+        assert!(start.elapsed() < 10 * TIMEOUT, "it did not start");
         sleep(Duration::from_millis(50));
     }
     daemon.wait_until_serving();

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 
 use super::*;
 
-const PATIENT: &str = "timeouts {\nread 5m\nwrite 5m\nidle 5m\n}";
+const LONG_TIMEOUTS: &str = "timeouts {\nread 5m\nwrite 5m\nidle 5m\n}";
 const LARGE: usize = 65_000;
 /// How many buffers of that size are certainly more than all connections may hold.
 const TOO_MANY: usize = (24 << 20) / LARGE;
@@ -24,7 +24,7 @@ fn start_gated() -> (Daemon, Upstream, Gate) {
         request.reply_with([record(&request.name(), 300, data)])
     });
     let forward = format!("forward . {upstream} {{\nforce_tcp\nread_timeout 1m\n}}");
-    (Daemon::block(&format!("cache\n{PATIENT}\n{forward}")).start(), upstream, gate)
+    (Daemon::block(&format!("cache\n{LONG_TIMEOUTS}\n{forward}")).start(), upstream, gate)
 }
 
 /// Returns once the daemon has taken all the questions.
@@ -65,45 +65,43 @@ fn send_unfinished_query(client: Client) -> Connection {
     connection
 }
 
-/// Only for a connection that has nothing to read.
-fn is_open(connection: &Connection) -> bool {
-    let mut stream = connection.stream();
-    stream.set_nonblocking(true).unwrap();
-    stream.read(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-}
-
 #[test]
 fn unfinished_queries_cost_only_their_own_client_its_connections() {
     let (daemon, _upstream, _gate) = start_gated();
-    let bystander = daemon.tcp().connect();
-    let mut large_query = query("a.test", A).with_option(65_001, &[0; 60_000]).bytes();
-    large_query.splice(..0, (large_query.len() as u16).to_be_bytes());
-    bystander.stream().write_all(&large_query[..50_000]).unwrap();
+    let other_client = daemon.tcp().connect();
+    let large_query = framed(&query("a.test", A).with_option(65_001, &[0; 60_000]).bytes());
+    other_client.stream().write_all(&large_query[..50_000]).unwrap();
 
     let noisy = daemon.tcp().source(NOISY);
-    let crowd: Vec<_> = (0..TOO_MANY + 100).map(|_| send_unfinished_query(noisy)).collect();
+    let connections: Vec<_> = (0..TOO_MANY + 100).map(|_| send_unfinished_query(noisy)).collect();
     assert!(daemon.wait_for_log(WARNING).contains(NOISY));
-    eventually("some to be closed", || crowd.iter().filter(|one| is_open(one)).count() < TOO_MANY);
+    eventually("some to be closed", || {
+        connections.iter().filter(|one| one.is_open()).count() < TOO_MANY
+    });
     assert_serves(&daemon);
-    bystander.stream().write_all(&large_query[50_000..]).unwrap();
-    assert_eq!(bystander.receive().ips(), [ANSWER]);
-    assert_rests(&daemon);
+    other_client.stream().write_all(&large_query[50_000..]).unwrap();
+    assert_eq!(other_client.receive().ips(), [ANSWER]);
+    assert_idle(&daemon);
 }
 
 #[test]
 fn unfinished_queries_from_many_addresses_are_bounded_too() {
     let (daemon, _upstream, _gate) = start_gated();
-    let bystander = send_all(daemon.tcp(), &[]);
+    let other_client = send_all(daemon.tcp(), &[]);
     let source = |n| daemon.tcp().source(&format!("127.1.{}.{}", n / 200, 1 + n % 200));
-    let crowd: Vec<_> = (0..TOO_MANY + 100).map(|n| send_unfinished_query(source(n))).collect();
-    eventually("some to be closed", || crowd.iter().filter(|one| is_open(one)).count() < TOO_MANY);
-    assert_eq!(bystander.ask(&query(CACHED, A)).ips(), [ANSWER]);
+    let connections: Vec<_> =
+        (0..TOO_MANY + 100).map(|n| send_unfinished_query(source(n))).collect();
+    eventually("some to be closed", || {
+        connections.iter().filter(|one| one.is_open()).count() < TOO_MANY
+    });
+    assert_eq!(other_client.ask(&query(CACHED, A)).ips(), [ANSWER]);
 }
 
 #[test]
 fn unread_replies_close_their_connections_while_a_reader_gets_all() {
     let (daemon, _upstream, gate) = start_gated();
-    let deaf = [(); 4].map(|()| send_all(daemon.tcp().source(NOISY), &distinct_questions(150)));
+    let never_reading =
+        [(); 4].map(|()| send_all(daemon.tcp().source(NOISY), &distinct_questions(150)));
     let wanted = distinct_questions(50);
     let reader = send_all(daemon.tcp(), &wanted);
     gate.open();
@@ -111,7 +109,9 @@ fn unread_replies_close_their_connections_while_a_reader_gets_all() {
     assert!(daemon.wait_for_log(WARNING).contains(NOISY));
     assert_all_answered(&reader, &wanted);
     let packet = query(CACHED, A).bytes();
-    eventually("one to be closed", || deaf.iter().any(|one| one.send_bytes(&packet).is_err()));
+    eventually("one to be closed", || {
+        never_reading.iter().any(|one| one.send_bytes(&packet).is_err())
+    });
     assert_serves(&daemon);
 }
 
@@ -140,5 +140,5 @@ fn idle_connections_are_not_closed_for_replies_that_they_have_read() {
         connection
     };
     let idle: Vec<_> = (0..TOO_MANY + 100).map(connect).collect();
-    assert!(idle.iter().all(is_open));
+    assert!(idle.iter().all(Connection::is_open));
 }

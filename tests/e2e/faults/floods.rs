@@ -9,16 +9,16 @@ use super::*;
 const BURST: usize = 40;
 /// Over one batch, and still within a buffer.
 const LONG_BURST: usize = 100;
-const MOST_BURSTS: usize = 500;
+const MAX_BURSTS: usize = 500;
 
 /// A daemon at which a flood stays pending, however slow the machine.
-struct Target {
+struct Fixture {
     daemon: Daemon,
     upstream: Upstream,
     metrics: SocketAddr,
 }
 
-impl Target {
+impl Fixture {
     fn start() -> Self {
         let (upstream, metrics) = (Upstream::answering(ANSWER), free_address());
         let forward = format!("forward . {upstream} {{\nread_timeout 5m\n}}");
@@ -28,7 +28,7 @@ impl Target {
     }
 
     fn shed(&self) -> f64 {
-        let page = http_get(self.metrics, "/metrics").unwrap();
+        let page = scrape(self.metrics);
         page.metric("unloop_shed_queries_total", &[]).unwrap()
     }
 
@@ -37,7 +37,7 @@ impl Target {
         // Large queries take more room each, so fewer are needed.
         let mut packet = query("00000000.flood.test", A).with_option(65_001, &[0; 1000]).bytes();
         let enough = self.shed() + 5.0 * BURST as f64;
-        for burst in 0..MOST_BURSTS {
+        for burst in 0..MAX_BURSTS {
             let client = self.daemon.udp().source(&source(burst)).connect();
             for _ in 0..BURST {
                 packet[13..21].copy_from_slice(format!("{:08x}", rand::random::<u32>()).as_bytes());
@@ -52,42 +52,42 @@ impl Target {
                 return;
             }
         }
-        panic!("{} misses were all kept pending", MOST_BURSTS * BURST);
+        panic!("{} misses were all kept pending", MAX_BURSTS * BURST);
     }
 }
 
 #[test]
 fn hits_flow_through_a_flood_at_a_silent_upstream_and_service_resumes() {
-    let target = Target::start();
-    target.upstream.ignore(Some(""));
-    target.flood(|burst| format!("127.0.1.{}", 1 + burst % 200));
-    assert_eq!(target.daemon.tcp().lookup(CACHED).ips(), [ANSWER]);
-    assert_rests(&target.daemon);
+    let fixture = Fixture::start();
+    fixture.upstream.ignore(Some(""));
+    fixture.flood(|burst| format!("127.0.1.{}", 1 + burst % 200));
+    assert_eq!(fixture.daemon.tcp().lookup(CACHED).ips(), [ANSWER]);
+    assert_idle(&fixture.daemon);
 
-    // The flood is still pending, and must make way.
-    target.upstream.ignore(Some("flood"));
-    assert_serves(&target.daemon);
+    // The flood's queries are still pending, and must not keep new ones out.
+    fixture.upstream.ignore(Some("flood"));
+    assert_serves(&fixture.daemon);
 }
 
 #[test]
-fn one_source_cannot_take_every_pending_place() {
-    let target = Target::start();
-    target.upstream.ignore(Some("flood"));
-    target.flood(|_| NOISY.to_owned());
-    assert_rests(&target.daemon);
+fn one_source_cannot_fill_the_pending_table() {
+    let fixture = Fixture::start();
+    fixture.upstream.ignore(Some("flood"));
+    fixture.flood(|_| NOISY.to_owned());
+    assert_idle(&fixture.daemon);
 
-    let (shed, gate) = (target.shed(), Gate::default());
+    let (shed, gate) = (fixture.shed(), Gate::default());
     let held = gate.clone();
-    target.upstream.script(move |request| {
+    fixture.upstream.script(move |request| {
         held.wait();
         request.answer(ANSWER, 300)
     });
     let names: Vec<_> = (0..100).map(|_| fresh_name("test")).collect();
-    let clients: Vec<_> = names.iter().map(|it| target.daemon.udp().send(&query(it, A))).collect();
-    names.iter().for_each(|name| drop(target.upstream.wait_for_query(name)));
+    let clients: Vec<_> = names.iter().map(|it| fixture.daemon.udp().send(&query(it, A))).collect();
+    names.iter().for_each(|name| drop(fixture.upstream.wait_for_query(name)));
     gate.open();
     clients.iter().for_each(|client| assert_eq!(client.receive().ips(), [ANSWER]));
-    assert_eq!(target.shed(), shed, "there was no room left");
+    assert_eq!(fixture.shed(), shed, "there was no room left");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_flood_cannot_use_up_a_small_descriptor_limit() {
     daemon.lookup(CACHED);
     upstream.ignore(Some("flood"));
     let noisy = daemon.udp().source(NOISY).connect();
-    // Slowly, so that each would like a socket of its own.
+    // Slowly, so that each query would get a new upstream socket.
     for _ in 0..75 {
         noisy.send(&query(&fresh_name("flood.test"), A));
         sleep(Duration::from_millis(22));
@@ -108,8 +108,8 @@ fn a_flood_cannot_use_up_a_small_descriptor_limit() {
 
 #[test]
 fn a_flood_that_times_out_leaves_nothing_behind() {
-    let (daemon, upstream) = start("cancel 300ms", |launch| launch);
-    let before = descriptors(&daemon);
+    let (daemon, upstream) = start("cancel 300ms", |builder| builder);
+    let before = daemon.descriptors();
     upstream.ignore(Some("flood"));
     let noisy = daemon.udp().source(NOISY).connect();
     for _ in 0..3 {
@@ -137,17 +137,17 @@ fn assert_a_burst_is_answered(daemon: &Daemon) {
 
 #[test]
 fn a_burst_of_misses_is_answered_and_so_are_lone_queries_after_it() {
-    let (daemon, _upstream) = start("", |launch| launch.workers(1));
+    let (daemon, _upstream) = start("", |builder| builder.workers(1));
     for _ in 0..3 {
         assert_a_burst_is_answered(&daemon);
         assert_serves(&daemon);
     }
-    assert_rests(&daemon);
+    assert_idle(&daemon);
 }
 
 #[test]
 #[ignore = "needs root and nftables"]
-fn a_filter_that_drops_bundles_of_queries_loses_none_and_is_not_sent_more() {
+fn a_filter_that_drops_udp_segmentation_loses_no_query_and_turns_it_off() {
     // The sender is told of a drop on the way out, and so needs no second attempt.
     in_namespace(|| {
         for (hook, attempts) in [("output", 1), ("input", 2)] {
@@ -161,7 +161,7 @@ fn a_filter_that_drops_bundles_of_queries_loses_none_and_is_not_sent_more() {
 
             assert_a_burst_is_answered(&daemon);
             let dropped = nft("list ruleset");
-            assert!(!dropped.contains("packets 0 "), "nothing was bundled: {dropped}");
+            assert!(!dropped.contains("packets 0 "), "UDP segmentation was not used: {dropped}");
             assert_a_burst_is_answered(&daemon);
             assert_eq!(nft("list ruleset"), dropped);
         }
@@ -175,13 +175,13 @@ fn one_source_cannot_take_all_of_max_concurrent() {
     let daemon = Daemon::block(&forward).workers(4).start();
     let noisy = daemon.udp().source(NOISY).connect();
     (0..10).for_each(|_| noisy.send(&query(&fresh_name("flood.test"), A)));
-    // New ports lead to other workers than the flood's.
+    // New source ports reach other workers than the one that has the flood.
     for host in 1..=5 {
         assert_eq!(noisy.ask(&query(&fresh_name("flood.test"), A)).response_code, Refused);
         let name = fresh_name("held.test");
         daemon.udp().source(&format!("127.0.1.{host}")).send(&query(&name, A));
         upstream.wait_for_query(&name);
-        assert_eq!(noisy.receive().response_code, Refused, "no place was given up");
+        assert_eq!(noisy.receive().response_code, Refused, "no permit was released");
     }
 }
 

@@ -57,7 +57,7 @@ fn upstreams_beyond_the_limit_are_left_out_with_a_warning() {
 
 #[test]
 fn a_datagram_beyond_the_limit_gets_formerr() {
-    let (daemon, _upstream) = start("", |launch| launch);
+    let (daemon, _upstream) = start("", |builder| builder);
     let padded = |len| query(CACHED, A).with_option(65_001, &vec![0; len]);
     assert_eq!(daemon.ask(&padded(4000)).ips(), [ANSWER]);
     assert_eq!(daemon.ask(&padded(4200)).response_code, ResponseCode::FormErr);

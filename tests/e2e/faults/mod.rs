@@ -16,13 +16,16 @@ use crate::support::*;
 const ANSWER: &str = "192.0.2.1";
 const OTHER_ANSWER: &str = "192.0.2.2";
 
-/// The source address of whoever misbehaves.
+/// The source address of the misbehaving client.
 const NOISY: &str = "127.0.0.66";
 /// A name that is in the cache of every daemon here.
 const CACHED: &str = "cached.test";
 
-/// Starts a daemon with a cache and these further directives, after `adjust` has had its say.
-fn start(directives: &str, adjust: impl FnOnce(Launch) -> Launch) -> (Daemon, Upstream) {
+/// Starts a daemon with a cache and these further directives, as changed by `adjust`.
+fn start(
+    directives: &str,
+    adjust: impl FnOnce(DaemonBuilder) -> DaemonBuilder,
+) -> (Daemon, Upstream) {
     let upstream = Upstream::answering(ANSWER);
     let daemon =
         adjust(Daemon::block(&format!("cache\nforward . {upstream}\n{directives}"))).start();
@@ -40,25 +43,21 @@ fn assert_serves(daemon: &Daemon) {
     }
 }
 
-fn descriptors(daemon: &Daemon) -> usize {
-    fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count()
-}
-
 /// Waits until the daemon has about as few descriptors open as it once had.
 #[track_caller]
 fn assert_no_leak(daemon: &Daemon, before: usize) {
-    eventually("descriptors to be closed", || descriptors(daemon) <= before + 8);
+    eventually("descriptors to be closed", || daemon.descriptors() <= before + 8);
 }
 
-/// Waits for a stretch in which the daemon hardly runs. One that spins never has one.
+/// Waits for 400 ms in which the daemon uses almost no CPU, which a busy loop would prevent.
 #[track_caller]
-fn assert_rests(daemon: &Daemon) {
+fn assert_idle(daemon: &Daemon) {
     let ticks = || -> u64 {
         let stat = fs::read_to_string(format!("/proc/{}/stat", daemon.pid())).unwrap();
         let user_and_system = stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2);
         user_and_system.map(|field| field.parse::<u64>().unwrap()).sum()
     };
-    eventually("the daemon to rest", || {
+    eventually("the daemon to be idle", || {
         let before = ticks();
         sleep(Duration::from_millis(400));
         ticks() - before <= 2

@@ -9,13 +9,13 @@ const PUBLIC: &str = "203.0.113.1";
 fn public() -> Upstream {
     Upstream::new(|request| match request.name().as_str() {
         "app.test" => request.reply_with([
-            alias_record("app.test", "edge.test"),
-            alias_record("edge.test", "srv.corp.test"),
+            cname_record("app.test", "edge.test"),
+            cname_record("edge.test", "srv.corp.test"),
             address_record(&name("srv.corp.test"), 300, PUBLIC),
         ]),
         "gone.test" => request
             .deny(NXDomain, 300)
-            .add_answer(alias_record("gone.test", "srv.corp.test"))
+            .add_answer(cname_record("gone.test", "srv.corp.test"))
             .clone(),
         _ => request.answer(PUBLIC, 300),
     })
@@ -25,8 +25,8 @@ fn public() -> Upstream {
 fn a_host_line_decides_the_end_of_the_chain() {
     let public = public();
     for cache in ["", "cache"] {
-        let launch = Daemon::block(&format!("{cache}\nforward . {public}"));
-        let daemon = launch.override_file("host 10.0.0.5 srv.corp.test").start();
+        let builder = Daemon::block(&format!("{cache}\nforward . {public}"));
+        let daemon = builder.override_file("host 10.0.0.5 srv.corp.test").start();
         for _ in 0..2 {
             assert_eq!(
                 daemon.lookup("App.Test").data(),
@@ -43,7 +43,7 @@ fn a_host_line_decides_the_end_of_the_chain() {
 }
 
 #[test]
-fn so_does_a_forward_line_even_when_its_upstream_fails() {
+fn a_forward_line_decides_the_end_of_the_chain_even_when_its_upstream_fails() {
     let (public, mut inside) = (public(), Upstream::answering(FIRST));
     let daemon = Daemon::forwarding_to(&public)
         .override_file(&format!("forward corp.test {inside}"))
@@ -87,7 +87,7 @@ fn a_cached_chain_follows_every_edit() {
 fn aliases_that_lead_back_and_forth_between_two_zones_fail() {
     let upstream = Upstream::new(|request| {
         let target = if request.is_under("a.test") { "x.b.test" } else { "x.a.test" };
-        request.reply_with([alias_record(&request.name(), target)])
+        request.reply_with([cname_record(&request.name(), target)])
     });
     let overrides = format!("forward a.test {upstream}\nforward b.test {upstream}");
     let daemon = Daemon::forwarding_to(&upstream).override_file(&overrides).start();

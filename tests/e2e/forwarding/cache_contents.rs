@@ -8,7 +8,7 @@ use super::*;
 
 #[test]
 fn answers_denials_and_upstream_failures_are_kept() {
-    let cache = Cached::start("", "servfail 1m; success 100 3600 60", as_named);
+    let cache = CachingDaemon::start("", "servfail 1m; success 100 3600 60", reply_by_name);
     for kind in ["answer", "alias", "empty", "nxdomain", "nodata", "servfail", "notimp"] {
         let question = query(&format!("{kind}.test"), A);
         let (miss, hit) = (cache.ask(&question), cache.peek(&question).expect(kind));
@@ -19,7 +19,7 @@ fn answers_denials_and_upstream_failures_are_kept() {
 
 #[test]
 fn incomplete_replies_and_refusals_are_not_kept() {
-    let cache = Cached::start("", "", as_named);
+    let cache = CachingDaemon::start("", "", reply_by_name);
     for kind in ["refused", "bare-nxdomain", "dangling", "alias-to-nxdomain"] {
         assert!(!cache.keeps(&format!("{kind}.test")), "{kind}");
     }
@@ -27,8 +27,9 @@ fn incomplete_replies_and_refusals_are_not_kept() {
 
 #[test]
 fn transfers_and_notifications_are_not_kept() {
-    let cache =
-        Cached::start("", "", |request| request.reply_with([soa_record("zone.test", 300, 300)]));
+    let cache = CachingDaemon::start("", "", |request| {
+        request.reply_with([soa_record("zone.test", 300, 300)])
+    });
     let mut notify = query("zone.test", SOA);
     notify.metadata.op_code = OpCode::Notify;
     for question in [query("zone.test", RecordType::IXFR), notify.clone()] {
@@ -41,7 +42,7 @@ fn transfers_and_notifications_are_not_kept() {
 
 #[test]
 fn an_answer_with_an_expired_signature_is_not_kept() {
-    let cache = Cached::start("", "", |request| {
+    let cache = CachingDaemon::start("", "", |request| {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as u32;
         let expiry = if request.name() == "valid.test" { now + 9000 } else { now - 9000 };
         let fixed = [0, 1, 13, 2, 0, 0, 1, 44];
@@ -55,7 +56,7 @@ fn an_answer_with_an_expired_signature_is_not_kept() {
 
 #[test]
 fn the_daemons_own_servfail_is_not_kept() {
-    let mut cache = Cached::start("", "servfail 1m", as_named);
+    let mut cache = CachingDaemon::start("", "servfail 1m", reply_by_name);
     cache.upstream.stop();
     assert_eq!(cache.lookup("a.test").response_code, ServFail);
     cache.upstream.resume();
@@ -64,7 +65,7 @@ fn the_daemons_own_servfail_is_not_kept() {
 
 #[test]
 fn the_key_is_the_name_type_class_and_dnssec_flags() {
-    let cache = Cached::start("", "", as_named);
+    let cache = CachingDaemon::start("", "", reply_by_name);
     cache.tcp().source("127.0.0.2").lookup("Key.Test");
     let changed = |edit: fn(&mut Message)| {
         let mut question = query("key.test", A);
@@ -81,7 +82,7 @@ fn the_key_is_the_name_type_class_and_dnssec_flags() {
 
 #[test]
 fn only_the_zones_that_are_named_are_cached() {
-    let cache = Cached::start("60 corp.test 10.0.0.0/8", "", as_named);
+    let cache = CachingDaemon::start("60 corp.test 10.0.0.0/8", "", reply_by_name);
     assert!(cache.keeps("a.corp.test") && cache.keeps("1.0.0.10.in-addr.arpa"));
     assert!(!cache.keeps("other.test"));
     assert_eq!(cache.lookup("other.test").ttl(), 300);
@@ -89,14 +90,15 @@ fn only_the_zones_that_are_named_are_cached() {
 
 #[test]
 fn a_ttl_with_a_unit_is_a_zone_and_gets_a_warning() {
-    let cache = Cached::start("30s", "", as_named);
+    let cache = CachingDaemon::start("30s", "", reply_by_name);
     assert!(!cache.keeps("a.test"));
     assert!(cache.wait_for_log("[WARNING]").contains("Corefile:3"));
 }
 
 #[test]
 fn disable_stops_storing_but_still_caps_ttls() {
-    let cache = Cached::start("60", "disable success corp.test; disable denial", as_named);
+    let cache =
+        CachingDaemon::start("60", "disable success corp.test; disable denial", reply_by_name);
     assert!(cache.keeps("a.other.test"));
     for name in ["a.corp.test", "nxdomain.test", "nodata.test", "servfail.test"] {
         assert!(!cache.keeps(name), "{name}");
@@ -106,8 +108,8 @@ fn disable_stops_storing_but_still_caps_ttls() {
 
 #[test]
 fn a_hit_is_not_authoritative_and_keeps_the_upstreams_ra() {
-    let cache = Cached::start("", "", |request| {
-        let mut reply = as_named(request);
+    let cache = CachingDaemon::start("", "", |request| {
+        let mut reply = reply_by_name(request);
         reply.metadata.authoritative = true;
         reply
     });
@@ -118,8 +120,8 @@ fn a_hit_is_not_authoritative_and_keeps_the_upstreams_ra() {
 
 #[test]
 fn ad_is_shown_only_to_clients_that_ask_for_it() {
-    let cache = Cached::start("", "", |request| {
-        let mut reply = as_named(request);
+    let cache = CachingDaemon::start("", "", |request| {
+        let mut reply = reply_by_name(request);
         reply.metadata.authentic_data = request.message.authentic_data;
         reply
     });
@@ -135,8 +137,8 @@ fn ad_is_shown_only_to_clients_that_ask_for_it() {
 
 #[test]
 fn edns_options_are_never_stored() {
-    let cache = Cached::start("", "", |request| {
-        as_named(request).with_option(COOKIE, b"cookie-1 and more").with_option(15, b"\0\x03")
+    let cache = CachingDaemon::start("", "", |request| {
+        reply_by_name(request).with_option(COOKIE, b"cookie-1 and more").with_option(15, b"\0\x03")
     });
     let with_cookie = |cookie| query("a.test", A).with_option(COOKIE, cookie);
     assert_eq!(cache.ask(&with_cookie(b"cookie-1")).extended_error(), None);
@@ -148,7 +150,7 @@ fn edns_options_are_never_stored() {
 
 #[test]
 fn a_reply_scoped_to_a_subnet_is_not_kept() {
-    let cache = Cached::start("", "", by_subnet);
+    let cache = CachingDaemon::start("", "", by_subnet);
     assert_eq!(cache.ask(&from_subnet("a.test", 1)).ips(), [FIRST]);
     assert_eq!(cache.ask(&from_subnet("a.test", 2)).ips(), [SECOND]);
     assert!(!cache.holds("a.test"));
@@ -172,10 +174,11 @@ fn signed_messages_bypass_the_cache() {
 
 #[test]
 fn large_replies_leave_a_full_cache_able_to_take_any_name() {
-    let cache = Cached::start("", "success 1024", |request| match request.is_under("large.test") {
-        true => request.answer_of_size(60_000),
-        false => as_named(request),
-    });
+    let cache =
+        CachingDaemon::start("", "success 1024", |request| match request.is_under("large.test") {
+            true => request.answer_of_size(60_000),
+            false => reply_by_name(request),
+        });
     let client = cache.udp().connect();
     let fill = |count| {
         (0..count).for_each(|_| client.send(&query(&fresh_name("test"), A)));
@@ -191,7 +194,7 @@ fn large_replies_leave_a_full_cache_able_to_take_any_name() {
 
 #[test]
 fn denials_are_bounded_and_do_not_evict_answers() {
-    let cache = Cached::start("", "success 1024; denial 1024", as_named);
+    let cache = CachingDaemon::start("", "success 1024; denial 1024", reply_by_name);
     cache.lookup("kept.test");
     let client = cache.udp().connect();
     for _ in 0..50 {
@@ -205,7 +208,7 @@ fn denials_are_bounded_and_do_not_evict_answers() {
 
 #[test]
 fn an_empty_hit_has_aa_or_ra() {
-    let cache = Cached::start("", "", |request| {
+    let cache = CachingDaemon::start("", "", |request| {
         let mut reply = request.deny(NoError, 300);
         (reply.metadata.authoritative, reply.metadata.recursion_available) = (true, false);
         reply
@@ -216,10 +219,10 @@ fn an_empty_hit_has_aa_or_ra() {
 
 #[test]
 fn an_address_for_some_other_name_is_not_kept_as_an_answer() {
-    let cache = Cached::start("", "", |request| {
+    let cache = CachingDaemon::start("", "", |request| {
         let mut reply = request.reply_with([address_record(&name("other.test"), 300, FIRST)]);
         if request.name() == "alias.test" {
-            reply.answers.insert(0, alias_record("alias.test", "target.test"));
+            reply.answers.insert(0, cname_record("alias.test", "target.test"));
         }
         reply
     });
@@ -229,7 +232,7 @@ fn an_address_for_some_other_name_is_not_kept_as_an_answer() {
 
 #[test]
 fn a_reply_to_a_query_without_rd_is_not_kept() {
-    let cache = Cached::start("", "", as_named);
+    let cache = CachingDaemon::start("", "", reply_by_name);
     assert_eq!(cache.ask(&without_recursion("a.test")).ips(), [FIRST]);
     assert!(!cache.holds("a.test"));
     assert!(cache.keeps("a.test") && cache.peek(&without_recursion("a.test")).is_some());
@@ -237,7 +240,7 @@ fn a_reply_to_a_query_without_rd_is_not_kept() {
 
 #[test]
 fn a_large_entry_is_whole_over_tcp_and_truncated_over_udp() {
-    let cache = Cached::start("", "", |request| {
+    let cache = CachingDaemon::start("", "", |request| {
         let owner = &request.message.queries[0].name;
         let addresses =
             (0..1000).map(|n| address_record(owner, 300, &format!("10.0.{}.{}", n / 256, n % 256)));

@@ -3,7 +3,7 @@
 use super::*;
 
 #[track_caller]
-fn assert_first_ttls(cache: &Cached, expected: &[(&str, u32)]) {
+fn assert_first_ttls(cache: &CachingDaemon, expected: &[(&str, u32)]) {
     for &(name, ttl) in expected {
         let reply = cache.lookup(&format!("{name}.test"));
         let ttls: Vec<_> = reply.all_sections().map(|record| record.ttl).collect();
@@ -22,27 +22,27 @@ fn every_record_gets_the_lowest_ttl_within_the_default_bounds() {
         ("nxdomain.86400", 1800),
         ("nodata.86400", 1800),
     ];
-    assert_first_ttls(&Cached::start("", "", as_named), &expected);
+    assert_first_ttls(&CachingDaemon::start("", "", reply_by_name), &expected);
 }
 
 #[test]
 fn the_ttl_argument_caps_both_caches() {
     let expected = [("answer.100", 30), ("answer.10", 10), ("nxdomain.100", 30)];
-    assert_first_ttls(&Cached::start("30", "", as_named), &expected);
-    assert_first_ttls(&Cached::start("2", "", as_named), &[("answer.0", 2)]);
+    assert_first_ttls(&CachingDaemon::start("30", "", reply_by_name), &expected);
+    assert_first_ttls(&CachingDaemon::start("2", "", reply_by_name), &[("answer.0", 2)]);
 }
 
 #[test]
 fn success_and_denial_have_bounds_of_their_own() {
     let expected =
         [("answer.1", 60), ("answer.86400", 7200), ("nxdomain.1", 10), ("nxdomain.86400", 20)];
-    let cache = Cached::start("30", "success 100 7200 60; denial 100 20 10", as_named);
+    let cache = CachingDaemon::start("30", "success 100 7200 60; denial 100 20 10", reply_by_name);
     assert_first_ttls(&cache, &expected);
 }
 
 #[test]
 fn a_denial_lives_for_the_lesser_of_the_soas_ttl_and_minimum() {
-    let cache = Cached::start("", "", |request| {
+    let cache = CachingDaemon::start("", "", |request| {
         let (ttl, minimum) = if request.name() == "minimum.test" { (900, 60) } else { (70, 900) };
         request.reply(NXDomain).add_authority(soa_record("test", ttl, minimum)).clone()
     });
@@ -51,14 +51,18 @@ fn a_denial_lives_for_the_lesser_of_the_soas_ttl_and_minimum() {
 
 #[test]
 fn a_lifetime_of_0_stores_nothing() {
-    let cache = Cached::start("", "success 100 3600 0; servfail 0", as_named);
+    let cache = CachingDaemon::start("", "success 100 3600 0; servfail 0", reply_by_name);
     assert!(!cache.keeps("answer.0.test"));
     assert!(!cache.keeps("servfail.test"));
 }
 
 #[test]
 fn ttls_count_down_and_entries_expire() {
-    let cache = Cached::start("", "success 100 3600 0; denial 100 3600 0; servfail 1s", as_named);
+    let cache = CachingDaemon::start(
+        "",
+        "success 100 3600 0; denial 100 3600 0; servfail 1s",
+        reply_by_name,
+    );
     let short_lived = ["answer.1.test", "nxdomain.1.test", "servfail.test"];
     for name in ["answer.300.test"].iter().chain(&short_lived) {
         cache.lookup(name);
@@ -71,7 +75,7 @@ fn ttls_count_down_and_entries_expire() {
 
 #[test]
 fn keepttl_stops_the_countdown_but_not_expiry() {
-    let cache = Cached::start("", "success 100 3600 0; keepttl", as_named);
+    let cache = CachingDaemon::start("", "success 100 3600 0; keepttl", reply_by_name);
     cache.lookup("answer.300.test");
     cache.lookup("answer.2.test");
     eventually("expiry", || !cache.holds("answer.2.test"));

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::*;
 
 /// A cache with these options, whose entry for `NAME` has just expired.
-fn expired(options: &str) -> Cached {
-    let cache = Cached::start("1", options, as_named);
+fn expired(options: &str) -> CachingDaemon {
+    let cache = CachingDaemon::start("1", options, reply_by_name);
     assert_eq!(cache.lookup(NAME).ips(), [FIRST]);
     sleep(Duration::from_millis(1100));
     cache
@@ -16,7 +16,7 @@ fn expired(options: &str) -> Cached {
 const NAME: &str = "stale.test";
 
 #[track_caller]
-fn assert_stale(cache: &Cached, ttl: u32) {
+fn assert_stale(cache: &CachingDaemon, ttl: u32) {
     let reply = cache.lookup(NAME);
     assert_eq!(reply.ips(), [FIRST]);
     assert_eq!(reply.ttl(), ttl);
@@ -25,7 +25,7 @@ fn assert_stale(cache: &Cached, ttl: u32) {
 #[test]
 fn a_popular_entry_is_refreshed_in_the_background_before_it_expires() {
     // With 90%, an entry of 10 s is due once it has 9 s left.
-    let cache = Cached::start("10", "prefetch 3 1m 90%", as_named);
+    let cache = CachingDaemon::start("10", "prefetch 3 1m 90%", reply_by_name);
     cache.lookup("unpopular.test");
     cache.lookup("popular.test");
     let (gate, asked_before) = (Gate::default(), cache.upstream.count("popular.test"));
@@ -47,7 +47,7 @@ fn a_popular_entry_is_refreshed_in_the_background_before_it_expires() {
 
 #[test]
 fn an_entry_with_most_of_its_life_left_is_not_refreshed() {
-    let cache = Cached::start("", "prefetch 1", as_named);
+    let cache = CachingDaemon::start("", "prefetch 1", reply_by_name);
     cache.lookup("popular.test");
     cache.upstream.script(|request| request.answer(SECOND, 300));
     throughout(Duration::from_millis(200), || {
@@ -109,7 +109,7 @@ fn verify_waits_only_so_long_and_keeps_the_late_answer() {
 
 #[test]
 fn an_entry_that_is_too_old_is_not_served() {
-    let cache = Cached::start("1", "serve_stale 200ms", as_named);
+    let cache = CachingDaemon::start("1", "serve_stale 200ms", reply_by_name);
     cache.lookup(NAME);
     cache.upstream.script(|request| request.reply(Refused));
     eventually("the entry to go", || cache.lookup(NAME).response_code == Refused);
@@ -132,7 +132,7 @@ fn prefer_positive_lets_a_stale_answer_beat_a_denial() {
 #[test]
 fn a_hit_during_a_refresh_does_not_keep_the_same_answer_from_renewing_the_entry() {
     let options = "success 9984 3600 0\nserve_stale 1h immediate 600";
-    let cache = Cached::start("", options, |request| request.answer(FIRST, 1));
+    let cache = CachingDaemon::start("", options, |request| request.answer(FIRST, 1));
     cache.lookup(NAME);
     sleep(Duration::from_millis(1100));
     let gate = Gate::default();
@@ -165,7 +165,7 @@ fn a_query_without_rd_refreshes_nothing() {
 
 #[test]
 fn a_record_with_a_ttl_of_0_is_never_served_stale() {
-    let cache = Cached::start("1", "serve_stale", as_named);
+    let cache = CachingDaemon::start("1", "serve_stale", reply_by_name);
     cache.lookup("answer.0.test");
     cache.upstream.script(|request| request.reply(Refused));
     eventually("the entry to go", || cache.lookup("answer.0.test").response_code == Refused);

@@ -87,7 +87,7 @@ fn when_all_are_down_one_is_tried_anyway_unless_failfast_is_set() {
     }
 }
 
-/// Answers its own hosts, and drops all else.
+/// A DNS firewall: it answers names under `own.test`, and drops all else.
 fn firewall() -> Upstream {
     Upstream::new(|r| (r.is_query() && r.is_under("own.test")).then(|| r.answer(FIRST, 300)))
 }

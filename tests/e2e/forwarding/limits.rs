@@ -51,7 +51,7 @@ fn max_concurrent_refuses_the_excess_while_hits_go_on() {
 }
 
 #[test]
-fn failed_queries_give_their_place_back() {
+fn failed_queries_release_their_permit() {
     let daemon = forwarding(&[&free_address()], "max_concurrent 2");
     for _ in 0..10 {
         assert_eq!(daemon.lookup(&fresh_name("test")).response_code, ServFail);
@@ -66,7 +66,7 @@ fn max_qps_counts_queries_retries_and_probes() {
     let client = daemon.udp().connect();
     throughout(Duration::from_secs(1), || {
         for _ in 0..10 {
-            // The duplicate asks for probes.
+            // The duplicate triggers loop probes.
             let question = query(&fresh_name("test"), A);
             client.send(&question);
             client.send(&question);

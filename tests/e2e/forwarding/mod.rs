@@ -1,17 +1,17 @@
-//! `forward` and `cache`, against upstreams that misbehave on cue.
+//! `forward` and `cache`, against upstreams that misbehave as scripted.
 
 mod aliases;
 mod bad_replies;
 mod cache_contents;
 mod cache_lifetimes;
 mod cache_refresh;
+mod coalescing;
 mod health;
 mod limits;
 mod order;
 mod private_names;
 mod retries;
 mod routing;
-mod sharing;
 mod transports;
 
 use std::fmt::Display;
@@ -38,13 +38,13 @@ fn forwarding(upstreams: &[&dyn Display], options: &str) -> Daemon {
 }
 
 /// A daemon with a cache, in front of one upstream. Dereferences to the daemon.
-struct Cached {
+struct CachingDaemon {
     daemon: Daemon,
     upstream: Upstream,
     withholding: Arc<AtomicBool>,
 }
 
-impl Cached {
+impl CachingDaemon {
     /// `options` go inside the `cache` directive, separated by `;`.
     fn start(
         arguments: &str,
@@ -82,7 +82,7 @@ impl Cached {
     }
 }
 
-impl std::ops::Deref for Cached {
+impl std::ops::Deref for CachingDaemon {
     type Target = Daemon;
 
     fn deref(&self) -> &Daemon {
@@ -91,7 +91,7 @@ impl std::ops::Deref for Cached {
 }
 
 /// Replies as the name says: `KIND.TTL.test`, such as `nxdomain.60.test`.
-fn as_named(request: &Request) -> Message {
+fn reply_by_name(request: &Request) -> Message {
     let asked = request.name();
     let mut labels = asked.split('.');
     let kind = labels.next().unwrap();
@@ -111,10 +111,6 @@ fn as_named(request: &Request) -> Message {
         "refused" => request.reply(Refused),
         _ => request.answer(FIRST, ttl),
     }
-}
-
-fn alias_record(owner: &str, target: &str) -> Record {
-    record(owner, 300, RData::CNAME(hickory_proto::rr::rdata::CNAME(name(target))))
 }
 
 fn without_recursion(name: &str) -> Message {

@@ -1,6 +1,8 @@
-//! A slow upstream keeps its queries, a silent one loses them, and a stand-in's answer does not last.
+//! Upstream order: queries stay with a slow upstream and leave a silent one, and a backup's answer
+//! is cached only briefly.
 //!
-//! Most of these tests set a `read_timeout` beyond the client's patience, so no timeout can pass them.
+//! Most of these tests set a `read_timeout` longer than the client's timeout, so that they cannot
+//! pass just because an attempt timed out.
 
 use std::sync::atomic::AtomicUsize;
 use std::thread::sleep;
@@ -14,7 +16,7 @@ fn cached_in_order(cache: &str, upstreams: &[&dyn Display], options: &str) -> Da
     Daemon::block(&format!("{cache}\n{}", stanza(upstreams, options))).start()
 }
 
-/// Knows no private name, and says so for 15 minutes.
+/// A public resolver: NXDOMAIN for names under `private.test`, and every TTL is 15 minutes.
 fn public() -> Upstream {
     Upstream::new(|request| match request.is_under("private.test") {
         true => request.deny(NXDomain, 900),
@@ -76,9 +78,9 @@ fn names_that_are_never_answered_do_not_send_other_names_elsewhere() {
     });
     let public = public();
     let daemon = forwarding(&[&first, &public], "policy sequential");
-    let nuisance = daemon.udp().source("127.0.0.9").connect();
+    let noisy = daemon.udp().source("127.0.0.9").connect();
     for _ in 0..30 {
-        (0..2).for_each(|_| nuisance.send(&query(&fresh_name("void.test"), A)));
+        (0..2).for_each(|_| noisy.send(&query(&fresh_name("void.test"), A)));
         sleep(Duration::from_millis(70));
         assert_eq!(daemon.lookup(&fresh_name("test")).ips(), [FIRST]);
     }
@@ -98,7 +100,7 @@ fn lost_packets_are_repeated_to_the_first_upstream() {
 }
 
 #[test]
-fn equals_are_raced_and_the_first_to_be_asked_may_still_win() {
+fn unordered_upstreams_are_hedged_and_the_first_to_be_asked_may_still_win() {
     let ((one, gate), (other, _closed)) = (Upstream::gated(FIRST), Upstream::gated(SECOND));
     let daemon = forwarding(&[&one, &other], "policy round_robin; read_timeout 60s");
     let clients = [(); 2].map(|()| {
@@ -116,7 +118,7 @@ fn equals_are_raced_and_the_first_to_be_asked_may_still_win() {
 }
 
 #[test]
-fn a_stand_ins_replies_have_short_ttls_and_go_when_the_first_upstream_is_back() {
+fn a_backups_replies_have_short_ttls_and_go_when_the_first_upstream_is_back() {
     for cache in ["", "cache {\nsuccess 9984 3600 600\ndenial 9984 1800 600\nkeepttl\n}"] {
         let (first, public) = (Upstream::silent(), public());
         let daemon = cached_in_order(cache, &[&first, &public], IN_ORDER);
@@ -129,7 +131,7 @@ fn a_stand_ins_replies_have_short_ttls_and_go_when_the_first_upstream_is_back() 
 
         first.script(|request| request.answer(FIRST, 300));
         daemon.wait_for_answer("test", FIRST);
-        // The next reply from it is a check's or a trial's, and either ends the outage.
+        // Any reply from the first upstream, to a health check or to a query, ends the outage.
         eventually("the outage to end", || daemon.lookup(&fresh_name("test")).ttl() >= 300);
         for name in ["www.test", "db.private.test"] {
             assert_eq!(daemon.lookup(name).ips(), [FIRST], "{name}");
@@ -138,7 +140,7 @@ fn a_stand_ins_replies_have_short_ttls_and_go_when_the_first_upstream_is_back() 
 }
 
 #[test]
-fn a_stand_ins_answer_for_one_failed_query_lives_five_seconds() {
+fn a_backups_answer_for_one_failed_query_lives_five_seconds() {
     let (first, public) = (Upstream::replying(ServFail), public());
     let options = "policy sequential; failover SERVFAIL";
     let daemon = cached_in_order("cache {\nserve_stale\n}", &[&first, &public], options);
@@ -151,7 +153,7 @@ fn a_stand_ins_answer_for_one_failed_query_lives_five_seconds() {
 }
 
 #[test]
-fn a_stand_ins_denial_does_not_displace_an_answer_that_may_be_served_stale() {
+fn a_backups_denial_does_not_displace_an_answer_that_may_be_served_stale() {
     for mode in ["verify", "immediate"] {
         let (mut first, public) = (Upstream::answering(FIRST), public());
         let cache = format!("cache 1 {{\nserve_stale 1h {mode}\n}}");
@@ -216,7 +218,7 @@ fn adding_a_fallback_keeps_the_stale_answers_and_removing_it_drops_its_own() {
 
 #[test]
 fn the_denial_is_used_once_the_earlier_upstream_times_out() {
-    let (silent, denying) = (Upstream::silent(), Upstream::new(as_named));
+    let (silent, denying) = (Upstream::silent(), Upstream::new(reply_by_name));
     let daemon = forwarding(&[&silent, &denying], "policy sequential; read_timeout 700ms");
     assert_eq!(daemon.lookup("nxdomain.test").response_code, NXDomain);
 }
@@ -250,7 +252,7 @@ fn an_upstream_without_a_route_or_an_interface_is_passed_over() {
 }
 
 #[test]
-fn putting_raced_upstreams_in_order_drops_what_the_second_had_said() {
+fn putting_unordered_upstreams_in_order_drops_the_seconds_cached_replies() {
     let (first, public) = (Upstream::answering(FIRST), public());
     let daemon = cached_in_order("cache", &[&first, &public], "policy round_robin");
     let denied = wait_for("a denial", || {

@@ -12,11 +12,8 @@ fn a_fallback_with_a_public_address_gets_no_local_name_but_a_private_one_does() 
         let sandbox = Sandbox::new();
         sandbox.write("resolv.conf", "search site.example\n");
         mount_file(&sandbox.path("resolv.conf"), "/etc/resolv.conf");
-        let [public, private] =
-            [("203.0.113.53", SECOND), ("10.0.0.53", THIRD)].map(|(ip, answer)| {
-                ip_on_loopback(ip);
-                Upstream::at(format!("{ip}:53").parse().unwrap(), move |r| r.answer(answer, 300))
-            });
+        let [public, private] = [("203.0.113.53", SECOND), ("10.0.0.53", THIRD)]
+            .map(|(host, answer)| Upstream::on_new_address(host, 53, answer));
         let daemon = Daemon::block(&stanza(&[&free_address()], "health_check 20ms"))
             .override_file(&format!("fallback {public}"))
             .start();
@@ -34,13 +31,9 @@ fn a_fallback_with_a_public_address_gets_no_local_name_but_a_private_one_does() 
     });
 }
 
-fn ip_on_loopback(address: &str) {
-    ip(&format!("address add {address}/32 dev lo"));
-}
-
 #[test]
 fn the_default_configuration_answers_localhost_itself_and_raises_no_ttl() {
-    let upstream = Upstream::new(as_named);
+    let upstream = Upstream::new(reply_by_name);
     let arguments = ["serve", "--listen", "127.0.0.1:@port", "--upstream", &upstream.to_string()];
     let daemon = Daemon::arguments(&arguments).start();
     for name in ["localhost", "app.localhost"] {

@@ -1,4 +1,4 @@
-//! Repeats that cost little, and other ways to ask an upstream whose replies are imperfect.
+//! Retries, and the changes of EDNS and transport for an upstream whose replies are faulty.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::AtomicUsize;
@@ -20,11 +20,6 @@ fn answering_after(milliseconds: u64) -> Upstream {
 fn ask_many(daemon: &Daemon, zone: &str, count: usize) -> Vec<Message> {
     let send = |_| daemon.udp().send(&query(&fresh_name(zone), A));
     (0..count).map(send).collect::<Vec<_>>().iter().map(Connection::receive).collect()
-}
-
-/// The reply's header, with this code and no question.
-fn bare(request: &Request, code: u8) -> Reply {
-    Reply::Packets(vec![[&request.bytes[..2], &[0x81, code], &[0; 8]].concat()])
 }
 
 #[test]
@@ -61,7 +56,7 @@ fn a_reply_counts_after_its_attempt_has_timed_out() {
 
 #[test]
 fn a_bare_refusal_is_passed_on_and_named_in_the_log_and_in_status() {
-    let upstream = Upstream::new(|request| bare(request, 5));
+    let upstream = Upstream::new(|request| request.bare_header(Refused));
     let daemon = forwarding(&[&upstream], "read_timeout 1m");
     for client in [daemon.udp(), daemon.tcp()] {
         let reply = client.lookup("a.test");
@@ -79,7 +74,7 @@ fn a_bare_refusal_is_passed_on_and_named_in_the_log_and_in_status() {
 
 #[test]
 fn a_bare_error_is_never_cached() {
-    let upstream = Upstream::new(|request| bare(request, 2));
+    let upstream = Upstream::new(|request| request.bare_header(ServFail));
     let daemon = Daemon::block(&format!("cache {{\nservfail 5m\n}}\nforward . {upstream}")).start();
     assert_eq!(daemon.lookup("a.test").response_code, ServFail);
     upstream.script(|request| request.answer(FIRST, 300));
@@ -209,8 +204,8 @@ fn a_server_that_answers_one_query_at_a_time_holds_up_no_other_name() {
     let (gate, connections) = (Gate::default(), Mutex::new(HashMap::<_, Arc<Mutex<()>>>::new()));
     let held = gate.clone();
     let serial = Upstream::new(move |request| {
-        let turn = connections.lock().entry(request.peer).or_default().clone();
-        let _turn = turn.lock();
+        let lock = connections.lock().entry(request.peer).or_default().clone();
+        let _guard = lock.lock();
         if request.is_query() && request.is_under("held.test") {
             held.wait();
         }

@@ -74,7 +74,7 @@ fn an_address_named_twice_is_one_upstream() {
 
 #[test]
 fn an_upstreams_error_goes_to_the_client_unless_failover_names_it() {
-    let (first, second) = (Upstream::new(as_named), Upstream::answering(SECOND));
+    let (first, second) = (Upstream::new(reply_by_name), Upstream::answering(SECOND));
     let daemon = forwarding(&[&first, &second], "policy sequential; failover REFUSED NXDOMAIN");
     assert_eq!(daemon.lookup("refused.test").ips(), [SECOND]);
     assert_eq!(daemon.tcp().lookup("nxdomain.test").ips(), [SECOND]);
@@ -95,7 +95,7 @@ fn when_every_upstream_fails_over_the_last_reply_is_returned() {
 
 #[test]
 fn next_hands_the_query_to_the_following_stanza() {
-    let (first, second) = (Upstream::new(as_named), Upstream::answering(SECOND));
+    let (first, second) = (Upstream::new(reply_by_name), Upstream::answering(SECOND));
     let two_stanzas =
         |options| Daemon::block(&(stanza(&[&first], options) + &stanza(&[&second], ""))).start();
 

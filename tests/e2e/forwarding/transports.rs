@@ -90,7 +90,7 @@ fn a_datagram_far_larger_than_was_asked_for_is_not_a_failure() {
 #[test]
 fn only_the_id_of_a_query_and_its_reply_is_changed() {
     let script = |request: &Request| {
-        let mut reply = as_named(request).with_option(15, b"\0\x03from upstream");
+        let mut reply = reply_by_name(request).with_option(15, b"\0\x03from upstream");
         reply.metadata.authoritative = true;
         reply
     };

@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn check(corefile: &str) -> Finished {
-    Sandbox::new().check(corefile)
-}
-
 #[test]
 fn an_error_shows_the_file_the_line_the_text_and_a_suggestion() {
     let refused = check(".:53 {\n    errors\n    forwrad . 127.0.0.1:54\n}\n").expect_code(1);

@@ -73,7 +73,7 @@ fn an_override_holds_after_a_kill_and_a_restart() {
 fn a_broken_file_leaves_the_last_good_one_in_force_and_shows_everywhere() {
     let [stock, first, second] = upstreams();
     let metrics = free_address();
-    let broken = || http_get(metrics, "/metrics").unwrap().metric("unloop_override_broken", &[]);
+    let broken = || scrape(metrics).metric("unloop_override_broken", &[]);
     let mut daemon = Daemon::block(&format!("prometheus {metrics}\nforward . {stock}"))
         .override_file(&nameserver(&first))
         .start();

@@ -24,7 +24,7 @@ fn upstreams() -> [Upstream; 3] {
 
 /// Runs `unloop override` with these words.
 #[track_caller]
-fn edit(sandbox: &Sandbox, words: &str) -> Finished {
+fn edit(sandbox: &Sandbox, words: &str) -> CommandOutput {
     run(sandbox.command(UNLOOP).arg("override").args(words.split(' ')))
 }
 

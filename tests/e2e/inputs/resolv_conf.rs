@@ -5,7 +5,7 @@ use std::os::unix::fs::symlink;
 use super::*;
 
 #[test]
-fn a_resolv_conf_is_followed_and_forgiven() {
+fn a_resolv_conf_is_followed_and_its_bad_lines_are_skipped() {
     let [stock, first, _] = upstreams();
     let daemon = Daemon::block("forward . resolv.conf")
         .file(

@@ -142,7 +142,7 @@ fn a_missing_backup_stops_uninstall_from_deleting_the_file() {
 
 #[test]
 fn a_write_that_fails_halfway_is_undone() {
-    // A directory holds the name under which the drop-in would be drafted.
+    // A directory has the name of the drop-in's temporary file, so writing that fails.
     let host = Tree::plain().with("/etc/rancher/k3s/config.yaml.d/.unloop-draft~/file", "");
     host.refuses("install k3s --take-over", "Every file is back as it was");
 }
@@ -183,7 +183,7 @@ fn systemd_accepts_each_form_of_the_unit() {
     for words in ["install systemd", "install k3s", "install rke2 --listen 192.168.1.53"] {
         let host = Tree::plain();
         host.run(words).success();
-        // It checks that each program exists.
+        // `systemd-analyze verify` checks that each program exists.
         let unit = host.sandbox.write("unloop.service", host.read(UNIT).replace(BINARY, UNLOOP));
         let verdict = run(Command::new("systemd-analyze").arg("verify").arg(&unit)).success();
         assert!(!verdict.output().contains("unloop"), "{words}: {}", verdict.output());

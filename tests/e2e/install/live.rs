@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::running_host::{RunningHost, client, eventually_gives, nameserver, write};
+use super::running_host::{RunningHost, client, write};
 use super::*;
 use crate::support::*;
 
@@ -43,7 +43,7 @@ fn on_k3s_the_override_outlasts_a_reset_corefile_and_restarts() {
     let stock = without_kubernetes(&stock_corefile("k3s"));
     in_namespace(|| {
         let host = RunningHost::boot();
-        let _private = nameserver("10.1.0.2", "10.1.0.80");
+        let _private = Upstream::on_new_address("10.1.0.2", 53, "10.1.0.80");
         add_pod_network();
         write("/etc/coredns/NodeHosts", "");
         host.run("install k3s").success();
@@ -52,7 +52,7 @@ fn on_k3s_the_override_outlasts_a_reset_corefile_and_restarts() {
         let coredns = start_coredns(&sandbox, &stock.replace("errors", "errors\nlog"));
         assert_eq!(client(POD).lookup("public.example").ips(), ["192.0.2.1"]);
         host.run("override set 10.1.0.2").success();
-        eventually_gives(client(POD), "10.1.0.80");
+        client(POD).wait_for_answer("corp.example", "10.1.0.80");
 
         drop(coredns);
         host.systemctl("restart unloop");
@@ -61,10 +61,10 @@ fn on_k3s_the_override_outlasts_a_reset_corefile_and_restarts() {
         host.run("status").success().says("10.1.0.2");
 
         host.run("override unset").success();
-        eventually_gives(client(POD), "192.0.2.1");
-        let _renewed = nameserver("192.168.1.2", "192.0.2.2");
+        client(POD).wait_for_answer("corp.example", "192.0.2.1");
+        let _renewed = Upstream::on_new_address("192.168.1.2", 53, "192.0.2.2");
         write(HOST_RESOLV_CONF, "nameserver 192.168.1.2\n");
-        eventually_gives(client(POD), "192.0.2.2");
+        client(POD).wait_for_answer("corp.example", "192.0.2.2");
         assert!(coredns.is_running());
     });
 }
@@ -74,7 +74,7 @@ fn on_k3s_the_override_outlasts_a_reset_corefile_and_restarts() {
 fn a_node_is_unwired_first_and_loses_the_service_only_when_told() {
     in_namespace(|| {
         let host = RunningHost::boot();
-        let _cluster_dns = nameserver("10.43.0.10", "10.43.0.1");
+        let _cluster_dns = Upstream::on_new_address("10.43.0.10", 53, "10.43.0.1");
         let (before, resolv_conf) = (host.snapshot(), fs::read(HOST_RESOLV_CONF).unwrap());
 
         host.run("install k3s --take-over").success();
@@ -113,7 +113,7 @@ fn the_host_is_not_handed_to_a_service_that_does_not_work() {
         assert_eq!(host.snapshot(), before);
         assert!(!ip("address show").contains(NODE) && !Path::new("/run/unloop.pid").exists());
 
-        let _squatter = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
+        let _port_owner = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
         host.run("install systemd --take-over").expect_code(1).says("restart unloop` failed");
         assert_eq!(host.snapshot(), before);
     });

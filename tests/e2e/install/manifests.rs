@@ -22,7 +22,7 @@ fn named<'a>(list: &'a Value, key: &str, name: &Value) -> &'a Value {
     found.unwrap_or_else(|| panic!("no {name} in {list}"))
 }
 
-/// Checks what the API server lets pass, and gives the pod's specification.
+/// Checks what the API server does not validate, and returns the pod's specification.
 fn check_workload(cluster: &Cluster, path: &str, container: &str) -> Value {
     let pod = cluster.request("GET", path, &Value::Null)["spec"]["template"]["spec"].take();
     let container = named(&pod["containers"], "name", &json!(container));

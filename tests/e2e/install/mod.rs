@@ -21,7 +21,7 @@ const K3S_DROP_IN: &str = "/etc/rancher/k3s/config.yaml.d/zz-unloop.yaml";
 
 /// A file under `config/`.
 fn shipped_path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("config").join(name)
+    crate::support::repository_path("config").join(name)
 }
 
 fn shipped_text(name: &str) -> String {

@@ -26,12 +26,12 @@ impl RunningHost {
         let systemctl = format!("{STAND_INS}/systemctl");
         write(&systemctl, include_str!("systemctl.sh"));
         fs::set_permissions(systemctl, Permissions::from_mode(0o755)).unwrap();
-        Self { router: nameserver("192.168.1.1", "192.0.2.1") }
+        Self { router: Upstream::on_new_address("192.168.1.1", 53, "192.0.2.1") }
     }
 
     /// Runs `unloop` with these words, as `sudo` would.
     #[track_caller]
-    pub fn run(&self, words: &str) -> Finished {
+    pub fn run(&self, words: &str) -> CommandOutput {
         run(command(UNLOOP).args(words.split(' ')))
     }
 
@@ -72,21 +72,6 @@ pub fn write(path: &str, text: &str) {
     fs::write(path, text).unwrap();
 }
 
-/// A server on port 53 of a new local address, which gives `answer` for every name.
-pub fn nameserver(address: &str, answer: &'static str) -> Upstream {
-    ip(&format!("address add {address}/32 dev lo"));
-    Upstream::at(format!("{address}:53").parse().unwrap(), move |r| r.answer(answer, 300))
-}
-
 pub fn client(address: &str) -> Client {
     Client::udp(format!("{address}:53").parse().unwrap())
-}
-
-/// Waits until `client` gets `answer`. Each try has a new name, which no cache can hold.
-#[track_caller]
-pub fn eventually_gives(client: Client, answer: &str) {
-    let mut names = (0..).map(|n| format!("host-{n}-{}.corp.example", rand::random::<u32>()));
-    eventually(&format!("the answer {answer}"), || {
-        client.lookup(&names.next().unwrap()).ips() == [answer]
-    });
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::running_host::{client, eventually_gives, nameserver, write};
+use super::running_host::{client, write};
 use super::tree::Tree;
 use super::*;
 use crate::support::*;
@@ -20,7 +20,7 @@ fn enter_pod() -> Upstream {
     mount_tmpfs("/etc", "mode=755");
     mount_tmpfs("/var/lib", "mode=755");
     write(HOST_RESOLV_CONF, "nameserver 192.168.1.1\n");
-    nameserver("192.168.1.1", "192.0.2.1")
+    Upstream::on_new_address("192.168.1.1", 53, "192.0.2.1")
 }
 
 /// Runs a manifest's `unloop` container, and checks that its probes succeed.
@@ -29,13 +29,13 @@ fn start_container(manifest: &str, corefile: &str) -> Daemon {
     let containers = workload["spec"]["template"]["spec"]["containers"].as_array().unwrap();
     let container = containers.iter().find(|c| c["name"] == "unloop").unwrap();
     write(COREFILE, &shipped_text(corefile));
-    let mut launch = Daemon::arguments(&words(&container["args"]));
+    let mut builder = Daemon::arguments(&words(&container["args"]));
     for variable in container["env"].as_array().unwrap() {
         // The only value that the kubelet supplies is the node's address.
         let value = variable["value"].as_str().unwrap_or("192.168.1.20");
-        launch = launch.env(variable["name"].as_str().unwrap(), value);
+        builder = builder.env(variable["name"].as_str().unwrap(), value);
     }
-    let daemon = launch.start();
+    let daemon = builder.start();
     for probe in ["livenessProbe", "readinessProbe"].map(|name| &container[name]["httpGet"]) {
         let server = format!("127.0.0.1:{}", probe["port"]).parse().unwrap();
         let path = probe["path"].as_str().unwrap();
@@ -61,11 +61,11 @@ fn the_sidecar_takes_the_override_and_saves_coredns_from_a_loop() {
 
         let config_map = "/etc/unloop-override/upstreams.conf";
         write(config_map, "nameserver 127.0.0.1:5301\n");
-        eventually_gives(coredns.udp(), "10.1.0.80");
+        coredns.udp().wait_for_answer("corp.example", "10.1.0.80");
 
         write(config_map, "nameserver 127.0.0.1\nnameserver 192.168.1.1\n");
         sidecar.wait_for_state(".", "127.0.0.1:53", "looping");
-        eventually_gives(coredns.udp(), "192.0.2.1");
+        coredns.udp().wait_for_answer("corp.example", "192.0.2.1");
         assert!(coredns.is_running());
     });
 }
@@ -91,7 +91,7 @@ fn the_daemon_set_serves_pods_on_the_nodes_address() {
 fn the_talos_service_runs_with_the_files_in_the_machine_patch() {
     in_namespace(|| {
         let _router = enter_pod();
-        let _parent = nameserver("192.0.2.53", "10.1.0.80");
+        let _parent = Upstream::on_new_address("192.0.2.53", 53, "10.1.0.80");
         let patch = documents("talos/machine-patch.yaml");
         let network = &patch[0]["machine"]["network"];
         ip(&format!("address add {} dev lo", words(&network["interfaces"][0]["addresses"])[0]));
@@ -101,9 +101,9 @@ fn the_talos_service_runs_with_the_files_in_the_machine_patch() {
         let container = &documents("talos/unloop.yaml")[0]["container"];
         let variables =
             words(&container["environment"]).into_iter().flat_map(|v| v.split_once('='));
-        let launch = Daemon::arguments(&words(&container["args"]));
+        let builder = Daemon::arguments(&words(&container["args"]));
         let _daemon =
-            variables.fold(launch, |launch, (name, value)| launch.env(name, value)).start();
+            variables.fold(builder, |builder, (name, value)| builder.env(name, value)).start();
 
         let resolver = words(&network["nameservers"])[0];
         assert_eq!(client(resolver).lookup("registry.example").ips(), ["10.1.0.80"]);

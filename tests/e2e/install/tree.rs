@@ -92,12 +92,12 @@ impl Tree {
 
     /// Runs `unloop` with these words and `--root`.
     #[track_caller]
-    pub fn run(&self, words: &str) -> Finished {
+    pub fn run(&self, words: &str) -> CommandOutput {
         self.run_args(&words.split(' ').collect::<Vec<_>>())
     }
 
     #[track_caller]
-    pub fn run_args(&self, arguments: &[&str]) -> Finished {
+    pub fn run_args(&self, arguments: &[&str]) -> CommandOutput {
         self.sandbox.run(&[arguments, &["--root", "host"]].concat())
     }
 

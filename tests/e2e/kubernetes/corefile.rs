@@ -7,13 +7,9 @@ use serde_json::json;
 use super::{outcome, warnings};
 use crate::support::*;
 
-fn check(directives: &str) -> Finished {
-    Sandbox::new().check(&format!(".:53 {{\n{directives}\n}}\n"))
-}
-
 #[test]
 fn a_wrong_option_is_named_with_its_line() {
-    for (option, complaint) in [
+    for (option, message) in [
         ("pods verifed", "did you mean `verified`"),
         ("ttl 3601", "from 0 to 3600"),
         ("labels a in b", "not a label selector"),
@@ -24,20 +20,20 @@ fn a_wrong_option_is_named_with_its_line() {
         ("apiserver_qps -1", "the rate must be"),
         ("namespace a", "did you mean `namespaces`"),
     ] {
-        let checked = check(&format!("kubernetes cluster.local {{\n{option}\n}}"));
-        checked.expect_code(1).says(complaint).says("Corefile:3");
+        let checked = check_block(&format!("kubernetes cluster.local {{\n{option}\n}}"));
+        checked.expect_code(1).says(message).says("Corefile:3");
     }
-    check("kubernetes in-addr.arpa 10.96.0.0/16").expect_code(1).says("not a reverse zone");
-    check("kubernetes {\nnamespaces a\nnamespace_labels b\n}")
+    check_block("kubernetes in-addr.arpa 10.96.0.0/16").expect_code(1).says("not a reverse zone");
+    check_block("kubernetes {\nnamespaces a\nnamespace_labels b\n}")
         .expect_code(1)
         .says("exclude each other");
-    check("autopath @other").expect_code(1).says("@kubernetes");
-    check("autopath @kubernetes\nkubernetes cluster.local").success().says("pods verified");
+    check_block("autopath @other").expect_code(1).says("@kubernetes");
+    check_block("autopath @kubernetes\nkubernetes cluster.local").success().says("pods verified");
 }
 
 #[test]
 fn missing_credentials_stop_the_daemon_but_not_a_check() {
-    check("kubernetes cluster.local").success().says("no service account");
+    check_block("kubernetes cluster.local").success().says("no service account");
     Daemon::block("kubernetes cluster.local").finish().expect_code(1).says("add `kubeconfig FILE`");
     let directive = "kubernetes cluster.local {\nkubeconfig absent.yaml\n}";
     Daemon::block(directive).finish().expect_code(1).says("absent.yaml");
@@ -112,6 +108,6 @@ fn autopath_walks_the_search_path_of_a_file() {
     assert_eq!((reply.response_code, &reply.queries[0].name), (NXDomain, &name("none.one.test")));
     assert_eq!(outcome(&daemon, "bare.example.two.test", A), "NXDOMAIN");
 
-    let page = http_get(metrics, "/metrics").unwrap();
+    let page = scrape(metrics);
     assert_eq!(page.metric("coredns_autopath_success_total", &[]), Some(4.0));
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use socket2::SockRef;
 
-use crate::support::{Daemon, Launch, free_address};
+use crate::support::{Daemon, DaemonBuilder, free_address};
 
 /// The one namespace.
 const NAMESPACE: &str = "shop";
@@ -72,7 +72,7 @@ impl MockApi {
     }
 
     /// A daemon with these directives, and with a file `kubeconfig` that leads here.
-    pub fn daemon(&self, directives: &str) -> Launch {
+    pub fn daemon(&self, directives: &str) -> DaemonBuilder {
         let kubeconfig = json!({
             "clusters": [{"name": "test", "cluster": {"server": format!("http://{}", self.address)}}],
             "users": [{"name": "test", "user": {}}],
@@ -90,7 +90,7 @@ impl MockApi {
         self.state.lock().requests.iter().filter(|request| wanted(request)).count()
     }
 
-    /// There is no history, so a test waits for this before it changes an object.
+    /// The mock replays no past events, so a test waits for the watches before it changes an object.
     pub fn open_watches(&self) -> usize {
         self.state.lock().watches.len()
     }

@@ -7,7 +7,7 @@ mod objects;
 mod outages;
 mod pod;
 mod refusals;
-mod shared;
+mod shared_cluster;
 mod tenant;
 mod terminating;
 
@@ -51,11 +51,10 @@ fn mount_resolv_conf(sandbox: &Sandbox, contents: &str) {
     if let Ok(target) = std::fs::read_link("/etc/resolv.conf")
         && !std::path::Path::new("/etc/resolv.conf").exists()
     {
-        // It led into /run, which is ours now.
+        // The link pointed into /run, which the new tmpfs has emptied.
         let target = std::path::Path::new("/etc").join(target);
         std::fs::create_dir_all(target.parent().unwrap()).unwrap();
         std::fs::write(target, "").unwrap();
     }
-    run(sandbox.command("mount").args(["-n", "--bind"]).arg(file).arg("/etc/resolv.conf"))
-        .success();
+    mount_file(&file, "/etc/resolv.conf");
 }

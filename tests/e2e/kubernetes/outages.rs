@@ -1,4 +1,4 @@
-//! An API server that refuses, restarts and vanishes. One server goes through it all, in turn.
+//! An API server that refuses, restarts and vanishes. The cases run in order on one server.
 
 use std::fs;
 use std::time::Duration;
@@ -28,7 +28,7 @@ fn block(cluster: &Cluster, options: &str) -> String {
     format!("debug\n{}", kubernetes(&cluster.file("rotating.kubeconfig"), options))
 }
 
-fn wait_until_well(daemon: &Daemon) {
+fn wait_until_no_warnings(daemon: &Daemon) {
     eventually("no more warnings", || warnings(daemon) == "[]");
 }
 
@@ -39,16 +39,16 @@ fn a_missing_permission_is_named(cluster: &Cluster) -> Daemon {
     allow(cluster, "first", &["services", "namespaces"], None);
     let daemon = Daemon::block(&block(cluster, "startup_timeout 0s")).start();
 
-    let complaint = "cannot list endpointslices: the permission is missing";
-    assert!(daemon.wait_for_log(complaint).contains("system:serviceaccount:kube-system:first"));
-    assert!(warnings(&daemon).contains(complaint));
+    let message = "cannot list endpointslices: the permission is missing";
+    assert!(daemon.wait_for_log(message).contains("system:serviceaccount:kube-system:first"));
+    assert!(warnings(&daemon).contains(message));
     wait_for_outcome(&daemon, WEB, "10.96.0.20");
     assert_eq!(outcome(&daemon, "none.shop.svc.cluster.local", A), "SERVFAIL");
 
     allow(cluster, "first", &["endpointslices"], None);
     wait_for_outcome(&daemon, "none.shop.svc.cluster.local", "NXDOMAIN");
-    wait_until_well(&daemon);
-    assert_eq!(daemon.log_lines(complaint).len(), 1);
+    wait_until_no_warnings(&daemon);
+    assert_eq!(daemon.log_lines(message).len(), 1);
     daemon
 }
 
@@ -80,7 +80,7 @@ fn a_rotated_token_is_picked_up(cluster: &mut Cluster, daemon: &Daemon) {
     fs::rename(cluster.file("next-token"), cluster.file("token")).unwrap();
     wait_for_outcome(daemon, WEB, "NXDOMAIN");
     wait_for_outcome(daemon, "new.shop.svc.cluster.local", "10.96.0.21");
-    wait_until_well(daemon);
+    wait_until_no_warnings(daemon);
 }
 
 /// The daemon is paused so that it finds its watch ended, and a new server ready, with no failure
@@ -98,7 +98,7 @@ fn an_expired_watch_leads_to_a_new_list(cluster: &mut Cluster, daemon: &Daemon) 
 
     assert!(daemon.wait_for_log("listing services anew").contains("410"));
     wait_for_outcome(daemon, "new.shop.svc.cluster.local", "NXDOMAIN");
-    wait_until_well(daemon);
+    wait_until_no_warnings(daemon);
 }
 
 fn a_silent_server_is_noticed(cluster: &Cluster, daemon: &Daemon) {
@@ -108,5 +108,5 @@ fn a_silent_server_is_noticed(cluster: &Cluster, daemon: &Daemon) {
     cluster.thaw_api_server();
     Namespace::open(cluster, "shop").delete("services", "web");
     wait_for_outcome(daemon, WEB, "NXDOMAIN");
-    wait_until_well(daemon);
+    wait_until_no_warnings(daemon);
 }

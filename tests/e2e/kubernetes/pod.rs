@@ -53,17 +53,17 @@ fn mount_account(cluster: &Cluster) {
     fs::copy(cluster.file("ca.crt"), account.join("ca.crt")).unwrap();
 }
 
-fn in_pod(launch: Launch, cluster: &Cluster, host: &str) -> Launch {
-    launch
+fn in_pod(builder: DaemonBuilder, cluster: &Cluster, host: &str) -> DaemonBuilder {
+    builder
         .env("KUBERNETES_SERVICE_HOST", host)
         .env("KUBERNETES_SERVICE_PORT", cluster.address().port())
 }
 
 fn the_name_server_is_its_own_service(cluster: &Cluster) {
-    let launch = Daemon::corefile(
+    let builder = Daemon::corefile(
         "cluster.local:53 {\nbind 10.244.0.2\nkubernetes {\nstartup_timeout 20s\n}\n}",
     );
-    let _daemon = in_pod(launch, cluster, "127.0.0.1").start();
+    let _daemon = in_pod(builder, cluster, "127.0.0.1").start();
     let client = Client::udp("10.244.0.2:53".parse().unwrap());
     let reply = client.ask(&query("cluster.local", NS));
     assert_eq!(reply.data(), ["kube-dns.kube-system.svc.cluster.local."]);
@@ -76,13 +76,13 @@ fn a_named_api_server_is_found_without_our_answers(
     sandbox: &Sandbox,
     upstream: &mut Upstream,
 ) {
-    let launch = |directives| in_pod(Daemon::block(directives), cluster, API_HOST_NAME).port(53);
-    wait_for_outcome(&launch("kubernetes cluster.local").start(), WEB, "10.96.0.20");
+    let builder = |directives| in_pod(Daemon::block(directives), cluster, API_HOST_NAME).port(53);
+    wait_for_outcome(&builder("kubernetes cluster.local").start(), WEB, "10.96.0.20");
 
     // The system's resolver is now this daemon, which refuses the question.
     fs::write(sandbox.path("resolv.conf"), "nameserver 127.0.0.1\n").unwrap();
     let mut daemon =
-        launch("acl cluster.test {\nblock\n}\nkubernetes cluster.local\nforward . 10.1.0.2")
+        builder("acl cluster.test {\nblock\n}\nkubernetes cluster.local\nforward . 10.1.0.2")
             .start();
     wait_for_outcome(&daemon, WEB, "10.96.0.20");
 
@@ -101,9 +101,9 @@ fn the_stock_corefiles_run(cluster: &Cluster) {
         let corefile = stock_corefile(shape)
             .replace("/etc/coredns/", "")
             .replace("/etc/resolv.conf", &upstream.to_string());
-        let launch = Daemon::arguments(&["-conf", "Corefile"]).file("Corefile", &corefile);
-        let launch = launch.file("NodeHosts", "10.1.0.7 node-1\n").port(53);
-        let daemon = in_pod(launch, cluster, "127.0.0.1").start();
+        let builder = Daemon::arguments(&["-conf", "Corefile"]).file("Corefile", &corefile);
+        let builder = builder.file("NodeHosts", "10.1.0.7 node-1\n").port(53);
+        let daemon = in_pod(builder, cluster, "127.0.0.1").start();
         let get = |port, path| http_get(([127, 0, 0, 1], port).into(), path).unwrap();
         eventually("readiness", || get(8181, "/ready").status == 200);
 

@@ -12,14 +12,6 @@ use crate::support::*;
 
 const WEB: &str = "web.shop.svc.cluster.local";
 
-/// One of the host's DNS pods.
-fn host_pod(address: &str, answer: &'static str) -> Upstream {
-    ip(&format!("address add {address}/32 dev lo"));
-    Upstream::at(format!("{address}:1053").parse().unwrap(), move |request| {
-        request.answer(answer, 300)
-    })
-}
-
 #[test]
 #[ignore = "needs root, nft, etcd and kube-apiserver"]
 fn a_shadowed_upstream_is_replaced_by_the_endpoints_behind_it() {
@@ -29,7 +21,7 @@ fn a_shadowed_upstream_is_replaced_by_the_endpoints_behind_it() {
              ip daddr 10.96.0.10 meta l4proto { tcp, udp } th dport 53 dnat to 127.0.0.1:53; }; }");
         let mut cluster = Cluster::start();
         Namespace::create(&cluster, "shop").http_service("web", &["10.96.0.20"]);
-        let mut first = host_pod("10.244.3.7", "192.0.2.1");
+        let mut first = Upstream::on_new_address("10.244.3.7", 1053, "192.0.2.1");
         let ports = json!([{"name": "metrics", "port": 9153}, {"name": "dns", "port": 1053, "protocol": "UDP"}]);
         let host = Namespace::create(&cluster, "host");
         host.slice("kube-dns-a", ports.clone(), endpoints(&["10.244.3.7"]));
@@ -42,12 +34,12 @@ fn a_shadowed_upstream_is_replaced_by_the_endpoints_behind_it() {
                 .port(53)
                 .start();
 
-        // The loop costs the outside names, and nothing else.
+        // Only names outside the cluster fail because of the loop.
         daemon.wait_for_state(".", "10.96.0.10:53", "looping");
         assert_eq!(outcome(&daemon, "one.example.test", A), "SERVFAIL");
         wait_for_outcome(&daemon, WEB, "10.96.0.20");
 
-        // The host grants the least that it can.
+        // The host cluster grants only the minimum permissions.
         let kubeconfig = cluster.account_kubeconfig("kube-system", "tenant");
         daemon.edit_override(&format!(
             "set --fallback k8s://host/kube-dns?kubeconfig={}",
@@ -66,7 +58,7 @@ fn a_shadowed_upstream_is_replaced_by_the_endpoints_behind_it() {
         assert!(first.matching(|request| request.is_under("cluster.local")).is_empty());
 
         // The host's DNS pod is replaced.
-        let _second = host_pod("10.244.4.9", "192.0.2.2");
+        let _second = Upstream::on_new_address("10.244.4.9", 1053, "192.0.2.2");
         first.stop();
         host.patch("endpointslices", "kube-dns-a", json!({"endpoints": []}));
         daemon.wait_for_log("k8s://host/kube-dns: the Service has no ready endpoints");

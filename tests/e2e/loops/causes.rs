@@ -11,7 +11,7 @@ fn on_wildcard(upstream: &str, working: &Upstream) -> Daemon {
 
 #[test]
 fn our_own_listener_is_passed_over() {
-    let working = Upstream::answering(DETOUR);
+    let working = Upstream::answering(WORKING_ANSWER);
     let daemon = Daemon::block(&in_order(&[&"127.0.0.1:@port", &working])).start();
     assert_answered(daemon.address, "test");
     let line = assert_explained(&daemon, &daemon, "own-address");
@@ -19,8 +19,8 @@ fn our_own_listener_is_passed_over() {
 }
 
 #[test]
-fn so_is_any_local_address_under_a_wildcard_bind() {
-    let working = Upstream::answering(DETOUR);
+fn any_local_address_under_a_wildcard_bind_is_passed_over() {
+    let working = Upstream::answering(WORKING_ANSWER);
     let daemon = on_wildcard("127.0.0.9:@port", &working);
     assert_answered(daemon.address, "test");
     assert_explained(&daemon, format!("127.0.0.9:{}", daemon.address.port()), "own-address");
@@ -28,9 +28,9 @@ fn so_is_any_local_address_under_a_wildcard_bind() {
 
 #[test]
 #[ignore = "needs root, for a network namespace"]
-fn so_is_an_address_that_becomes_ours_later() {
+fn an_address_that_becomes_ours_later_is_passed_over() {
     in_namespace(|| {
-        let working = Upstream::answering(DETOUR);
+        let working = Upstream::answering(WORKING_ANSWER);
         let daemon = on_wildcard(&format!("{NODE}:@port"), &working);
         assert_no_loop(&daemon);
 
@@ -42,7 +42,7 @@ fn so_is_an_address_that_becomes_ours_later() {
 
 #[test]
 fn two_of_our_blocks_that_name_each_other_are_a_loop() {
-    let (working, other) = (Upstream::answering(DETOUR), free_address());
+    let (working, other) = (Upstream::answering(WORKING_ANSWER), free_address());
     let daemon = Daemon::corefile(&format!(
         ".:@port {{\nbind 127.0.0.1\n{}\n}}\n.:{} {{\nbind 127.0.0.1\n{}\n}}",
         in_order(&[&other, &working]),
@@ -56,33 +56,33 @@ fn two_of_our_blocks_that_name_each_other_are_a_loop() {
 }
 
 #[test]
-fn a_stub_that_asks_us_again_in_its_own_words_is_passed_over() {
-    let circuit = Circuit::start(|_| true);
+fn a_stub_that_forwards_back_under_a_new_id_is_passed_over() {
+    let fixture = Fixture::start(|_| true);
     let question = query("MiXeD.Test", A).with_option(10, b"a cookie");
-    assert_eq!(circuit.daemon.ask(&question).ips(), [DETOUR]);
-    assert_answered(circuit.daemon.address, "test");
+    assert_eq!(fixture.daemon.ask(&question).ips(), [WORKING_ANSWER]);
+    assert_answered(fixture.daemon.address, "test");
 
-    assert!(circuit.verdict(".")["returned_from"].as_str().unwrap().starts_with(STUB_HOST));
-    assert_explained(&circuit.daemon, &circuit.stub, "local-stub");
+    assert!(fixture.verdict(".")["returned_from"].as_str().unwrap().starts_with(STUB_HOST));
+    assert_explained(&fixture.daemon, &fixture.stub, "local-stub");
 }
 
 #[test]
-fn so_is_one_that_does_it_over_tcp_only() {
-    let circuit = Circuit::start(|_| false);
-    let back = Client::tcp(circuit.daemon.address).source(STUB_HOST);
-    circuit.stub.script(handing_back(back, |request| request.protocol == Protocol::Tcp));
+fn a_stub_that_forwards_back_over_tcp_only_is_passed_over() {
+    let fixture = Fixture::start(|_| false);
+    let back = Client::tcp(fixture.daemon.address).source(STUB_HOST);
+    fixture.stub.script(forwarding_back(back, |request| request.protocol == Protocol::Tcp));
 
     for _ in 0..3 {
-        assert_eq!(circuit.daemon.tcp().lookup(&fresh_name("test")).ips(), [DETOUR]);
+        assert_eq!(fixture.daemon.tcp().lookup(&fresh_name("test")).ips(), [WORKING_ANSWER]);
     }
-    assert_eq!(circuit.verdict(".")["protocol"], "tcp");
-    throughout(HEALING_TIME, || assert_eq!(circuit.daemon.log_lines(LOOP_ENDED), [""; 0]));
+    assert_eq!(fixture.verdict(".")["protocol"], "tcp");
+    throughout(HEALING_TIME, || assert_eq!(fixture.daemon.log_lines(LOOP_ENDED), [""; 0]));
 }
 
 #[test]
 fn the_loop_directive_changes_nothing() {
     let address = free_address();
-    let (stub, working) = (stub(address, |_| true), Upstream::answering(DETOUR));
+    let (stub, working) = (stub(address, |_| true), Upstream::answering(WORKING_ANSWER));
     let directives = format!("loop\nforward . {stub} {working} {{\nforce_tcp\n}}");
     let daemon = Daemon::block(&directives).port(address.port()).start();
     assert_answered(address, "test");
@@ -95,9 +95,9 @@ fn a_forwarder_on_another_host_is_passed_over() {
     in_namespace(|| {
         connect_neighbour();
         let at = |host: &str| SocketAddr::new(host.parse().unwrap(), 53);
-        let back = handing_back(Client::udp(at(NODE)), |_| true);
+        let back = forwarding_back(Client::udp(at(NODE)), |_| true);
         let router = on_neighbour(|| Upstream::at(at(NEIGHBOUR), back));
-        let working = Upstream::answering(DETOUR);
+        let working = Upstream::answering(WORKING_ANSWER);
         let corefile = format!(". {{\n{}\n}}", in_order(&[&router, &working]));
         let daemon = Daemon::corefile(&corefile).port(53).start();
 
@@ -115,20 +115,22 @@ fn the_servers_behind_systemds_stub_stand_in_for_it_while_it_loops() {
         mount_tmpfs("/run", "size=1m");
         fs::create_dir_all("/run/systemd/resolve").unwrap();
         fs::write("/run/systemd/resolve/resolv.conf", "nameserver 127.0.0.3\n").unwrap();
-        let behind = Upstream::at("127.0.0.3:53".parse().unwrap(), |r| r.answer(DETOUR, 300));
-        let resolved = Upstream::at("127.0.0.53:53".parse().unwrap(), |r| r.answer(DIRECT, 300));
+        let behind =
+            Upstream::at("127.0.0.3:53".parse().unwrap(), |r| r.answer(WORKING_ANSWER, 300));
+        let resolved =
+            Upstream::at("127.0.0.53:53".parse().unwrap(), |r| r.answer(STUB_ANSWER, 300));
         let daemon = Daemon::forwarding_to(&"127.0.0.53").port(address.port()).start();
-        assert_eq!(daemon.lookup("before.test").ips(), [DIRECT]);
+        assert_eq!(daemon.lookup("before.test").ips(), [STUB_ANSWER]);
         assert!(behind.queries().is_empty());
 
-        resolved.script(handing_back(Client::udp(address), |_| true));
+        resolved.script(forwarding_back(Client::udp(address), |_| true));
         assert_answered(address, "test");
         assert_explained(&daemon, &resolved, "local-stub");
         let source = &daemon.upstream_row(".", &behind)["source"];
         assert_eq!(source, "/run/systemd/resolve/resolv.conf:1");
 
-        resolved.script(|request| request.answer(DIRECT, 300));
-        daemon.wait_for_answer("test", DIRECT);
+        resolved.script(|request| request.answer(STUB_ANSWER, 300));
+        daemon.wait_for_answer("test", STUB_ANSWER);
     });
 }
 
@@ -139,9 +141,10 @@ fn a_server_behind_resolved_can_be_the_fallback_for_when_the_stub_is_down() {
         mount_tmpfs("/run", "size=1m");
         fs::create_dir_all("/run/systemd/resolve").unwrap();
         fs::write("/run/systemd/resolve/resolv.conf", "nameserver 127.0.0.3\n").unwrap();
-        let _behind = Upstream::at("127.0.0.3:53".parse().unwrap(), |r| r.answer(DETOUR, 300));
-        let launch = Daemon::forwarding_to(&"127.0.0.53").override_file("fallback 127.0.0.3\n");
-        let daemon = launch.start();
+        let _behind =
+            Upstream::at("127.0.0.3:53".parse().unwrap(), |r| r.answer(WORKING_ANSWER, 300));
+        let builder = Daemon::forwarding_to(&"127.0.0.53").override_file("fallback 127.0.0.3\n");
+        let daemon = builder.start();
         assert_answered(daemon.address, "test");
     });
 }

@@ -1,17 +1,21 @@
-//! When no upstream is left: the fallback, what the looping one knows, stale answers, SERVFAIL.
+//! When every upstream loops: the fallback, the looping one's own names, stale answers, SERVFAIL.
 
 use super::*;
 
 /// A daemon with a cache, whose only upstream is a stub.
-fn cornered(cache: &str, overrides: &str, loops: fn(&Request) -> bool) -> (Daemon, Upstream) {
+fn with_only_a_stub(
+    cache: &str,
+    overrides: &str,
+    loops: fn(&Request) -> bool,
+) -> (Daemon, Upstream) {
     let address = free_address();
     let stub = stub(address, loops);
-    let launch = Daemon::block(&format!("{cache}\nforward . {stub}")).override_file(overrides);
-    (launch.port(address.port()).start(), stub)
+    let builder = Daemon::block(&format!("{cache}\nforward . {stub}")).override_file(overrides);
+    (builder.port(address.port()).start(), stub)
 }
 
 #[test]
-fn with_no_way_out_the_failure_names_the_loop_and_an_override_repairs_it() {
+fn with_no_other_upstream_the_failure_names_the_loop_and_an_override_repairs_it() {
     let daemon = Daemon::block("cache {\nservfail 5m\n}\nforward . 127.0.0.1:@port").start();
     for client in [daemon.udp(), daemon.tcp()] {
         assert_fails_for_a_loop(&client.lookup("a.test"));
@@ -19,27 +23,27 @@ fn with_no_way_out_the_failure_names_the_loop_and_an_override_repairs_it() {
     let reply = daemon.ask(&query("a.test", A));
     assert!(reply.response_code == ServFail && reply.edns.is_none(), "{reply}");
 
-    let working = Upstream::answering(DETOUR);
+    let working = Upstream::answering(WORKING_ANSWER);
     daemon.edit_override(&format!("set {working}"));
-    eventually("an answer", || daemon.lookup("a.test").ips() == [DETOUR]);
+    eventually("an answer", || daemon.lookup("a.test").ips() == [WORKING_ANSWER]);
     assert_eq!(looping_rows(&daemon), [Value::Null; 0]);
 }
 
 #[test]
 fn the_failure_is_never_cached() {
-    let (daemon, stub) = cornered("cache {\nservfail 5m\n}", "", |_| true);
+    let (daemon, stub) = with_only_a_stub("cache {\nservfail 5m\n}", "", |_| true);
     assert_fails_for_a_loop(&daemon.lookup("a.test"));
     assert_fails_for_a_loop(&daemon.lookup("a.test"));
-    stub.script(|request| request.answer(DIRECT, 300));
-    eventually("an answer", || daemon.lookup("a.test").ips() == [DIRECT]);
+    stub.script(|request| request.answer(STUB_ANSWER, 300));
+    eventually("an answer", || daemon.lookup("a.test").ips() == [STUB_ANSWER]);
 }
 
 #[test]
-fn an_upstream_that_hands_back_what_it_does_not_know_still_answers_what_it_does() {
-    let (daemon, stub) = cornered("cache", "", |request| !request.is_under("known.test"));
+fn an_upstream_that_forwards_back_unknown_names_still_answers_known_ones() {
+    let (daemon, stub) = with_only_a_stub("cache", "", |request| !request.is_under("known.test"));
     daemon.wait_for_state(".", &stub, "looping");
     for client in [daemon.udp(), daemon.tcp()] {
-        assert_eq!(client.lookup(&fresh_name("known.test")).ips(), [DIRECT]);
+        assert_eq!(client.lookup(&fresh_name("known.test")).ips(), [STUB_ANSWER]);
         let unknown = fresh_name("test");
         assert_fails_for_a_loop(&client.lookup(&unknown));
         assert_eq!(stub.count(&unknown), 1);
@@ -48,11 +52,11 @@ fn an_upstream_that_hands_back_what_it_does_not_know_still_answers_what_it_does(
 
 #[test]
 fn a_duplicate_from_another_client_is_not_taken_for_an_echo() {
-    let (daemon, stub) = cornered("cache", "", |_| true);
+    let (daemon, stub) = with_only_a_stub("cache", "", |_| true);
     daemon.wait_for_state(".", &stub, "looping");
     let gate = Gate::default();
     let held = gate.clone();
-    let back = handing_back(daemon.udp().source(STUB_HOST), |request| !request.is_query());
+    let back = forwarding_back(daemon.udp().source(STUB_HOST), |request| !request.is_query());
     stub.script(move |request| {
         if request.name() == "held.test" {
             held.wait();
@@ -65,18 +69,18 @@ fn a_duplicate_from_another_client_is_not_taken_for_an_echo() {
     let second = daemon.udp().send(&query("held.test", A));
     second.ask(&query("next.test", A));
     gate.open();
-    assert_eq!(first.receive().ips(), [DIRECT]);
-    assert_eq!(second.receive().ips(), [DIRECT]);
+    assert_eq!(first.receive().ips(), [STUB_ANSWER]);
+    assert_eq!(second.receive().ips(), [STUB_ANSWER]);
 }
 
 #[test]
 fn a_stale_answer_beats_the_failure() {
-    let (daemon, stub) = cornered("cache 1 {\nserve_stale 1h verify\n}", "", |_| false);
+    let (daemon, stub) = with_only_a_stub("cache 1 {\nserve_stale 1h verify\n}", "", |_| false);
     daemon.lookup("a.test");
-    stub.script(handing_back(daemon.udp().source(STUB_HOST), |_| true));
+    stub.script(forwarding_back(daemon.udp().source(STUB_HOST), |_| true));
     eventually("a stale answer", || {
         let reply = daemon.lookup("a.test");
-        assert_eq!(reply.ips(), [DIRECT]);
+        assert_eq!(reply.ips(), [STUB_ANSWER]);
         reply.ttl() == 0
     });
     assert_fails_for_a_loop(&daemon.lookup("b.test"));
@@ -84,19 +88,19 @@ fn a_stale_answer_beats_the_failure() {
 
 #[test]
 fn the_fallback_is_used_only_once_the_others_loop() {
-    let fallback = Upstream::answering(DETOUR);
-    let (daemon, stub) = cornered("cache", &format!("fallback {fallback}"), |_| false);
-    assert_eq!(daemon.lookup("before.test").ips(), [DIRECT]);
+    let fallback = Upstream::answering(WORKING_ANSWER);
+    let (daemon, stub) = with_only_a_stub("cache", &format!("fallback {fallback}"), |_| false);
+    assert_eq!(daemon.lookup("before.test").ips(), [STUB_ANSWER]);
     assert!(fallback.queries().is_empty());
 
-    stub.script(handing_back(daemon.udp().source(STUB_HOST), |_| true));
+    stub.script(forwarding_back(daemon.udp().source(STUB_HOST), |_| true));
     assert_answered(daemon.address, "test");
     daemon.wait_for_state(".", &stub, "looping");
 }
 
 #[test]
 fn private_names_never_go_to_the_fallback() {
-    let (fallback, address) = (Upstream::answering(DETOUR), free_address());
+    let (fallback, address) = (Upstream::answering(WORKING_ANSWER), free_address());
     let stub = stub(address, |_| true);
     let daemon = Daemon::block(&format!("forward stanza.test {stub}\nforward . {stub}"))
         .override_file(&format!("forward line.test {stub}\nfallback {fallback}"))
@@ -136,22 +140,22 @@ fn a_fallback_that_loops_too_is_caught() {
 
 #[test]
 fn a_slow_answer_outlasts_a_duplicate_that_was_taken_for_an_echo() {
-    let (daemon, stub) = cornered("", "", |_| true);
+    let (daemon, stub) = with_only_a_stub("", "", |_| true);
     daemon.wait_for_state(".", &stub, "looping");
-    let (gate, hand_back) =
-        (Gate::default(), handing_back(daemon.udp().source(STUB_HOST), |_| true));
+    let (gate, forward_back) =
+        (Gate::default(), forwarding_back(daemon.udp().source(STUB_HOST), |_| true));
     let held = gate.clone();
     stub.script(move |request| match request.is_under("known.test") && request.is_query() {
         true => {
             held.wait();
-            Some(request.answer(DIRECT, 300))
+            Some(request.answer(STUB_ANSWER, 300))
         }
-        false => hand_back(request),
+        false => forward_back(request),
     });
     let first = daemon.udp().send(&query("a.known.test", A));
     stub.wait_for_query("a.known.test");
     assert_fails_for_a_loop(&daemon.udp().source(STUB_HOST).lookup("a.known.test"));
     std::thread::sleep(Duration::from_millis(600));
     gate.open();
-    assert_eq!(first.receive().ips(), [DIRECT]);
+    assert_eq!(first.receive().ips(), [STUB_ANSWER]);
 }

@@ -1,13 +1,13 @@
 //! Forwarding loops of every shape, and things that only look like one.
 
 mod causes;
-mod extent;
-mod false_alarms;
+mod dnat;
+mod false_positives;
 mod last_resort;
 mod network;
 mod peers;
 mod probes;
-mod translation;
+mod scope;
 
 use std::fmt::Display;
 use std::net::SocketAddr;
@@ -18,16 +18,16 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// What the suspect upstream says when it answers by itself.
-const DIRECT: &str = "192.0.2.1";
-/// What the working upstream behind it says.
-const DETOUR: &str = "192.0.2.2";
+/// The first upstream's answer when it does not forward back.
+const STUB_ANSWER: &str = "192.0.2.1";
+/// The answer of the second upstream, which never loops.
+const WORKING_ANSWER: &str = "192.0.2.2";
 
 /// Where stubs listen and ask from, so that they can be told from the tests' own clients.
 const STUB_HOST: &str = "127.0.0.2";
 /// More packets than this through a loop mean that it was not cut.
 const LOOPED_PACKETS: usize = 100;
-/// Longer than a verdict takes to heal, so that one which heals falsely is seen to.
+/// Longer than it takes to end a verdict, so that a test sees one that ends wrongly.
 const HEALING_TIME: Duration = Duration::from_millis(4500);
 
 const LOOP_FOUND: &str = "[WARNING] plugin/loop:";
@@ -35,17 +35,17 @@ const LOOP_ENDED: &str = "[INFO] plugin/loop:";
 
 /// A script that asks `target` whatever `loops` picks, as a stub resolver would: under a new ID,
 /// in lower case and without EDNS. It answers the rest itself.
-fn handing_back(
+fn forwarding_back(
     target: Client,
     loops: impl Fn(&Request) -> bool + Send + Sync + 'static,
 ) -> impl Fn(&Request) -> Option<Message> + Send + Sync + 'static {
-    let handed_back = AtomicUsize::new(0);
+    let forwarded_back = AtomicUsize::new(0);
     move |request| {
         if !loops(request) {
-            return Some(request.answer(DIRECT, 300));
+            return Some(request.answer(STUB_ANSWER, 300));
         }
-        // A daemon that failed to cut the loop must not take the machine with it.
-        if handed_back.fetch_add(1, Ordering::SeqCst) > 20 * LOOPED_PACKETS {
+        // Bounds the traffic if the daemon fails to cut the loop.
+        if forwarded_back.fetch_add(1, Ordering::SeqCst) > 20 * LOOPED_PACKETS {
             return None;
         }
         let theirs = target.try_ask(&query(&request.name(), request.kind()))?;
@@ -60,30 +60,31 @@ fn in_order(upstreams: &[&dyn Display]) -> String {
     format!("forward . {} {{\npolicy sequential\n}}", upstreams.join(" "))
 }
 
-/// A stub that hands back to `daemon` what `loops` picks.
+/// A stub that forwards back to `daemon` what `loops` picks.
 fn stub(daemon: SocketAddr, loops: fn(&Request) -> bool) -> Upstream {
     let address = SocketAddr::new(STUB_HOST.parse().unwrap(), free_port());
-    Upstream::at(address, handing_back(Client::udp(daemon).source(STUB_HOST), loops))
+    Upstream::at(address, forwarding_back(Client::udp(daemon).source(STUB_HOST), loops))
 }
 
 /// A daemon whose first upstream is a stub, and whose second works.
-struct Circuit {
+struct Fixture {
     daemon: Daemon,
     stub: Upstream,
     working: Upstream,
 }
 
-impl Circuit {
+impl Fixture {
     fn start(loops: fn(&Request) -> bool) -> Self {
         let address = free_address();
-        let (stub, working) = (stub(address, loops), Upstream::answering(DETOUR));
+        let (stub, working) = (stub(address, loops), Upstream::answering(WORKING_ANSWER));
         let directives = format!("cache\n{}", in_order(&[&stub, &working]));
         Self { daemon: Daemon::block(&directives).port(address.port()).start(), stub, working }
     }
 
-    /// Changes what the stub hands back.
-    fn rewire(&self, loops: fn(&Request) -> bool) {
-        self.stub.script(handing_back(Client::udp(self.daemon.address).source(STUB_HOST), loops));
+    /// Changes what the stub forwards back.
+    fn set_looping(&self, loops: fn(&Request) -> bool) {
+        self.stub
+            .script(forwarding_back(Client::udp(self.daemon.address).source(STUB_HOST), loops));
     }
 
     /// Waits for the verdict on the stub, checks that the loop was cut, and gives the evidence.
@@ -102,7 +103,7 @@ impl Circuit {
 fn assert_answered(server: SocketAddr, zone: &str) {
     for client in [Client::udp(server), Client::tcp(server), Client::udp(server)] {
         let reply = client.lookup(&fresh_name(zone));
-        assert_eq!(reply.ips(), [DETOUR], "{reply}");
+        assert_eq!(reply.ips(), [WORKING_ANSWER], "{reply}");
     }
 }
 
@@ -126,7 +127,7 @@ fn assert_no_loop(daemon: &Daemon) {
 
 /// Checks that all keep answering, and that none takes a verdict back.
 #[track_caller]
-fn assert_steady(daemons: &[(&Daemon, SocketAddr)]) {
+fn assert_no_flapping(daemons: &[(&Daemon, SocketAddr)]) {
     throughout(HEALING_TIME, || {
         for (daemon, address) in daemons {
             assert_answered(*address, "test");
@@ -144,7 +145,7 @@ fn assert_explained(daemon: &Daemon, upstream: impl Display, cause: &str) -> Str
     assert_eq!(evidence["cause"], cause, "{row}");
     let facts = ["returned_from", "explanation", "fix"].map(|field| &evidence[field]);
     let facts = facts.into_iter().chain([&row["address"], &row["source"]]);
-    // The explanation is the cause and its cure, which the log words apart.
+    // `explanation` joins the cause and its fix with a colon, and the log prints them apart.
     for fact in facts.flat_map(|fact| fact.as_str().unwrap().split(": ")) {
         assert!(!fact.is_empty() && line.contains(fact), "no {fact:?} in: {line}");
     }

@@ -1,4 +1,4 @@
-//! A small network for tests that run `in_namespace`: this node, and a neighbour on a cable.
+//! A small network for tests that run `in_namespace`: this node, and a neighbour over a veth pair.
 
 use std::fs::File;
 use std::os::fd::AsFd;

@@ -8,18 +8,19 @@ fn start_at(address: SocketAddr, upstreams: &[&dyn Display]) -> Daemon {
 
 #[test]
 fn two_that_name_each_other_both_answer_without_flapping() {
-    let (working, left, right) = (Upstream::answering(DETOUR), free_address(), free_address());
+    let (working, left, right) =
+        (Upstream::answering(WORKING_ANSWER), free_address(), free_address());
     let pair = [start_at(left, &[&right, &working]), start_at(right, &[&left, &working])];
     assert_answered(left, "test");
     assert_answered(right, "test");
 
     pair[1].wait_for_state(".", left, "looping");
-    assert_steady(&[(&pair[0], left), (&pair[1], right)]);
+    assert_no_flapping(&[(&pair[0], left), (&pair[1], right)]);
 }
 
 #[test]
-fn a_ring_of_three_with_one_way_out_answers_everywhere() {
-    let working = Upstream::answering(DETOUR);
+fn a_ring_of_three_with_one_working_upstream_answers_everywhere() {
+    let working = Upstream::answering(WORKING_ANSWER);
     let [a, b, c] = [(); 3].map(|()| free_address());
     let ring = [start_at(a, &[&b]), start_at(b, &[&c]), start_at(c, &[&a, &working])];
     ring[2].wait_for_state(".", a, "looping");
@@ -30,7 +31,7 @@ fn a_ring_of_three_with_one_way_out_answers_everywhere() {
 
 #[test]
 fn a_chain_of_two_is_not_a_loop() {
-    let working = Upstream::answering(DETOUR);
+    let working = Upstream::answering(WORKING_ANSWER);
     let inner = start_at(free_address(), &[&working]);
     let outer = start_at(free_address(), &[&inner]);
     assert_answered(outer.address, "test");
@@ -40,15 +41,15 @@ fn a_chain_of_two_is_not_a_loop() {
 }
 
 #[test]
-fn corednss_probe_is_denied_and_never_forwarded() {
-    let upstream = Upstream::answering(DIRECT);
+fn the_probe_of_coredns_is_denied_and_never_forwarded() {
+    let upstream = Upstream::answering(STUB_ANSWER);
     let daemon = Daemon::forwarding_to(&upstream).start();
     for name in ["4611686018427387903.57", "12.345.corp.test"] {
         assert_eq!(daemon.ask(&query(name, HINFO)).response_code, NXDomain);
         assert_eq!(upstream.count(name), 0);
     }
-    assert_eq!(daemon.ask(&query("12.345.corp.test", A)).ips(), [DIRECT]);
-    assert_eq!(daemon.ask(&query("host.12.corp.test", HINFO)).ips(), [DIRECT]);
+    assert_eq!(daemon.ask(&query("12.345.corp.test", A)).ips(), [STUB_ANSWER]);
+    assert_eq!(daemon.ask(&query("host.12.corp.test", HINFO)).ips(), [STUB_ANSWER]);
 }
 
 fn start_coredns(address: SocketAddr, upstream: SocketAddr) -> CoreDns {
@@ -71,7 +72,8 @@ fn assert_both_answer(daemon: &Daemon, coredns: &CoreDns) {
 #[test]
 #[ignore = "needs coredns"]
 fn coredns_survives_when_it_starts_first() {
-    let (working, ours, theirs) = (Upstream::answering(DETOUR), free_address(), free_address());
+    let (working, ours, theirs) =
+        (Upstream::answering(WORKING_ANSWER), free_address(), free_address());
     // Until we start, its probe meets silence rather than a refusal that it would retry in a spin.
     let placeholder = Upstream::at(ours, |_| Reply::Silence);
     let coredns = start_coredns(theirs, ours);
@@ -82,7 +84,8 @@ fn coredns_survives_when_it_starts_first() {
 #[test]
 #[ignore = "needs coredns"]
 fn coredns_survives_when_it_starts_second() {
-    let (working, ours, theirs) = (Upstream::answering(DETOUR), free_address(), free_address());
+    let (working, ours, theirs) =
+        (Upstream::answering(WORKING_ANSWER), free_address(), free_address());
     let daemon = start_at(ours, &[&theirs, &working]);
     assert_both_answer(&daemon, &start_coredns(theirs, ours));
 }

@@ -7,7 +7,7 @@ use super::*;
 
 #[test]
 fn each_upstream_is_probed_at_load_and_when_it_is_added() {
-    let [first, second, added] = [(); 3].map(|()| Upstream::answering(DIRECT));
+    let [first, second, added] = [(); 3].map(|()| Upstream::answering(STUB_ANSWER));
     let daemon = Daemon::block(&in_order(&[&first, &second])).start();
     eventually("probes", || !first.probes().is_empty() && !second.probes().is_empty());
 
@@ -22,7 +22,7 @@ fn each_upstream_is_probed_at_load_and_when_it_is_added() {
 
 #[test]
 fn a_healthy_upstream_gets_under_one_packet_in_ten_seconds() {
-    let upstream = Upstream::answering(DIRECT);
+    let upstream = Upstream::answering(STUB_ANSWER);
     let _daemon = Daemon::forwarding_to(&upstream).start();
     eventually("the first probe", || !upstream.probes().is_empty());
     let start = Instant::now();
@@ -34,7 +34,7 @@ fn a_healthy_upstream_gets_under_one_packet_in_ten_seconds() {
 
 #[test]
 fn a_flood_of_duplicates_is_not_a_flood_of_probes() {
-    let (upstream, gate) = Upstream::gated(DIRECT);
+    let (upstream, gate) = Upstream::gated(STUB_ANSWER);
     let daemon = Daemon::forwarding_to(&upstream).start();
     let start = Instant::now();
     for host in 1..=100 {
@@ -44,7 +44,7 @@ fn a_flood_of_duplicates_is_not_a_flood_of_probes() {
         client.ask(&query("next.test", A));
     }
     let probes = upstream.probes();
-    // Sixteen rounds of two at once, then about one round a second.
+    // The budget is a burst of 16 rounds of two probes, then about one round a second.
     let allowed = 40.0 + 3.0 * start.elapsed().as_secs_f64();
     gate.open();
 
@@ -54,34 +54,35 @@ fn a_flood_of_duplicates_is_not_a_flood_of_probes() {
 }
 
 #[test]
-fn suspicion_cannot_spend_the_probes_that_heal() {
-    let circuit = Circuit::start(|request| request.is_under("corp.test"));
-    assert_answered(circuit.daemon.address, "corp.test");
-    circuit.verdict("corp.test.");
+fn duplicates_cannot_use_up_the_probes_that_end_a_verdict() {
+    let fixture = Fixture::start(|request| request.is_under("corp.test"));
+    assert_answered(fixture.daemon.address, "corp.test");
+    fixture.verdict("corp.test.");
 
-    circuit.rewire(|_| false);
+    fixture.set_looping(|_| false);
     eventually("the loop's end", || {
-        let noisy = circuit.daemon.udp().connect();
+        let noisy = fixture.daemon.udp().connect();
         for question in (0..5).map(|_| query(&fresh_name("test"), A)) {
             (0..5).for_each(|_| noisy.send(&question));
         }
-        !circuit.daemon.log_lines(LOOP_ENDED).is_empty()
+        !fixture.daemon.log_lines(LOOP_ENDED).is_empty()
     });
 }
 
 #[test]
 fn a_name_is_not_shown_to_an_upstream_that_was_not_asked_for_it() {
-    let ((asked, gate), spare) = (Upstream::gated(DIRECT), Upstream::answering(DETOUR));
+    let ((asked, gate), spare) =
+        (Upstream::gated(STUB_ANSWER), Upstream::answering(WORKING_ANSWER));
     let daemon = Daemon::forwarding_to(&asked).override_file(&format!("fallback {spare}")).start();
     let clients = [(); 5].map(|()| daemon.udp().send(&query("secret.held.test", A)));
     eventually("probes", || asked.probes().iter().any(|probe| probe.is_under("held.test")));
     gate.open();
-    clients.iter().for_each(|client| assert_eq!(client.receive().ips(), [DIRECT]));
+    clients.iter().for_each(|client| assert_eq!(client.receive().ips(), [STUB_ANSWER]));
     assert!(spare.matching(|request| request.is_under("held.test")).is_empty());
 }
 
 #[test]
-fn a_loop_that_swallows_probes_is_still_bounded() {
+fn a_loop_that_drops_probes_is_still_bounded() {
     let address = free_address();
     let stub = stub(address, |_| true);
     stub.ignore(Some("unloop-"));
@@ -95,28 +96,28 @@ fn a_loop_that_swallows_probes_is_still_bounded() {
 
 #[test]
 fn a_name_too_long_to_probe_is_answered_all_the_same() {
-    let circuit = Circuit::start(|request| request.is_under("corp.test"));
+    let fixture = Fixture::start(|request| request.is_under("corp.test"));
     let longest = format!("{0}.{0}.{0}.{1}.corp.test", "x".repeat(63), "y".repeat(51));
-    assert_eq!(circuit.daemon.lookup(&longest).ips(), [DETOUR]);
-    circuit.verdict("corp.test.");
+    assert_eq!(fixture.daemon.lookup(&longest).ips(), [WORKING_ANSWER]);
+    fixture.verdict("corp.test.");
 }
 
-/// A daemon whose only upstream hands back what `loops` picks, but only after 2.5 s.
+/// A daemon whose only upstream forwards back what `loops` picks, but only after 2.5 s.
 fn slow_loop(loops: fn(&Request) -> bool) -> (Daemon, Upstream) {
     let address = free_address();
     let stub = stub(address, loops);
-    let hand_back = handing_back(Client::udp(address).source(STUB_HOST), loops);
+    let forward_back = forwarding_back(Client::udp(address).source(STUB_HOST), loops);
     stub.script(move |request| {
         if loops(request) {
             std::thread::sleep(Duration::from_millis(2500));
         }
-        hand_back(request)
+        forward_back(request)
     });
     (Daemon::block(&format!("forward . {stub}")).port(address.port()).start(), stub)
 }
 
 /// Waits until the stub has not been asked for the name for longer than the loop takes.
-fn wait_until_died_out(stub: &Upstream, name: &str) {
+fn wait_until_no_longer_asked(stub: &Upstream, name: &str) {
     let mut last = (0, std::time::Instant::now());
     eventually("the query to die out", || {
         if stub.count(name) != last.0 {
@@ -130,7 +131,7 @@ fn wait_until_died_out(stub: &Upstream, name: &str) {
 fn a_loop_that_is_slower_than_a_probes_timeout_is_proved_and_dies_out() {
     let (daemon, stub) = slow_loop(|request| request.is_under("corp.test"));
     assert_eq!(daemon.lookup("a.corp.test").response_code, ServFail);
-    wait_until_died_out(&stub, "a.corp.test");
+    wait_until_no_longer_asked(&stub, "a.corp.test");
     daemon.wait_for_state("corp.test.", &stub, "looping");
 }
 
@@ -138,10 +139,10 @@ fn a_loop_that_is_slower_than_a_probes_timeout_is_proved_and_dies_out() {
 fn a_slow_loop_that_no_probe_proves_dies_out_and_status_says_why() {
     let (daemon, stub) = slow_loop(|request| request.name() == "a.test");
     assert_eq!(daemon.lookup("a.test").response_code, ServFail);
-    wait_until_died_out(&stub, "a.test");
+    wait_until_no_longer_asked(&stub, "a.test");
     let warning = daemon.status()["warnings"][0].to_string();
     for fact in [&stub.to_string(), "a.test. A", STUB_HOST, "loop"] {
         assert!(warning.contains(fact), "no {fact} in {warning}");
     }
-    assert_eq!(daemon.lookup("b.test").ips(), [DIRECT]);
+    assert_eq!(daemon.lookup("b.test").ips(), [STUB_ANSWER]);
 }

@@ -1,4 +1,4 @@
-//! HTTP clients that idle, dawdle or never read, and descriptors running out.
+//! HTTP clients that are idle or slow or never read, and descriptors running out.
 
 use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -26,15 +26,15 @@ fn is_closed(mut stream: &TcpStream) -> bool {
 #[test]
 fn idle_connections_are_capped_and_cannot_fail_a_probe() {
     let (daemon, http) = start();
-    let patient = Client::tcp(http).source("127.0.0.2").connect();
+    let oldest = Client::tcp(http).source("127.0.0.2").connect();
     let idle = Vec::from_iter((0..100).map(|_| TcpStream::connect(http).unwrap()));
     assert_eq!(status_of(http, "/health"), Some(200));
     assert!(idle.iter().filter(|stream| !is_closed(stream)).count() <= MAX_CONNECTIONS);
     assert_eq!(daemon.lookup("a.test").response_code, NoError);
 
     // The oldest connection of all was spared, because its client has no others.
-    patient.stream().write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
-    assert!(std::io::read_to_string(patient.stream()).unwrap().ends_with("OK"));
+    oldest.stream().write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+    assert!(std::io::read_to_string(oldest.stream()).unwrap().ends_with("OK"));
 }
 
 #[test]
@@ -51,17 +51,17 @@ fn a_request_that_is_endless_or_not_http_is_refused() {
 }
 
 #[test]
-fn clients_that_idle_dawdle_or_never_read_are_cut_off() {
+fn idle_slow_and_never_reading_clients_are_cut_off() {
     // With this many zones, the page is larger than the sockets' buffers can grow.
     let (http, label) = (free_address(), "x".repeat(60));
     let keys = Vec::from_iter((0..4000).map(|n| format!("{n}.{label}.{label}.{label}:@port")));
     let directives = format!("bind 127.0.0.1\nprometheus {http}\nerrors\nlog\nany\nlocal\nwhoami");
     let _daemon = Daemon::corefile(&format!("{} {{\n{directives}\n}}", keys.join(" "))).start();
 
-    let deaf = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    deaf.set_recv_buffer_size(1024).unwrap();
-    deaf.connect(&http.into()).unwrap();
-    (&deaf).write_all(b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
+    let never_reading = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    never_reading.set_recv_buffer_size(1024).unwrap();
+    never_reading.connect(&http.into()).unwrap();
+    (&never_reading).write_all(b"GET /metrics HTTP/1.1\r\nHost: a\r\n\r\n").unwrap();
     let [idle, mut slow] = [(); 2].map(|()| TcpStream::connect(http).unwrap());
     slow.write_all(b"GET /metrics HTTP/1.1\r\nX: ").unwrap();
     let whole = scrape(http).body.len();
@@ -70,28 +70,28 @@ fn clients_that_idle_dawdle_or_never_read_are_cut_off() {
         let _ = slow.write_all(b"x");
         is_closed(&idle) && is_closed(&slow)
     });
-    eventually("the deaf client to be cut off", || sockets(ESTABLISHED, http.port()).is_empty());
-    deaf.set_recv_buffer_size(1 << 20).unwrap();
+    eventually("the never-reading client to be cut off", || {
+        sockets(ESTABLISHED, http.port()).is_empty()
+    });
+    never_reading.set_recv_buffer_size(1 << 20).unwrap();
     let mut received = Vec::new();
-    let _ = (&deaf).read_to_end(&mut received);
+    let _ = (&never_reading).read_to_end(&mut received);
     assert!(received.len() < whole, "the whole page fitted into the buffers");
 }
 
 #[test]
 fn running_out_of_descriptors_neither_spins_nor_lasts() {
     let (daemon, http) = start();
-    let pid = Pid::from_raw(daemon.pid() as i32);
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
     let cpu_before = scrape(http).metric("process_cpu_seconds_total", &[]).unwrap();
 
-    let usual = prlimit(pid, Resource::Nofile, Rlimit { current: Some(3), maximum }).unwrap();
+    let usual = daemon.limit_descriptors(Some(3));
     let mut waiting = TcpStream::connect(http).unwrap();
     waiting.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
     daemon.wait_for_log("[WARNING] plugin/health: cannot accept a connection: Too many open files");
     throughout(Duration::from_secs(2), || {
         assert_eq!(daemon.lookup("a.test").response_code, NoError);
     });
-    prlimit(pid, Resource::Nofile, usual).unwrap();
+    daemon.limit_descriptors(usual);
 
     assert!(std::io::read_to_string(waiting).unwrap().ends_with("OK"));
     assert_eq!(daemon.log_lines("plugin/health: cannot accept").len(), 1);

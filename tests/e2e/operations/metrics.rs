@@ -15,13 +15,13 @@ fn start(directives: &str) -> (Daemon, SocketAddr) {
 }
 
 /// The label names of each sample name.
-pub fn shapes(page: &str) -> BTreeMap<String, BTreeSet<String>> {
+pub fn label_names(page: &str) -> BTreeMap<String, BTreeSet<String>> {
     let label = Regex::new(r#"[{,](\w+)=""#).unwrap();
-    let shape = |line: &str| {
+    let name_and_labels = |line: &str| {
         let name = line.split(['{', ' ']).next().unwrap().to_owned();
         (name, label.captures_iter(line).map(|found| found[1].to_owned()).collect())
     };
-    page.lines().filter(|line| !line.starts_with('#')).map(shape).collect()
+    page.lines().filter(|line| !line.starts_with('#')).map(name_and_labels).collect()
 }
 
 /// The bounds of a histogram's first series.
@@ -43,16 +43,18 @@ fn queries_and_replies_are_counted_under_the_labels_of_coredns() {
     let page = scrape(http);
     assert!(page.head.contains("text/plain; version=0.0.4"), "{}", page.head);
     let server = format!(r#"server="dns://{daemon}""#);
-    let place = r#"view="",zone=".""#;
+    let view_and_zone = r#"view="",zone=".""#;
     for line in [
-        format!(r#"requests_total{{family="1",proto="udp",{server},type="A",{place}}} 5"#),
-        format!(r#"requests_total{{family="1",proto="tcp",{server},type="other",{place}}} 1"#),
-        format!(r#"responses_total{{plugin="errors",rcode="NOERROR",{server},{place}}} 6"#),
-        format!(r#"responses_total{{plugin="",rcode="SERVFAIL",{server},{place}}} 1"#),
-        format!("do_requests_total{{{server},{place}}} 1"),
-        format!("request_duration_seconds_count{{{server},{place}}} 7"),
-        format!(r#"request_size_bytes_sum{{proto="tcp",{server},{place}}} 35.0"#),
-        format!(r#"response_size_bytes_count{{proto="udp",{server},{place}}} 6"#),
+        format!(r#"requests_total{{family="1",proto="udp",{server},type="A",{view_and_zone}}} 5"#),
+        format!(
+            r#"requests_total{{family="1",proto="tcp",{server},type="other",{view_and_zone}}} 1"#
+        ),
+        format!(r#"responses_total{{plugin="errors",rcode="NOERROR",{server},{view_and_zone}}} 6"#),
+        format!(r#"responses_total{{plugin="",rcode="SERVFAIL",{server},{view_and_zone}}} 1"#),
+        format!("do_requests_total{{{server},{view_and_zone}}} 1"),
+        format!("request_duration_seconds_count{{{server},{view_and_zone}}} 7"),
+        format!(r#"request_size_bytes_sum{{proto="tcp",{server},{view_and_zone}}} 35.0"#),
+        format!(r#"response_size_bytes_count{{proto="udp",{server},{view_and_zone}}} 6"#),
     ] {
         assert!(page.body.contains(&format!("\ncoredns_dns_{line}\n")), "{line}\n{}", page.body);
     }
@@ -101,7 +103,7 @@ fn the_process_describes_itself() {
     let value = |name| page.metric(name, &[]).unwrap();
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
     assert!((now - 120.0..now + 2.0).contains(&value("process_start_time_seconds")));
-    let open = std::fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count();
+    let open = daemon.descriptors();
     assert!((value("process_open_fds") - open as f64).abs() <= 2.0);
     assert!(value("process_open_fds") < value("process_max_fds"));
     let resident = value("process_resident_memory_bytes");
@@ -159,16 +161,16 @@ fn every_series_of_a_real_coredns_has_its_counterpart() {
         let client = coredns.udp();
         (coredns, client)
     });
-    let ours = shapes(&our_page());
+    let ours = label_names(&our_page());
     let mut missing = Vec::new();
-    for (name, mut labels) in shapes(&theirs) {
+    for (name, mut labels) in label_names(&theirs) {
         if name.starts_with("coredns_dns_request_duration_seconds") {
-            // Releases after 1.8.4 dropped it.
+            // Releases after 1.8.4 dropped this label.
             labels.remove("type");
         }
         // `hosts` and `local` export theirs only when used, and CoreDNS's always.
-        let excused = ["go_", "coredns_hosts_", "coredns_local_"];
-        if !excused.iter().any(|prefix| name.starts_with(prefix))
+        let exempt = ["go_", "coredns_hosts_", "coredns_local_"];
+        if !exempt.iter().any(|prefix| name.starts_with(prefix))
             && !ours.get(&name).is_some_and(|all| labels.is_subset(all))
         {
             missing.push((name, labels));

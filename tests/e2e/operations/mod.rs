@@ -15,11 +15,6 @@ use std::net::SocketAddr;
 
 use crate::support::*;
 
-#[track_caller]
-fn scrape(address: SocketAddr) -> HttpResponse {
-    http_get(address, "/metrics").unwrap()
-}
-
 /// `None` if nothing answers.
 fn status_of(address: SocketAddr, path: &str) -> Option<u16> {
     http_get(address, path).ok().map(|response| response.status)

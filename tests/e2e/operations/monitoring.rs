@@ -7,20 +7,12 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 use serde_json::Value;
 
-use super::metrics::shapes;
+use super::metrics::label_names;
 use super::scrape;
 use crate::support::*;
 
-fn shipped(relative: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(relative)
-}
-
-fn read(relative: &str) -> String {
-    fs::read_to_string(shipped(relative)).unwrap()
-}
-
 /// A page from a daemon that has met a hit, a miss, a dead upstream and a loop.
-fn eventful_page() -> HttpResponse {
+fn page_with_all_series() -> HttpResponse {
     let (upstream, dead, http) = (Upstream::answering("192.0.2.1"), free_address(), free_address());
     let daemon = Daemon::block(&format!(
         "health {http}\nprometheus {http}\ncache\nforward dead {dead}\n\
@@ -40,9 +32,11 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[test]
 fn the_rules_and_the_dashboard_query_only_what_is_exported() {
-    let exported = shapes(&eventful_page().body);
-    let (rules, dashboard) =
-        (read("config/monitoring/alerts.yml"), read("config/monitoring/dashboard.json"));
+    let exported = label_names(&page_with_all_series().body);
+    let (rules, dashboard) = (
+        repository_text("config/monitoring/alerts.yml"),
+        repository_text("config/monitoring/dashboard.json"),
+    );
     assert!(serde_json::from_str::<Value>(&dashboard).unwrap()["panels"].is_array());
     for text in [rules, dashboard] {
         let names = metric_names(&text);
@@ -54,7 +48,7 @@ fn the_rules_and_the_dashboard_query_only_what_is_exported() {
 
 #[test]
 fn the_series_behind_the_alerts_tell_the_upstreams_apart() {
-    let page = eventful_page();
+    let page = page_with_all_series();
     let zones = [(".", 1.0, 0.0), ("dead.", 0.0, 0.0), ("circle.", 1.0, 1.0), ("bare.", 0.0, 0.0)];
     for (zone, up, looping) in zones {
         let value = |name| page.metric(name, &[&format!(r#"zone="{zone}""#)]);
@@ -66,7 +60,7 @@ fn the_series_behind_the_alerts_tell_the_upstreams_apart() {
 
 #[test]
 fn the_manual_lists_every_exported_metric() {
-    let (page, manual) = (eventful_page().body, read("docs/metrics.md"));
+    let (page, manual) = (page_with_all_series().body, repository_text("docs/metrics.md"));
     let listed = metric_names(&manual);
     let families = page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let missing = Vec::from_iter(families.filter(|name| !listed.contains(name)));
@@ -77,21 +71,22 @@ fn the_manual_lists_every_exported_metric() {
 #[ignore = "needs promtool"]
 fn promtool_accepts_the_page() {
     let sandbox = Sandbox::new();
-    sandbox.write("page", eventful_page().body);
+    sandbox.write("page", page_with_all_series().body);
     run(sandbox.command("sh").args(["-c", "promtool check metrics <page"])).success();
 }
 
 #[test]
 #[ignore = "needs promtool"]
 fn the_alert_rules_pass_their_tests() {
-    let tests = shipped("config/monitoring/alerts.test.yml");
+    let tests = repository_path("config/monitoring/alerts.test.yml");
     run(Sandbox::new().command("promtool").args(["test", "rules"]).arg(tests)).success();
 }
 
 #[test]
 #[ignore = "needs promtool"]
 fn the_queries_of_the_dashboard_parse() {
-    let dashboard: Value = serde_json::from_str(&read("config/monitoring/dashboard.json")).unwrap();
+    let dashboard: Value =
+        serde_json::from_str(&repository_text("config/monitoring/dashboard.json")).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();
     let targets = panels.filter_map(|panel| panel["targets"].as_array()).flatten();
     let rules = Vec::from_iter(targets.enumerate().map(|(n, target)| {

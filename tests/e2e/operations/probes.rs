@@ -5,19 +5,19 @@ use std::net::{SocketAddr, TcpListener};
 use super::{reload, status_of};
 use crate::support::*;
 
-struct Probed {
+struct DaemonWithProbes {
     daemon: Daemon,
     health: SocketAddr,
     ready: SocketAddr,
 }
 
-fn with_lameduck(period: &str) -> Probed {
+fn with_lameduck(period: &str) -> DaemonWithProbes {
     let (health, ready) = (free_address(), free_address());
     let block = format!("health {health} {{\nlameduck {period}\n}}\nready {ready}\nwhoami");
-    Probed { daemon: Daemon::block(&block).start(), health, ready }
+    DaemonWithProbes { daemon: Daemon::block(&block).start(), health, ready }
 }
 
-impl Probed {
+impl DaemonWithProbes {
     fn begin_shutdown(&self, signal: Signal) {
         self.daemon.signal(signal);
         eventually("/ready to fail", || status_of(self.ready, "/ready") == Some(503));
@@ -26,7 +26,7 @@ impl Probed {
 
 #[test]
 fn each_address_serves_only_its_own_path() {
-    let Probed { daemon: _daemon, health, ready } = with_lameduck("0s");
+    let DaemonWithProbes { daemon: _daemon, health, ready } = with_lameduck("0s");
     for (address, path) in [(health, "/health"), (ready, "/ready?verbose")] {
         let response = http_get(address, path).unwrap();
         assert_eq!((response.status, response.body.as_str()), (200, "OK"));
@@ -73,7 +73,7 @@ fn a_second_instance_may_bind_the_same_port() {
 }
 
 #[test]
-fn a_taken_port_is_named_with_the_cure() {
+fn a_taken_port_is_named_with_the_fix() {
     let address = free_address();
     let _owner = TcpListener::bind(address).unwrap();
     Daemon::block(&format!("ready {address}"))
@@ -96,7 +96,7 @@ fn the_lameduck_fails_ready_but_serves_dns_and_health() {
 
 #[test]
 fn the_process_ends_after_the_lameduck() {
-    let Probed { daemon, .. } = with_lameduck("500ms");
+    let DaemonWithProbes { daemon, .. } = with_lameduck("500ms");
     let start = std::time::Instant::now();
     daemon.signal(Signal::TERM);
     assert_eq!(daemon.wait_for_exit().code(), Some(0));

@@ -5,12 +5,6 @@ use std::io::Read;
 use super::{UDP, sockets};
 use crate::support::*;
 
-fn check(directives: &str) -> Finished {
-    let sandbox = Sandbox::new();
-    sandbox.write("Corefile", format!(". {{\n{directives}\nwhoami\n}}"));
-    sandbox.run(&["check", "Corefile"])
-}
-
 #[test]
 fn bad_arguments_are_explained() {
     let cases = [
@@ -32,7 +26,7 @@ fn bad_arguments_are_explained() {
         ("tls {\nacme a.test\n}", "`acme` is not supported"),
     ];
     for (directives, message) in cases {
-        check(directives).expect_code(1).says(message);
+        check_block(directives).expect_code(1).says(message);
     }
 }
 
@@ -45,7 +39,7 @@ fn what_has_no_effect_loads_with_a_warning() {
         ("root absent", "`absent` is not a directory"),
     ];
     for (directives, message) in cases {
-        check(directives).success().says(message);
+        check_block(directives).success().says(message);
     }
 }
 
@@ -70,7 +64,7 @@ fn timeouts_close_idle_and_spent_connections() {
         let daemon = Daemon::block(&format!("timeouts {{\nread 1h\n{limit}\n}}\nwhoami")).start();
         let connection = daemon.tcp().connect();
         connection.ask(&query("a.test", A));
-        // The default, which would pass for it otherwise, is ten seconds.
+        // Shorter than the default idle timeout of 10 s, so that the default cannot pass the test.
         connection.stream().set_read_timeout(Some(std::time::Duration::from_secs(8))).unwrap();
         assert_eq!(connection.stream().read(&mut [0]).unwrap(), 0, "{limit}");
     }
@@ -87,10 +81,7 @@ fn multisocket_sets_the_number_of_udp_sockets() {
 
 #[test]
 fn bufsize_lowers_the_size_for_upstream_and_client_but_never_raises_it() {
-    let upstream = Upstream::new(|request| {
-        let name = &request.message.queries[0].name;
-        request.reply_with((0..60).map(|n| address_record(name, 300, &format!("192.0.2.{n}"))))
-    });
+    let upstream = Upstream::new(|request| request.answer_many(60));
     let daemon = Daemon::block(&format!("bufsize 700\nforward . {upstream}")).start();
     for (name, asked, limit) in [("large.test", 4096, 700), ("small.test", 600, 600)] {
         let reply = daemon.udp().ask_bytes(&query(name, A).with_edns(asked).bytes()).unwrap();

@@ -2,17 +2,6 @@
 
 use super::*;
 
-fn check(corefile: &str) -> Finished {
-    let sandbox = Sandbox::new();
-    sandbox.write("Corefile", corefile);
-    sandbox.run(&["check", "Corefile"])
-}
-
-/// Checks a block whose first directive is on line 2.
-fn check_block(directives: &str) -> Finished {
-    check(&format!(".:5353 {{\n{directives}\n}}\n"))
-}
-
 #[test]
 fn it_neither_binds_nor_sends_nor_writes() {
     let upstream = Upstream::answering(ANSWER);

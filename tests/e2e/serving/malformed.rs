@@ -50,7 +50,7 @@ fn malformed_queries_get_a_bare_header() {
 }
 
 #[test]
-fn responses_and_scraps_are_never_answered() {
+fn responses_and_partial_headers_are_never_answered() {
     let (daemon, upstream) = caching_daemon();
     let response = edited(|packet| packet[2] |= 0x80);
     let connection = daemon.udp().connect();

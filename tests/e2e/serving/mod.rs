@@ -1,4 +1,4 @@
-//! The daemon as its clients and its operator meet it.
+//! Serving: listeners, block selection, replies, TCP, start and exit, `check` and `status`.
 
 mod blocks;
 mod check;

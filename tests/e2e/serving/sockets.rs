@@ -123,8 +123,9 @@ fn a_taken_port_is_named_with_a_way_to_find_its_owner() {
 #[ignore = "needs root, for a network namespace"]
 fn a_privileged_port_is_named_with_the_capability_that_opens_it() {
     in_namespace(|| {
-        let powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
-        let outcome = Daemon::block("cache").port(53).under(&powerless).finish().expect_code(1);
+        let without_capabilities = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"];
+        let outcome =
+            Daemon::block("cache").port(53).under(&without_capabilities).finish().expect_code(1);
         outcome.says("127.0.0.1:53").says("CAP_NET_BIND_SERVICE");
     });
 }

@@ -71,14 +71,14 @@ fn replies_still_come_after_the_client_closes_its_half() {
 fn a_client_that_hangs_up_does_not_cancel_anothers_query() {
     let (upstream, gate) = Upstream::gated(ANSWER);
     let daemon = Daemon::forwarding_to(&upstream).start();
-    let impatient = daemon.tcp().send(&query("held.test", A));
+    let leaving = daemon.tcp().send(&query("held.test", A));
     upstream.wait_for_query("held.test");
-    let patient = daemon.tcp().send(&query("held.test", A));
-    patient.ask(&query("quick.test", A));
+    let staying = daemon.tcp().send(&query("held.test", A));
+    staying.ask(&query("quick.test", A));
 
-    drop(impatient);
+    drop(leaving);
     gate.open();
-    assert_eq!(patient.receive().ips(), [ANSWER]);
+    assert_eq!(staying.receive().ips(), [ANSWER]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use socket2::{Domain, Socket, Type};
 
-use super::{A, Message, MessageExt, PATIENCE, query};
+use super::{A, Message, MessageExt, TIMEOUT, eventually, fresh_name, query};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -25,7 +25,7 @@ pub struct Client {
 
 impl Client {
     pub fn new(server: SocketAddr, protocol: Protocol) -> Self {
-        Self { server, protocol, source: None, timeout: PATIENCE }
+        Self { server, protocol, source: None, timeout: TIMEOUT }
     }
 
     pub fn udp(server: SocketAddr) -> Self {
@@ -54,6 +54,14 @@ impl Client {
     #[track_caller]
     pub fn ask(&self, query: &Message) -> Message {
         self.connect().ask(query)
+    }
+
+    /// Waits until a new name under `zone` gets this address. Which upstream answers any one query
+    /// is not certain on a busy machine, where a late reply makes the daemon ask the next.
+    #[track_caller]
+    pub fn wait_for_answer(&self, zone: &str, address: &str) {
+        let what = format!("names under {zone} to resolve to {address}");
+        eventually(&what, || self.lookup(&fresh_name(zone)).ips() == [address]);
     }
 
     /// The reply, unless the server is absent or silent.
@@ -127,10 +135,7 @@ impl Connection {
     pub fn send_bytes(&self, message: &[u8]) -> io::Result<()> {
         match self {
             Self::Udp(socket) => socket.send(message).map(drop),
-            Self::Tcp(stream) => {
-                let length = u16::try_from(message.len()).unwrap().to_be_bytes();
-                (&*stream).write_all(&[&length, message].concat())
-            }
+            Self::Tcp(stream) => (&*stream).write_all(&framed(message)),
         }
     }
 
@@ -145,13 +150,7 @@ impl Connection {
                     }
                 }
             }
-            Self::Tcp(stream) => {
-                let mut length = [0; 2];
-                (&*stream).read_exact(&mut length)?;
-                let mut message = vec![0; u16::from_be_bytes(length).into()];
-                (&*stream).read_exact(&mut message)?;
-                Ok(message)
-            }
+            Self::Tcp(stream) => read_framed(stream),
         }
     }
 
@@ -163,6 +162,13 @@ impl Connection {
         assert!(matches!(outcome, Err(UnexpectedEof | ConnectionReset)), "still open: {outcome:?}");
     }
 
+    /// Whether a TCP connection that has nothing to read is still open. Leaves it non-blocking.
+    pub fn is_open(&self) -> bool {
+        let mut stream = self.stream();
+        stream.set_nonblocking(true).unwrap();
+        stream.read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+
     /// The TCP stream, for writing parts of messages or closing one half.
     pub fn stream(&self) -> &TcpStream {
         match self {
@@ -170,4 +176,17 @@ impl Connection {
             Self::Udp(_) => panic!("not a TCP connection"),
         }
     }
+}
+
+/// A message behind its length, as TCP and TLS carry it.
+pub fn framed(message: &[u8]) -> Vec<u8> {
+    [&u16::try_from(message.len()).unwrap().to_be_bytes(), message].concat()
+}
+
+pub fn read_framed(mut stream: impl Read) -> io::Result<Vec<u8>> {
+    let mut length = [0; 2];
+    stream.read_exact(&mut length)?;
+    let mut message = vec![0; u16::from_be_bytes(length).into()];
+    stream.read_exact(&mut message)?;
+    Ok(message)
 }

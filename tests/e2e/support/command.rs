@@ -9,7 +9,7 @@ use std::thread;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub const UNLOOP: &str = env!("CARGO_BIN_EXE_unloop");
 
@@ -44,18 +44,24 @@ impl Sandbox {
 
     /// Creates or replaces a file by renaming, so that no reader sees half of it.
     pub fn write(&self, relative: &str, contents: impl AsRef<[u8]>) -> PathBuf {
-        let (path, draft) = (self.path(relative), self.path(&format!("{relative}.draft")));
+        let (path, temporary) = (self.path(relative), self.path(&format!("{relative}.new")));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&draft, contents).unwrap();
-        fs::rename(&draft, &path).unwrap();
+        fs::write(&temporary, contents).unwrap();
+        fs::rename(&temporary, &path).unwrap();
         path
     }
 
     /// Runs `unloop check` on a Corefile with this text.
     #[track_caller]
-    pub fn check(&self, corefile: &str) -> Finished {
+    pub fn check(&self, corefile: &str) -> CommandOutput {
         self.write("Corefile", corefile);
         self.run(&["check", "Corefile"])
+    }
+
+    /// Runs `unloop check` on one block of directives, the first of which is on line 2.
+    #[track_caller]
+    pub fn check_block(&self, directives: &str) -> CommandOutput {
+        self.check(&format!(". {{\n{directives}\n}}\n"))
     }
 
     pub fn read(&self, relative: &str) -> String {
@@ -73,20 +79,20 @@ impl Sandbox {
 
     /// Runs `unloop` with these arguments.
     #[track_caller]
-    pub fn run(&self, arguments: &[&str]) -> Finished {
+    pub fn run(&self, arguments: &[&str]) -> CommandOutput {
         run(self.command(UNLOOP).args(arguments))
     }
 }
 
 #[derive(Debug)]
-pub struct Finished {
+pub struct CommandOutput {
     /// The exit code, or -1 after a signal.
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Finished {
+impl CommandOutput {
     #[track_caller]
     pub fn expect_code(self, code: i32) -> Self {
         assert_eq!(self.code, code, "wrong exit code after:\n{}", self.output());
@@ -118,19 +124,31 @@ impl Finished {
     }
 }
 
+/// [`Sandbox::check`], in an empty sandbox.
+#[track_caller]
+pub fn check(corefile: &str) -> CommandOutput {
+    Sandbox::new().check(corefile)
+}
+
+/// [`Sandbox::check_block`], in an empty sandbox.
+#[track_caller]
+pub fn check_block(directives: &str) -> CommandOutput {
+    Sandbox::new().check_block(directives)
+}
+
 /// Runs any command to its end. One that hangs is killed, and fails the test.
 #[track_caller]
-pub fn run(command: &mut Command) -> Finished {
+pub fn run(command: &mut Command) -> CommandOutput {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let child = command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     let pid = Pid::from_child(&child);
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || sender.send(child.wait_with_output().unwrap()));
-    let Ok(output) = receiver.recv_timeout(3 * PATIENCE) else {
+    let Ok(output) = receiver.recv_timeout(3 * TIMEOUT) else {
         let _ = kill_process(pid, Signal::KILL);
-        panic!("{command:?} did not end: {:?}", receiver.recv_timeout(PATIENCE));
+        panic!("{command:?} did not end: {:?}", receiver.recv_timeout(TIMEOUT));
     };
-    Finished {
+    CommandOutput {
         code: output.status.code().unwrap_or(-1),
         stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
         stderr: String::from_utf8_lossy(&output.stderr).into_owned(),

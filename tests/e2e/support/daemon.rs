@@ -10,12 +10,12 @@ use serde_json::Value;
 use super::namespace::is_isolated;
 use super::*;
 
-/// Stands for the daemon's port in a Corefile, an argument or a file given to [`Launch`].
+/// Stands for the daemon's port in a Corefile, an argument or a file given to [`DaemonBuilder`].
 const PORT: &str = "@port";
 
-/// A daemon that has yet to start.
+/// The arguments, files and environment of a daemon that has yet to start.
 #[must_use]
-pub struct Launch {
+pub struct DaemonBuilder {
     sandbox: Sandbox,
     port: u16,
     wrapper: Vec<String>,
@@ -24,7 +24,7 @@ pub struct Launch {
     files: Vec<(String, String)>,
 }
 
-impl Launch {
+impl DaemonBuilder {
     /// Takes this port instead of a fresh one.
     pub fn port(self, port: u16) -> Self {
         Self { port, ..self }
@@ -81,12 +81,12 @@ impl Launch {
     pub fn spawn_with(self, spawn: impl FnOnce(Command) -> Process) -> Daemon {
         self.write_files();
         let address = (Ipv4Addr::LOCALHOST, self.port).into();
-        Daemon { process: spawn(self.command()), address, launch: self }
+        Daemon { process: spawn(self.command()), address, builder: self }
     }
 
     /// Runs a daemon that is expected to end by itself.
     #[track_caller]
-    pub fn finish(self) -> Finished {
+    pub fn finish(self) -> CommandOutput {
         self.write_files();
         run(&mut self.command())
     }
@@ -121,29 +121,29 @@ pub struct Daemon {
     process: Process,
     /// 127.0.0.1 and the daemon's port.
     pub address: SocketAddr,
-    launch: Launch,
+    builder: DaemonBuilder,
 }
 
 impl Daemon {
     /// One block for `.` on 127.0.0.1, holding these directives. The first is on line 3.
-    pub fn block(directives: &str) -> Launch {
+    pub fn block(directives: &str) -> DaemonBuilder {
         Self::corefile(&root_block(directives))
     }
 
     /// A block that does nothing but forward to `upstream`, on line 3. It waits for a reply for
     /// longer than a client does, so a busy machine or a closed [`Gate`] cannot cause a timeout.
-    pub fn forwarding_to(upstream: &impl fmt::Display) -> Launch {
+    pub fn forwarding_to(upstream: &impl fmt::Display) -> DaemonBuilder {
         Self::block(&format!("forward . {upstream} {{\nread_timeout 1m\n}}"))
     }
 
     /// A whole Corefile, in which `@port` stands for the daemon's port.
-    pub fn corefile(text: &str) -> Launch {
+    pub fn corefile(text: &str) -> DaemonBuilder {
         Self::arguments(&["serve", "--conf", "Corefile"]).file("Corefile", text)
     }
 
     /// A whole command line, in which `@port` stands for the daemon's port.
-    pub fn arguments(arguments: &[&str]) -> Launch {
-        let launch = Launch {
+    pub fn arguments(arguments: &[&str]) -> DaemonBuilder {
+        let builder = DaemonBuilder {
             sandbox: Sandbox::new(),
             port: free_port(),
             wrapper: Vec::new(),
@@ -151,7 +151,7 @@ impl Daemon {
             environment: Vec::new(),
             files: Vec::new(),
         };
-        launch.workers(2)
+        builder.workers(2)
     }
 
     pub fn udp(&self) -> Client {
@@ -173,21 +173,19 @@ impl Daemon {
         self.udp().ask(query)
     }
 
-    /// Waits until a new name under `zone` gets this address. Which upstream answers any one query
-    /// is not certain on a busy machine, where a late reply makes the daemon ask the next.
+    /// [`Client::wait_for_answer`], over UDP.
     #[track_caller]
     pub fn wait_for_answer(&self, zone: &str, address: &str) {
-        let what = format!("names under {zone} to resolve to {address}");
-        eventually(&what, || self.lookup(&fresh_name(zone)).ips() == [address]);
+        self.udp().wait_for_answer(zone, address);
     }
 
     pub fn sandbox(&self) -> &Sandbox {
-        &self.launch.sandbox
+        &self.builder.sandbox
     }
 
     /// Replaces a file in the working directory, such as `Corefile`, filling in `@port`.
     pub fn write(&self, relative: &str, contents: &str) {
-        self.launch.write(relative, contents);
+        self.builder.write(relative, contents);
     }
 
     /// Replaces the Corefile with one as [`Daemon::block`] makes it.
@@ -197,8 +195,8 @@ impl Daemon {
 
     /// Runs another `unloop` command with this daemon's state directory and environment.
     #[track_caller]
-    pub fn run(&self, arguments: &[&str]) -> Finished {
-        let environment = self.launch.environment.iter().cloned();
+    pub fn run(&self, arguments: &[&str]) -> CommandOutput {
+        let environment = self.builder.environment.iter().cloned();
         run(self.sandbox().command(UNLOOP).args(arguments).envs(environment))
     }
 
@@ -236,7 +234,7 @@ impl Daemon {
     #[track_caller]
     pub fn restart(&mut self) {
         self.process.kill();
-        self.process = Process::spawn(self.launch.command());
+        self.process = Process::spawn(self.builder.command());
         self.wait_until_serving();
     }
 

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 #[derive(Debug)]
 pub struct HttpResponse {
@@ -27,7 +27,7 @@ impl HttpResponse {
 
 pub fn http_get(server: SocketAddr, path: &str) -> io::Result<HttpResponse> {
     let mut stream = TcpStream::connect(server)?;
-    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
     // Version 1.0 rules out chunks and keep-alive.
     stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {server}\r\n\r\n").as_bytes())?;
     let mut response = String::new();
@@ -38,4 +38,9 @@ pub fn http_get(server: SocketAddr, path: &str) -> io::Result<HttpResponse> {
         Some(HttpResponse { status, head: head.to_owned(), body: body.to_owned() })
     };
     parse().ok_or_else(|| io::Error::other(format!("not an HTTP response: {response:?}")))
+}
+
+#[track_caller]
+pub fn scrape(server: SocketAddr) -> HttpResponse {
+    http_get(server, "/metrics").unwrap()
 }

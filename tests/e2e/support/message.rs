@@ -40,6 +40,10 @@ pub fn address_record(owner: &Name, ttl: u32, address: &str) -> Record {
     Record::from_rdata(owner.clone(), ttl, address.parse::<IpAddr>().unwrap().into())
 }
 
+pub fn cname_record(owner: &str, target: &str) -> Record {
+    record(owner, 300, RData::CNAME(hickory_proto::rr::rdata::CNAME(name(target))))
+}
+
 pub fn soa_record(zone: &str, ttl: u32, minimum: u32) -> Record {
     let soa = SOA::new(name("ns.test"), name("admin.test"), 1, 7200, 1800, 86400, minimum);
     record(zone, ttl, RData::SOA(soa))

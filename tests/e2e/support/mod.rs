@@ -21,9 +21,9 @@
 //! | To | Use |
 //! |---|---|
 //! | Run the daemon | [`Daemon::block`], [`Daemon::corefile`], [`Daemon::arguments`] |
-//! | Run a command | [`Sandbox::run`], [`Daemon::run`], [`run`] |
-//! | Ask | [`query`], [`fresh_name`], [`Client`], [`Connection`], [`http_get`] |
-//! | Stand in for another server | [`Upstream`], [`Gate`], [`CoreDns`] |
+//! | Run a command | [`Sandbox::run`], [`Daemon::run`], [`run`], [`check`], [`check_block`] |
+//! | Ask | [`query`], [`fresh_name`], [`Client`], [`Connection`], [`http_get`], [`scrape`] |
+//! | Mock or run another server | [`Upstream`], [`Gate`], [`CoreDns`] |
 //! | Wait | [`eventually`], [`wait_for`], [`throughout`], [`Process::wait_for_log`] |
 //! | Change the network or the mounts | [`in_namespace`], [`ip`], [`nft`], [`mount_tmpfs`], [`mount_file`] |
 
@@ -48,15 +48,17 @@ pub use hickory_proto::rr::RecordType::{self, A, AAAA, CNAME, HINFO, MX, NS, PTR
 pub use hickory_proto::rr::{Name, RData, Record};
 pub use rustix::process::Signal;
 
-pub use client::{Client, Connection, Protocol};
-pub use command::{Finished, Sandbox, UNLOOP, run};
+pub use client::{Client, Connection, Protocol, framed, read_framed};
+pub use command::{CommandOutput, Sandbox, UNLOOP, check, check_block, run};
 pub use coredns::CoreDns;
-pub use daemon::{Daemon, Launch};
-pub use http::{HttpResponse, http_get};
-pub use message::{MessageExt, address_record, fresh_name, name, query, record, soa_record};
+pub use daemon::{Daemon, DaemonBuilder};
+pub use http::{HttpResponse, http_get, scrape};
+pub use message::{
+    MessageExt, address_record, cname_record, fresh_name, name, query, record, soa_record,
+};
 pub use namespace::{in_namespace, ip, mount_file, mount_tmpfs, nft};
 pub use ports::{free_address, free_port};
 pub use process::Process;
 pub use repository::{repository_path, repository_text, stock_corefile};
 pub use upstream::{Reply, Request, Upstream};
-pub use wait::{Gate, PATIENCE, eventually, throughout, wait_for};
+pub use wait::{Gate, TIMEOUT, eventually, throughout, wait_for};

@@ -35,29 +35,29 @@ pub(super) fn is_isolated() -> bool {
 /// Runs `ip` with these words, and gives its output.
 #[track_caller]
 pub fn ip(words: &str) -> String {
-    administer("ip", words.split_whitespace())
+    run_isolated("ip", words.split_whitespace())
 }
 
 /// Runs an nftables script, and gives its output.
 #[track_caller]
 pub fn nft(script: &str) -> String {
-    administer("nft", [script])
+    run_isolated("nft", [script])
 }
 
 /// Covers a directory with an empty file system. `options` are such as `size=64k`.
 #[track_caller]
 pub fn mount_tmpfs(directory: &str, options: &str) {
-    administer("mount", ["-n", "-t", "tmpfs", "-o", options, "tmpfs", directory]);
+    run_isolated("mount", ["-n", "-t", "tmpfs", "-o", options, "tmpfs", directory]);
 }
 
 /// Covers the file at `target` with another.
 #[track_caller]
 pub fn mount_file(file: &Path, target: &str) {
-    administer("mount", ["-n", "--bind", file.to_str().unwrap(), target]);
+    run_isolated("mount", ["-n", "--bind", file.to_str().unwrap(), target]);
 }
 
 #[track_caller]
-fn administer<'a>(program: &str, arguments: impl IntoIterator<Item = &'a str>) -> String {
+fn run_isolated<'a>(program: &str, arguments: impl IntoIterator<Item = &'a str>) -> String {
     assert!(is_isolated(), "{program} would change this machine: use in_namespace");
     run(Command::new(program).args(arguments)).success().stdout
 }

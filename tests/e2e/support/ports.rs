@@ -1,6 +1,6 @@
 //! Ports that no other test, in this process or another, will use.
 //!
-//! Asking the kernel for a port and closing it again is a race. Instead a process claims a block
+//! Asking the kernel for a port and closing it again is a race. Instead a process reserves a block
 //! below the ephemeral range, by listening on the block's first port for as long as it lives.
 
 use std::collections::HashSet;
@@ -12,18 +12,19 @@ use parking_lot::Mutex;
 const PORTS: Range<u16> = 20_000..32_000;
 const BLOCK_SIZE: u16 = 100;
 
-struct Claims {
+struct ReservedPorts {
     blocks: Vec<TcpListener>,
     unused: Vec<u16>,
 }
 
-static CLAIMS: Mutex<Claims> = Mutex::new(Claims { blocks: Vec::new(), unused: Vec::new() });
+static RESERVED: Mutex<ReservedPorts> =
+    Mutex::new(ReservedPorts { blocks: Vec::new(), unused: Vec::new() });
 
 /// A port that is free for UDP and TCP on every address.
 pub fn free_port() -> u16 {
-    let mut claims = CLAIMS.lock();
+    let mut reserved = RESERVED.lock();
     loop {
-        if let Some(port) = claims.unused.pop() {
+        if let Some(port) = reserved.unused.pop() {
             return port;
         }
         let (first, listener) = PORTS
@@ -31,8 +32,8 @@ pub fn free_port() -> u16 {
             .find_map(|port| Some((port, TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok()?)))
             .expect("every block of test ports is claimed");
         let busy = ports_in_use();
-        claims.unused = (first + 1..first + BLOCK_SIZE).filter(|p| !busy.contains(p)).collect();
-        claims.blocks.push(listener);
+        reserved.unused = (first + 1..first + BLOCK_SIZE).filter(|p| !busy.contains(p)).collect();
+        reserved.blocks.push(listener);
     }
 }
 

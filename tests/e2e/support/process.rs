@@ -46,6 +46,19 @@ impl Process {
         self.child.lock().id()
     }
 
+    pub fn descriptors(&self) -> usize {
+        std::fs::read_dir(format!("/proc/{}/fd", self.pid())).unwrap().count()
+    }
+
+    /// Sets the soft limit on descriptors, and returns the previous one.
+    pub fn limit_descriptors(&self, current: Option<u64>) -> Option<u64> {
+        use rustix::process::{Resource, Rlimit, getrlimit, prlimit};
+        let limits = Rlimit { current, maximum: getrlimit(Resource::Nofile).maximum };
+        prlimit(Some(Pid::from_child(&self.child.lock())), Resource::Nofile, limits)
+            .unwrap()
+            .current
+    }
+
     pub fn log(&self) -> String {
         self.lines.lock().join("\n")
     }
@@ -105,7 +118,7 @@ impl Drop for Process {
             let tail = &lines[lines.len().saturating_sub(LINES_SHOWN_ON_FAILURE)..];
             eprintln!("--- output of {} ({}) ---\n{}", self.label, self.pid(), tail.join("\n"));
         } else {
-            // A thread that panics need not take the process, or the test's own checks, with it.
+            // A thread that panics may not end the process or fail the test's own checks.
             let panics = self.log_lines("panicked at");
             assert!(panics.is_empty(), "{} panicked:\n{}", self.label, self.log());
         }

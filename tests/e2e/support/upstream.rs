@@ -67,6 +67,11 @@ impl Request {
         }
     }
 
+    /// A reply of only a header, with this code and no question.
+    pub fn bare_header(&self, code: ResponseCode) -> Reply {
+        Reply::Packets(vec![[&self.bytes[..2], &[0x81, code.low()], &[0; 8]].concat()])
+    }
+
     pub fn reply_with(&self, answers: impl IntoIterator<Item = Record>) -> Message {
         let mut reply = self.reply(NoError);
         reply.add_answers(answers);
@@ -125,11 +130,11 @@ type Script = Arc<dyn Fn(&Request) -> Reply + Send + Sync>;
 /// block. Scripts see the daemon's probes and health checks too.
 pub struct Upstream {
     pub address: SocketAddr,
-    shared: Arc<Shared>,
+    state: Arc<State>,
     listeners: Vec<JoinHandle<()>>,
 }
 
-struct Shared {
+struct State {
     script: Mutex<Script>,
     requests: Mutex<Vec<Request>>,
     connections: Mutex<Vec<Weak<Connection>>>,
@@ -146,6 +151,12 @@ impl Upstream {
     pub fn answering(address: &str) -> Self {
         let address = address.to_owned();
         Self::new(move |request| request.answer(&address, 300))
+    }
+
+    /// As `answering`, on an address that it adds to loopback. It needs `in_namespace`.
+    pub fn on_new_address(host: &str, port: u16, answer: &'static str) -> Self {
+        ip(&format!("address add {host}/32 dev lo"));
+        Self::at(SocketAddr::new(host.parse().unwrap(), port), move |r| r.answer(answer, 300))
     }
 
     /// As `answering`, but names under `held.test` get no answer until the gate opens.
@@ -173,26 +184,26 @@ impl Upstream {
         address: SocketAddr,
         script: impl Fn(&Request) -> R + Send + Sync + 'static,
     ) -> Self {
-        let shared = Arc::new(Shared {
+        let state = Arc::new(State {
             script: Mutex::new(Arc::new(move |request| script(request).into())),
             requests: Mutex::default(),
             connections: Mutex::default(),
             ignored: Mutex::default(),
             stopped: AtomicBool::new(false),
         });
-        let mut upstream = Self { address, shared, listeners: Vec::new() };
+        let mut upstream = Self { address, state, listeners: Vec::new() };
         upstream.resume();
         upstream
     }
 
     /// Replaces the script.
     pub fn script<R: Into<Reply>>(&self, script: impl Fn(&Request) -> R + Send + Sync + 'static) {
-        *self.shared.script.lock() = Arc::new(move |request| script(request).into());
+        *self.state.script.lock() = Arc::new(move |request| script(request).into());
     }
 
     /// Drops, unread and unrecorded, every packet that holds this text. It keeps a flood cheap.
     pub fn ignore(&self, text: Option<&'static str>) {
-        *self.shared.ignored.lock() = text;
+        *self.state.ignored.lock() = text;
     }
 
     /// The first request for this name, once there is one.
@@ -205,7 +216,7 @@ impl Upstream {
 
     /// Every request so far, in order of arrival.
     pub fn traffic(&self) -> Vec<Request> {
-        self.shared.requests.lock().clone()
+        self.state.requests.lock().clone()
     }
 
     /// The requests so far, without probes and health checks.
@@ -228,14 +239,14 @@ impl Upstream {
     }
 
     pub fn matching(&self, wanted: impl Fn(&Request) -> bool) -> Vec<Request> {
-        self.shared.requests.lock().iter().filter(|request| wanted(request)).cloned().collect()
+        self.state.requests.lock().iter().filter(|request| wanted(request)).cloned().collect()
     }
 
     /// Closes every socket, as a server that died would.
     pub fn stop(&mut self) {
-        self.shared.stopped.store(true, Ordering::SeqCst);
+        self.state.stopped.store(true, Ordering::SeqCst);
         self.listeners.drain(..).for_each(|listener| drop(listener.join()));
-        for connection in self.shared.connections.lock().drain(..).filter_map(|c| c.upgrade()) {
+        for connection in self.state.connections.lock().drain(..).filter_map(|c| c.upgrade()) {
             let _ = connection.stream().shutdown(Shutdown::Both);
         }
     }
@@ -247,14 +258,14 @@ impl Upstream {
         let udp = wait_for(&what, || UdpSocket::bind(self.address).ok());
         let tcp = wait_for(&what, || TcpListener::bind(self.address).ok());
         self.address = udp.local_addr().unwrap();
-        self.shared.stopped.store(false, Ordering::SeqCst);
-        let (for_udp, for_tcp) = (self.shared.clone(), self.shared.clone());
+        self.state.stopped.store(false, Ordering::SeqCst);
+        let (for_udp, for_tcp) = (self.state.clone(), self.state.clone());
         self.listeners.push(thread::spawn(move || for_udp.serve_udp(udp)));
         self.listeners.push(thread::spawn(move || for_tcp.serve_tcp(tcp)));
     }
 }
 
-impl Shared {
+impl State {
     fn serve_udp(&self, socket: UdpSocket) {
         let _ = SockRef::from(&socket).set_recv_buffer_size(4 << 20);
         socket.set_read_timeout(Some(STOP_CHECK)).unwrap();
@@ -280,8 +291,8 @@ impl Shared {
             let _ = stream.set_nodelay(true);
             let connection = Arc::new(Connection::Tcp(stream));
             self.connections.lock().push(Arc::downgrade(&connection));
-            let shared = self.clone();
-            thread::spawn(move || shared.serve_connection(&connection, peer));
+            let state = self.clone();
+            thread::spawn(move || state.serve_connection(&connection, peer));
         }
     }
 

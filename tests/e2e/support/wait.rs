@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-/// How long a test waits for something that must happen. Only a failing test uses it up.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+/// How long a test waits for something that must happen. Only a failing test waits this long.
+pub const TIMEOUT: Duration = Duration::from_secs(20);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Polls until `attempt` yields a value.
@@ -15,7 +15,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub fn wait_for<T>(what: &str, mut attempt: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
-        let last_try = start.elapsed() > PATIENCE;
+        let last_try = start.elapsed() > TIMEOUT;
         if let Some(value) = attempt() {
             return value;
         }
@@ -52,6 +52,6 @@ impl Gate {
 
     /// Blocks until the gate is open, or until any test that waits for it must have failed.
     pub fn wait(&self) {
-        self.0.1.wait_while_for(&mut self.0.0.lock(), |open| !*open, 3 * PATIENCE);
+        self.0.1.wait_while_for(&mut self.0.0.lock(), |open| !*open, 3 * TIMEOUT);
     }
 }

@@ -5,7 +5,7 @@ use hickory_proto::rr::{DNSClass, rdata};
 use super::differences::*;
 use super::*;
 
-/// Its reply depends on the first label.
+/// An upstream whose reply depends on the first label.
 fn upstream() -> Upstream {
     Upstream::new(|request| {
         let asked = request.name();
@@ -22,7 +22,7 @@ fn upstream() -> Upstream {
             "truncated" if request.protocol == Protocol::Udp => reply.metadata.truncation = true,
             "alias" => {
                 let target = address_record(&name("target.test"), 100, "192.0.2.1");
-                reply.answers.extend([alias(&asked, "target.test"), target]);
+                reply.answers.extend([cname_record(&asked, "target.test"), target]);
             }
             "full" => {
                 reply.metadata.authoritative = true;
@@ -36,9 +36,9 @@ fn upstream() -> Upstream {
     })
 }
 
-fn forwarding(directives: &str) -> (Pair, Upstream) {
+fn forwarding(directives: &str) -> (ServerPair, Upstream) {
     let upstream = upstream();
-    (Pair::block(&format!("{directives}\nforward . {upstream}")), upstream)
+    (ServerPair::block(&format!("{directives}\nforward . {upstream}")), upstream)
 }
 
 const CACHED: [&str; 6] =
@@ -48,16 +48,16 @@ const CACHED: [&str; 6] =
 #[ignore = "needs coredns"]
 fn forward() {
     let (mut pair, _upstream) = forwarding("");
-    pair.agree_but_for(&[TRUNCATED_REPLIES_ARE_FETCHED], &query("truncated.test", A));
+    pair.assert_same_except(&[TRUNCATED_REPLIES_ARE_FETCHED], &query("truncated.test", A));
     for protocol in [Protocol::Udp, Protocol::Tcp] {
         pair.protocol = protocol;
-        pair.agree_on_all(&[], &CACHED, &[A]);
-        pair.agree_on_all(&[], &["failing.test", "refused.test", "MiXed.Test"], &[A, TXT]);
+        pair.assert_all_same(&[], &CACHED, &[A]);
+        pair.assert_all_same(&[], &["failing.test", "refused.test", "MiXed.Test"], &[A, TXT]);
         let mut unusual = query("a.test", A).with_dnssec_ok().with_option(10, b"a cookie");
         unusual.metadata.recursion_desired = false;
         unusual.metadata.checking_disabled = true;
-        pair.agree(&unusual);
-        pair.agree(&in_class(DNSClass::CH, query("missing.test", TXT)));
+        pair.assert_same(&unusual);
+        pair.assert_same(&in_class(DNSClass::CH, query("missing.test", TXT)));
     }
 }
 
@@ -66,18 +66,18 @@ fn forward() {
 fn cache() {
     let (mut pair, _upstream) = forwarding("cache 400");
     for miss in CACHED.into_iter().chain(["brief.test", "refused.test"]) {
-        pair.agree(&query(miss, A));
+        pair.assert_same(&query(miss, A));
     }
-    pair.agree_but_for(&[SOA_MINIMUM_COUNTS], &query("minimum.test", A));
+    pair.assert_same_except(&[SOA_MINIMUM_COUNTS], &query("minimum.test", A));
 
-    pair.steady = |reply| {
+    pair.normalise = |reply| {
         let sections = [&mut reply.answers, &mut reply.authorities, &mut reply.additionals];
         sections
             .into_iter()
             .flatten()
             .for_each(|record| record.ttl = record.ttl.next_multiple_of(100));
     };
-    pair.agree_on_all(&[NO_AA_ON_HITS], &CACHED, &[A]);
+    pair.assert_all_same(&[NO_AA_ON_HITS], &CACHED, &[A]);
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn cache() {
 fn cache_limits() {
     let (pair, _upstream) = forwarding("cache test {\nsuccess 2000 200 50\ndenial 2000 30\n}");
     for miss in ["a.test", "brief.test", "alias.test", "missing.test", "empty.test", "a.example"] {
-        pair.agree(&query(miss, A).with_edns(1232));
+        pair.assert_same(&query(miss, A).with_edns(1232));
     }
 }
 
@@ -97,7 +97,7 @@ fn blocks_and_their_zones() {
         "test:@port 10.0.0.0/23:@port {{\nbind 127.0.0.1\nforward . {outer} {{\nexcept not.test\n}}\n}}
         inner.test:@port {{\nbind 127.0.0.1\nforward . {inner}\n}}"
     );
-    let pair = Pair::start(&corefile, &[]);
+    let pair = ServerPair::start(&corefile, &[]);
     let names = [
         "a.test",
         "a.inner.test",
@@ -106,9 +106,9 @@ fn blocks_and_their_zones() {
         "1.2.0.10.in-addr.arpa",
         "other",
     ];
-    pair.agree_on_all(&[], &names, &[A]);
-    pair.agree(&query("inner.test", RecordType::DS));
-    pair.agree_but_for(&[RA_WHERE_THE_BLOCK_FORWARDS], &query("a.not.test", A));
+    pair.assert_all_same(&[], &names, &[A]);
+    pair.assert_same(&query("inner.test", RecordType::DS));
+    pair.assert_same_except(&[RA_WHERE_THE_BLOCK_FORWARDS], &query("a.not.test", A));
 }
 
 #[test]
@@ -129,12 +129,12 @@ fn rewrite() {
         rewrite continue name suffix .old .new",
     );
     let restored = ["exact.test", "alias.public.example", "full.public.example", "full.test"];
-    pair.agree_on_all(&[], &restored, &[A, TXT]);
-    pair.agree_on_all(&[], &["prefix.test", "a.test"], &[A]);
+    pair.assert_all_same(&[], &restored, &[A, TXT]);
+    pair.assert_all_same(&[], &["prefix.test", "a.test"], &[A]);
     let renamed = ["pre.test", "a.corp", "missing.corp", "a.mid.test"];
-    pair.agree_on_all(&[STOP_RESTORES_THE_QUESTION], &renamed, &[A, TXT]);
-    pair.agree_on_all(&[STOP_RESTORES_THE_QUESTION], &["a.test"], &[TXT]);
-    pair.agree_but_for(&[QUESTION_IS_ALWAYS_RESTORED], &query("a.old", A));
+    pair.assert_all_same(&[STOP_RESTORES_THE_QUESTION], &renamed, &[A, TXT]);
+    pair.assert_all_same(&[STOP_RESTORES_THE_QUESTION], &["a.test"], &[TXT]);
+    pair.assert_same_except(&[QUESTION_IS_ALWAYS_RESTORED], &query("a.old", A));
 }
 
 #[test]
@@ -163,9 +163,9 @@ fn rewrite_sends_the_same_options() {
 #[ignore = "needs coredns"]
 fn loadbalance_minimal_and_nsid() {
     let (mut pair, _upstream) = forwarding("loadbalance\nminimal\nnsid node");
-    pair.steady = |reply| reply.answers.sort_by_key(|record| record.data.ip_addr());
-    pair.agree_on_all(&[], &CACHED, &[A]);
-    pair.agree_but_for(&[DO_IS_ONLY_ECHOED], &query("a.test", A).with_option(3, b""));
+    pair.normalise = |reply| reply.answers.sort_by_key(|record| record.data.ip_addr());
+    pair.assert_all_same(&[], &CACHED, &[A]);
+    pair.assert_same_except(&[DO_IS_ONLY_ECHOED], &query("a.test", A).with_option(3, b""));
 }
 
 #[test]
@@ -175,6 +175,6 @@ fn own_answers_in_a_block_that_forwards() {
         "hosts /dev/null {\n192.0.2.7 host.test\nfallthrough\n}
         template IN A to.test {\nanswer \"{{ .Name }} 60 IN CNAME a.test.\"\nupstream\n}",
     );
-    pair.agree_on_all(&[RA_WHERE_THE_BLOCK_FORWARDS], &["host.test", "to.test"], &[A]);
-    pair.agree_on_all(&[], &["a.test"], &[A]);
+    pair.assert_all_same(&[RA_WHERE_THE_BLOCK_FORWARDS], &["host.test", "to.test"], &[A]);
+    pair.assert_all_same(&[], &["a.test"], &[A]);
 }

@@ -14,18 +14,18 @@ fn hosts() {
         bad line.test\nfe80::1%lo scoped.test\n192.0.2.4 outside.example";
     let corefile =
         ".:@port {\nbind 127.0.0.1\nhosts hosts test {\n192.0.2.9 two.test\nttl 60\n}\n}";
-    let pair = Pair::start(corefile, &[("hosts", file)]);
+    let pair = ServerPair::start(corefile, &[("hosts", file)]);
     let names =
         ["One.test", "alias.test", "two.test", "line.test", "scoped.test", "outside.example"];
-    pair.agree_on_all(&[], &names, &[A, AAAA, TXT, PTR]);
+    pair.assert_all_same(&[], &names, &[A, AAAA, TXT, PTR]);
     let reverse = ["1.2.0.192.in-addr.arpa", "9.2.0.192.in-addr.arpa", "4.2.0.192.in-addr.arpa"];
-    pair.agree_on_all(&[], &reverse, &[PTR, A]);
+    pair.assert_all_same(&[], &reverse, &[PTR, A]);
 }
 
 #[test]
 #[ignore = "needs coredns"]
 fn template() {
-    let pair = Pair::block(
+    let pair = ServerPair::block(
         r#"template IN A ip.test {
             match ^ip-(?P<c>[0-9]+)-([0-9]+)\.
             answer "{{ .Name }} 60 {{ .Class }} {{ .Type }} 10.0.{{ .Group.c }}.{{ index .Match 2 }}"
@@ -52,8 +52,8 @@ fn template() {
         "a.test",
         "example",
     ];
-    pair.agree_on_all(&[], &names, &[A, AAAA, TXT, RecordType::ANY]);
-    pair.agree(&odd_query(b"a\"; (\\\n", "ip.test", TXT));
+    pair.assert_all_same(&[], &names, &[A, AAAA, TXT, RecordType::ANY]);
+    pair.assert_same(&odd_query(b"a\"; (\\\n", "ip.test", TXT));
 
     // When no expression matches, 1.8.4 never replies. Later versions give SERVFAIL.
     let unmatched = query("no.strict.test", A);
@@ -65,7 +65,7 @@ fn template() {
 #[ignore = "needs coredns"]
 fn file() {
     let corefile = ".:@port {\nbind 127.0.0.1\nfile db zone.test\n}";
-    let pair = Pair::start(corefile, &[("db", file::ZONE)]);
+    let pair = ServerPair::start(corefile, &[("db", file::ZONE)]);
     let hosts = [
         "",
         "MAIL.",
@@ -81,19 +81,19 @@ fn file() {
     ];
     for host in hosts {
         let kinds = [A, AAAA, MX, NS, SOA, SRV, TXT, CNAME, RecordType::ANY];
-        pair.agree_on_all(&[], &[&format!("{host}zone.test")], &kinds);
+        pair.assert_all_same(&[], &[&format!("{host}zone.test")], &kinds);
     }
-    pair.agree_on_all(&[], &["www.zone.test"], &[A, AAAA, CNAME]);
-    pair.agree(&query("sub.zone.test", RecordType::DS));
-    pair.agree_but_for(&[ALIAS_WITHOUT_DATA_HAS_AN_SOA], &query("www.zone.test", TXT));
-    pair.agree_but_for(&[DANGLING_ALIAS_HAS_AN_SOA], &query("dangling.zone.test", A));
-    pair.agree_but_for(&[FILE_REFUSES_OTHER_ZONES], &query("other.test", A));
+    pair.assert_all_same(&[], &["www.zone.test"], &[A, AAAA, CNAME]);
+    pair.assert_same(&query("sub.zone.test", RecordType::DS));
+    pair.assert_same_except(&[ALIAS_WITHOUT_DATA_HAS_AN_SOA], &query("www.zone.test", TXT));
+    pair.assert_same_except(&[DANGLING_ALIAS_HAS_AN_SOA], &query("dangling.zone.test", A));
+    pair.assert_same_except(&[FILE_REFUSES_OTHER_ZONES], &query("other.test", A));
 }
 
 #[test]
 #[ignore = "needs coredns"]
 fn local() {
-    let pair = Pair::block("local");
+    let pair = ServerPair::block("local");
     let names = [
         "localhost",
         "LocalHost.corp.test",
@@ -105,34 +105,34 @@ fn local() {
         "localhost.0.in-addr.arpa",
         "other.test",
     ];
-    pair.agree_on_all(&[], &names, &[A, AAAA, PTR, SOA, NS, TXT]);
-    pair.agree_but_for(&[NAMES_UNDER_LOCALHOST_RESOLVE], &query("app.localhost", A));
+    pair.assert_all_same(&[], &names, &[A, AAAA, PTR, SOA, NS, TXT]);
+    pair.assert_same_except(&[NAMES_UNDER_LOCALHOST_RESOLVE], &query("app.localhost", A));
 }
 
 #[test]
 #[ignore = "needs coredns"]
 fn acl_any_chaos_and_whoami() {
-    let mut pair = Pair::block(
+    let mut pair = ServerPair::block(
         "acl closed.test {\nallow type TXT\nfilter type AAAA\nblock net 127.0.0.0/8\n}
         any\nchaos v1 someone\nwhoami",
     );
     // Each query comes from another port.
-    pair.steady = |reply| {
+    pair.normalise = |reply| {
         for record in &mut reply.additionals {
             if let RData::SRV(service) = &mut record.data {
                 service.port = 0;
             }
         }
     };
-    pair.agree_on_all(&[], &["a.test", "."], &[A, RecordType::ANY]);
+    pair.assert_all_same(&[], &["a.test", "."], &[A, RecordType::ANY]);
     for name in ["version.bind", "version.server", "hostname.bind", "id.server", "authors.bind"] {
-        pair.agree(&in_class(DNSClass::CH, query(name, TXT)));
+        pair.assert_same(&in_class(DNSClass::CH, query(name, TXT)));
     }
     for kind in [A, AAAA, TXT] {
-        pair.agree(&query("closed.test", kind));
+        pair.assert_same(&query("closed.test", kind));
     }
     for kind in [A, AAAA] {
-        pair.agree_but_for(
+        pair.assert_same_except(
             &[ACL_GIVES_AN_EXTENDED_ERROR],
             &query("closed.test", kind).with_edns(1232),
         );

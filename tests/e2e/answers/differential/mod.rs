@@ -13,7 +13,7 @@ use super::*;
 
 /// What is compared of a reply.
 #[derive(Clone, Debug, PartialEq)]
-struct View {
+struct ComparableReply {
     code: ResponseCode,
     flags: BTreeSet<&'static str>,
     repeats_the_question: bool,
@@ -24,7 +24,7 @@ struct View {
     options: Option<BTreeSet<u16>>,
 }
 
-impl View {
+impl ComparableReply {
     fn of(reply: &Message, query: &Message) -> Self {
         let flags = [
             ("aa", reply.authoritative),
@@ -52,53 +52,53 @@ impl View {
 }
 
 /// Both servers, running the same Corefile.
-struct Pair {
+struct ServerPair {
     coredns: CoreDns,
     unloop: Daemon,
     protocol: Protocol,
     /// Removes from both replies whatever depends on chance or the clock.
-    steady: fn(&mut Message),
+    normalise: fn(&mut Message),
 }
 
-impl Pair {
+impl ServerPair {
     fn block(directives: &str) -> Self {
         Self::start(&format!(".:@port {{\nbind 127.0.0.1\n{directives}\n}}"), &[])
     }
 
     fn start(corefile: &str, files: &[(&str, &str)]) -> Self {
-        let (sandbox, mut launch) = (Sandbox::new(), Daemon::corefile(corefile));
+        let (sandbox, mut builder) = (Sandbox::new(), Daemon::corefile(corefile));
         for (path, text) in files {
             sandbox.write(path, text);
-            launch = launch.file(path, text);
+            builder = builder.file(path, text);
         }
         let coredns = CoreDns::start_in(sandbox, free_port(), corefile);
         coredns.wait_for_log("CoreDNS-1.8.4");
-        Self { coredns, unloop: launch.start(), protocol: Protocol::Udp, steady: |_| {} }
+        Self { coredns, unloop: builder.start(), protocol: Protocol::Udp, normalise: |_| {} }
     }
 
     #[track_caller]
-    fn agree(&self, query: &Message) {
-        self.agree_but_for(&[], query);
+    fn assert_same(&self, query: &Message) {
+        self.assert_same_except(&[], query);
     }
 
     /// Asks for each name and type, with and without EDNS.
     #[track_caller]
-    fn agree_on_all(&self, differences: &[Difference], names: &[&str], kinds: &[RecordType]) {
+    fn assert_all_same(&self, differences: &[Difference], names: &[&str], kinds: &[RecordType]) {
         for name in names {
             for &kind in kinds {
-                self.agree_but_for(differences, &query(name, kind));
-                self.agree_but_for(differences, &query(name, kind).with_edns(1232));
+                self.assert_same_except(differences, &query(name, kind));
+                self.assert_same_except(differences, &query(name, kind).with_edns(1232));
             }
         }
     }
 
     /// Each difference must show, so that none outlives its cause.
     #[track_caller]
-    fn agree_but_for(&self, differences: &[Difference], query: &Message) {
+    fn assert_same_except(&self, differences: &[Difference], query: &Message) {
         let [mut expected, actual] = [self.coredns.address, self.unloop.address].map(|server| {
             let mut reply = Client::new(server, self.protocol).ask(query);
-            (self.steady)(&mut reply);
-            View::of(&reply, query)
+            (self.normalise)(&mut reply);
+            ComparableReply::of(&reply, query)
         });
         for difference in differences {
             let before = expected.clone();

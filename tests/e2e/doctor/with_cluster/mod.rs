@@ -1,4 +1,4 @@
-//! Against a real API server. Starting one is slow, so each test takes one through many stories.
+//! Against a real API server. Starting one is slow, so each test runs many cases on one.
 
 mod corefiles;
 mod names;

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::cluster::Cluster;
 
 /// The collection and the name of `NAMESPACE/NAME`.
-fn place<'a>(api: &str, plural: &str, object: &'a str) -> (String, &'a str) {
+fn collection_and_name<'a>(api: &str, plural: &str, object: &'a str) -> (String, &'a str) {
     let (namespace, name) = object.split_once('/').unwrap();
     (format!("{api}/namespaces/{namespace}/{plural}"), name)
 }
@@ -22,7 +22,7 @@ fn put(cluster: &Cluster, (collection, name): (String, &str), mut object: Value)
 }
 
 pub fn delete(cluster: &Cluster, plural: &str, object: &str) {
-    let (collection, name) = place("/api/v1", plural, object);
+    let (collection, name) = collection_and_name("/api/v1", plural, object);
     cluster.request("DELETE", &format!("{collection}/{name}?gracePeriodSeconds=0"), &Value::Null);
 }
 
@@ -38,7 +38,7 @@ pub fn node(cluster: &Cluster, name: &str, address: &str, pods: &str) {
 
 /// A web Service, or the reason that it was refused. An empty address is left to the server.
 pub fn try_service(cluster: &Cluster, object: &str, address: &str) -> Result<String, String> {
-    let (collection, name) = place("/api/v1", "services", object);
+    let (collection, name) = collection_and_name("/api/v1", "services", object);
     let mut spec =
         json!({"clusterIP": address, "selector": {"app": name}, "ports": [{"port": 80}]});
     if address.contains(':') {
@@ -58,23 +58,23 @@ pub fn service(cluster: &Cluster, object: &str, address: &str) {
 pub fn dns_service(cluster: &Cluster, object: &str, address: &str) {
     let ports = json!([{"port": 53, "protocol": "UDP"}]);
     let spec = json!({"clusterIP": address, "selector": {"k8s-app": "kube-dns"}, "ports": ports});
-    put(cluster, place("/api/v1", "services", object), json!({"spec": spec}));
+    put(cluster, collection_and_name("/api/v1", "services", object), json!({"spec": spec}));
 }
 
 /// Gives a Service one endpoint, with the host name `first`.
 pub fn endpoint(cluster: &Cluster, service: &str, ready: bool) {
-    let place = place("/apis/discovery.k8s.io/v1", "endpointslices", service);
+    let location = collection_and_name("/apis/discovery.k8s.io/v1", "endpointslices", service);
     let slice = json!({
-        "metadata": {"labels": {"kubernetes.io/service-name": place.1}},
+        "metadata": {"labels": {"kubernetes.io/service-name": location.1}},
         "addressType": "IPv4",
         "endpoints": [{"addresses": ["10.42.0.5"], "hostname": "first", "conditions": {"ready": ready}}],
     });
-    put(cluster, place, slice);
+    put(cluster, location, slice);
 }
 
 /// A pod with the label of cluster DNS.
 pub fn pod(cluster: &Cluster, object: &str, node: &str, status: Value) {
-    let (collection, name) = place("/api/v1", "pods", object);
+    let (collection, name) = collection_and_name("/api/v1", "pods", object);
     let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "none"}]});
     let pod = json!({"metadata": {"labels": {"k8s-app": "kube-dns"}}, "spec": spec});
     put(cluster, (collection.clone(), name), pod);

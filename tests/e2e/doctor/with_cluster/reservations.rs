@@ -1,4 +1,4 @@
-//! `unloop reserve`, in ranges so small that the DNS address is soon drawn at random.
+//! `unloop reserve`, in ranges so small that the DNS address is soon allocated at random.
 
 use serde_json::{Value, json};
 
@@ -23,7 +23,7 @@ fn the_policy_keeps_the_address_for_the_dns_service() {
     let manifest = host.run("reserve", &[]).success().says("ValidatingAdmissionPolicy").stdout;
     cluster.try_kubectl(&["apply", "--dry-run=server", "-f", "-"], &manifest).unwrap();
 
-    // A holder is named, and stays, and can still be edited.
+    // A Service that already has the address is named, is not deleted, and can still be edited.
     service(cluster, "default/early", DNS);
     let held = host.run("reserve", &["--apply"]).expect_code(1);
     held.says("Service default/early holds 10.43.0.10").says("delete service early");
@@ -53,7 +53,7 @@ fn a_cluster_without_policies_gets_the_placeholder() {
     ];
     let cluster = &start("10.43.0.0/28,fd00:43::/112", &flags);
     let host = Host::plain().joined(cluster, K3S_KUBECONFIG);
-    // It has no ServiceCIDRs either, so its ranges come from its refusals.
+    // This cluster has no ServiceCIDRs either, so its ranges come from a dry run's error message.
     let report = host.offline(&["--parent-cidr", "fd00::/16"]);
     report.finds("warning", "dns-ip-unprotected", &["10.43.0.0/28 (reported by the API server)"]);
     report.finds("error", "cidr-overlap", &["fd00:43::/112"]);

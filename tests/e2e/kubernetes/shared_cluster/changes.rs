@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::Shared;
+use super::SharedCluster;
 use crate::kubernetes::objects::{Namespace, endpoints, http};
 use crate::kubernetes::{outcome, wait_for_outcome};
 use crate::support::*;
 
-pub fn answers_follow_services_and_their_slices(shared: &Shared) {
+pub fn answers_follow_services_and_their_slices(shared: &SharedCluster) {
     let metrics = free_address();
     let daemon = Daemon::block(&format!("prometheus {metrics}\n{}", shared.directive(""))).start();
     let (app, other) = ("app.live.svc.cluster.local", "other.live.svc.cluster.local");
@@ -37,14 +37,14 @@ pub fn answers_follow_services_and_their_slices(shared: &Shared) {
     live.delete("endpointslices", "app-a");
     wait_for_outcome(&daemon, app, "NXDOMAIN");
 
-    let page = http_get(metrics, "/metrics").unwrap();
+    let page = scrape(metrics);
     let count = |name: &str, label| page.metric(&format!("coredns_kubernetes_{name}"), &[label]);
     let kind = r#"service_kind="cluster_ip""#;
     assert_eq!(count("dns_programming_duration_seconds_count", kind), Some(1.0));
     assert!(count("rest_client_requests_total", r#"code="200""#) >= Some(6.0));
 }
 
-pub fn a_list_of_several_pages_is_read_to_its_end(shared: &Shared) {
+pub fn a_list_of_several_pages_is_read_to_its_end(shared: &SharedCluster) {
     const SERVICES: usize = 260;
     let path = Namespace::create(&shared.cluster, "many").path("services");
     shared.cluster.create_all((0..SERVICES).map(|number| {

@@ -1,8 +1,8 @@
-//! One exchange for identical questions, and what must never be shared through it.
+//! Coalescing: one exchange for identical questions, and what must never be shared through it.
 
 use super::*;
 
-/// Has all these queries pending at once, each from a client of its own. Gives their replies and
+/// Makes all these queries pending at once, each from a client of its own. Returns the replies and
 /// the upstream, which runs `script` on them only after the last has been taken in.
 fn ask_together<R: Into<Reply>>(
     queries: &[(Protocol, Vec<u8>)],
@@ -21,7 +21,7 @@ fn ask_together<R: Into<Reply>>(
     let send = |(protocol, query): &(Protocol, Vec<u8>)| {
         let client = Client::new(daemon.address, *protocol).connect();
         client.send_bytes(query).unwrap();
-        // One socket's queries are taken in order.
+        // A socket's queries are read in order, so this reply shows that the first is pending.
         client.ask(&self::query("next.test", A));
         client
     };
@@ -37,7 +37,7 @@ fn over_udp(queries: &[Message], script: fn(&Request) -> Message) -> Vec<Message
 }
 
 #[test]
-fn identical_questions_share_one_exchange_across_workers_and_transports() {
+fn identical_questions_are_coalesced_across_workers_and_transports() {
     let spellings = ["shared.test", "SHARED.test", "Shared.Test"].iter().cycle().take(18);
     let questions: Vec<_> = spellings.map(|spelling| query(spelling, A)).collect();
     let protocols = [Protocol::Udp, Protocol::Tcp].into_iter().cycle();
@@ -131,7 +131,7 @@ fn signed_messages_are_relayed_whole_and_to_their_own_client() {
 }
 
 #[test]
-fn a_client_without_edns_is_not_given_a_complaint_about_anothers() {
+fn a_client_without_edns_does_not_get_the_formerr_for_anothers_edns() {
     let queries = [query("shared.test", A).with_edns(1232), query("shared.test", A)];
     let replies = over_udp(&queries, |request| match request.message.edns {
         Some(_) => request.reply(FormErr),
@@ -174,7 +174,7 @@ fn queries_with_other_options_of_their_own_are_neither_merged_nor_cached_togethe
 }
 
 #[test]
-fn a_client_does_not_share_the_error_that_anothers_query_drew() {
+fn a_client_does_not_get_the_error_that_anothers_query_caused() {
     let plain = query("shared.test", A).with_edns(1232);
     let mut with_record = plain.clone();
     with_record.add_authority(soa_record("test", 1, 1));

@@ -1,4 +1,4 @@
-//! Cases that leave the API server running, and so share one to save time. None changes `shop`.
+//! Cases that share one API server to save time. None stops it or changes the namespace `shop`.
 
 mod autopath;
 mod changes;
@@ -13,7 +13,7 @@ use serde_json::json;
 use super::objects::{Namespace, endpoints, http, stock_account};
 use crate::cluster::{Cluster, Options};
 
-const CASES: &[fn(&Shared)] = &[
+const CASES: &[fn(&SharedCluster)] = &[
     records::every_kind_of_record_is_as_specified_and_as_in_coredns,
     records::records_survive_the_cache_and_the_shuffle,
     options::options_choose_the_names_that_exist,
@@ -32,18 +32,18 @@ fn a_running_cluster_is_served() {
     let service_range = "10.96.0.0/16,fd00:96::/112";
     let cluster = Cluster::start_with(Options { service_range, ..Options::default() });
     fill_shop(&cluster);
-    let shared = Shared { kubeconfig: stock_account(&cluster), cluster };
+    let shared = SharedCluster { kubeconfig: stock_account(&cluster), cluster };
     let failures =
         CASES.iter().filter(|case| catch_unwind(AssertUnwindSafe(|| case(&shared))).is_err());
     assert_eq!(failures.count(), 0, "cases failed, each with its message above");
 }
 
-pub struct Shared {
+pub struct SharedCluster {
     cluster: Cluster,
     kubeconfig: PathBuf,
 }
 
-impl Shared {
+impl SharedCluster {
     fn directive(&self, options: &str) -> String {
         super::kubernetes(&self.kubeconfig, options)
     }

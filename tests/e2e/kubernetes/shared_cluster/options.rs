@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::Shared;
+use super::SharedCluster;
 use crate::kubernetes::objects::Namespace;
 use crate::kubernetes::{outcome, wait_for_outcome};
 use crate::support::*;
@@ -11,7 +11,7 @@ const WEB: &str = "web.shop.svc.cluster.local";
 const WEB_PTR: &str = "20.0.96.10.in-addr.arpa";
 const API: &str = "kubernetes.default.svc.cluster.local";
 
-pub fn options_choose_the_names_that_exist(shared: &Shared) {
+pub fn options_choose_the_names_that_exist(shared: &SharedCluster) {
     let check = |options: &str, cases: &[(&str, RecordType, &str)]| {
         let daemon = Daemon::block(&shared.directive(options)).start();
         for &(name, kind, expected) in cases {
@@ -59,7 +59,7 @@ pub fn options_choose_the_names_that_exist(shared: &Shared) {
     );
 }
 
-pub fn only_missing_names_fall_through(shared: &Shared) {
+pub fn only_missing_names_fall_through(shared: &SharedCluster) {
     let upstream = Upstream::answering("192.0.2.1");
     let directive = shared.directive("ttl 600\nfallthrough shop.svc.cluster.local");
     let daemon = Daemon::block(&format!("{directive}\nforward . {upstream}")).start();
@@ -70,8 +70,8 @@ pub fn only_missing_names_fall_through(shared: &Shared) {
     assert_eq!(daemon.ask(&query(WEB, AAAA)).ttl(), 300);
 }
 
-pub fn an_endpoint_is_reached_with_a_client_certificate(shared: &Shared) {
-    let Shared { cluster, .. } = shared;
+pub fn an_endpoint_is_reached_with_a_client_certificate(shared: &SharedCluster) {
+    let SharedCluster { cluster, .. } = shared;
     let [certificate, key, authority] =
         ["admin.crt", "admin.key", "ca.crt"].map(|file| cluster.file(file).display().to_string());
     let directive = |authority: &str| {
@@ -85,8 +85,8 @@ pub fn an_endpoint_is_reached_with_a_client_certificate(shared: &Shared) {
     assert_eq!(outcome(&distrusting, WEB, A), "SERVFAIL");
 }
 
-pub fn an_endpoint_may_be_a_plain_http_proxy(shared: &Shared) {
-    let Shared { cluster, kubeconfig } = shared;
+pub fn an_endpoint_may_be_a_plain_http_proxy(shared: &SharedCluster) {
+    let SharedCluster { cluster, kubeconfig } = shared;
     let (sandbox, port) = (Sandbox::new(), free_port());
     let mut kubectl = sandbox.command("kubectl");
     kubectl.env("KUBECONFIG", kubeconfig).args(["proxy", &format!("--port={port}")]);
@@ -99,7 +99,7 @@ pub fn an_endpoint_may_be_a_plain_http_proxy(shared: &Shared) {
     wait_for_outcome(&daemon, "late.proxied.svc.cluster.local", "10.96.0.60");
 }
 
-pub fn a_verified_pod_loses_its_name_when_it_ends(shared: &Shared) {
+pub fn a_verified_pod_loses_its_name_when_it_ends(shared: &SharedCluster) {
     let jobs = Namespace::create(&shared.cluster, "jobs");
     let daemon = Daemon::block(&shared.directive("pods verified")).start();
     let (deleted, done) =

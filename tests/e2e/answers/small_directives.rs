@@ -92,7 +92,7 @@ fn minimal_trims_answers_but_not_denials_or_referrals() {
 
 #[test]
 fn local_keeps_localhost_and_its_reverse_zones_here() {
-    let daemon = Metered::start("local\nwhoami", &[]);
+    let daemon = DaemonWithMetrics::start("local\nwhoami", &[]);
     for host in ["localhost", "app.localhost", "LocalHost.corp.test"] {
         assert_eq!(lines(&daemon.lookup(host).answers), [format!("{host}. 604800 IN A 127.0.0.1")]);
         assert_eq!(daemon.ask(&query(host, AAAA)).ips(), ["::1"]);

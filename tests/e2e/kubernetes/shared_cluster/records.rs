@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use hickory_proto::rr::RecordType::AXFR;
 
-use super::Shared;
+use super::SharedCluster;
 use crate::kubernetes::outcome;
 use crate::support::*;
 
@@ -115,7 +115,7 @@ fn full_name(short: &str) -> String {
 }
 
 /// All that a client can see, apart from order, letter case and the serial number.
-fn essence(mut reply: Message) -> String {
+fn comparable(mut reply: Message) -> String {
     let mut text = format!("{} aa={}", reply.response_code, reply.authoritative);
     for section in [&mut reply.answers, &mut reply.authorities, &mut reply.additionals] {
         for record in section.iter_mut() {
@@ -130,7 +130,7 @@ fn essence(mut reply: Message) -> String {
     text
 }
 
-pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &Shared) {
+pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &SharedCluster) {
     let upstream = Upstream::new(|request| match (request.name().as_str(), request.kind()) {
         ("www.example.test", A) => request.answer("192.0.2.1", 300),
         ("www.example.test", _) => request.deny(NoError, 300),
@@ -156,7 +156,7 @@ pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &Shared) {
     for &(short, kind, _) in AS_IN_COREDNS.iter().chain(&long) {
         let question = query(&full_name(short), kind);
         let [ours, theirs] = [daemon.address, coredns.address]
-            .map(|server| essence(Client::tcp(server).ask(&question)));
+            .map(|server| comparable(Client::tcp(server).ask(&question)));
         if ours != theirs {
             faults.push(format!("{short} {kind}:\n  unloop  {ours}\n  CoreDNS {theirs}"));
         }
@@ -169,7 +169,7 @@ pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &Shared) {
     assert_eq!((reply.truncation, reply.answers.len()), (false, 120));
 }
 
-pub fn records_survive_the_cache_and_the_shuffle(shared: &Shared) {
+pub fn records_survive_the_cache_and_the_shuffle(shared: &SharedCluster) {
     let plain = Daemon::block(&shared.directive("")).start();
     let stock = Daemon::block(&format!("cache 30\nloadbalance\n{}", shared.directive(""))).start();
     let records = |daemon: &Daemon, name: &str, kind| {

@@ -1,9 +1,9 @@
 //! `autopath @kubernetes`.
 
-use super::Shared;
+use super::SharedCluster;
 use crate::support::*;
 
-pub fn a_pod_gets_its_answer_from_its_first_query(shared: &Shared) {
+pub fn a_pod_gets_its_answer_from_its_first_query(shared: &SharedCluster) {
     let upstream = Upstream::new(|request| match request.name().as_str() {
         "www.example.test" => request.answer("192.0.2.1", 300),
         _ => request.deny(NXDomain, 300),

@@ -2,9 +2,9 @@
 
 use super::*;
 
-/// Has `ask` raise suspicion while the answer for `held.test` is held back, then lets it go.
+/// Runs `ask`, which must trigger probes, while the answer for `held.test` is held back.
 fn while_pending(ask: impl FnOnce(&Daemon, &Upstream) -> Vec<Connection>) {
-    let (upstream, gate) = Upstream::gated(DIRECT);
+    let (upstream, gate) = Upstream::gated(STUB_ANSWER);
     let daemon = Daemon::forwarding_to(&upstream).start();
     let first = daemon.udp().send(&query("held.test", A));
     upstream.wait_for_query("held.test");
@@ -13,7 +13,7 @@ fn while_pending(ask: impl FnOnce(&Daemon, &Upstream) -> Vec<Connection>) {
     eventually("probes for the name", || upstream.probes().iter().any(|p| p.is_under("held.test")));
     gate.open();
     for client in others.iter().chain([&first]) {
-        assert_eq!(client.receive().ips(), [DIRECT]);
+        assert_eq!(client.receive().ips(), [STUB_ANSWER]);
     }
     assert_no_loop(&daemon);
 }
@@ -50,7 +50,7 @@ fn a_client_on_the_upstreams_address_that_sends_our_very_packet() {
 
 #[test]
 fn a_silent_upstream() {
-    let (silent, working) = (Upstream::silent(), Upstream::answering(DETOUR));
+    let (silent, working) = (Upstream::silent(), Upstream::answering(WORKING_ANSWER));
     let daemon = Daemon::block(&in_order(&[&silent, &working])).start();
     assert_answered(daemon.address, "test");
     assert_no_loop(&daemon);
@@ -58,24 +58,24 @@ fn a_silent_upstream() {
 
 #[test]
 fn an_upstream_that_is_also_an_honest_client() {
-    let circuit = Circuit::start(|_| false);
-    let as_client = circuit.daemon.udp().source(STUB_HOST);
+    let fixture = Fixture::start(|_| false);
+    let as_client = fixture.daemon.udp().source(STUB_HOST);
     // Before it answers anything, probes included, it needs an address from us.
-    circuit.stub.script(move |request| {
+    fixture.stub.script(move |request| {
         if !request.is_under("backend.test") {
             as_client.try_ask(&query(&fresh_name("backend.test"), A))?;
         }
-        Some(request.answer(DIRECT, 300))
+        Some(request.answer(STUB_ANSWER, 300))
     });
     for _ in 0..10 {
-        circuit.daemon.wait_for_answer("test", DIRECT);
+        fixture.daemon.wait_for_answer("test", STUB_ANSWER);
     }
-    assert_no_loop(&circuit.daemon);
+    assert_no_loop(&fixture.daemon);
 }
 
 #[test]
 fn a_probe_that_is_replayed_later_or_guessed() {
-    let upstream = Upstream::answering(DIRECT);
+    let upstream = Upstream::answering(STUB_ANSWER);
     let daemon = Daemon::forwarding_to(&upstream).start();
     let probe = wait_for("a probe", || upstream.probes().pop());
     // Leaves the daemon time to take in the probe's reply.
@@ -88,12 +88,12 @@ fn a_probe_that_is_replayed_later_or_guessed() {
         daemon.ask(&question);
     }
     assert_no_loop(&daemon);
-    assert_eq!(daemon.lookup("a.test").ips(), [DIRECT]);
+    assert_eq!(daemon.lookup("a.test").ips(), [STUB_ANSWER]);
 }
 
 #[test]
 fn one_of_our_blocks_forwarding_to_another() {
-    let (working, inner) = (Upstream::answering(DETOUR), free_address());
+    let (working, inner) = (Upstream::answering(WORKING_ANSWER), free_address());
     let daemon = Daemon::corefile(&format!(
         "corp.test:@port {{\nbind 127.0.0.1\nforward . {inner}\n}}
         .:{} {{\nbind 127.0.0.1\nforward . {working}\n}}
@@ -111,7 +111,7 @@ fn one_of_our_blocks_forwarding_to_another() {
 fn the_same_port_on_an_address_that_we_do_not_listen_on() {
     let port = free_port();
     let address = SocketAddr::new(STUB_HOST.parse().unwrap(), port);
-    let neighbour = Upstream::at(address, |request| request.answer(DETOUR, 300));
+    let neighbour = Upstream::at(address, |request| request.answer(WORKING_ANSWER, 300));
     let daemon = Daemon::forwarding_to(&neighbour).port(port).start();
     assert_answered(daemon.address, "test");
     assert_no_loop(&daemon);
