@@ -87,7 +87,8 @@ impl Connection {
         })
     }
 
-    /// Resends the unanswered queries of a closed connection. CoreDNS 1.8 closes one after 128 queries.
+    /// Resends the unanswered queries of a closed connection. CoreDNS 1.8 closes one after 128
+    /// queries.
     fn reopen(&mut self, new: Self) -> Result<()> {
         ensure!(self.has_replied, "a connection was closed without a reply");
         (self.stream, self.input, self.has_replied) = (new.stream, new.input, false);

@@ -154,7 +154,8 @@ impl Cluster {
         format!("https://{}", self.address)
     }
 
-    /// A file in the cluster's folder, such as `ca.crt`, or the admin's `admin.crt` and `admin.key`.
+    /// A file in the cluster's folder, such as `ca.crt`, or the admin's `admin.crt` and
+    /// `admin.key`.
     pub fn file(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

@@ -1,6 +1,6 @@
 //! TLS clients that make the daemon hold many bytes inside the TLS library.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::Write;
 use std::net::SocketAddr;
 
 use super::authority::Authority;

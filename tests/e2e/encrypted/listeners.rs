@@ -1,6 +1,6 @@
 //! `tls://` keys with the `tls` directive, and `/metrics` over TLS.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::PermissionsExt;
 

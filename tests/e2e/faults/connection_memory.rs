@@ -1,6 +1,6 @@
 //! TCP clients that make the daemon hold many bytes. Timeouts are long, so none closes anything.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::Write;
 
 use super::*;
 

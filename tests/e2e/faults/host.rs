@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
-
 use super::*;
 
 #[test]

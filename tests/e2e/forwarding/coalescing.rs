@@ -209,7 +209,8 @@ fn a_compressed_srv_target_is_written_in_full() {
     let upstream = Upstream::new(|request| {
         let mut bytes = request.reply(NoError).bytes();
         if request.kind() == SRV {
-            // `host` and a pointer to `svc.test` in the question, and an address that points at that.
+            // `host` and a pointer to `svc.test` in the question, and an address that points at
+            // that.
             let target_at = bytes.len() as u8 + 18;
             bytes.extend(b"\xc0\x0c\0\x21\0\x01\0\0\0\x3c\0\x0d\0\0\0\0\0\x50\x04host\xc0\x0f");
             bytes.extend([0xc0, target_at, 0, 1, 0, 1, 0, 0, 0, 60, 0, 4, 192, 0, 2, 1]);

@@ -90,7 +90,8 @@ impl MockApi {
         self.state.lock().requests.iter().filter(|request| wanted(request)).count()
     }
 
-    /// The mock replays no past events, so a test waits for the watches before it changes an object.
+    /// The mock replays no past events, so a test waits for the watches before it changes an
+    /// object.
     pub fn open_watches(&self) -> usize {
         self.state.lock().watches.len()
     }

@@ -1,8 +1,6 @@
 //! The alert rules, the dashboard and the manual, against what the daemon really exports.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::path::{Path, PathBuf};
 
 use regex::Regex;
 use serde_json::Value;
