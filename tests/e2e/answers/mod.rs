@@ -1,4 +1,4 @@
-//! The directives that answer or alter queries, and unloop as a stand-in for CoreDNS.
+//! The directives that answer or alter queries, and unloop as a replacement for CoreDNS.
 
 mod acl;
 mod differential;

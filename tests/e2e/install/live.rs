@@ -1,4 +1,4 @@
-//! `install` without `--root`: the real daemon, under a stand-in for systemd.
+//! `install` without `--root`: the real daemon, under a mock of systemd.
 
 use std::fs;
 

@@ -8,7 +8,7 @@ use super::tree::{Snapshot, snapshot};
 use super::*;
 use crate::support::*;
 
-const STAND_INS: &str = "/run/bin";
+const MOCK_PROGRAMS: &str = "/run/bin";
 
 /// Its /etc, /usr/local, /var/lib and /run are its own. It needs [`in_namespace`].
 pub struct RunningHost {
@@ -23,7 +23,7 @@ impl RunningHost {
         }
         write(HOST_RESOLV_CONF, "nameserver 192.168.1.1\nsearch lan\n");
         fs::create_dir_all("/run/systemd/system").unwrap();
-        let systemctl = format!("{STAND_INS}/systemctl");
+        let systemctl = format!("{MOCK_PROGRAMS}/systemctl");
         write(&systemctl, include_str!("systemctl.sh"));
         fs::set_permissions(systemctl, Permissions::from_mode(0o755)).unwrap();
         Self { router: Upstream::on_new_address("192.168.1.1", 53, "192.0.2.1") }
@@ -63,7 +63,7 @@ impl Drop for RunningHost {
 
 fn command(program: &str) -> Command {
     let mut command = Command::new(program);
-    command.env_clear().env("PATH", format!("{STAND_INS}:{}", std::env::var("PATH").unwrap()));
+    command.env_clear().env("PATH", format!("{MOCK_PROGRAMS}:{}", std::env::var("PATH").unwrap()));
     command
 }
 

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands in for systemctl: runs unloop.service's commands, unprivileged as the unit asks.
+# A mock of systemctl: runs unloop.service's commands, unprivileged as the unit asks.
 unit=/etc/systemd/system/unloop.service
 echo "$*" >>/run/systemctl.log
 

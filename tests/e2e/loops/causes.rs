@@ -109,7 +109,7 @@ fn a_forwarder_on_another_host_is_passed_over() {
 
 #[test]
 #[ignore = "needs root, for network and mount namespaces"]
-fn the_servers_behind_systemds_stub_stand_in_for_it_while_it_loops() {
+fn the_servers_behind_systemds_stub_replace_it_while_it_loops() {
     in_namespace(|| {
         let address = free_address();
         mount_tmpfs("/run", "size=1m");

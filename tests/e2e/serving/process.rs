@@ -3,7 +3,7 @@
 use super::*;
 
 #[test]
-fn flags_stand_in_for_a_corefile() {
+fn flags_replace_a_corefile() {
     let (first, second) = (Upstream::answering(ANSWER), Upstream::answering(OTHER_ANSWER));
     let extra = free_address();
     let daemon = Daemon::arguments(&["serve", "--listen", "127.0.0.1:@port"])
