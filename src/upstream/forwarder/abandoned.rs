@@ -1,8 +1,8 @@
 //! Ending a loop that outlives its exchange and that no probe proves.
 //!
-//! A query that comes back after its exchange has ended finds nothing to join, and starts the same
-//! exchange again, for ever. So an upstream that has left one question unanswered several times in a
-//! row is not given it for a while, as RFC 9520 asks of any failure that repeats.
+//! A query that loops back after its exchange has ended has nothing to coalesce with, and would
+//! start a new exchange for ever. So an upstream that leaves a question unanswered several times in
+//! a row is not sent that question for a while, as RFC 9520 asks for repeated failures.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 
 use crate::upstream::route::{Members, Route};
 
-/// After so many exchanges the question is held, but any reply from the upstream ends that: it may
-/// just have been away. After one more, only time does.
-const ROUNDS_TO_HOLD: u8 = 2;
-/// As long as a stub resolver waits, and so may take to hand a query back.
-const MEMORY: Duration = Duration::from_secs(5);
-/// Questions that share a slot are dealt with one after the other.
+/// After this many abandoned exchanges the question is held until the upstream replies to anything,
+/// since it may only have been down. After one more, the hold lasts until it expires.
+const HOLD_THRESHOLD: u8 = 2;
+/// A stub resolver's timeout, and so the longest that a query may take to loop back.
+const ENTRY_TTL: Duration = Duration::from_secs(5);
+/// A question whose slot is taken by another is not tracked until that entry expires.
 const SLOTS: u64 = 16_384;
 
 /// How a question is kept from upstreams that have been leaving it unanswered.
@@ -25,7 +25,7 @@ const SLOTS: u64 = 16_384;
 pub enum Hold {
     #[default]
     None,
-    /// Another upstream has been answering it.
+    /// Another upstream has been answering the question, so these go last.
     AskLast(Members),
     DoNotAsk(Members),
 }
@@ -42,13 +42,13 @@ impl Hold {
 /// What is remembered about a question as its exchange begins.
 #[derive(Clone, Copy, Default)]
 pub struct History {
-    rounds: u8,
+    abandoned_count: u8,
     pub hold: Hold,
 }
 
 /// How an exchange ended.
-pub struct Round {
-    /// The upstreams that still had the query.
+pub struct ExchangeOutcome {
+    /// The upstreams that had not replied.
     pub abandoned: Members,
     pub was_answered: bool,
     /// Whether there was any sign of a loop: a duplicate of the query, or a verdict.
@@ -58,23 +58,23 @@ pub struct Round {
 /// Shared by all workers.
 #[derive(Default)]
 pub struct AbandonedAttempts {
-    /// Spares the usual exchange the lock.
+    /// Lets an exchange skip the lock while the table is empty, as it usually is.
     has_any: AtomicBool,
     table: Mutex<Table>,
 }
 
 #[derive(Default)]
 struct Table {
-    slots: HashMap<u64, Record>,
+    slots: HashMap<u64, AbandonedQuestion>,
     last_expiry: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
-struct Record {
+struct AbandonedQuestion {
     question: u64,
     abandoned: Members,
     was_answered: bool,
-    rounds: u8,
+    abandoned_count: u8,
     /// The sum of the abandoned upstreams' counts of replies.
     replies: u32,
     expires: Instant,
@@ -94,34 +94,34 @@ impl AbandonedAttempts {
         let Some(record) = record.filter(|it| it.question == question && it.expires > now) else {
             return History::default();
         };
-        let is_held = record.rounds > ROUNDS_TO_HOLD
-            || record.rounds == ROUNDS_TO_HOLD
+        let is_held = record.abandoned_count > HOLD_THRESHOLD
+            || record.abandoned_count == HOLD_THRESHOLD
                 && record.replies == replies(route, record.abandoned);
         let hold = match (is_held, record.was_answered) {
             (false, _) => Hold::None,
             (true, true) => Hold::AskLast(record.abandoned),
             (true, false) => Hold::DoNotAsk(record.abandoned),
         };
-        History { rounds: record.rounds, hold }
+        History { abandoned_count: record.abandoned_count, hold }
     }
 
-    /// Notes the end of an exchange. Says whether the question is now held.
+    /// Records the end of an exchange. Returns whether the question is now held.
     pub fn note(
         &self,
         now: Instant,
         question: u64,
         route: &Route,
         history: History,
-        round: Round,
+        outcome: ExchangeOutcome,
     ) -> bool {
         // One client that asks again after each timeout is no loop, and must not be kept waiting.
-        let counts = !round.abandoned.is_empty() && (round.was_answered || round.is_suspect);
-        if !counts && (history.rounds == 0 || history.hold != Hold::None) {
+        let counts = !outcome.abandoned.is_empty() && (outcome.was_answered || outcome.is_suspect);
+        if !counts && (history.abandoned_count == 0 || history.hold != Hold::None) {
             return false;
         }
         let (table, slot) = (&mut *self.table.lock(), question % SLOTS);
-        let is_others = |it: &Record| it.question != question && it.expires > now;
-        if table.slots.get(&slot).is_some_and(is_others) {
+        let is_collision = |it: &AbandonedQuestion| it.question != question && it.expires > now;
+        if table.slots.get(&slot).is_some_and(is_collision) {
             return false;
         }
         if !counts {
@@ -129,19 +129,19 @@ impl AbandonedAttempts {
             return false;
         }
         // Several upstreams may loop in turn, so keep skipping the ones already skipped.
-        let abandoned = round.abandoned.or(history.hold.members());
-        let record = Record {
+        let abandoned = outcome.abandoned.or(history.hold.members());
+        let record = AbandonedQuestion {
             question,
             abandoned,
-            was_answered: round.was_answered,
-            rounds: history.rounds.saturating_add(1),
+            was_answered: outcome.was_answered,
+            abandoned_count: history.abandoned_count.saturating_add(1),
             replies: replies(route, abandoned),
-            expires: now + MEMORY,
+            expires: now + ENTRY_TTL,
         };
         table.slots.insert(slot, record);
         table.last_expiry = Some(record.expires);
         self.has_any.store(true, Relaxed);
-        record.rounds >= ROUNDS_TO_HOLD
+        record.abandoned_count >= HOLD_THRESHOLD
     }
 }
 

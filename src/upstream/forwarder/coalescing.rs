@@ -1,10 +1,10 @@
-//! Letting clients into an exchange, and out of it.
+//! Coalescing: clients with the same question wait for one exchange, and leave when answered.
 
 use std::time::{Duration, Instant};
 
 use rand::RngExt;
 
-use super::abandoned::{History, Round};
+use super::abandoned::{History, ExchangeOutcome};
 use super::exchange::{Event, Exchange, Goal, Order, Settings, earlier};
 use super::pending::{Hashes, Pending, Purpose};
 use super::{Answer, ForwardError, Forwarder, QuerySource, Question, UpstreamReply};
@@ -16,10 +16,10 @@ use crate::upstream::metrics;
 use crate::upstream::route::verdicts::UnprovedLoop;
 use crate::upstream::transport::Network;
 
-/// How long a query may wait for its turn under `max_qps`. The fewer its client has pending, the
-/// longer it may, up to twice this, so that a queue that one client keeps full has room for others.
+/// How long a query may queue under `max_qps`. A client with few pending queries gets up to twice
+/// this, so that it still gets in when another client keeps the queue full.
 const CLIENT_QUEUE: Duration = Duration::from_secs(1);
-/// How many pending queries are looked at to find one to push out.
+/// How many pending exchanges are sampled to choose a query to shed.
 const VICTIM_SAMPLE: usize = 16;
 
 pub struct Waiter<W> {
@@ -77,7 +77,7 @@ impl<W, N: Network> Forwarder<W, N> {
         self.drive(now, id, Event::Tick);
     }
 
-    // It is large, so it is built where it is to stay.
+    // `Exchange` is large, and inlining saves copying it.
     #[inline(always)]
     fn new_exchange(
         &mut self,
@@ -133,7 +133,7 @@ impl<W, N: Network> Forwarder<W, N> {
         self.note_duplicate(now, id, &query_source);
     }
 
-    /// The error for this client, if its query is our own, back from a last resort.
+    /// Returns a loop error if this client's query is our own, echoed by a looping upstream.
     pub(super) fn as_echo(
         &mut self,
         id: usize,
@@ -158,12 +158,12 @@ impl<W, N: Network> Forwarder<W, N> {
     /// Fails the echoes that joined before only looping upstreams were left.
     pub(super) fn cut_echoes(&mut self, id: usize) {
         self.fail_waiters(id, |exchange, waiter| {
-            let may_be_one = waiter.query != Sent::Own && !waiter.query_source.background;
-            may_be_one.then(|| exchange.cut_echo(waiter.query_source.peer.ip()))?
+            let may_be_echo = waiter.query != Sent::Own && !waiter.query_source.background;
+            may_be_echo.then(|| exchange.cut_echo(waiter.query_source.peer.ip()))?
         });
     }
 
-    /// Finds room for a client, if need be at another's cost, but never from exchange `spared`.
+    /// Admits a client's query, if need be by shedding another, but never from exchange `spared`.
     #[inline]
     pub(super) fn admit(
         &mut self,
@@ -185,7 +185,7 @@ impl<W, N: Network> Forwarder<W, N> {
         Some(Waiter { query_source, share, query: Sent::Own, token })
     }
 
-    /// Sheds an old query of a client that holds at least as much as the newcomer does.
+    /// Sheds an old query of a client that uses at least as much capacity as the new one.
     fn displace(&mut self, now: Instant, newcomer: Share, spared: Option<usize>) -> bool {
         // After a flood of one name, the slab may be far larger than the few exchanges in it.
         let sample: Vec<_> = match self.pending.len() {
@@ -201,7 +201,7 @@ impl<W, N: Network> Forwarder<W, N> {
         });
         let Some((_, id)) = candidates.min() else { return false };
         if let Some(victim) = self.pending[id].waiters.pop() {
-            let token = self.discharge(victim);
+            let token = self.release_waiter(victim);
             self.shed(token);
         }
         if self.pending[id].waiters.is_empty() {
@@ -216,13 +216,13 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     #[inline]
-    fn discharge(&mut self, waiter: Waiter<W>) -> W {
+    fn release_waiter(&mut self, waiter: Waiter<W>) -> W {
         self.admission.release(waiter.share);
         self.clients -= usize::from(!waiter.query_source.background);
         waiter.token
     }
 
-    /// Takes out the waiters that `error_for` has an error for.
+    /// Fails and removes each waiter for which `error_for` returns an error.
     pub(super) fn fail_waiters(
         &mut self,
         id: usize,
@@ -240,7 +240,7 @@ impl<W, N: Network> Forwarder<W, N> {
         for waiter in std::mem::take(&mut self.pending[id].waiters) {
             match answer_for(&mut self.pending[id].exchange, &waiter) {
                 Some(answer) => {
-                    let token = self.discharge(waiter);
+                    let token = self.release_waiter(waiter);
                     self.finished.push_back((token, answer));
                 }
                 None => self.add_waiter(id, waiter),
@@ -248,7 +248,7 @@ impl<W, N: Network> Forwarder<W, N> {
         }
     }
 
-    /// Ends an exchange before its time.
+    /// Ends an exchange early, failing all its waiters.
     pub(super) fn abort(&mut self, now: Instant, id: usize, error: ForwardError) {
         self.give_answer(now, id, Err(error));
         self.remove(id);
@@ -262,8 +262,8 @@ impl<W, N: Network> Forwarder<W, N> {
             Purpose::InternalQuery(nonce) => return self.finish_internal_query(now, nonce, answer),
             Purpose::Relay | Purpose::Trial => {}
             Purpose::Resolve { hashes, history } => {
-                let is_it = |&(_, found): &(u64, usize)| found == id;
-                if let Ok(entry) = self.by_question.find_entry(hashes.key_and_variant, is_it) {
+                let is_this_exchange = |&(_, found): &(u64, usize)| found == id;
+                if let Ok(entry) = self.by_question.find_entry(hashes.key_and_variant, is_this_exchange) {
                     entry.remove();
                 }
                 if !self.by_key.is_empty() && self.by_key.get(&hashes.key) == Some(&id) {
@@ -278,7 +278,7 @@ impl<W, N: Network> Forwarder<W, N> {
             && let Some(only) = waiters.pop()
         {
             self.pending[id].first_to_give_up = None;
-            let token = self.discharge(only);
+            let token = self.release_waiter(only);
             return self.finished.push_back((token, answer));
         }
         let for_joiners = answer.clone().map(strip_client_options);
@@ -300,14 +300,14 @@ impl<W, N: Network> Forwarder<W, N> {
         let exchange = &self.pending[id].exchange;
         let (route, key) = (&exchange.question.route, &exchange.question.key);
         let (abandoned, asked_again_from) = (exchange.abandoned(), exchange.duplicate_from());
-        let round = Round {
+        let outcome = ExchangeOutcome {
             abandoned,
             was_answered: answer.is_ok(),
             is_suspect: asked_again_from.is_some() || matches!(answer, Err(ForwardError::Loop(_))),
         };
-        if self.owners.abandoned.note(now, hashes.key, route, history, round)
+        if self.owners.abandoned.note(now, hashes.key, route, history, outcome)
             && let Some(asked_again_from) = asked_again_from
-            // Among equals, an upstream is left with a question whenever another is quicker.
+            // When upstreams are raced, the slower ones are abandoned without any loop.
             && now >= exchange.started + route.options.read_timeout
         {
             for member in abandoned.iter().map(|index| &route.members[index]) {
@@ -319,8 +319,8 @@ impl<W, N: Network> Forwarder<W, N> {
         }
     }
 
-    /// An error may be about the first client's EDNS, and then is no answer for those who joined with
-    /// another. Gives it to the rest, and starts over for those with a plainer query.
+    /// An error may be due to the first client's EDNS, and so not apply to waiters with different
+    /// EDNS. Answers the others, and restarts with a minimal query for those. True if it restarted.
     pub(super) fn ask_again_for_joiners(
         &mut self,
         now: Instant,
@@ -350,7 +350,7 @@ impl<W, N: Network> Forwarder<W, N> {
 /// A reply without the EDNS options that were meant for the client whose query was sent.
 fn strip_client_options(reply: UpstreamReply) -> UpstreamReply {
     let mut bytes = reply.bytes.to_vec();
-    // Those who share an exchange have the same options of the first kind.
+    // Coalesced clients all sent the same answer-changing options, so those can stay.
     retain_options(&mut bytes, |code| {
         code.may_change_answer() || code == OptionCode::EXTENDED_ERROR
     });

@@ -1,4 +1,4 @@
-//! Taking places under `max_concurrent`, and giving them up to clients that have fewer.
+//! Taking permits under `max_concurrent`, and evicting queries for clients that hold fewer.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -9,7 +9,7 @@ use crate::upstream::metrics;
 use crate::upstream::transport::Network;
 
 impl<W, N: Network> Forwarder<W, N> {
-    /// A place among `permits`, if there is such a limit.
+    /// Takes one of `permits`, if there is such a limit.
     pub(super) fn permit(
         &mut self,
         permits: Option<&Arc<Permits>>,
@@ -24,33 +24,33 @@ impl<W, N: Network> Forwarder<W, N> {
         Ok(Some(permit))
     }
 
-    /// Ends one of the victim's exchanges, unless a place has come free meanwhile.
+    /// Ends one of the victim's exchanges, unless a permit has been freed meanwhile.
     pub(super) fn evict(&mut self, now: Instant, victim: &Claim) {
         if !victim.permits.is_exceeded() {
             return;
         }
-        let its_own = || {
-            let is_its = |permit: &Permit| victim.names(permit);
-            self.pending.iter().filter(move |(_, it)| it.permit.as_ref().is_some_and(is_its))
+        let victim_exchanges = || {
+            let is_victims = |permit: &Permit| victim.names(permit);
+            self.pending.iter().filter(move |(_, it)| it.permit.as_ref().is_some_and(is_victims))
         };
-        let unshared = its_own().find(|(_, pending)| pending.waiters.len() == 1);
-        if let Some((id, _)) = unshared.or_else(|| its_own().next()) {
+        let unshared = victim_exchanges().find(|(_, pending)| pending.waiters.len() == 1);
+        if let Some((id, _)) = unshared.or_else(|| victim_exchanges().next()) {
             self.take_permit_from(now, id, victim);
         } else if let Some(next) = victim.permits.heaviest() {
-            // Several newcomers picked one victim, who has nothing left here.
+            // Several queries chose the same victim, which has no exchange left on this worker.
             self.send_to_worker(next.holder.worker, MessageKind::Evict(next));
         }
     }
 
-    /// Another client that waits for the exchange keeps it going, if it can get a permit of its own.
+    /// Fails the victim's waiters. The exchange continues if another waiter can get a permit.
     fn take_permit_from(&mut self, now: Instant, id: usize, victim: &Claim) {
         let (error, client) = (rejection(&victim.permits), victim.holder.client);
         self.pending[id].permit = None;
         self.fail_waiters(id, |_, waiter| {
             (waiter.query_source.peer.ip() == client).then(|| error.clone())
         });
-        let heir = self.pending[id].waiters.first().map(|waiter| waiter.query_source);
-        match heir.map(|heir| self.permit(Some(&victim.permits), &heir)) {
+        let next_source = self.pending[id].waiters.first().map(|waiter| waiter.query_source);
+        match next_source.map(|next_source| self.permit(Some(&victim.permits), &next_source)) {
             Some(Ok(permit)) => self.pending[id].permit = permit,
             Some(Err(_)) | None => self.abort(now, id, error),
         }

@@ -1,8 +1,8 @@
 //! Which worker is asking a question upstream at the moment.
 //!
-//! A looped query may come back on any worker, and must meet its original. Workers hand a duplicate
-//! to the worker that holds the claim, so exchanges themselves need no lock. Two questions that
-//! share a slot only cost each other that hop.
+//! A looped query may come back on any worker, and must coalesce with its original. Workers pass a
+//! duplicate to the worker that owns the question, so exchanges need no lock. A slot collision
+//! between two questions costs only that extra hop.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -13,7 +13,7 @@ use super::question::Variant;
 
 /// With a thousand exchanges pending, about one new question in thirty meets a taken slot.
 const SLOTS: usize = 1 << 15;
-/// A slot holds its worker above these bits, and the number of that worker's exchanges in them.
+/// A slot's low bits count the owner's exchanges. The bits above hold the owner's index.
 const COUNT_BITS: u32 = 20;
 const COUNT_MASK: u32 = (1 << COUNT_BITS) - 1;
 
@@ -52,12 +52,12 @@ impl InFlightOwners {
     /// Claims a question for `worker`, or else says which worker has it.
     pub(super) fn claim(&self, hash: u64, worker: usize) -> Result<(), usize> {
         let Some(slot) = self.slot(hash) else { return Ok(()) };
-        let holder = |value: u32| (value >> COUNT_BITS) as usize;
+        let owner = |value: u32| (value >> COUNT_BITS) as usize;
         let claimed = slot.try_update(Relaxed, Relaxed, |value| match value & COUNT_MASK {
             0 => Some((worker as u32) << COUNT_BITS | 1),
-            _ => (holder(value) == worker).then_some(value + 1),
+            _ => (owner(value) == worker).then_some(value + 1),
         });
-        claimed.map(drop).map_err(holder)
+        claimed.map(drop).map_err(owner)
     }
 
     pub(super) fn release(&self, hash: u64) {
@@ -66,7 +66,7 @@ impl InFlightOwners {
         }
     }
 
-    /// Hash tables go by the lowest and highest bits, so this takes others.
+    /// Uses the middle bits of the hash, because the hash tables use the lowest and highest.
     fn slot(&self, hash: u64) -> Option<&AtomicU32> {
         self.slots.get((hash >> 32) as usize % SLOTS)
     }
@@ -77,7 +77,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_slot_is_one_workers_until_its_last_exchange_ends() {
+    fn a_worker_owns_a_slot_until_its_last_exchange_ends() {
         let owners = InFlightOwners::new(2, [0; 4]);
         assert_eq!([1, 1, 0].map(|worker| owners.claim(7, worker)), [Ok(()), Ok(()), Err(1)]);
         owners.release(7);

@@ -20,27 +20,27 @@ use crate::upstream::route::MemberRef;
 use crate::upstream::server::Upstream;
 use crate::upstream::transport::{AttemptId, Dispatch, Fault, Network};
 
-/// A table that a flood has made larger than this is given back when it empties.
+/// Tables that a flood has grown beyond this are freed once they empty.
 pub const USUAL_CAPACITY: usize = 1024;
 
 /// An exchange, with the clients that wait for it and the attempts that it has on the network.
 pub struct Pending<W, H> {
     pub exchange: Exchange,
     pub purpose: Purpose,
-    /// Its permit under `max_concurrent`.
+    /// The exchange's permit under `max_concurrent`.
     pub permit: Option<Permit>,
     pub waiters: SmallVec<[Waiter<W>; 1]>,
     pub in_flight: SmallVec<[InFlight<H>; 1]>,
-    /// No waiter gives up before this.
+    /// The earliest time at which a waiter gives up.
     pub first_to_give_up: Option<Instant>,
-    /// When its timer is set for.
+    /// The time that the exchange's timer is set for.
     pub deadline: Option<Instant>,
 }
 
 pub enum Purpose {
     /// To get clients an answer from whichever upstream can give one.
     Resolve { hashes: Hashes, history: History },
-    /// The clients have their answer. A late reply would show that an upstream is back.
+    /// The clients have their answer. A late reply would show that an upstream has recovered.
     Trial,
     /// To pass on another resolver's probe.
     Relay,
@@ -77,8 +77,8 @@ impl<W, H> Pending<W, H> {
 }
 
 impl<W, N: Network> Forwarder<W, N> {
-    /// Takes a packet that came on an attempt's socket with its ID. `is_cut_off` says that its end
-    /// is missing.
+    /// Handles a packet that matches an attempt's socket and ID. `is_cut_off` means that the packet
+    /// did not fit in the receive buffer.
     pub fn on_reply(&mut self, now: Instant, from: AttemptId, packet: &[u8], is_cut_off: bool) {
         let Some((id, attempt)) = self.find(from) else { return };
         let pending = &self.pending[id];
@@ -86,7 +86,7 @@ impl<W, N: Network> Forwarder<W, N> {
         let received = Received::judge(question, attempt.protocol, packet, is_cut_off);
         question.route.members[attempt.member].upstream.health.heard();
         if let Received::Reply(reply) | Received::Truncated(reply) = &received {
-            measure(now, pending, &attempt, reply);
+            record_reply(now, pending, &attempt, reply);
         }
         self.drive(now, id, Event::Received(attempt.number, received));
         self.start_internal_queries(now);
@@ -198,7 +198,7 @@ impl<W, N: Network> Forwarder<W, N> {
 }
 
 /// Adds a reply to its upstream's health and metrics.
-fn measure<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply: &Reply) {
+fn record_reply<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply: &Reply) {
     let question = &pending.exchange.question;
     let member = &question.route.members[attempt.member];
     let (upstream, round_trip) =
@@ -224,7 +224,7 @@ fn measure<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply
     let is_ordinary = key.qclass == Class::IN
         && !key.qtype.is_transfer()
         && header::flag(&question.bytes, Flag::RecursionDesired);
-    // An upstream that loops fails because we make it, and has its own log entry.
+    // Errors from a looping upstream are our own doing, and the loop is logged separately.
     let counts =
         is_ordinary && (code == ReplyCode::Sound || !member.loops.covers(key.name(), key.qtype));
     let sample = Sample {
@@ -233,12 +233,12 @@ fn measure<W, H>(now: Instant, pending: &Pending<W, H>, attempt: &Attempt, reply
         question: (is_ordinary && code == ReplyCode::Sound).then_some((key.name(), key.qtype)),
     };
     if let Some(change) = upstream.health.note_reply(now, sample) {
-        report(change, upstream, &member.source);
+        log_error_change(change, upstream, &member.source);
     }
 }
 
 #[cold]
-fn report(change: ErrorChange, upstream: &Upstream, source: &str) {
+fn log_error_change(change: ErrorChange, upstream: &Upstream, source: &str) {
     match change {
         ErrorChange::Began(error) => {
             log::warning!("plugin/forward: upstream {upstream} ({source}) {error}");

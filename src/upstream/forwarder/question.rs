@@ -1,4 +1,4 @@
-//! What the forwarder is asked, by whom, and how that can end.
+//! The forwarder's input and output: a question, its source, and the answer.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
@@ -13,7 +13,7 @@ use crate::upstream::route::Route;
 use crate::upstream::route::stand_in::Provenance;
 use crate::upstream::{ForwardError, Id};
 
-/// What is asked of whom. A query that comes back through a loop still has the same key.
+/// The route, name, type and class. A query that comes back through a loop has the same key.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     route: Id,
@@ -34,16 +34,16 @@ impl Key {
 pub(super) struct Variant {
     pub header_flags: [u8; 2],
     pub dnssec_ok: bool,
-    /// The EDNS options that may, or else all of a query that has other records, such as a signature.
+    /// The EDNS options that may change the answer, or the whole query if it has other records.
     pub content: Box<[u8]>,
 }
 
-/// A query, and the route that it is to take. Those with equal keys and variants share an exchange.
+/// A query and its route. Questions with equal keys and variants share an exchange.
 pub struct Question {
     pub(super) route: Arc<Route>,
     pub(super) key: Key,
     pub(super) variant: Variant,
-    /// As it goes upstream, but for the ID.
+    /// The packet to send upstream, except for its ID.
     pub(super) bytes: Vec<u8>,
     question_end: usize,
 }
@@ -52,7 +52,7 @@ pub struct Question {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
     AsAsked,
-    /// Only what the answer depends on, and the smallest size: for a path that drops the rest.
+    /// Only the options that affect the answer, and the smallest size, for paths that drop more.
     Minimal,
     WithoutEdns,
     /// The largest size that is safe over UDP.
@@ -70,7 +70,7 @@ impl Question {
             }
             if let Some(edns) = query.edns {
                 edns.write_size(&mut bytes);
-                // It is about the client's connection, and is an error over UDP and QUIC.
+                // Keepalive applies to the client's connection, and is an error over UDP and QUIC.
                 if edns.option(OptionCode::TCP_KEEPALIVE).is_some() {
                     retain_options(&mut bytes, |code| code != OptionCode::TCP_KEEPALIVE);
                 }
@@ -94,7 +94,7 @@ impl Question {
         Self { route, key, variant, bytes, question_end: query.question_end() }
     }
 
-    /// The query in another form. A signed one cannot change.
+    /// The query in another EDNS form. A signed query is returned unchanged.
     #[inline]
     pub(super) fn in_form(&self, form: Form) -> Cow<'_, [u8]> {
         if form == Form::AsAsked { (&self.bytes).into() } else { self.in_other_form(form) }
@@ -128,7 +128,7 @@ impl Question {
         *self.in_form(form) != self.bytes
     }
 
-    /// The same question, without what only the first client's query had.
+    /// The question in [`Form::Minimal`], or `None` if that changes nothing.
     pub(super) fn minimal(&self) -> Option<Self> {
         let bytes = self.in_form(Form::Minimal);
         let query = Query::parse(&bytes).ok().filter(|_| *bytes != self.bytes)?;
@@ -149,18 +149,18 @@ impl Question {
 #[derive(Clone, Copy, Debug)]
 pub struct QuerySource {
     pub peer: SocketAddr,
-    /// The address of ours that it asked.
+    /// The local address that the query was sent to.
     pub local: SocketAddr,
     pub protocol: Protocol,
     pub gives_up: Option<Instant>,
-    /// A cache refresh. It is no sign of a loop when it repeats a client's question.
+    /// True for a cache refresh, which may duplicate a client's question without any loop.
     pub background: bool,
 }
 
-/// A reply to the same question, though perhaps under another's ID and spelling.
+/// An upstream's reply. Its ID and the case of its name may be those of another client's query.
 #[derive(Clone, Debug)]
 pub struct UpstreamReply {
-    /// Thousands of clients may be waiting for one large reply.
+    /// Shared, since thousands of clients may be waiting for one large reply.
     pub bytes: Arc<[u8]>,
     pub provenance: Provenance,
 }

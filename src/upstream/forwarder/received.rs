@@ -1,4 +1,4 @@
-//! Judging a packet that came on an attempt's socket with its ID.
+//! Classifying a packet that matches an attempt's socket and ID.
 
 use std::sync::Arc;
 
@@ -12,9 +12,9 @@ pub enum Received {
     Reply(Reply),
     /// As much of the reply as can be passed on.
     Truncated(Reply),
-    /// It is not the reply, but shows that the upstream has had the query.
-    Imperfect {
-        /// What a stub resolver would make of it, since those read no further than they need.
+    /// Not a valid reply, but proof that the upstream received the query.
+    Malformed {
+        /// The packet without its damaged later sections, which a stub resolver would not read.
         repaired: Option<Reply>,
         wants_tcp: bool,
     },
@@ -31,7 +31,7 @@ pub enum ReplyClass {
     Answer,
     Denial,
     Error,
-    /// An error that came without the question, which has been put in.
+    /// An error that came without a question section. The question has been added.
     BareError,
     /// See [`Message::is_lame`].
     Lame,
@@ -42,34 +42,34 @@ impl Received {
     pub fn judge(question: &Question, protocol: Protocol, packet: &[u8], is_cut_off: bool) -> Self {
         let is_truncated =
             protocol == Protocol::Udp && (is_cut_off || header::flag(packet, Flag::Truncated));
-        let imperfect = |repaired| Self::Imperfect { repaired, wants_tcp: is_truncated };
+        let malformed = |repaired| Self::Malformed { repaired, wants_tcp: is_truncated };
         if !header::flag(packet, Flag::Response)
             || header::opcode(packet) != header::opcode(&question.bytes)
         {
-            return imperfect(None);
+            return malformed(None);
         }
         if !same_question(question.section(), packet) {
             let error = bare_error(packet).and_then(|_| without_records(question, packet));
             return match error {
                 Some(reply) => Self::Reply(Reply { class: ReplyClass::BareError, ..reply }),
                 None if packet.len() == header::LEN && header::rcode(packet) == Rcode::NXDOMAIN => {
-                    imperfect(without_records(question, packet))
+                    malformed(without_records(question, packet))
                 }
-                None => imperfect(None),
+                None => malformed(None),
             };
         }
         let whole = Reply::parse(question, packet);
         if !is_truncated {
-            return whole.map_or_else(|| imperfect(repair(question, packet)), Self::Reply);
+            return whole.map_or_else(|| malformed(repair(question, packet)), Self::Reply);
         }
-        // It is held while TCP is tried, so its size must be bounded.
+        // The partial reply is kept while TCP is tried, so its size must be bounded.
         let partial = whole.filter(|it| !is_cut_off && it.bytes.len() <= SAFE_UDP_SIZE.into());
         let partial = partial.or_else(|| {
             let mut start = packet[..header::LEN].to_vec();
             header::set_flag(&mut start, Flag::Truncated, true);
             without_records(question, &start)
         });
-        partial.map_or_else(|| imperfect(None), Self::Truncated)
+        partial.map_or_else(|| malformed(None), Self::Truncated)
     }
 }
 

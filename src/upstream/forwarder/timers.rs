@@ -1,4 +1,4 @@
-//! Waking each exchange when it has asked for that, or when one of its clients gives up.
+//! Waking each exchange at its next deadline, or when one of its clients gives up.
 
 use std::cmp::Reverse;
 use std::time::Instant;
@@ -11,7 +11,7 @@ impl<W, N: Network> Forwarder<W, N> {
     /// When to call [`Self::on_time`] next.
     pub fn next_deadline(&mut self) -> Option<Instant> {
         while let Some(&Reverse((at, id))) = self.timers.peek()
-            && !self.is_set(at, id)
+            && !self.is_timer_current(at, id)
         {
             self.timers.pop();
         }
@@ -23,7 +23,7 @@ impl<W, N: Network> Forwarder<W, N> {
             && at <= now
         {
             self.timers.pop();
-            if self.is_set(at, id) {
+            if self.is_timer_current(at, id) {
                 self.pending[id].deadline = None;
                 self.wake(now, id);
             }
@@ -32,7 +32,7 @@ impl<W, N: Network> Forwarder<W, N> {
         self.start_internal_queries(now);
     }
 
-    fn is_set(&self, at: Instant, id: usize) -> bool {
+    fn is_timer_current(&self, at: Instant, id: usize) -> bool {
         self.pending.get(id).is_some_and(|pending| pending.deadline == Some(at))
     }
 

@@ -11,16 +11,16 @@ const WINDOW: u32 = 10;
 const WINDOW_MASK: u16 = (1 << WINDOW) - 1;
 /// This many errors are enough if there has been nothing else.
 const MIN_SAMPLES: u32 = 5;
-/// The finding lapses for an upstream that is no longer asked.
-const MEMORY: Duration = Duration::from_secs(600);
+/// How long the finding lasts without a new error, as when the upstream is no longer asked.
+const FINDING_TTL: Duration = Duration::from_secs(600);
 const REPORT_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReplyCode {
-    /// An answer or a denial.
+    /// An answer, NXDOMAIN or NODATA.
     Sound,
     Error(Rcode),
-    /// REFUSED without the question: the server turns this host away, whatever it asks.
+    /// REFUSED without a question section: the server rejects every query from this host.
     AccessDenied,
 }
 
@@ -42,14 +42,14 @@ impl fmt::Display for UsualError {
     }
 }
 
-/// What the log should say.
+/// A change to report in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ErrorChange {
     Began(UsualError),
     Ended,
 }
 
-pub struct Errors {
+pub struct ErrorWindow {
     /// A bit for each of the latest replies, set for an error.
     history: u16,
     samples: u32,
@@ -59,14 +59,14 @@ pub struct Errors {
     reports: RateLimiter,
 }
 
-impl Default for Errors {
+impl Default for ErrorWindow {
     fn default() -> Self {
         let reports = RateLimiter::new(REPORT_INTERVAL, 1);
         Self { history: 0, samples: 0, usual: None, is_reported: false, reports }
     }
 }
 
-impl Errors {
+impl ErrorWindow {
     pub fn add(&mut self, now: Instant, code: ReplyCode) -> Option<ErrorChange> {
         let (new_bits, error) = match code {
             ReplyCode::Sound => (0, None),
@@ -80,9 +80,9 @@ impl Errors {
         match error {
             Some(rcode) if is_usual || self.usual.is_some() => {
                 self.usual = Some((rcode, now));
-                let is_news = !self.is_reported && self.reports.take(now);
-                self.is_reported |= is_news;
-                is_news.then_some(ErrorChange::Began(UsualError(rcode)))
+                let should_report = !self.is_reported && self.reports.take(now);
+                self.is_reported |= should_report;
+                should_report.then_some(ErrorChange::Began(UsualError(rcode)))
             }
             None if errors <= self.samples / 2 => {
                 self.usual = None;
@@ -93,7 +93,7 @@ impl Errors {
     }
 
     pub fn usual(&self, now: Instant) -> Option<UsualError> {
-        self.usual.filter(|(_, seen)| now < *seen + MEMORY).map(|(rcode, _)| UsualError(rcode))
+        self.usual.filter(|(_, seen)| now < *seen + FINDING_TTL).map(|(rcode, _)| UsualError(rcode))
     }
 }
 
@@ -103,7 +103,7 @@ mod tests {
 
     /// Each change, with the position of the reply that caused it. `e` is an error.
     fn changes(replies: &str) -> Vec<(usize, ErrorChange)> {
-        let (now, mut errors) = (Instant::now(), Errors::default());
+        let (now, mut errors) = (Instant::now(), ErrorWindow::default());
         let code = |kind| match kind {
             'e' => ReplyCode::Error(Rcode::SERVFAIL),
             'd' => ReplyCode::AccessDenied,

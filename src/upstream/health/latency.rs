@@ -1,12 +1,13 @@
-//! An upstream's round trips, and how long to wait for it that follows from them.
+//! An upstream's round-trip times, and the retransmission delays derived from them.
 
 use std::time::{Duration, Instant};
 
 const MIN_DELAY: Duration = Duration::from_millis(50);
-/// A recursive resolver's slow names would push the delay so high that few repeats fitted into the
-/// default timeout. So it goes above this only for an upstream that is slow with everything.
+/// The cap on the delay, unless the upstream is slow for all names. Otherwise a few slow names
+/// would raise the delay until few repeats fitted into the default timeout.
 const USUAL_MAX_DELAY: Duration = Duration::from_millis(400);
-/// Until a client's query has been answered. A check is shared, and so can go sooner than a repeat.
+/// Used until a client's query is answered. One health check serves many queries, so it goes
+/// sooner.
 const FIRST_DELAYS: Delays =
     Delays { overdue: Duration::from_millis(250), repeat: Duration::from_millis(600) };
 /// Leaves the next upstream time to answer within the client's first second.
@@ -16,10 +17,10 @@ const MIN_SILENCE_MARGIN: Duration = Duration::from_millis(100);
 const WINDOW: Duration = Duration::from_secs(10);
 const MAX_SAMPLE_MICROS: u128 = 60_000_000;
 
-/// How long after a query has left it is late.
+/// How long to wait for a reply before acting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Delays {
-    /// For a health check, a loop probe and, among equals, the next upstream.
+    /// Before a health check, a loop probe and, when upstreams are raced, asking the next one.
     pub overdue: Duration,
     pub repeat: Duration,
 }
@@ -30,8 +31,9 @@ pub struct Latency {
     /// The estimators of RFC 6298. Zero until the first reply.
     smoothed: u32,
     variation: u32,
-    /// Probes and checks may be far quicker than real queries, so they count only until one of those.
-    has_real_sample: bool,
+    /// Probes and checks may be far quicker than client queries, so they count only until this is
+    /// set.
+    has_client_sample: bool,
     /// The quickest and the slowest reply of this window, and of the one before.
     ranges: [Option<(u32, u32)>; 2],
     window_end: Option<Instant>,
@@ -40,7 +42,7 @@ pub struct Latency {
 impl Latency {
     /// Adds the round trip of a client's query.
     pub fn add(&mut self, now: Instant, round_trip: Duration) {
-        if !std::mem::replace(&mut self.has_real_sample, true) {
+        if !std::mem::replace(&mut self.has_client_sample, true) {
             self.smoothed = 0;
         }
         let sample = self.note_in_window(now, round_trip);
@@ -48,9 +50,9 @@ impl Latency {
     }
 
     /// Adds the round trip of a probe or a check.
-    pub fn add_own(&mut self, now: Instant, round_trip: Duration) {
+    pub fn add_internal(&mut self, now: Instant, round_trip: Duration) {
         let sample = self.note_in_window(now, round_trip);
-        if !self.has_real_sample {
+        if !self.has_client_sample {
             self.smooth(sample);
         }
     }
@@ -80,13 +82,13 @@ impl Latency {
         let expected = super::micros(self.smoothed + (4 * self.variation).max(self.smoothed / 4));
         let delay =
             expected.clamp(MIN_DELAY, super::micros(2 * self.smoothed).max(USUAL_MAX_DELAY));
-        if self.has_real_sample {
+        if self.has_client_sample {
             return Delays { overdue: delay, repeat: delay };
         }
         Delays { overdue: delay.max(FIRST_DELAYS.overdue), repeat: delay.max(FIRST_DELAYS.repeat) }
     }
 
-    /// The slowest reply, and then the time that a check takes at best.
+    /// The slowest recent round trip, plus the least time that a health check takes.
     pub fn silence(&self) -> Duration {
         let ranges = || self.ranges.into_iter().flatten();
         let quickest = ranges().map(|(quickest, _)| quickest).min().unwrap_or(0);
@@ -119,7 +121,7 @@ mod tests {
     #[test]
     fn a_quick_probe_does_not_hurry_the_first_queries() {
         let mut latency = Latency::default();
-        latency.add_own(Instant::now(), Duration::from_millis(1));
+        latency.add_internal(Instant::now(), Duration::from_millis(1));
         assert_eq!(latency.delays(), FIRST_DELAYS);
     }
 

@@ -1,7 +1,7 @@
 //! What all workers know about how an upstream is doing.
 //!
-//! Queries read only atomics. The statistics behind them are under a lock that no reply waits for:
-//! one that finds it taken is left out of them.
+//! Queries read only atomics, which are derived from statistics kept under a lock. A reply never
+//! waits for that lock: if the lock is taken, the sample is dropped.
 
 mod errors;
 mod latency;
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 pub use errors::{ErrorChange, ReplyCode, UsualError};
 pub use latency::Delays;
 
-use self::errors::Errors;
+use self::errors::ErrorWindow;
 use self::latency::Latency;
 use crate::dns::wire::{Name, NameRef, RecordType};
 use crate::support::rate::RateLimiter;
@@ -32,9 +32,9 @@ const QUESTION_INTERVAL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum HealthState {
     Healthy,
-    /// The network refused a query to it. Finding that out is quick, so it is still asked first.
+    /// The network refused a query. Such failures are quick, so the upstream keeps its position.
     Unreachable,
-    /// It has answered neither a query nor the checks that followed. Queries do not wait for it.
+    /// The upstream answered neither a query nor the checks that followed. Queries skip it.
     Silent,
     /// More than `max_fails` checks have failed in a row.
     Down,
@@ -54,12 +54,12 @@ impl Recoveries {
     }
 }
 
-/// A real query that is sent in case it helps, with nobody waiting for it.
+/// An extra copy of a client's query, sent in case it succeeds. No client waits for it.
 #[derive(Clone, Copy)]
 pub enum Trial {
     /// To an upstream that is silent or down.
     AnyName,
-    /// The same, for a name that a stand-in has denied. A DNS firewall answers only such names.
+    /// The same, for a name that a stand-in has denied: a DNS firewall may answer only such names.
     DeniedName,
     /// To a live upstream whose reply over UDP never comes, perhaps because it is too large.
     OverTcp,
@@ -79,7 +79,7 @@ pub struct Health {
     replies: AtomicU32,
     pub recoveries: Recoveries,
     being_checked: AtomicBool,
-    /// What `statistics` last gave, in microseconds. The round trip is zero until the first reply.
+    /// Copies of the estimates in `statistics`, in microseconds. Zero until the first reply.
     round_trip: AtomicU32,
     overdue_after: AtomicU32,
     repeat_after: AtomicU32,
@@ -91,7 +91,7 @@ pub struct Health {
 #[derive(Default)]
 struct Statistics {
     latency: Latency,
-    errors: Errors,
+    errors: ErrorWindow,
     answered: Option<(Name, RecordType, Instant)>,
 }
 
@@ -122,7 +122,7 @@ impl Health {
         [Healthy, Unreachable, Silent, Down][usize::from(self.state.load(Relaxed))]
     }
 
-    /// Says whether that is worse than it was.
+    /// Moves to `state` if that is worse than the current one, and returns whether it was.
     pub fn worsen(&self, state: HealthState) -> bool {
         self.state.fetch_max(state as u8, Relaxed) < state as u8
     }
@@ -131,7 +131,7 @@ impl Health {
         NonZeroU32::new(self.round_trip.load(Relaxed)).map(|it| micros(it.get()))
     }
 
-    /// The same, but not from probes and checks, which may be far quicker than real queries.
+    /// `None` until a client's query is answered, since probes and checks may be far quicker.
     pub fn round_trip_of_queries(&self) -> Option<Duration> {
         self.round_trip().filter(|_| self.has_answered_clients.load(Relaxed))
     }
@@ -143,7 +143,7 @@ impl Health {
         }
     }
 
-    /// How long it must leave a query and the checks unanswered to count as silent.
+    /// How long the upstream must leave a query and the checks unanswered to count as silent.
     pub fn silence(&self) -> Duration {
         self.statistics.lock().latency.silence()
     }
@@ -165,12 +165,12 @@ impl Health {
     /// Notes the round trip of a probe or a check.
     pub fn note_own_reply(&self, now: Instant, round_trip: Duration) {
         if let Some(mut statistics) = self.statistics.try_lock() {
-            statistics.latency.add_own(now, round_trip);
+            statistics.latency.add_internal(now, round_trip);
             self.publish(&statistics.latency);
         }
     }
 
-    /// Says if the upstream has begun or ceased to give an error for nearly everything.
+    /// Records a reply. Returns a change if the upstream has begun or ceased to fail most queries.
     pub fn note_reply(&self, now: Instant, sample: Sample<'_>) -> Option<ErrorChange> {
         let Statistics { latency, errors, answered } = &mut *self.statistics.try_lock()?;
         latency.add(now, sample.round_trip);
@@ -194,22 +194,22 @@ impl Health {
         store(&self.repeat_after, repeat);
     }
 
-    /// A question that it has answered lately.
+    /// A question that the upstream answered recently, for use as a health check.
     pub fn answered_question(&self) -> Option<(Name, RecordType)> {
         self.statistics.lock().answered.as_ref().map(|(name, qtype, _)| (name.clone(), *qtype))
     }
 
-    /// The error that it gives for nearly every query, if it does.
+    /// The error that the upstream gives for nearly every query, if any.
     pub fn usual_error(&self, now: Instant) -> Option<UsualError> {
         self.statistics.lock().errors.usual(now)
     }
 
-    /// Says whether it is time for another.
+    /// Returns whether the rate limit allows a trial of this kind now, and counts it if so.
     pub fn take_trial(&self, now: Instant, kind: Trial) -> bool {
         self.trials.lock()[kind as usize].take(now)
     }
 
-    /// Says whether the caller is the one who must get checks started.
+    /// Returns true if no health checks were running. The caller must then start them.
     pub fn claim_checks(&self) -> bool {
         !self.being_checked.swap(true, Relaxed)
     }

@@ -18,7 +18,7 @@ use crate::dns::wire::{Name, NameRef};
 /// So that a set of members fits in one word.
 pub const MAX_MEMBERS: usize = 64;
 
-/// It never changes: a change of upstreams makes a new route.
+/// Immutable: a change of upstreams makes a new route.
 pub struct Route {
     pub id: Id,
     pub zone: Name,
@@ -35,7 +35,7 @@ pub struct Route {
 pub struct Member {
     pub upstream: Arc<Upstream>,
     pub role: Role,
-    /// The file and line that named it.
+    /// The file and line that configured this upstream.
     pub source: String,
     pub loops: Arc<Loops>,
 }
@@ -43,7 +43,8 @@ pub struct Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Primary,
-    /// A server of a local stub, used where the stub, the member at this position, loops.
+    /// An upstream of the local stub resolver at index `stub`. Used for names on which the stub
+    /// loops.
     BehindStub {
         stub: usize,
     },
@@ -78,13 +79,13 @@ impl Route {
         Arc::new(Self::new(Name::root(), members, options.into(), limits.into(), Arc::default()))
     }
 
-    /// Whether a member may ever be shown this name. A fallback is not shown private ones.
+    /// Whether a member may be sent this name. Private names never go to a fallback.
     pub fn may_ask(&self, member: usize, name: NameRef<'_>) -> bool {
         let Member { role, upstream, .. } = &self.members[member];
         *role != Role::Fallback || self.private.allows(name, upstream.endpoint.ip)
     }
 
-    /// Whether a member has any part to play at the moment.
+    /// Whether a member is in use now. Those behind a stub are used only while the stub loops.
     pub fn is_active(&self, member: &Member) -> bool {
         match member.role {
             Role::BehindStub { stub } => self.members[stub].loops.any(|_| true),
@@ -92,7 +93,7 @@ impl Route {
         }
     }
 
-    /// Whether the two are for the same zone of the same stanza, though perhaps at different times.
+    /// Whether both routes serve the same zone of the same stanza, as before and after a reload.
     pub fn is_same_stanza_and_zone(&self, other: &Self) -> bool {
         self.limits.stanza == other.limits.stanza && self.zone == other.zone
     }

@@ -35,14 +35,14 @@ const SPECIAL_ZONES: &str = "alt corp home home.arpa internal intranet invalid l
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PrivateZones {
-    /// Kept from every fallback.
+    /// Never sent to a fallback.
     private: HashSet<Name>,
-    /// Kept from a fallback with a public address. A private one may be the parent cluster's DNS.
+    /// Sent only to a fallback with a private address, which may be the parent cluster's DNS.
     local: HashSet<Name>,
 }
 
 impl PrivateZones {
-    /// The standard zones, with these zones and search domains less the root.
+    /// The standard zones, plus the given zones and search domains. The root is ignored.
     pub fn new(
         configured: impl IntoIterator<Item = Name>,
         search_domains: impl IntoIterator<Item = Name>,

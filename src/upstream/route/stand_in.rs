@@ -1,4 +1,5 @@
-//! A reply from a later upstream or a fallback, which is right only while the earlier ones are away.
+//! A stand-in is a later upstream or a fallback. Its replies hold only until an earlier one
+//! recovers.
 
 use std::sync::{Arc, Weak};
 
@@ -15,12 +16,12 @@ const BRIEF_TTL: u32 = 5;
 #[derive(Clone, Debug, Default)]
 pub struct Provenance {
     pub stand_in: Option<Arc<StandIn>>,
-    /// The upstream sent an error without the question, so the error says nothing about that.
+    /// The error came without a question section, so it is not specific to the question.
     pub is_bare_error: bool,
 }
 
 impl Provenance {
-    /// Takes in that of another reply that went into the same answer.
+    /// Adds the provenance of another reply that went into the same answer.
     pub fn merge(&mut self, other: Self) {
         self.stand_in = other.stand_in.or(self.stand_in.take());
         self.is_bare_error |= other.is_bare_error;
@@ -35,17 +36,18 @@ pub struct StandIn {
     reason: Reason,
 }
 
-/// Why the earlier upstreams were passed over. With several, the one that is over soonest counts.
+/// Why the earlier upstreams were skipped. Ordered by duration: the shortest-lived reason counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Reason {
-    /// One of them is healthy, and failed only this query.
+    /// An earlier upstream is healthy, and failed only this query.
     OneQuery,
     Outage,
     Loop,
 }
 
 impl StandIn {
-    /// `member` is asked in place of `earlier`, of which `looping` loop for the question.
+    /// `member` is asked instead of `earlier`. `looping` holds the members that loop for the
+    /// question.
     pub fn new(route: &Route, member: usize, earlier: Members, looping: Members) -> Self {
         let reason = |index: usize| match route.members[index].upstream.health.state() {
             _ if looping.has(index) => Reason::Loop,
@@ -77,7 +79,8 @@ impl StandIn {
         if is_answer && !self.is_for_one_query() { ANSWER_TTL } else { BRIEF_TTL }
     }
 
-    /// A loop may last for months, and probes are sure to see its end. An outage may end unseen.
+    /// No limit during a loop, which may last months and whose end probes detect. An outage may end
+    /// unnoticed.
     pub fn max_cache_ttl(&self, is_answer: bool) -> u32 {
         match self.reason {
             Reason::Loop => u32::MAX,

@@ -11,7 +11,7 @@ use crate::upstream::health::Recoveries;
 use crate::upstream::{Id, next_id};
 
 /// How long `status` goes on showing a loop that was never proved.
-const UNPROVED_MEMORY: Duration = Duration::from_secs(300);
+const UNPROVED_TTL: Duration = Duration::from_secs(300);
 
 /// The questions that come back.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl LoopScope {
     }
 }
 
-/// What the way a probe came back says about why.
+/// The likely cause of a loop, inferred from how the probe came back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     OwnAddress,
@@ -58,7 +58,7 @@ pub struct Findings {
     pub echo_sources: Vec<IpAddr>,
 }
 
-/// A question that a healthy upstream left unanswered time after time, while it kept coming in again.
+/// A question that a healthy upstream repeatedly left unanswered while duplicates kept arriving.
 pub struct UnprovedLoop {
     pub name: Name,
     pub qtype: RecordType,
@@ -83,9 +83,9 @@ impl Loops {
         self.unproved.store(Some(Arc::new(unproved)));
     }
 
-    /// The latest one, unless it is old or has been proved since.
+    /// The latest suspected loop, unless it is old or has been proved since.
     pub fn unproved(&self, now: Instant) -> Option<Arc<UnprovedLoop>> {
-        let recent = self.unproved.load_full().filter(|it| now < it.at + UNPROVED_MEMORY);
+        let recent = self.unproved.load_full().filter(|it| now < it.at + UNPROVED_TTL);
         recent.filter(|it| !self.covers(it.name.as_ref(), it.qtype))
     }
 

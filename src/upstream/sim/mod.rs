@@ -1,4 +1,4 @@
-//! The loop promises, checked on seeded random graphs of forwarders with loss and delay.
+//! The guarantees of loop detection, checked on seeded random graphs with loss and delay.
 //!
 //! `UNLOOP_SIMULATION_SEEDS=FIRST..END` runs other seeds.
 
@@ -23,25 +23,25 @@ const QUESTIONS: [(&str, RecordType); 3] = [
     ("public.test", RecordType::AAAA),
     ("corp.example", RecordType::A),
 ];
-/// For each link of the graph: three exchanges before a question is held, each with seven attempts
-/// that pass two hops. A loop left alone has no bound at all.
+/// Per link of the graph: three exchanges before a question is held, each with seven attempts that
+/// pass two hops. An undetected loop would have no bound.
 const MAX_PACKETS_PER_QUERY: u32 = 42;
 const MAX_PROBES_PER_SECOND: u32 = 40;
 
 /// An unloop, one of its upstreams, and a position in [`QUESTIONS`].
-type Subject = (NodeId, NodeId, usize);
+type LoopCase = (NodeId, NodeId, usize);
 
-struct Trial {
+struct Simulation {
     world: World,
     rng: StdRng,
     is_lossless: bool,
     asked: Vec<(NodeId, Name)>,
-    found: HashSet<Subject>,
-    /// A probe does not go through an upstream that is down, so no path through one is sure.
+    found: HashSet<LoopCase>,
+    /// Probes skip an upstream that is down, so a loop through these nodes may go undetected.
     ever_down: HashSet<NodeId>,
 }
 
-impl Trial {
+impl Simulation {
     fn new(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(seed);
         let topology = Topology::random(&mut rng);
@@ -65,12 +65,12 @@ impl Trial {
     }
 
     /// The loops that return every probe that is not lost, each with whether it has a verdict now.
-    fn sure_loops(&self) -> Vec<(Subject, bool)> {
+    fn detectable_loops(&self) -> Vec<(LoopCase, bool)> {
         let mut loops = Vec::new();
         for (node, upstream, member) in self.world.links() {
             for question in 0..QUESTIONS.len() {
                 let (name, qtype) = sample(question);
-                let path = self.world.topology.sure_path(upstream, node, &name, qtype);
+                let path = self.world.topology.first_choice_path(upstream, node, &name, qtype);
                 if path.is_some_and(|path| {
                     path.iter().chain([&node]).all(|hop| !self.ever_down.contains(hop))
                 }) {
@@ -95,27 +95,27 @@ impl Trial {
                 assert!(is_true, "false verdict of {node} on {upstream}: {verdict:?}");
             }
         }
-        for (subject, has_verdict) in self.sure_loops() {
-            assert!(has_verdict || !self.found.contains(&subject), "{subject:?} flapped");
-            self.found.extend(has_verdict.then_some(subject));
+        for (case, has_verdict) in self.detectable_loops() {
+            assert!(has_verdict || !self.found.contains(&case), "{case:?} flapped");
+if has_verdict { self.found.insert(case); }
         }
     }
 
     /// Returns how many loops had to be found.
     fn check_loops_are_found(&self) -> usize {
-        // Routine probes find a loop of the whole zone. A narrow one is found once a query takes it,
-        // which none may if it is not the first choice, or if another unloop on it goes round it.
+        // Routine probes find a loop of the whole zone. A narrower loop is found only when a query
+        // takes it, so it must be the first choice, with no other unloop on it to route around it.
         let topology = &self.world.topology;
-        let is_due = |&((node, upstream, question), _): &(Subject, bool)| {
+        let is_due = |&((node, upstream, question), _): &(LoopCase, bool)| {
             let (name, qtype) = sample(question);
-            let path = topology.sure_path(upstream, node, &name, qtype).unwrap();
+            let path = topology.first_choice_path(upstream, node, &name, qtype).unwrap();
             let is_first = matches!(&topology.nodes[node], Node::Unloop { upstreams, .. } if upstreams[0] == upstream);
             question == 0
                 || is_first && path.iter().all(|&hop| matches!(topology.nodes[hop], Node::Relay(_)))
         };
-        let due: Vec<_> = self.sure_loops().into_iter().filter(is_due).collect();
-        for (subject, has_verdict) in &due {
-            assert!(has_verdict, "{subject:?} was not found");
+        let due: Vec<_> = self.detectable_loops().into_iter().filter(is_due).collect();
+        for (case, has_verdict) in &due {
+            assert!(has_verdict, "{case:?} was not found");
         }
         due.len()
     }
@@ -138,10 +138,10 @@ impl Trial {
     fn check_healing(&mut self) {
         let nodes = self.world.topology.nodes.iter_mut().enumerate();
         let relays = nodes.filter(|(_, node)| matches!(node, Node::Relay(_)));
-        let mended: Vec<_> = relays.map(|(id, node)| (*node = Node::Authority, id).1).collect();
+let mut repaired = Vec::new(); for (id, node) in relays { *node = Node::Authority; repaired.push(id); }
         self.world.run_for(Duration::from_secs(if self.is_lossless { 5 } else { 60 }));
         for (node, upstream, member) in self.world.links() {
-            let is_stuck = mended.contains(&upstream) && member.loops.findings().is_some();
+            let is_stuck = repaired.contains(&upstream) && member.loops.findings().is_some();
             assert!(!is_stuck, "{node} has not taken {upstream} back");
         }
     }
@@ -162,25 +162,25 @@ pub fn seeds() -> Range<u64> {
 fn loops_are_found_truly_steadily_and_at_a_bounded_cost() {
     let mut loops_found = 0;
     for seed in seeds() {
-        let mut trial = Trial::new(seed);
-        let began = trial.world.now;
+        let mut simulation = Simulation::new(seed);
+        let began = simulation.world.now;
         for _ in 0..240 {
-            trial.ask_something();
-            trial.tick();
+            simulation.ask_something();
+            simulation.tick();
         }
-        (0..80).for_each(|_| trial.tick());
-        loops_found += trial.check_loops_are_found();
-        trial.check_queries();
-        let allowed = (trial.world.now - began).as_secs() as u32 * MAX_PROBES_PER_SECOND;
-        assert!(trial.world.probes <= allowed * trial.world.links().count() as u32);
+        (0..80).for_each(|_| simulation.tick());
+        loops_found += simulation.check_loops_are_found();
+        simulation.check_queries();
+        let allowed = (simulation.world.now - began).as_secs() as u32 * MAX_PROBES_PER_SECOND;
+        assert!(simulation.world.probes <= allowed * simulation.world.links().count() as u32);
 
-        // Nothing is still going round.
-        let settled = trial.world.packets.clone();
-        (0..20).for_each(|_| trial.tick());
-        for (_, name) in &trial.asked {
-            assert_eq!(trial.world.packets[name], settled[name], "{name} still circles");
+        // No query is still looping.
+        let settled = simulation.world.packets.clone();
+        (0..20).for_each(|_| simulation.tick());
+        for (_, name) in &simulation.asked {
+            assert_eq!(simulation.world.packets[name], settled[name], "{name} still circles");
         }
-        trial.check_healing();
+        simulation.check_healing();
     }
     assert!(loops_found >= seeds().count(), "the graphs have too few loops to prove anything");
 }

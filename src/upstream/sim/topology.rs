@@ -15,7 +15,7 @@ pub type NodeId = usize;
 pub enum Node {
     /// Answers every name.
     Authority,
-    /// Another program, which asks again in its own words and knows nothing of loops.
+    /// Another forwarder, which sends its own query and has no loop detection.
     Relay(Relay),
     Unloop {
         upstreams: Vec<NodeId>,
@@ -27,9 +27,9 @@ pub enum Node {
 #[derive(Clone, Debug)]
 pub struct Relay {
     pub next: NodeId,
-    /// It answers everything else itself.
+    /// The questions that the relay forwards. It answers all others itself.
     pub passes: LoopScope,
-    pub swallows_probes: bool,
+    pub drops_probes: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +47,7 @@ impl Topology {
             let mut upstreams: Vec<_> = (1..total).collect();
             upstreams.shuffle(rng);
             upstreams.truncate(rng.random_range(1..=2));
-            upstreams.extend(rng.random_bool(0.7).then_some(0));
+if rng.random_bool(0.7) { upstreams.push(0); }
             let policy = if rng.random_bool(0.75) { Policy::Sequential } else { Policy::Random };
             nodes.push(Node::Unloop { upstreams, policy, workers: rng.random_range(1..=3) });
         }
@@ -60,7 +60,7 @@ impl Topology {
             nodes.push(Node::Relay(Relay {
                 next: rng.random_range(0..nodes.len()),
                 passes: LoopScope { suffix: suffix.parse().unwrap(), only_type },
-                swallows_probes: rng.random_bool(0.2),
+                drops_probes: rng.random_bool(0.2),
             }));
         }
         Self { nodes }
@@ -81,9 +81,8 @@ impl Topology {
         seen[to]
     }
 
-    /// The nodes that a question and its probes pass from `from` to `to`, if every first choice
-    /// leads there.
-    pub fn sure_path(
+    /// The path from `from` to `to` if each node takes its first upstream and passes probes on.
+    pub fn first_choice_path(
         &self,
         from: NodeId,
         to: NodeId,
@@ -95,7 +94,7 @@ impl Topology {
             path.push(node);
             node = match &self.nodes[node] {
                 Node::Relay(relay)
-                    if !relay.swallows_probes && relay.passes.covers(name.as_ref(), qtype) =>
+                    if !relay.drops_probes && relay.passes.covers(name.as_ref(), qtype) =>
                 {
                     relay.next
                 }

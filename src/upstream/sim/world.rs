@@ -1,4 +1,4 @@
-//! Real forwarders on a pretend network, with a pretend clock.
+//! Real forwarders on a simulated network, with a simulated clock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
@@ -42,12 +42,12 @@ enum Event {
 type Waiter = (Sender, Vec<u8>);
 
 #[derive(Default)]
-struct Wire {
+struct SimNetwork {
     unsent: Vec<(AttemptId, NodeId, Vec<u8>)>,
     in_flight: HashSet<AttemptId>,
 }
 
-impl Network for Wire {
+impl Network for SimNetwork {
     type SendHandle = AttemptId;
 
     fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
@@ -61,14 +61,14 @@ impl Network for Wire {
         assert!(self.in_flight.remove(&handle));
     }
 
-    fn sent_id_and_port(&self, _flight: &AttemptId) -> Option<SentIdAndPort> {
+    fn sent_id_and_port(&self, _handle: &AttemptId) -> Option<SentIdAndPort> {
         None
     }
 }
 
 struct Instance {
     route: Arc<Route>,
-    workers: Vec<Forwarder<Waiter, Wire>>,
+    workers: Vec<Forwarder<Waiter, SimNetwork>>,
 }
 
 pub struct World {
@@ -81,7 +81,7 @@ pub struct World {
     serial: u64,
     /// The replies that clients have had.
     pub replies: HashMap<Name, Vec<Rcode>>,
-    /// For each name but those of probes, how many queries carried it.
+    /// How many queries carried each name. Probes are not included.
     pub packets: HashMap<Name, u32>,
     pub probes: u32,
 }
@@ -102,7 +102,7 @@ impl World {
             let route = Route::for_test(endpoints, options);
             let owners = Arc::new(InFlightOwners::new(*workers, rng.random()));
             let worker = |index| {
-                Forwarder::new(index, owners.clone(), Wire::default(), StdRng::from_rng(&mut rng))
+                Forwarder::new(index, owners.clone(), SimNetwork::default(), StdRng::from_rng(&mut rng))
             };
             let mut workers: Vec<_> = (0..*workers).map(worker).collect();
             workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(vec![route.clone()]));
@@ -123,7 +123,8 @@ impl World {
         }
     }
 
-    /// Each upstream of each unloop: the unloop, the upstream, and what the one knows of the other.
+    /// For each upstream of each unloop node: the node, the upstream, and the route's member for
+    /// it.
     pub fn links(&self) -> impl Iterator<Item = (NodeId, NodeId, &Member)> {
         self.instances.iter().flat_map(|(&id, instance)| {
             let Node::Unloop { upstreams, .. } = &self.topology.nodes[id] else { unreachable!() };
@@ -215,7 +216,7 @@ impl World {
             }
             Node::Relay(relay)
                 if relay.passes.covers(query.name(), query.qtype)
-                    && !(is_probe && relay.swallows_probes) =>
+                    && !(is_probe && relay.drops_probes) =>
             {
                 let sender = Sender::Relay { node: to, behind: Box::new(sender) };
                 self.transmit(Event::Query { to: relay.next, sender, packet });
@@ -229,9 +230,9 @@ impl World {
         }
     }
 
-    /// Takes what the forwarders have put out.
+    /// Schedules the packets, replies and worker messages that the forwarders have produced.
     fn collect(&mut self) {
-        let (mut packets, mut replies, mut letters) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut packets, mut replies, mut messages) = (Vec::new(), Vec::new(), Vec::new());
         for (&node, instance) in &mut self.instances {
             for (worker, forwarder) in instance.workers.iter_mut().enumerate() {
                 for (attempt, to, packet) in forwarder.network.unsent.drain(..) {
@@ -249,13 +250,13 @@ impl World {
                     replies.push((sender, answer.map_or(failure, |it| it.bytes.to_vec())));
                 }
                 while let Some((worker, message)) = forwarder.take_message() {
-                    letters.push(Event::WorkerMessage { node, worker, message });
+                    messages.push(Event::WorkerMessage { node, worker, message });
                 }
             }
         }
         packets.into_iter().for_each(|packet| self.transmit(packet));
         replies.into_iter().for_each(|(to, packet)| self.reply(to, packet));
-        letters.into_iter().for_each(|message| self.schedule(Duration::from_micros(20), message));
+        messages.into_iter().for_each(|message| self.schedule(Duration::from_micros(20), message));
     }
 
     fn reply(&mut self, to: Sender, packet: Vec<u8>) {

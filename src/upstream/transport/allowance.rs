@@ -1,13 +1,13 @@
-//! What the TCP and TLS connections of all workers to all upstreams may take together.
+//! Process-wide limits on TCP and TLS connections to upstreams, and on their unsent bytes.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// Clients' connections get a third, and UDP sockets a quarter.
+/// The divisor of the descriptor limit. Client connections get a third, and UDP sockets a quarter.
 const SHARE_OF_DESCRIPTORS: usize = 4;
 /// A server that answers one query at a time needs a connection for each slow name.
 const MAX_CONNECTIONS: usize = 512;
-/// Queries that the servers have not read yet.
+/// The limit on queries that are buffered because the servers have not read them yet.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
 
 pub struct Allowance {
@@ -16,7 +16,7 @@ pub struct Allowance {
     unsent_bytes: AtomicUsize,
 }
 
-/// One connection's part, until this is dropped.
+/// One connection's share of the limits, released on drop.
 pub struct Lease {
     allowance: Arc<Allowance>,
     unsent_bytes: usize,

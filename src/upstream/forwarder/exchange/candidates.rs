@@ -51,25 +51,25 @@ impl Order {
     }
 }
 
-/// How a route's members stand for one question at one moment.
+/// A route's members, grouped by their state for one question at one moment.
 pub struct Candidates {
-    /// Those that may be asked: fallbacks are among them only when their time has come.
+    /// The members that may be asked. Includes fallbacks only once the others loop or are down.
     pub eligible: Members,
-    /// The eligible ones, each in one of these four.
+    /// Each eligible member is in exactly one of these four sets.
     pub healthy: Members,
     pub silent: Members,
     pub down: Members,
     pub looping: Members,
-    /// Those that this question is kept from for now. They are not eligible.
+    /// Members excluded by [`Hold::DoNotAsk`]. They are not eligible.
     pub held: Members,
-    /// Whether there are upstreams, and every one is down. Any that loops is alive enough to try.
+    /// Whether there are eligible members and all are down. A looping member never counts as down.
     pub is_all_down: bool,
     /// Whether a fallback will be eligible unless an upstream that is failing its checks replies.
     pub awaits_fallback: bool,
 }
 
 impl Candidates {
-    /// `failed` are those that this exchange has found unreachable.
+    /// `failed` holds the members that this exchange has found unreachable.
     pub fn for_query(question: &Question, hold: Hold, failed: Members) -> Self {
         let (route, name) = (&*question.route, question.key.name());
         let [mut regular, mut fallbacks, mut looping] = [Members::NONE; 3];
@@ -95,7 +95,7 @@ impl Candidates {
         let (mut eligible, mut awaits_fallback) = (regular, false);
         if !fallbacks.is_empty() && in_doubt.without(unreachable).without(silent).is_empty() {
             let allowed = fallbacks.iter().filter(|&index| route.may_ask(index, name)).collect();
-            // Without checks no upstream is ever down, so a failed query has to do.
+            // Without health checks no upstream is ever marked down, so a failed query is enough.
             if in_doubt.is_empty() || route.options.link.max_fails.is_none() {
                 eligible = regular.or(allowed);
             } else {
@@ -122,9 +122,9 @@ impl Candidates {
     }
 }
 
-/// Where another resolver's probe goes: wherever its queries could go first if we had no verdicts.
+/// The members to relay another resolver's probe to: our first choices, ignoring loop verdicts.
 ///
-/// Were it to go round a loop of ours, its sender would take that loop for healed, as would we.
+/// If the probe avoided a looping upstream, its sender would wrongly conclude that the loop ended.
 pub fn for_foreign_probe(question: &Question) -> Members {
     let (route, name) = (&*question.route, question.key.name());
     let with_role =

@@ -1,8 +1,9 @@
 //! One question on its way to a route's upstreams, as a state machine: it takes an [`Event`] and
 //! returns [`Action`]s. Every rule about which attempt comes next is in this folder.
 //!
-//! An upstream has the question for a *turn*, in which it may be sent several *attempts*. A reply to
-//! any attempt counts until the exchange ends, even after its turn has.
+//! A *turn* is the period spent waiting for one upstream, which may be sent several *attempts*. A
+//! reply to any attempt counts until the exchange ends, even after the turn is over. A *trial* is
+//! an extra attempt that no client waits for. An *echo* is our own query, returned by a loop.
 //!
 //! ```text
 //! The exchange (next.rs)
@@ -19,13 +20,13 @@
 //! A turn (turn.rs; repeats.rs for time, replies.rs for packets)
 //!
 //!             usual round trip has passed: check, probe and repeat
-//!   Waiting ────────────────────────────────────────────▶ Overdue ◀─┐ repeat, or another way after a
-//!      │                                                     │ └────┘ truncated or imperfect packet
+//!   Waiting ────────────────────────────────────────────▶ Overdue ◀─┐ repeat, or another mode after a
+//!      │                                                     │ └────┘ truncated or malformed packet
 //!      └─────────────────────┬───────────────────────────────┘
 //!        ┌───────────────────┼───────────────────────┬───────────────────────┐
-//!        │ read_timeout      │ every way is refused  │ an error, with other  │ imperfect packets
-//!        ▼                   ▼                       ▼ attempts still out    ▼ in every way
-//!    TimedOut           Unreachable               Failing                 Garbled
+//!        │ read_timeout      │ every mode is refused │ an error, with other  │ malformed packets
+//!        ▼                   ▼                       ▼ attempts still out    ▼ in every mode
+//!    TimedOut           Unreachable               Failing                Malformed
 //!   (both may have a second turn)                    │                       │ others go on after a
 //!                                                    ▼                       ▼ round trip
 //!   any other reply ─────────────────────────────▶ Replied ◀─────────────────┘
@@ -51,7 +52,7 @@ pub use candidates::{Order, for_foreign_probe};
 use self::candidates::Candidates;
 use self::next::Next;
 use self::replies::BestReply;
-use self::turn::{Phase, Turn, Way};
+use self::turn::{Phase, UpstreamTurn, SendMode};
 use super::abandoned::Hold;
 use super::question::Form;
 use super::received::Received;
@@ -63,16 +64,16 @@ use crate::upstream::metrics;
 use crate::upstream::route::{Member, Members};
 use crate::upstream::transport::{Fault, Lane};
 
-/// Honest duplicates are common, and most are answered before this has passed.
-const MIN_SUSPICION_DELAY: Duration = Duration::from_millis(10);
-const MAX_SUSPICION_DELAY: Duration = Duration::from_millis(400);
+/// Bounds on the wait before a duplicate query triggers a loop probe. Most are answered sooner.
+const MIN_PROBE_DELAY: Duration = Duration::from_millis(10);
+const MAX_PROBE_DELAY: Duration = Duration::from_millis(400);
 
 pub enum Event {
-    /// It has begun, [`Exchange::wake_at`] has come, or a verdict or an upstream's health has changed.
+    /// Sent at the start, at [`Exchange::wake_at`], and when a verdict or a health state changes.
     Tick,
     Received(AttemptNumber, Received),
     Fault(AttemptNumber, Fault),
-    /// Another client has asked the same.
+    /// Another client has asked the same question.
     Joined {
         from: IpAddr,
         protocol: Protocol,
@@ -96,7 +97,7 @@ pub enum Action {
         protocol: Protocol,
         duplicate_from: Option<IpAddr>,
     },
-    /// It comes once. Trials may go on after it, until there is no [`Exchange::wake_at`].
+    /// Emitted once. Trials may continue afterwards, until [`Exchange::wake_at`] is `None`.
     Answer(Answer),
 }
 
@@ -119,11 +120,11 @@ pub struct Attempt {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum AttemptState {
-    /// Waiting for its time under `max_qps`.
+    /// Delayed by `max_qps`.
     Queued,
     Sent,
-    /// It has drawn an imperfect packet, and the true reply may still follow.
-    Garbled,
+    /// A malformed packet has come, and a valid reply may still follow.
+    Malformed,
 }
 
 #[derive(Clone, Copy)]
@@ -140,7 +141,7 @@ pub struct Settings {
     pub protocol: Protocol,
     /// How long a turn lasts.
     pub timeout: Duration,
-    /// How long its first attempt may wait under `max_qps`.
+    /// How long a first attempt may wait under `max_qps`.
     pub queue_limit: QueueLimit,
 }
 
@@ -149,8 +150,8 @@ pub struct Exchange {
     settings: Settings,
     pub started: Instant,
     /// At most one for each upstream.
-    turns: SmallVec<[Turn; 1]>,
-    /// Those whose replies are still wanted.
+    turns: SmallVec<[UpstreamTurn; 1]>,
+    /// The attempts whose replies are still wanted.
     attempts: SmallVec<[Attempt; 1]>,
     attempts_made: u16,
     /// The best reply so far, while a better one may still come.
@@ -158,7 +159,7 @@ pub struct Exchange {
     last_error: Option<ForwardError>,
     duplicates: Option<Box<Duplicates>>,
     has_tcp_client: bool,
-    /// So a duplicate from an address that probes have returned from is our own query.
+    /// While true, a duplicate from an address that probes have returned from is an echo.
     only_looping_left: bool,
     has_cut_echo: bool,
     has_answered: bool,
@@ -169,8 +170,8 @@ pub struct Exchange {
 struct Duplicates {
     latest_from: IpAddr,
     probe_at: Instant,
-    /// How many there have been, if all came from one address and each after an attempt of its own.
-    in_step: Option<u16>,
+    /// The number of duplicates, as long as each attempt was followed by one, all from one address.
+    one_per_attempt: Option<u16>,
 }
 
 impl Exchange {
@@ -225,7 +226,7 @@ impl Exchange {
             metrics::ALL_DOWN.inc();
         }
         for index in 0..self.turns.len() {
-            self.keep_turn_going(now, index, &candidates, actions);
+            self.advance_turn(now, index, &candidates, actions);
         }
         self.probe_for_duplicates(now, actions);
         let (is_new, mut may_ask) = (self.turns.is_empty(), true);
@@ -234,7 +235,7 @@ impl Exchange {
                 Next::Ask(member) => may_ask = self.start_turn(now, member, &candidates, actions),
                 Next::Wait { until } => break until,
                 Next::Answer => {
-                    if self.best.as_ref().is_some_and(|best| best.is_stand_ins_denial()) {
+                    if self.best.as_ref().is_some_and(|best| best.is_denial_from_stand_in()) {
                         self.send_trials(now, Trial::DeniedName, &candidates, actions);
                     }
                     let answer = self.best_answer(&candidates);
@@ -273,14 +274,13 @@ impl Exchange {
         if let Some(deadline) = deadlines.min() {
             return earlier(Some(deadline), self.next_departure());
         }
-        // A probe is clean only if every way that it took was.
+        // A probe shows that there is no loop only if every upstream that it went to replied.
         let reply = self.best.take().map(|best| best.reply).ok_or(ForwardError::NoUpstream);
         let answer = self.last_error.take().map_or(reply, Err);
         self.answer(now, answer, actions)
     }
 
-    /// Gives the clients their answer, and keeps only the attempts that could show that a silent
-    /// upstream is back.
+    /// Gives the clients their answer. Only trials of silent upstreams continue.
     fn answer(&mut self, now: Instant, answer: Answer, actions: &mut Actions) -> Option<Instant> {
         self.has_answered = true;
         actions.push(Action::Answer(answer));
@@ -301,44 +301,44 @@ impl Exchange {
 
     fn on_joined(&mut self, from: IpAddr, protocol: Protocol) {
         self.has_tcp_client |= self.question.route.options.protocol(protocol) == Protocol::Tcp;
-        // The newcomer would have had an attempt of its own, and the earlier ones may be lost.
-        for turn in self.turns.iter_mut().filter(|turn| turn.way.protocol == Protocol::Udp) {
-            turn.owes_repeat = true;
+        // Without coalescing the new client's query would be sent too, and ours may have been lost.
+        for turn in self.turns.iter_mut().filter(|turn| turn.mode.protocol == Protocol::Udp) {
+            turn.has_extra_repeat = true;
         }
         let probe_at = match &self.duplicates {
             Some(duplicates) => duplicates.probe_at,
-            None => self.started + self.suspicion_delay(),
+            None => self.started + self.duplicate_probe_delay(),
         };
-        let in_step = match &self.duplicates {
-            Some(duplicates) => duplicates.in_step.filter(|_| duplicates.latest_from == from),
+        let one_per_attempt = match &self.duplicates {
+            Some(duplicates) => duplicates.one_per_attempt.filter(|_| duplicates.latest_from == from),
             None => Some(0),
         };
-        let in_step = in_step.map(|count| count + 1).filter(|&count| count == self.attempts_made);
-        self.duplicates = Some(Box::new(Duplicates { latest_from: from, probe_at, in_step }));
+        let one_per_attempt = one_per_attempt.map(|count| count + 1).filter(|&count| count == self.attempts_made);
+        self.duplicates = Some(Box::new(Duplicates { latest_from: from, probe_at, one_per_attempt }));
     }
 
-    /// Whether each of several attempts was followed by exactly one duplicate. Then they are not
-    /// being lost but handed back, and more would only feed the loop.
-    fn is_being_handed_back(&self) -> bool {
-        let in_step = self.duplicates.as_ref().and_then(|duplicates| duplicates.in_step);
-        self.attempts_made > 1 && in_step == Some(self.attempts_made)
+    /// Whether each of several attempts was followed by exactly one duplicate. Then the attempts
+    /// are looping rather than lost, and repeats would only add to the loop.
+    fn attempts_are_echoed(&self) -> bool {
+        let one_per_attempt = self.duplicates.as_ref().and_then(|duplicates| duplicates.one_per_attempt);
+        self.attempts_made > 1 && one_per_attempt == Some(self.attempts_made)
     }
 
-    /// Twice the usual round trip: an upstream that is merely far away is not probed for every duplicate.
-    fn suspicion_delay(&self) -> Duration {
+    /// Twice the usual round trip, so that a distant upstream is not probed for every duplicate.
+    fn duplicate_probe_delay(&self) -> Duration {
         let usual =
             self.turns.first().and_then(|turn| self.member(turn).upstream.health.round_trip());
-        (2 * usual.unwrap_or_default()).clamp(MIN_SUSPICION_DELAY, MAX_SUSPICION_DELAY)
+        (2 * usual.unwrap_or_default()).clamp(MIN_PROBE_DELAY, MAX_PROBE_DELAY)
     }
 
     fn probe_for_duplicates(&mut self, now: Instant, actions: &mut Actions) {
         let Some(duplicates) = self.duplicates.as_mut().filter(|it| it.probe_at <= now) else {
             return;
         };
-        // Each delay is as long as all before it, in case the probes were lost or not allowed.
+        // Probe again with exponential backoff, in case these probes are lost or rate limited.
         duplicates.probe_at = now + (now - self.started);
         let duplicate_from = Some(duplicates.latest_from);
-        // A probe holds the name, so it goes only where the name has already gone.
+        // A probe contains the query's name, so send it only to upstreams that have seen the name.
         for turn in self.turns.iter().filter(|turn| turn.is_open() && turn.started <= now) {
             let (member, protocol) = (turn.member, turn.first_protocol);
             actions.push(Action::Probe { member, protocol, duplicate_from });
@@ -347,7 +347,7 @@ impl Exchange {
 
     /// Adds an attempt, and sends it if its time has come.
     fn send(&mut self, now: Instant, attempt: NewAttempt, actions: &mut Actions) {
-        let NewAttempt { member, way: Way { protocol, form }, lane, leaves_at } = attempt;
+        let NewAttempt { member, mode: SendMode { protocol, form }, lane, leaves_at } = attempt;
         let number = AttemptNumber(self.attempts_made);
         self.attempts_made = self.attempts_made.wrapping_add(1);
         let state = AttemptState::Queued;
@@ -373,12 +373,12 @@ impl Exchange {
         self.attempts.iter().find(|attempt| attempt.number == number)
     }
 
-    /// Whether this is the first attempt at a client's question, so that another follows if it is lost.
+    /// Whether this is the first attempt for a client's question, which is retried if lost.
     pub fn is_first_of_several(&self, attempt: &Attempt) -> bool {
         attempt.number == AttemptNumber(0) && matches!(self.settings.goal, Goal::Resolve(_))
     }
 
-    fn member(&self, turn: &Turn) -> &Member {
+    fn member(&self, turn: &UpstreamTurn) -> &Member {
         &self.question.route.members[turn.member]
     }
 
@@ -386,20 +386,20 @@ impl Exchange {
         self.turns.iter().position(|turn| turn.member == member)
     }
 
-    /// The upstreams whose failure in this exchange brings a fallback nearer.
+    /// The upstreams that have failed in this exchange, for deciding whether to use a fallback.
     fn failed(&self, now: Instant) -> Members {
-        // With checks on, it is for them to say whether more than this one name is unanswered.
+        // With health checks on, a timeout does not count: only this one name may be unanswered.
         let has_checks = self.question.route.options.link.max_fails.is_some();
         let has_timed_out =
-            |turn: &Turn| !turn.has_replied && (turn.deadline <= now || turn.number > 1);
+            |turn: &UpstreamTurn| !turn.has_replied && (turn.deadline <= now || turn.number > 1);
         let has_failed =
-            |turn: &&Turn| turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn);
+            |turn: &&UpstreamTurn| turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn);
         self.turns.iter().filter(has_failed).map(|turn| turn.member).collect()
     }
 
-    /// The upstreams that were sent the question and have not replied, and so may yet hand it back.
+    /// The upstreams that were sent the question and have not replied. They may yet loop it back.
     pub fn abandoned(&self) -> Members {
-        let is_out = |turn: &&Turn| {
+        let is_out = |turn: &&UpstreamTurn| {
             self.attempts
                 .iter()
                 .any(|it| it.member == turn.member && it.state == AttemptState::Sent)
@@ -413,10 +413,10 @@ impl Exchange {
         self.duplicates.as_ref().map(|duplicates| duplicates.latest_from)
     }
 
-    /// The error for a duplicate from this address, if it is our own query, back from a last resort.
-    /// Failing it makes the upstream that sent it reply.
+    /// Returns a loop error if a duplicate from this address is our own query, echoed by a looping
+    /// upstream that was asked as a last resort. Failing the echo makes that upstream reply.
     pub fn cut_echo(&mut self, from: IpAddr) -> Option<ForwardError> {
-        let is_echoed = |turn: &&Turn| turn.is_open() && self.member(turn).loops.echoes_from(from);
+        let is_echoed = |turn: &&UpstreamTurn| turn.is_open() && self.member(turn).loops.echoes_from(from);
         let turn = self.only_looping_left.then(|| self.turns.iter().find(is_echoed))??;
         let error = ForwardError::Loop(self.name_of(turn.member));
         self.has_cut_echo = true;
@@ -435,7 +435,7 @@ impl Exchange {
 
 struct NewAttempt {
     member: usize,
-    way: Way,
+    mode: SendMode,
     lane: Lane,
     leaves_at: Instant,
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
 use super::replies::{BestReply, ReplyRank};
-use super::turn::{Phase, Tcp, Turn, Way, Ways};
+use super::turn::{Phase, Tcp, UpstreamTurn, SendMode, SendModes};
 use super::{Action, Actions, Exchange, Goal, NewAttempt};
 use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::question::Form;
@@ -22,13 +22,13 @@ use crate::upstream::transport::Lane;
 const LAST_RETRY: Duration = Duration::from_secs(5);
 /// CoreDNS's default is twice as many attempts as upstreams.
 const DEFAULT_TURNS: u8 = 2;
-/// A trial takes only room under `max_qps` that is free at once.
+/// A trial never queues under `max_qps`.
 const TRIAL_QUEUE: QueueLimit =
     QueueLimit { common: Duration::ZERO, express: Some(Duration::ZERO) };
 
 pub enum Next {
     Ask(usize),
-    /// For the turns that are open, and at most `until` then.
+    /// Wait for the open turns, but no later than `until`.
     Wait {
         until: Option<Instant>,
     },
@@ -52,7 +52,7 @@ impl Exchange {
             for member in self.settings.order.among(group) {
                 match self.turn_of(member).map(|index| &self.turns[index]) {
                     None if may_ask_more => return Next::Ask(member),
-                    Some(turn) if self.holds_up_others(now, turn, is_ordered) => return WAIT,
+                    Some(turn) if self.blocks_next_upstream(now, turn, is_ordered) => return WAIT,
                     None | Some(_) => {}
                 }
             }
@@ -64,17 +64,17 @@ impl Exchange {
         if let Some(turn) = retries.min_by_key(|turn| turn.number) {
             return Next::Ask(turn.member);
         }
-        if turns().any(Turn::is_open) {
+        if turns().any(UpstreamTurn::is_open) {
             return WAIT;
         }
-        if candidates.awaits_fallback && self.best.is_none() && now < self.usual_end() {
+        if candidates.awaits_fallback && self.best.is_none() && now < self.default_deadline() {
             // Meanwhile an upstream that was only restarting gets the question again.
             let refused = turns().filter(|turn| may_ask_more && turn.phase == Phase::Unreachable);
-            let retry = refused.map(|turn| (turn.last_sent + self.gap(turn), turn.member)).min();
+            let retry = refused.map(|turn| (turn.last_sent + self.repeat_interval(turn), turn.member)).min();
             return match retry {
                 Some((at, member)) if at <= now => Next::Ask(member),
-                Some((at, _)) => Next::Wait { until: Some(at.min(self.usual_end())) },
-                None => Next::Wait { until: Some(self.usual_end()) },
+                Some((at, _)) => Next::Wait { until: Some(at.min(self.default_deadline())) },
+                None => Next::Wait { until: Some(self.default_deadline()) },
             };
         }
 
@@ -86,7 +86,7 @@ impl Exchange {
         looping.find(|&it| may_ask && self.turn_of(it).is_none()).map_or(Next::Answer, Next::Ask)
     }
 
-    /// There is a reply that can be passed on. Only an upstream that may beat it is still of interest.
+    /// With a usable reply in hand, asks or awaits only the upstreams that could beat it.
     fn next_before_using(
         &self,
         now: Instant,
@@ -104,7 +104,7 @@ impl Exchange {
         for member in self.settings.order.among(rivals.and(candidates.healthy)) {
             match self.turn_of(member).map(|index| &self.turns[index]) {
                 None if may_ask => return Next::Ask(member),
-                Some(turn) if self.holds_up_others(now, turn, true) => return WAIT,
+                Some(turn) if self.blocks_next_upstream(now, turn, true) => return WAIT,
                 None | Some(_) => {}
             }
         }
@@ -115,16 +115,17 @@ impl Exchange {
         self.turns.iter().map(|turn| turn.member).collect()
     }
 
-    /// Whether an earlier upstream may know things that a later one does not.
+    /// Whether order matters: with `sequential`, an earlier upstream may know names that others
+    /// lack.
     pub(super) fn is_ordered(&self) -> bool {
         self.question.route.options.policy == Policy::Sequential
     }
 
-    fn holds_up_others(&self, now: Instant, turn: &Turn, is_ordered: bool) -> bool {
+    fn blocks_next_upstream(&self, now: Instant, turn: &UpstreamTurn, is_ordered: bool) -> bool {
         match turn.phase {
             Phase::Waiting => true,
             Phase::Overdue | Phase::Failing => is_ordered,
-            Phase::Garbled => now < self.garbled_until(turn),
+            Phase::Malformed => now < self.malformed_deadline(turn),
             Phase::TimedOut | Phase::Unreachable | Phase::Replied => false,
         }
     }
@@ -132,14 +133,14 @@ impl Exchange {
     /// `max_connect_attempts` counts the turns that have brought no reply.
     fn is_within_max_attempts(&self) -> bool {
         self.question.route.options.max_attempts.is_none_or(|most| {
-            let counts = |turn: &&Turn| !(turn.has_replied || turn.is_looping || turn.is_trial);
+            let counts = |turn: &&UpstreamTurn| !(turn.has_replied || turn.is_looping || turn.is_trial);
             self.turns.iter().filter(counts).map(|turn| u32::from(turn.number)).sum::<u32>() < most
         })
     }
 
-    fn may_have_another_turn(&self, now: Instant, turn: &Turn) -> bool {
-        // This goes by deadlines and not by the clock, which a stalled process finds far ahead.
-        let has_time = || self.turns.iter().all(|turn| turn.deadline < self.usual_end());
+    fn may_have_another_turn(&self, now: Instant, turn: &UpstreamTurn) -> bool {
+        // Compare deadlines rather than `now`, so that a stalled process does not lose its retry.
+        let has_time = || self.turns.iter().all(|turn| turn.deadline < self.default_deadline());
         let is_allowed = self.question.route.options.max_attempts.is_some()
             || turn.number < DEFAULT_TURNS && has_time();
         matches!(turn.phase, Phase::TimedOut | Phase::Unreachable)
@@ -148,12 +149,12 @@ impl Exchange {
             && now < self.started + LAST_RETRY
     }
 
-    /// When an only upstream's turns are over.
-    fn usual_end(&self) -> Instant {
+    /// When the default number of turns would end for a single upstream.
+    fn default_deadline(&self) -> Instant {
         self.started + self.settings.timeout * DEFAULT_TURNS.into()
     }
 
-    /// Says whether `max_qps` had room for it.
+    /// Returns false if `max_qps` has no room for the first attempt.
     pub(super) fn start_turn(
         &mut self,
         now: Instant,
@@ -164,15 +165,15 @@ impl Exchange {
         if let Some(index) =
             self.turn_of(member).filter(|&it| self.turns[it].phase == Phase::TimedOut)
         {
-            // Its attempts are still out, so the next one is a repeat, and leaves when that is due.
+            // Earlier attempts are still pending, so the next is a repeat, sent on that schedule.
             let turn = &mut self.turns[index];
             (turn.phase, turn.deadline) = (Phase::Overdue, now + self.settings.timeout);
-            (turn.number, turn.owes_repeat) = (turn.number.saturating_add(1), true);
-            self.keep_turn_going(now, index, candidates, actions);
+            (turn.number, turn.has_extra_repeat) = (turn.number.saturating_add(1), true);
+            self.advance_turn(now, index, candidates, actions);
             return true;
         }
         if self.turns.iter().any(|turn| !turn.is_trial && candidates.silent.has(turn.member)) {
-            // The whole network may be away. Finding that out one upstream at a time takes too long.
+            // The whole network may be down. Check the remaining upstreams at once, not one by one.
             let later = candidates.healthy.without(self.asked()).without(Members::one(member));
             actions.extend(later.iter().map(|member| Action::Check {
                 member,
@@ -181,7 +182,7 @@ impl Exchange {
             }));
         }
         let stand_in = self.stand_in(member, candidates);
-        let usual_end = self.usual_end();
+        let default_deadline = self.default_deadline();
         let Some(turn) =
             self.send_first(now, member, Lane::Shared, self.settings.queue_limit, actions)
         else {
@@ -189,8 +190,8 @@ impl Exchange {
         };
         turn.stand_in = stand_in;
         if candidates.looping.has(member) {
-            // It is asked only once, so a slow loop needs the time of both turns to come round.
-            (turn.is_looping, turn.deadline) = (true, turn.deadline.max(usual_end));
+            // A looping upstream gets only one turn, so give a slow loop the time of two.
+            (turn.is_looping, turn.deadline) = (true, turn.deadline.max(default_deadline));
         }
         true
     }
@@ -203,8 +204,7 @@ impl Exchange {
         stands_in.then(|| Arc::new(StandIn::new(route, member, earlier, candidates.looping)))
     }
 
-    /// Sends the question to the upstreams that were passed over for being silent or down, if it is
-    /// time to see whether they are back.
+    /// Sends the question to skipped silent or down upstreams that are due for a recovery trial.
     pub(super) fn send_trials(
         &mut self,
         now: Instant,
@@ -241,7 +241,7 @@ impl Exchange {
         lane: Lane,
         queue_limit: QueueLimit,
         actions: &mut Actions,
-    ) -> Option<&mut Turn> {
+    ) -> Option<&mut UpstreamTurn> {
         let route = &self.question.route;
         let Some(leaves_at) = route.limits.departure(now, queue_limit) else {
             if self.turns.is_empty() {
@@ -255,8 +255,8 @@ impl Exchange {
         let is_large = self.question.bytes.len() > SAFE_UDP_SIZE.into();
         let protocol =
             upstream.protocol(if is_large { Protocol::Tcp } else { self.settings.protocol });
-        let way = Way { protocol, form: Form::AsAsked };
-        let mut turn = Turn {
+        let mode = SendMode { protocol, form: Form::AsAsked };
+        let mut turn = UpstreamTurn {
             member,
             phase: Phase::Waiting,
             number: 1,
@@ -265,22 +265,22 @@ impl Exchange {
             last_sent: leaves_at,
             replies_before: upstream.health.replies(),
             first_protocol: protocol,
-            way,
-            tried: Ways::default(),
+            mode,
+            tried: SendModes::default(),
             repeats: 0,
-            owes_repeat: false,
+            has_extra_repeat: false,
             tcp: Tcp::Optional,
             has_replied: false,
             is_looping: false,
             is_trial: false,
             stand_in: None,
         };
-        turn.note_sent(way, leaves_at);
+        turn.note_sent(mode, leaves_at);
         if let Some(earlier) = self.turn_of(member) {
             turn.number = self.turns.remove(earlier).number.saturating_add(1);
         }
         self.turns.push(turn);
-        self.send(now, NewAttempt { member, way, lane, leaves_at }, actions);
+        self.send(now, NewAttempt { member, mode, lane, leaves_at }, actions);
         self.turns.last_mut()
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::turn::{Phase, Tcp, Way};
+use super::turn::{Phase, Tcp, SendMode};
 use super::{Action, Actions, Attempt, AttemptNumber, AttemptState, Exchange, Goal, NewAttempt};
 use crate::dns::wire::{Protocol, Rcode, Section, header};
 use crate::upstream::forwarder::question::Form;
@@ -12,9 +12,9 @@ use crate::upstream::limits::QueueLimit;
 use crate::upstream::route::stand_in::Provenance;
 use crate::upstream::transport::{Fault, Lane};
 
-/// For a query that has had one turn under `max_qps` already, on a connection that was closing.
+/// A long wait, to resend a query that passed `max_qps` once but met a closing connection.
 const RESEND_QUEUE: QueueLimit = QueueLimit { common: Duration::from_secs(5), express: None };
-/// Thousands of exchanges may each hold a reply. A larger one is passed on at once.
+/// A larger reply is passed on at once, since thousands of exchanges may each hold a reply.
 const MAX_HELD_SIZE: usize = 4096;
 
 pub struct BestReply {
@@ -25,18 +25,18 @@ pub struct BestReply {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum ReplyRank {
-    /// Its code is one to fail over on.
+    /// The response code is listed in `failover`.
     Failover,
-    /// It is truncated or repaired, and the whole reply may yet be had.
-    Imperfect,
-    /// From here on, no later upstream is asked.
+    /// Truncated or repaired. The complete reply may still come.
+    Partial,
+    /// Any other error. From this rank up, no later upstream is asked.
     Error,
-    /// An answer or a denial.
-    Sound,
+    /// An answer, NXDOMAIN or NODATA.
+    Valid,
 }
 
 impl BestReply {
-    pub fn is_stand_ins_denial(&self) -> bool {
+    pub fn is_denial_from_stand_in(&self) -> bool {
         let UpstreamReply { bytes, provenance } = &self.reply;
         provenance.stand_in.is_some() && header::count(bytes, Section::Answer) == 0
     }
@@ -52,13 +52,13 @@ impl Exchange {
     ) {
         let Some(&attempt) = self.attempt(number) else { return };
         let Some(index) = self.turn_of(attempt.member) else { return };
-        let is_simple = self.has_answered || matches!(self.settings.goal, Goal::AskOnce(..));
+        let takes_any_reply = self.has_answered || matches!(self.settings.goal, Goal::AskOnce(..));
         match received {
-            Received::Imperfect { .. } if is_simple => {}
-            Received::Imperfect { repaired, wants_tcp } => {
-                self.on_imperfect(now, index, &attempt, repaired, wants_tcp, actions);
+            Received::Malformed { .. } if takes_any_reply => {}
+            Received::Malformed { repaired, wants_tcp } => {
+                self.on_malformed(now, index, &attempt, repaired, wants_tcp, actions);
             }
-            Received::Reply(reply) | Received::Truncated(reply) if is_simple => {
+            Received::Reply(reply) | Received::Truncated(reply) if takes_any_reply => {
                 // The sender of a probe must hear of a SERVFAIL on any branch.
                 let is_inconclusive = reply.rcode == Rcode::SERVFAIL;
                 self.keep(
@@ -71,7 +71,7 @@ impl Exchange {
             Received::Reply(reply) => self.on_reply(now, index, number, reply, actions),
             Received::Truncated(reply) => {
                 self.end_attempt(number, actions);
-                self.keep(index, reply, ReplyRank::Imperfect);
+                self.keep(index, reply, ReplyRank::Partial);
                 self.on_truncated(now, index, &attempt, actions);
             }
         }
@@ -88,16 +88,16 @@ impl Exchange {
         let turn = &mut self.turns[index];
         let (member, was_open, is_looping) = (turn.member, turn.is_open(), turn.is_looping);
         (turn.phase, turn.has_replied) = (Phase::Replied, true);
-        let is_handed_back = is_looping
+        let is_loop_error = is_looping
             && (reply.rcode == Rcode::SERVFAIL
                 || self.has_cut_echo && reply.rcode == Rcode::REFUSED);
-        if is_handed_back {
+        if is_loop_error {
             self.last_error = Some(ForwardError::Loop(self.name_of(member)));
             return self.end_attempt(number, actions);
         }
         let rank = self.rank(member, &reply);
         let is_first_choice = self.settings.order.is_first(member);
-        if rank == ReplyRank::Sound && is_first_choice
+        if rank == ReplyRank::Valid && is_first_choice
             || rank >= ReplyRank::Error && reply.bytes.len() > MAX_HELD_SIZE
         {
             let reply = self.with_provenance(index, reply);
@@ -106,10 +106,10 @@ impl Exchange {
         }
         self.end_attempt(number, actions);
         self.keep(index, reply, rank);
-        if rank < ReplyRank::Sound && was_open && !is_looping && self.has_attempt_at(member) {
+        if rank < ReplyRank::Valid && was_open && !is_looping && self.has_attempt_at(member) {
             self.turns[index].phase = Phase::Failing;
         } else {
-            self.accept_imperfect_reply(index);
+            self.accept_partial_reply(index);
         }
     }
 
@@ -119,13 +119,13 @@ impl Exchange {
         let is_like_servfail = reply.class == ReplyClass::Lame || reply.rcode == Rcode::NOTIMP;
         let fails_over = failover.contains(&reply.rcode)
             || is_like_servfail && failover.contains(&Rcode::SERVFAIL);
-        // Part of an answer shows that the name exists, whatever comes after it.
-        let partial = self.best.as_ref().filter(|best| best.rank == ReplyRank::Imperfect);
+        // A partial answer shows that the name exists, so another upstream's denial must not win.
+        let partial = self.best.as_ref().filter(|best| best.rank == ReplyRank::Partial);
         match reply.class {
             _ if fails_over => ReplyRank::Failover,
-            ReplyClass::Answer => ReplyRank::Sound,
+            ReplyClass::Answer => ReplyRank::Valid,
             ReplyClass::Denial if partial.is_none_or(|best| best.member == member) => {
-                ReplyRank::Sound
+                ReplyRank::Valid
             }
             _ if partial.is_some() => ReplyRank::Failover,
             ReplyClass::Denial | ReplyClass::Error | ReplyClass::BareError | ReplyClass::Lame => {
@@ -134,7 +134,7 @@ impl Exchange {
         }
     }
 
-    /// Keeps a reply if it beats the one held. Among errors to fail over on, the last counts.
+    /// Keeps a reply if it beats the best so far. Among failover errors, the latest wins.
     fn keep(&mut self, index: usize, reply: Reply, rank: ReplyRank) {
         let member = self.turns[index].member;
         let is_better = self.best.as_ref().is_none_or(|best| {
@@ -160,15 +160,15 @@ impl Exchange {
     }
 
     /// Settles for an upstream's truncated or repaired reply, since it will give no better one.
-    pub(super) fn accept_imperfect_reply(&mut self, index: usize) {
+    pub(super) fn accept_partial_reply(&mut self, index: usize) {
         let turn = &self.turns[index];
         // A UDP client can use a truncated reply, or come back over TCP. A TCP client cannot.
-        let is_of_use = turn.phase == Phase::Garbled || self.is_ordered() && !self.has_tcp_client;
-        let is_its = |best: &&mut Box<BestReply>| {
-            best.member == turn.member && best.rank == ReplyRank::Imperfect
+        let is_of_use = turn.phase == Phase::Malformed || self.is_ordered() && !self.has_tcp_client;
+        let is_from_member = |best: &&mut Box<BestReply>| {
+            best.member == turn.member && best.rank == ReplyRank::Partial
         };
-        if let Some(best) = self.best.as_mut().filter(is_its).filter(|_| is_of_use) {
-            best.rank = ReplyRank::Sound;
+        if let Some(best) = self.best.as_mut().filter(is_from_member).filter(|_| is_of_use) {
+            best.rank = ReplyRank::Valid;
         }
     }
 
@@ -186,31 +186,32 @@ impl Exchange {
             (turn.tcp, turn.repeats, turn.number) = (Tcp::Needed, 0, 1);
             (turn.phase, turn.deadline) = (Phase::Overdue, now + self.settings.timeout);
             let form = if attempt.form == Form::WithoutEdns { attempt.form } else { Form::AsAsked };
-            if self.try_way(now, index, Way { protocol: Protocol::Tcp, form }, actions) {
+            if self.try_mode(now, index, SendMode { protocol: Protocol::Tcp, form }, actions) {
                 return;
             }
         }
-        self.go_on_without_tcp(now, index, actions);
+        self.continue_without_tcp(now, index, actions);
     }
 
-    /// The reply is truncated, and there may be no attempt over TCP left.
-    fn go_on_without_tcp(&mut self, now: Instant, index: usize, actions: &mut Actions) {
+    /// After a truncated reply with no TCP attempt pending, tries a larger UDP size or ends the
+    /// turn.
+    fn continue_without_tcp(&mut self, now: Instant, index: usize, actions: &mut Actions) {
         let (turn, full_size) =
-            (&self.turns[index], Way { protocol: Protocol::Udp, form: Form::FullSize });
+            (&self.turns[index], SendMode { protocol: Protocol::Udp, form: Form::FullSize });
         let may_bring_more = |it: &Attempt| {
             it.member == turn.member && (it.protocol == Protocol::Tcp || it.form == Form::FullSize)
         };
         if !turn.is_open() || self.attempts.iter().any(may_bring_more) {
             return;
         }
-        if !(self.may_try_full_size(turn) && self.try_way(now, index, full_size, actions)) {
+        if !(self.may_try_full_size(turn) && self.try_mode(now, index, full_size, actions)) {
             self.turns[index].phase = Phase::Replied;
-            self.accept_imperfect_reply(index);
+            self.accept_partial_reply(index);
         }
     }
 
-    /// The true reply may still come, so the attempt goes on. But another way is tried at once.
-    fn on_imperfect(
+    /// Keeps the attempt open, since a valid reply may follow, and tries another mode at once.
+    fn on_malformed(
         &mut self,
         now: Instant,
         index: usize,
@@ -221,39 +222,39 @@ impl Exchange {
     ) {
         let has_edns = attempt.form == Form::FullSize
             || *self.question.in_form(attempt.form) != *self.question.in_form(Form::WithoutEdns);
-        // Only this is what a stub resolver would have got.
+        // Use a repaired reply only for a query without EDNS, as a stub resolver would have sent.
         let repaired = repaired.filter(|_| !has_edns);
         let is_repaired = repaired.is_some();
         if let Some(reply) = repaired {
-            self.keep(index, reply, ReplyRank::Imperfect);
+            self.keep(index, reply, ReplyRank::Partial);
         }
         let found = self.attempts.iter_mut().find(|it| it.number == attempt.number);
-        let is_news = found.is_some_and(|it| {
-            std::mem::replace(&mut it.state, AttemptState::Garbled) != AttemptState::Garbled
+        let is_first_malformed = found.is_some_and(|it| {
+            std::mem::replace(&mut it.state, AttemptState::Malformed) != AttemptState::Malformed
         });
         let turn = &mut self.turns[index];
         turn.has_replied = true;
         if !turn.is_open() {
             (turn.phase, turn.deadline) = (Phase::Overdue, now + self.settings.timeout);
         }
-        let way = |protocol, form| Way { protocol, form };
-        let without_edns = way(attempt.protocol, Form::WithoutEdns);
+        let mode = |protocol, form| SendMode { protocol, form };
+        let without_edns = mode(attempt.protocol, Form::WithoutEdns);
         let other_protocol = match attempt.protocol {
             Protocol::Udp => Some(Protocol::Tcp).filter(|_| turn.tcp != Tcp::Failed),
             Protocol::Tcp => Some(Protocol::Udp).filter(|_| self.has_udp(&self.turns[index])),
         };
         let mut others =
-            [has_edns.then_some(without_edns), other_protocol.map(|it| way(it, attempt.form))];
-        // Options that may change the answer are given up last.
+            [has_edns.then_some(without_edns), other_protocol.map(|it| mode(it, attempt.form))];
+        // Try the other protocol first if dropping EDNS would lose options that affect the answer.
         if wants_tcp || !self.question.variant.content.is_empty() {
             others.reverse();
         }
-        let untried = others.into_iter().flatten().find(|&way| !self.turns[index].tried.has(way));
-        let goes_on = !is_news || untried.is_some_and(|way| self.try_way(now, index, way, actions));
+        let untried = others.into_iter().flatten().find(|&mode| !self.turns[index].tried.has(mode));
+        let goes_on = !is_first_malformed || untried.is_some_and(|mode| self.try_mode(now, index, mode, actions));
         let is_awaited =
-            |it: &Attempt| it.member == attempt.member && it.state != AttemptState::Garbled;
+            |it: &Attempt| it.member == attempt.member && it.state != AttemptState::Malformed;
         if is_repaired || !goes_on && !self.attempts.iter().any(is_awaited) {
-            self.turns[index].phase = Phase::Garbled;
+            self.turns[index].phase = Phase::Malformed;
         }
     }
 
@@ -270,8 +271,8 @@ impl Exchange {
         match fault {
             Fault::Stale => {
                 if let Some(leaves_at) = self.question.route.limits.departure(now, RESEND_QUEUE) {
-                    let (way, lane) = (Way { protocol, form }, Lane::AliveSince(now));
-                    self.send(now, NewAttempt { member, way, lane, leaves_at }, actions);
+                    let (mode, lane) = (SendMode { protocol, form }, Lane::AliveSince(now));
+                    self.send(now, NewAttempt { member, mode, lane, leaves_at }, actions);
                 }
             }
             Fault::Failed(why) => {
@@ -296,27 +297,27 @@ impl Exchange {
         let (member, had_tcp) = (turn.member, turn.tcp);
         if protocol == Protocol::Tcp && self.has_udp(turn) {
             let turn = &mut self.turns[index];
-            (turn.tcp, turn.way.protocol) = (Tcp::Failed, Protocol::Udp);
+            (turn.tcp, turn.mode.protocol) = (Tcp::Failed, Protocol::Udp);
             let is_truncated = had_tcp == Tcp::Needed;
-            let (way, has_tried_udp) = (turn.way, turn.tried.has_any_over(Protocol::Udp));
+            let (mode, has_tried_udp) = (turn.mode, turn.tried.has_any_over(Protocol::Udp));
             if is_truncated {
-                return self.go_on_without_tcp(now, index, actions);
+                return self.continue_without_tcp(now, index, actions);
             }
-            if !has_tried_udp && self.try_way(now, index, way, actions) {
+            if !has_tried_udp && self.try_mode(now, index, mode, actions) {
                 return;
             }
         }
-        let is_awaited = |it: &Attempt| it.member == member && it.state != AttemptState::Garbled;
+        let is_awaited = |it: &Attempt| it.member == member && it.state != AttemptState::Malformed;
         if self.attempts.iter().any(is_awaited) {
             return;
         }
         if self.has_attempt_at(member) {
-            return self.after_garbled_attempts(now, index, actions);
+            return self.after_malformed_replies(now, index, actions);
         }
         let turn = &mut self.turns[index];
         if turn.has_replied {
             turn.phase = Phase::Replied;
-            return self.accept_imperfect_reply(index);
+            return self.accept_partial_reply(index);
         }
         turn.phase = Phase::Unreachable;
         if !turn.is_looping {
@@ -324,18 +325,18 @@ impl Exchange {
         }
     }
 
-    /// Every attempt that is left has drawn an imperfect packet, and the other protocol has failed.
-    fn after_garbled_attempts(&mut self, now: Instant, index: usize, actions: &mut Actions) {
+    /// Every remaining attempt got a malformed packet, and the other protocol has failed.
+    fn after_malformed_replies(&mut self, now: Instant, index: usize, actions: &mut Actions) {
         let turn = &self.turns[index];
-        let without_edns = Way { protocol: turn.way.protocol, form: Form::WithoutEdns };
+        let without_edns = SendMode { protocol: turn.mode.protocol, form: Form::WithoutEdns };
         let is_left = !turn.tried.has(without_edns) && self.question.differs_in(Form::WithoutEdns);
-        if !(is_left && self.try_way(now, index, without_edns, actions)) {
-            self.turns[index].phase = Phase::Garbled;
+        if !(is_left && self.try_mode(now, index, without_edns, actions)) {
+            self.turns[index].phase = Phase::Malformed;
         }
     }
 
-    /// Asks in another way at once, and repeats in that way from now on. Says whether `max_qps` had room.
-    fn try_way(&mut self, now: Instant, index: usize, way: Way, actions: &mut Actions) -> bool {
+    /// Sends in this mode now, and uses it for later repeats. False if `max_qps` has no room.
+    fn try_mode(&mut self, now: Instant, index: usize, mode: SendMode, actions: &mut Actions) -> bool {
         let Some(leaves_at) = self.question.route.limits.departure(now, self.settings.queue_limit)
         else {
             return false;
@@ -344,10 +345,10 @@ impl Exchange {
         // An earlier attempt over TCP may be stuck on its connection.
         let has_tried_tcp = turn.tried.has_any_over(Protocol::Tcp);
         let lane = if has_tried_tcp { Lane::AliveSince(turn.started) } else { Lane::Shared };
-        (turn.way, turn.deadline) = (way, turn.deadline + (leaves_at - now));
-        turn.note_sent(way, leaves_at);
+        (turn.mode, turn.deadline) = (mode, turn.deadline + (leaves_at - now));
+        turn.note_sent(mode, leaves_at);
         let member = turn.member;
-        self.send(now, NewAttempt { member, way, lane, leaves_at }, actions);
+        self.send(now, NewAttempt { member, mode, lane, leaves_at }, actions);
         true
     }
 

@@ -1,4 +1,4 @@
-//! One upstream's time with the question.
+//! A turn: the period in which an exchange waits for one upstream, and retransmits to it.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -7,28 +7,28 @@ use crate::dns::wire::Protocol;
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::route::stand_in::StandIn;
 
-pub struct Turn {
+pub struct UpstreamTurn {
     pub member: usize,
     pub phase: Phase,
     /// 1 for an upstream's first turn.
     pub number: u8,
-    /// When its first attempt left, or is to leave.
+    /// When the first attempt was sent, or is due to be.
     pub started: Instant,
     pub deadline: Instant,
     pub last_sent: Instant,
-    /// The upstream's count of replies, to anything, when the query or its latest repeat left.
+    /// The upstream's total reply count at `last_sent`. If it changes, the upstream is alive.
     pub replies_before: u32,
     pub first_protocol: Protocol,
-    /// How the question is repeated.
-    pub way: Way,
-    pub tried: Ways,
+    /// The protocol and EDNS form for retransmissions.
+    pub mode: SendMode,
+    pub tried: SendModes,
     pub repeats: u8,
-    /// One more repeat is due, whatever the count and the upstream's health.
-    pub owes_repeat: bool,
+    /// Allows one more repeat, whatever the count so far and the upstream's health.
+    pub has_extra_repeat: bool,
     pub tcp: Tcp,
     pub has_replied: bool,
     pub is_looping: bool,
-    /// The upstream is silent or down, and was sent the question only to see whether it is back.
+    /// The upstream is silent or down, and is asked only to see whether it has recovered.
     pub is_trial: bool,
     pub stand_in: Option<Arc<StandIn>>,
 }
@@ -38,11 +38,11 @@ pub struct Turn {
 pub enum Phase {
     Waiting,
     Overdue,
-    /// One attempt has drawn an error, and another may still draw the answer.
+    /// One attempt got an error reply, but another may still get the answer.
     Failing,
-    /// It has sent only imperfect packets, and no other way to ask is worth a wait. The true reply
-    /// gets one more delay, from `last_sent`.
-    Garbled,
+    /// Only malformed packets have come, and nothing else is worth waiting for. A valid reply has
+    /// one more round trip, from `last_sent`, to arrive.
+    Malformed,
     TimedOut,
     Unreachable,
     Replied,
@@ -57,44 +57,44 @@ pub enum Tcp {
     Failed,
 }
 
-/// How an attempt travels, and what it carries.
+/// The protocol and EDNS form of an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Way {
+pub struct SendMode {
     pub protocol: Protocol,
     pub form: Form,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Ways(u8);
+pub struct SendModes(u8);
 
-impl Ways {
-    pub fn add(&mut self, way: Way) {
-        self.0 |= Self::bit(way);
+impl SendModes {
+    pub fn add(&mut self, mode: SendMode) {
+        self.0 |= Self::bit(mode);
     }
 
-    pub fn has(self, way: Way) -> bool {
-        self.0 & Self::bit(way) != 0
+    pub fn has(self, mode: SendMode) -> bool {
+        self.0 & Self::bit(mode) != 0
     }
 
     pub fn has_any_over(self, protocol: Protocol) -> bool {
         self.0 >> (4 * protocol as u8) & 0xf != 0
     }
 
-    fn bit(way: Way) -> u8 {
-        1 << (4 * way.protocol as u8 + way.form as u8)
+    fn bit(mode: SendMode) -> u8 {
+        1 << (4 * mode.protocol as u8 + mode.form as u8)
     }
 }
 
-impl Turn {
+impl UpstreamTurn {
     pub fn is_open(&self) -> bool {
         match self.phase {
-            Phase::Waiting | Phase::Overdue | Phase::Failing | Phase::Garbled => true,
+            Phase::Waiting | Phase::Overdue | Phase::Failing | Phase::Malformed => true,
             Phase::TimedOut | Phase::Unreachable | Phase::Replied => false,
         }
     }
 
-    pub fn note_sent(&mut self, way: Way, at: Instant) {
-        self.tried.add(way);
+    pub fn note_sent(&mut self, mode: SendMode, at: Instant) {
+        self.tried.add(mode);
         self.last_sent = at;
     }
 }
