@@ -21,7 +21,7 @@ impl Token {
         self.error(format!("unknown {what} `{}`", self.text)).suggest(&self.text, known)
     }
 
-    /// The value paired with this word.
+    /// The value that `choices` pairs with this token's text.
     pub fn choice<T: Copy>(&self, what: &str, choices: &[(&str, T)]) -> Result<T, Diagnostic> {
         let found = choices.iter().find(|(word, _)| *word == self.text).map(|(_, value)| *value);
         found.ok_or_else(|| {
@@ -29,7 +29,7 @@ impl Token {
         })
     }
 
-    /// Parses any type. `what` names it with its article, as in "an IP address".
+    /// Parses the token. `what` names the type with its article, as in "an IP address".
     pub fn parse<T: FromStr<Err: Display>>(&self, what: &str) -> Result<T, Diagnostic> {
         self.text
             .parse()

@@ -1,4 +1,4 @@
-//! A complaint about a file, tied to the text that caused it.
+//! An error or warning about a file, with the location that caused it.
 
 use std::fmt;
 
@@ -7,9 +7,9 @@ use annotate_snippets::{Annotation, AnnotationKind, Group, Level, Renderer, Snip
 use super::Location;
 use crate::support::log::OneLine;
 
-/// Longer messages, which quote some huge word, lose their middle.
+/// A longer message, such as one that quotes a huge word, has its middle cut out.
 const MAX_MESSAGE: usize = 1000;
-/// The bytes of a line that are shown before, within and after its fault.
+/// The most bytes shown for each part of a line: before, within and after the underline.
 const MAX_EXCERPT: usize = 160;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,7 +21,7 @@ pub enum Severity {
 /// An error or a warning. It displays as one line, for the log.
 #[derive(Clone, Debug)]
 pub struct Diagnostic {
-    /// `None` if no line is to blame, as when the file cannot be read.
+    /// `None` if the problem has no line, as when the file cannot be read.
     pub at: Option<Location>,
     pub message: String,
     pub help: Option<String>,
@@ -36,8 +36,8 @@ impl Diagnostic {
         Self { at: None, message: shorten(message.into(), MAX_MESSAGE), help: None }
     }
 
-    /// The form for a terminal: the message, the line with its fault underlined, and the help.
-    /// It holds colour codes, so print it through `anstream`.
+    /// Renders the message, the underlined source line and the help for a terminal. The result has
+    /// colour codes, so print it through `anstream`.
     pub fn render(&self, severity: Severity) -> String {
         let level = match severity {
             Severity::Error => Level::ERROR,
@@ -49,7 +49,7 @@ impl Diagnostic {
         Renderer::styled().render(&[report])
     }
 
-    /// Adds what to do about it.
+    /// Adds advice on how to fix the problem.
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(shorten(help.into(), MAX_MESSAGE)), ..self }
     }
@@ -82,18 +82,18 @@ impl fmt::Display for Diagnostic {
 
 impl std::error::Error for Diagnostic {}
 
-/// The line where a fault starts, made safe for a terminal.
+/// The source line at `at`, underlined and with control characters escaped.
 fn excerpt(at: &Location) -> Snippet<'static, Annotation<'static>> {
     let (before, rest) = at.source.text.split_at_checked(at.span.start).unwrap_or_default();
     let before = before.rsplit('\n').next().unwrap_or_default();
     let rest = rest.lines().next().unwrap_or_default().trim_end_matches('\r');
-    let (fault, after) = rest.split_at(rest.floor_char_boundary(at.span.len()));
-    let [before, fault, after] = [before, fault, after]
+    let (underlined, after) = rest.split_at(rest.floor_char_boundary(at.span.len()));
+    let [before, underlined, after] = [before, underlined, after]
         .map(|part| OneLine(shorten(part.replace('\t', " "), MAX_EXCERPT)).to_string());
-    Snippet::source(format!("{before}{fault}{after}"))
+    Snippet::source(format!("{before}{underlined}{after}"))
         .path(OneLine(&at.source.name).to_string())
         .line_start(at.line as usize)
-        .annotation(AnnotationKind::Primary.span(before.len()..before.len() + fault.len()))
+        .annotation(AnnotationKind::Primary.span(before.len()..before.len() + underlined.len()))
 }
 
 fn shorten(mut text: String, limit: usize) -> String {

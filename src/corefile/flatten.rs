@@ -2,7 +2,7 @@
 
 use ring::digest::{Context, SHA512};
 
-use super::lexer::spelling;
+use super::lexer::source_text;
 use super::{Block, Corefile, Directive, Token};
 
 impl Corefile {
@@ -13,7 +13,7 @@ impl Corefile {
         let mut text = String::from("# A Corefile with its imports pasted in.\n");
         for block in &self.blocks {
             for token in key_tokens(block) {
-                text.extend([&spelling(token), " "]);
+                text.extend([&source_text(token), " "]);
             }
             write_braces(&mut text, &block.directives, 0);
             text.push('\n');
@@ -66,9 +66,9 @@ fn write_braces(text: &mut String, directives: &[Directive], depth: usize) {
     let indent = "\t".repeat(depth);
     text.push_str("{\n");
     for directive in directives {
-        text.extend([&indent, "\t", &spelling(&directive.name)]);
+        text.extend([&indent, "\t", &source_text(&directive.name)]);
         for argument in &directive.args {
-            text.extend([" ", &spelling(argument)]);
+            text.extend([" ", &source_text(argument)]);
         }
         if !directive.options.is_empty() {
             text.push(' ');

@@ -10,19 +10,19 @@ use crate::dns::wire::Name;
 const TLS_PORT: u16 = 853;
 const SPACE_BEFORE_BRACE: &str = "put a space before `{`";
 
-struct Parts<'a> {
+struct KeyParts<'a> {
     scheme: Option<&'a str>,
     zone: &'a str,
     port: Option<&'a str>,
 }
 
-fn split(text: &str) -> Parts<'_> {
+fn split(text: &str) -> KeyParts<'_> {
     let (scheme, rest) = text.split_once("://").map_or((None, text), |(s, rest)| (Some(s), rest));
     match rest.rsplit_once(':') {
         Some((zone, port)) if port.bytes().all(|byte| byte.is_ascii_digit()) => {
-            Parts { scheme, zone, port: Some(port) }
+            KeyParts { scheme, zone, port: Some(port) }
         }
-        _ => Parts { scheme, zone: rest, port: None },
+        _ => KeyParts { scheme, zone: rest, port: None },
     }
 }
 
@@ -45,8 +45,8 @@ impl Key {
         Ok(keys.map(|zone| Self { scheme, zone, port, token: token.clone() }).collect())
     }
 
-    /// A warning for a key that is a legal zone, but hardly the one that was meant.
-    pub(super) fn doubt(token: &Token) -> Option<Diagnostic> {
+    /// A warning for a key that is a valid zone name, but probably a mistake.
+    pub(super) fn likely_mistake(token: &Token) -> Option<Diagnostic> {
         let zone = split(token.as_str()).zone;
         let address = zone.split('/').next()?.trim_matches(['[', ']']);
         let help = if zone.parse::<IpNet>().is_ok() {
@@ -67,10 +67,10 @@ impl Key {
 }
 
 impl Token {
-    /// The zone that this names: a domain, or the reverse zones of a CIDR. Never empty.
-    /// As in CoreDNS, a scheme and a port around it are passed over.
+    /// The zones that this token names: a domain, or the reverse zones of a CIDR. Never empty. As
+    /// in CoreDNS, any scheme and port are ignored.
     pub fn zones(&self) -> Result<Vec<Name>, Diagnostic> {
-        let Parts { zone, port, .. } = split(self.as_str());
+        let KeyParts { zone, port, .. } = split(self.as_str());
         if let Ok(network) = zone.parse::<IpNet>() {
             return Ok(Name::reverse_zones(network));
         }

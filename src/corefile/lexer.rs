@@ -9,7 +9,7 @@ use super::{Location, Source, Token};
 pub(super) struct Lexeme {
     pub token: Token,
     pub starts_line: bool,
-    /// Its quote was never closed, so it holds the rest of the file.
+    /// The token's quote was never closed, so the token holds the rest of the file.
     pub unclosed: bool,
 }
 
@@ -53,8 +53,8 @@ impl Iterator for Lexer {
     }
 }
 
-/// A token as it was written, with its quotes and variables, so that it scans to the same again.
-pub(super) fn spelling(token: &Token) -> Cow<'_, str> {
+/// A token's source text, with its quotes and variables, which lexes to the same token again.
+pub(super) fn source_text(token: &Token) -> Cow<'_, str> {
     let written = token.at.source.text.get(token.at.span.clone()).unwrap_or(&token.text);
     if written.starts_with('"') && scan_quoted(written).unclosed {
         return format!("\"{}\"", scan_quoted(written).text.replace('"', "\\\"")).into();
@@ -64,7 +64,7 @@ pub(super) fn spelling(token: &Token) -> Cow<'_, str> {
 
 struct Scan {
     text: String,
-    /// The bytes of input that it took.
+    /// The number of input bytes consumed.
     length: usize,
     unclosed: bool,
 }
@@ -144,9 +144,9 @@ mod tests {
 
     #[test]
     fn a_quoted_line_break_counts_but_does_not_end_the_line() {
-        let places: Vec<_> =
+        let positions: Vec<_> =
             lex("a \"b\nc\" d\ne").map(|word| (word.token.at.line, word.starts_line)).collect();
-        assert_eq!(places, [(1, true), (1, false), (2, false), (3, true)]);
+        assert_eq!(positions, [(1, true), (1, false), (2, false), (3, true)]);
     }
 
     #[test]

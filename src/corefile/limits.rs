@@ -1,4 +1,4 @@
-//! What a Corefile may cost. Ten thousand zones of fifty words each use half of the tightest limit.
+//! Limits on a Corefile's size. Ten thousand zones of fifty words use half of the tightest one.
 
 use super::{Diagnostic, Location, Token};
 
@@ -17,7 +17,7 @@ pub(super) const MAX_KEYS: usize = 100_000;
 
 /// What one load has used so far.
 #[derive(Default)]
-pub(super) struct Budget {
+pub(super) struct SizeBudget {
     size: u64,
     text: usize,
     words: usize,
@@ -25,7 +25,7 @@ pub(super) struct Budget {
     keys: usize,
 }
 
-impl Budget {
+impl SizeBudget {
     pub fn file(&mut self, name: &str, size: usize) -> Result<(), Diagnostic> {
         self.size += size as u64;
         if self.size <= MAX_SIZE {

@@ -1,4 +1,4 @@
-//! The Corefile grammar: tokens, blocks, imports and diagnostics. It knows no directive.
+//! The Corefile grammar: tokens, blocks, imports and diagnostics. Directives are defined elsewhere.
 
 mod arguments;
 mod diagnostic;

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use super::limits::{MAX_NESTING, MAX_SIZE};
-use super::stream::{Stream, Word};
+use super::stream::{WordStream, Word};
 use super::{Block, Corefile, Diagnostic, Directive, Key, Token};
 use crate::support::watch;
 
 impl Corefile {
-    /// `default_port` is for `dns://` keys that name none.
+    /// `default_port` applies to `dns://` keys without a port.
     pub fn read(path: &Path, default_port: u16) -> Result<Self, Diagnostic> {
         let text = watch::read(path, MAX_SIZE).map_err(|error| {
             Diagnostic::unplaced(format!("cannot read {}: {error}", path.display()))
@@ -18,19 +18,19 @@ impl Corefile {
 
     /// Parses `text` as if it had been read from `path`.
     pub fn parse(path: &Path, text: &[u8], default_port: u16) -> Result<Self, Diagnostic> {
-        let mut parser = Parser { words: Stream::new(path, text)?, default_port };
+        let mut parser = Parser { words: WordStream::new(path, text)?, default_port };
         let mut blocks = Vec::new();
         while let Some(first) = parser.words.next_statement()? {
             blocks.extend(parser.block(first)?);
         }
-        let Stream { mut warnings, unclosed_quote, .. } = parser.words;
+        let WordStream { mut warnings, unclosed_quote, .. } = parser.words;
         warnings.extend(unclosed_quote);
         Ok(Self { blocks, warnings })
     }
 }
 
 struct Parser {
-    words: Stream,
+    words: WordStream,
     default_port: u16,
 }
 
@@ -59,7 +59,7 @@ impl Parser {
         for token in &names {
             let expanded = Key::parse(token, self.default_port)?;
             self.words.budget.keys(expanded.len(), &token.at)?;
-            self.words.warnings.extend(Key::doubt(token));
+            self.words.warnings.extend(Key::likely_mistake(token));
             keys.extend(expanded);
         }
         let directives = self.directives(open.as_ref())?;
@@ -99,7 +99,7 @@ impl Parser {
         }
     }
 
-    /// The words up to the `}` that matches `open`. Imports among them wait until it is pasted.
+    /// The words up to the `}` that matches `open`. Their imports run when the snippet is imported.
     fn snippet(&mut self, open: &Token) -> Result<Vec<Word>, Diagnostic> {
         let mut body = Vec::new();
         let mut depth = 0_usize;
@@ -180,7 +180,7 @@ impl Parser {
         self.words.next_on_line().map_or(Ok(options), |extra| Err(misplaced(&extra.token)))
     }
 
-    /// A quote that swallowed the `}` is the better thing to point at.
+    /// The error for a missing `}`. Points at an unclosed quote instead, if one consumed the brace.
     fn unclosed(&self, open: &Token) -> Diagnostic {
         let brace = || open.error("this `{` is never closed").help("add `}` on a line of its own");
         self.words.unclosed_quote.clone().unwrap_or_else(brace)

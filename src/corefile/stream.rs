@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::lexer::Lexer;
-use super::limits::{Budget, MAX_IMPORT_DEPTH, MAX_SIZE};
+use super::limits::{SizeBudget, MAX_IMPORT_DEPTH, MAX_SIZE};
 use super::{Diagnostic, Source, Token, glob};
 use crate::support::watch;
 
@@ -13,9 +13,9 @@ use crate::support::watch;
 pub(super) struct Word {
     pub token: Token,
     starts_line: bool,
-    /// The file that it was written in, where relative imports start.
+    /// The file that contains the word. Relative imports are resolved from its directory.
     file: Rc<Path>,
-    /// How many imports led here.
+    /// The import nesting depth.
     depth: usize,
 }
 
@@ -26,17 +26,17 @@ impl Word {
 }
 
 #[derive(Default)]
-pub(super) struct Stream {
-    /// In reverse, so that both taking a word and pasting before the next happen at the end.
+pub(super) struct WordStream {
+    /// In reverse order, so that taking a word and inserting an import both work at the end.
     unread: Vec<Word>,
     snippets: HashMap<String, Vec<Word>>,
-    pub budget: Budget,
+    pub budget: SizeBudget,
     pub warnings: Vec<Diagnostic>,
-    /// The complaint about a quote that swallowed the rest of a file.
+    /// The diagnostic for an unclosed quote, which consumes the rest of its file.
     pub unclosed_quote: Option<Diagnostic>,
 }
 
-impl Stream {
+impl WordStream {
     pub fn new(path: &Path, text: &[u8]) -> Result<Self, Diagnostic> {
         let mut stream = Self::default();
         let words = stream.lex(path, text)?;
@@ -56,7 +56,7 @@ impl Stream {
         self.unread.pop_if(|word| !word.starts_line)
     }
 
-    /// The first word of a statement, which is never `import`: those are carried out.
+    /// The first word of the next statement, after expanding any `import` lines.
     pub fn next_statement(&mut self) -> Result<Option<Word>, Diagnostic> {
         while let Some(keyword) = self.next_if("import") {
             self.import(&keyword)?;
@@ -101,11 +101,11 @@ impl Stream {
         let mut words = Vec::new();
         for path in paths {
             let text = watch::read(&path, MAX_SIZE).map_err(|error| {
-                let refusal = target.error(format!("cannot import {}: {error}", path.display()));
+                let rejection = target.error(format!("cannot import {}: {error}", path.display()));
                 if path.exists() || target.text.contains(['/', '.']) {
-                    return refusal;
+                    return rejection;
                 }
-                refusal.help("a snippet must be defined above the line that imports it")
+                rejection.help("a snippet must be defined above the line that imports it")
             })?;
             words.extend(self.lex(&path, &text)?);
         }
@@ -123,7 +123,7 @@ impl Stream {
         }
         let paths = glob::expand(base, pattern);
         if paths.is_empty() {
-            // CoreDNS's wording, which log filters know.
+            // CoreDNS's exact wording, because existing log filters match it.
             let message = format!("No files matching import glob pattern: {pattern}");
             self.warnings.push(target.error(message));
         }
@@ -147,8 +147,8 @@ impl Stream {
             let (token, starts_line) = (lexeme.token, lexeme.starts_line);
             self.budget.word(&token)?;
             if lexeme.unclosed {
-                let complaint = token.error("this quote is never closed");
-                self.unclosed_quote = Some(complaint.help("add the closing `\"`"));
+                let diagnostic = token.error("this quote is never closed");
+                self.unclosed_quote = Some(diagnostic.help("add the closing `\"`"));
             }
             words.push(Word { token, starts_line, file: file.clone(), depth: 0 });
         }

@@ -66,7 +66,7 @@ pub struct Corefile {
 }
 
 impl Source {
-    /// Some Windows tools save text as UTF-16, which would otherwise read as baffling words.
+    /// Some Windows tools save text as UTF-16, which would otherwise give confusing errors.
     pub fn refuse_utf16(name: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
         match bytes {
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..] => {

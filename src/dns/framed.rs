@@ -9,7 +9,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 /// Most connections carry one small message, so the buffers start small and grow with use.
 const MIN_READ: usize = 1024;
 const MAX_READ_AHEAD: usize = 16 << 10;
-/// An emptied write buffer larger than this is given back.
+/// An emptied write buffer shrinks to this size.
 const MAX_IDLE_WRITE: usize = 64 << 10;
 
 /// A stream with its buffers. Many messages move in each system call.
@@ -23,7 +23,7 @@ pub struct Framed<S> {
     needs_flush: bool,
 }
 
-/// Appends a message with its length, and returns its copy for last changes.
+/// Appends a message with its length prefix, and returns the copy so that the caller can patch it.
 pub fn append<'a>(frames: &'a mut Vec<u8>, message: &[u8]) -> &'a mut [u8] {
     let length = u16::try_from(message.len()).unwrap_or(u16::MAX);
     frames.extend_from_slice(&length.to_be_bytes());

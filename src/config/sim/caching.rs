@@ -1,14 +1,14 @@
-//! How long entries live, and what may take their place.
+//! How long cache entries live, and which replies may replace them.
 
-use super::rig::{Packet, Response, Rig, Told};
+use super::rig::{Packet, Response, Rig, Outcome};
 use super::*;
 use crate::dns::wire::Rcode;
 
 const NAME: &str = "a.test";
-const FIRST: Option<Told> = Some(Told::AddressOf(1));
-const SECOND: Option<Told> = Some(Told::AddressOf(2));
-const DENIED: Option<Told> = Some(Told::Code(Rcode::NXDOMAIN));
-const FAILED: Option<Told> = Some(Told::Code(Rcode::SERVFAIL));
+const FIRST: Option<Outcome> = Some(Outcome::AddressOf(1));
+const SECOND: Option<Outcome> = Some(Outcome::AddressOf(2));
+const DENIED: Option<Outcome> = Some(Outcome::Code(Rcode::NXDOMAIN));
+const FAILED: Option<Outcome> = Some(Outcome::Code(Rcode::SERVFAIL));
 const STALE: &str = "serve_stale 1h verify 1800ms 30 30s";
 
 fn cached(options: &str, script: impl FnMut(&Packet) -> Response + 'static) -> Rig {
@@ -19,15 +19,15 @@ fn answering(packet: &Packet) -> Response {
     packet.answer(ms(1), 100)
 }
 
-fn first_away(mut second: impl FnMut(&Packet) -> Response) -> impl FnMut(&Packet) -> Response {
+fn first_down(mut second: impl FnMut(&Packet) -> Response) -> impl FnMut(&Packet) -> Response {
     move |packet| if packet.upstream == 1 { Response::Lost } else { second(packet) }
 }
 
-/// What a client is told after so many seconds, with what TTL, and whether an upstream was asked.
-fn after(rig: &mut Rig, seconds: u64) -> (Option<Told>, Option<u32>, bool) {
+/// Waits `seconds` and resolves. Returns the result, its TTL, and whether an upstream was asked.
+fn after(rig: &mut Rig, seconds: u64) -> (Option<Outcome>, Option<u32>, bool) {
     rig.run_for(ms(1000 * seconds));
     let lookup = rig.resolve(NAME);
-    (lookup.told, lookup.ttl, !lookup.took.is_zero())
+    (lookup.outcome, lookup.ttl, !lookup.took.is_zero())
 }
 
 #[test]
@@ -53,28 +53,28 @@ fn a_stale_answer_comes_after_the_wait_then_at_once_and_only_within_its_window()
     rig.script(|_| Response::Lost);
     rig.run_for(ms(101_000));
     let lookup = rig.resolve(NAME);
-    assert_eq!((lookup.told, lookup.ttl, lookup.took), (FIRST, Some(30), ms(1800)));
+    assert_eq!((lookup.outcome, lookup.ttl, lookup.took), (FIRST, Some(30), ms(1800)));
     assert_eq!(after(&mut rig, 10), (FIRST, Some(30), false));
     assert_eq!(after(&mut rig, 3600).0, FAILED);
 }
 
 #[test]
 fn a_stand_ins_answer_lives_thirty_seconds_and_its_denial_five() {
-    let mut rig = cached("", first_away(answering));
+    let mut rig = cached("", first_down(answering));
     let seen = [0, 29, 1].map(|seconds| after(&mut rig, seconds));
     assert_eq!(
         seen,
         [(SECOND, Some(30), true), (SECOND, Some(1), false), (SECOND, Some(30), true)]
     );
 
-    let mut rig = cached("", first_away(|packet| packet.deny(ms(1), 900)));
+    let mut rig = cached("", first_down(|packet| packet.deny(ms(1), 900)));
     let seen = [0, 4, 1].map(|seconds| after(&mut rig, seconds));
     assert_eq!(seen, [(DENIED, Some(5), true), (DENIED, Some(1), false), (DENIED, Some(5), true)]);
 }
 
 #[test]
-fn it_goes_within_a_second_of_the_first_upstreams_return_with_no_other_traffic() {
-    let mut rig = cached("serve_stale", first_away(answering));
+fn a_stand_ins_entry_ends_within_a_second_of_recovery_with_no_other_traffic() {
+    let mut rig = cached("serve_stale", first_down(answering));
     after(&mut rig, 0);
     assert_eq!(after(&mut rig, 3).0, SECOND);
     rig.script(answering);
@@ -82,7 +82,7 @@ fn it_goes_within_a_second_of_the_first_upstreams_return_with_no_other_traffic()
 }
 
 #[test]
-fn one_for_a_single_failed_query_is_served_stale_only_when_all_else_fails() {
+fn a_stand_ins_entry_for_one_failed_query_is_served_stale_only_when_all_else_fails() {
     let mut rig = cached("serve_stale 1h immediate 30", |packet| {
         if packet.upstream == 1 { packet.fail(ms(1)) } else { answering(packet) }
     });
@@ -97,13 +97,13 @@ fn one_for_a_single_failed_query_is_served_stale_only_when_all_else_fails() {
 fn a_stand_ins_denial_waits_for_the_end_of_the_stale_window_but_its_answer_does_not() {
     let mut rig = cached(STALE, answering);
     after(&mut rig, 0);
-    rig.script(first_away(|packet| packet.deny(ms(1), 900)));
+    rig.script(first_down(|packet| packet.deny(ms(1), 900)));
     assert!((0..36).all(|_| after(&mut rig, 101).0 == FIRST));
     assert_eq!(after(&mut rig, 101).0, DENIED);
 
     let mut rig = cached(STALE, answering);
     after(&mut rig, 0);
-    rig.script(first_away(answering));
+    rig.script(first_down(answering));
     assert_eq!(after(&mut rig, 101).0, SECOND);
 }
 
@@ -111,7 +111,7 @@ fn a_stand_ins_denial_waits_for_the_end_of_the_stale_window_but_its_answer_does_
 fn a_prefetch_that_a_stand_in_answers_leaves_the_fresh_entry() {
     let mut rig = cached("prefetch 1 2m 90%", answering);
     after(&mut rig, 0);
-    rig.script(first_away(answering));
+    rig.script(first_down(answering));
     assert!((0..9).all(|_| after(&mut rig, 10).0 == FIRST));
     assert!(rig.sent_for(NAME).iter().any(|packet| packet.upstream == 2));
 }

@@ -1,5 +1,5 @@
-//! The rules of forwarding and caching, checked on a pretend clock: by script, and on seeded random
-//! networks.
+//! Tests of forwarding and caching on a simulated clock, with scripted upstreams and with seeded
+//! random networks.
 
 mod caching;
 mod forwarding;
@@ -13,7 +13,7 @@ use rand::rngs::StdRng;
 
 use self::rig::ms;
 
-/// What the Corefiles that unloop writes say, for the upstreams 1 and 2.
+/// The `forward` stanza of unloop's generated Corefiles, for upstreams 1 and 2.
 const IN_ORDER: &str =
     "forward . 10.0.0.1 10.0.0.2 {; policy sequential; failover SERVFAIL REFUSED; }";
 

@@ -1,4 +1,4 @@
-//! A real chain, cache and forwarder, with scripted upstreams and a pretend clock.
+//! A real chain, cache and forwarder, with scripted upstreams and a simulated clock.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
@@ -24,7 +24,7 @@ use crate::upstream::{
 };
 
 const WORKERS: usize = 2;
-const MAIL_DELAY: Duration = Duration::from_micros(20);
+const WORKER_MESSAGE_DELAY: Duration = Duration::from_micros(20);
 
 pub fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -74,9 +74,9 @@ impl Packet {
     }
 }
 
-/// What a client was told.
+/// The result that a client received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Told {
+pub enum Outcome {
     /// The address that this upstream gives.
     AddressOf(u8),
     Code(Rcode),
@@ -88,11 +88,11 @@ pub struct Lookup {
     pub asked_at: Duration,
     pub took: Duration,
     /// `None` while it is pending.
-    pub told: Option<Told>,
+    pub outcome: Option<Outcome>,
     pub ttl: Option<u32>,
 }
 
-/// A traversal, and the position of its lookup unless it is a refresh.
+/// A pending query, and the index of its lookup unless it is a cache refresh.
 type Token = (PendingQuery, Option<usize>);
 
 enum Event {
@@ -101,12 +101,12 @@ enum Event {
 }
 
 #[derive(Default)]
-struct Wire {
+struct SimNetwork {
     unsent: Vec<(AttemptId, IpAddr, Protocol, Vec<u8>)>,
     in_flight: HashSet<AttemptId>,
 }
 
-impl Network for Wire {
+impl Network for SimNetwork {
     type SendHandle = AttemptId;
 
     fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
@@ -132,7 +132,7 @@ pub struct Rig {
     start: Instant,
     now: Instant,
     config: Config,
-    workers: Vec<Forwarder<Token, Wire>>,
+    workers: Vec<Forwarder<Token, SimNetwork>>,
     events: BTreeMap<(Instant, usize), Event>,
     scheduled: usize,
     refreshes: Vec<PendingQuery>,
@@ -162,14 +162,14 @@ impl Rig {
             routing.refresh().await;
             (config, routing.routes().to_vec())
         });
-        // The cache distrusts replies to queries from the millisecond in which it was made.
+        // The cache rejects replies to queries sent in the millisecond of its creation.
         let (now, owners) =
             (Instant::now() + ms(10), Arc::new(InFlightOwners::new(WORKERS, [0; 4])));
         let worker = |index| {
             Forwarder::new(
                 index,
                 owners.clone(),
-                Wire::default(),
+                SimNetwork::default(),
                 StdRng::seed_from_u64(index as u64),
             )
         };
@@ -211,7 +211,7 @@ impl Rig {
             name: name.into(),
             asked_at,
             took: Duration::ZERO,
-            told: None,
+            outcome: None,
             ttl: None,
         });
         let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
@@ -233,7 +233,7 @@ impl Rig {
     /// Asks over UDP, and runs until the reply.
     pub fn resolve(&mut self, name: &str) -> Lookup {
         let position = self.ask(name, Protocol::Udp);
-        while self.lookups[position].told.is_none() {
+        while self.lookups[position].outcome.is_none() {
             assert!(
                 self.elapsed() < self.lookups[position].asked_at + ms(20_000),
                 "no reply for {name}"
@@ -269,7 +269,7 @@ impl Rig {
         }
     }
 
-    /// Takes what the forwarders have put out.
+    /// Handles the answers, worker messages and packets that the forwarders have produced.
     fn collect(&mut self) {
         for worker in 0..WORKERS {
             let mut reply = Vec::new();
@@ -288,7 +288,7 @@ impl Rig {
                 }
             }
             while let Some((to, message)) = self.workers[worker].take_message() {
-                self.schedule(MAIL_DELAY, Event::WorkerMessage(to, message));
+                self.schedule(WORKER_MESSAGE_DELAY, Event::WorkerMessage(to, message));
             }
             for (attempt, ip, protocol, bytes) in
                 std::mem::take(&mut self.workers[worker].network.unsent)
@@ -336,10 +336,10 @@ impl Rig {
             (ChainResult::Reply, Some(position)) => {
                 let (message, elapsed) = (Message::parse(reply).unwrap(), self.elapsed());
                 let address =
-                    message.answers().next().map(|record| Told::AddressOf(reply[record.end - 1]));
+                    message.answers().next().map(|record| Outcome::AddressOf(reply[record.end - 1]));
                 let lookup = &mut self.lookups[position];
                 assert_eq!(
-                    lookup.told.replace(address.unwrap_or(Told::Code(message.rcode()))),
+                    lookup.outcome.replace(address.unwrap_or(Outcome::Code(message.rcode()))),
                     None
                 );
                 (lookup.took, lookup.ttl) =

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rand::SeedableRng;
 
-use super::rig::{Lookup, Packet, Response, Rig, Told};
+use super::rig::{Lookup, Packet, Response, Rig, Outcome};
 use super::*;
 use crate::dns::wire::{Protocol, Rcode};
 use crate::upstream::simulation_seeds;
@@ -19,7 +19,7 @@ const BEFORE_OUTAGE: Duration = Duration::from_secs(2);
 /// Without loss a return is noticed by the next check, within half a second and its round trip.
 const AFTER_OUTAGE: Duration = Duration::from_millis(1500);
 const AFTER_LOSSY_OUTAGE: Duration = Duration::from_secs(5);
-/// Four to the first upstream and one in its second turn, as many to the other, and another way each.
+/// Per upstream: four attempts in the first turn, one in the second, and one in another send mode.
 const MAX_PACKETS_PER_QUERY: usize = 12;
 
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ struct Scenario {
     latency: Latency,
     /// In each direction.
     loss: f64,
-    /// When the first upstream is away, and whether its host refuses packets meanwhile.
+    /// When the first upstream is down, and whether its host refuses packets meanwhile.
     outage: Option<(Range<Duration>, bool)>,
     has_tcp: bool,
     second_is_fallback: bool,
@@ -136,7 +136,7 @@ impl Scenario {
         rig
     }
 
-    /// Whether the first upstream may have seemed away to this lookup.
+    /// Whether the first upstream may have seemed down to this lookup.
     fn touches_outage(&self, lookup: &Lookup) -> bool {
         let after = if self.loss > 0.0 { AFTER_LOSSY_OUTAGE } else { AFTER_OUTAGE };
         let around = self.outage.as_ref().map(|(it, _)| it.start - BEFORE_OUTAGE..it.end + after);
@@ -166,34 +166,34 @@ impl Scenario {
 }
 
 #[test]
-fn a_stand_in_is_heard_only_while_the_first_upstream_is_away_and_at_a_bounded_cost() {
-    let (mut stand_ins, mut lossy_lookups, mut lossy_faults) = (0, 0, 0);
+fn a_stand_in_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cost() {
+    let (mut stand_ins, mut lossy_lookups, mut lossy_failures) = (0, 0, 0);
     for seed in simulation_seeds() {
         let scenario = Scenario::new(seed);
         println!("{scenario:?}");
         let rig = scenario.run();
         scenario.check_packets(&rig);
         for lookup in &rig.lookups {
-            let most_ttl = match lookup.told.expect("every query gets a reply") {
-                Told::AddressOf(2) => 30,
-                Told::Code(Rcode::NXDOMAIN) => 5,
-                Told::AddressOf(_) | Told::Code(_) => u32::MAX,
+            let most_ttl = match lookup.outcome.expect("every query gets a reply") {
+                Outcome::AddressOf(2) => 30,
+                Outcome::Code(Rcode::NXDOMAIN) => 5,
+                Outcome::AddressOf(_) | Outcome::Code(_) => u32::MAX,
             };
             assert!(lookup.ttl <= Some(most_ttl), "{lookup:?}");
             stand_ins += usize::from(most_ttl < u32::MAX);
-            let is_right = lookup.told == Some(Told::AddressOf(1));
+            let is_right = lookup.outcome == Some(Outcome::AddressOf(1));
             if scenario.touches_outage(lookup) {
                 continue;
             } else if scenario.loss == 0.0 {
                 assert!(is_right, "{lookup:?}: {:?}", rig.sent_for(&lookup.name));
             } else {
-                // Loss can always take every attempt.
-                (lossy_lookups, lossy_faults) =
-                    (lossy_lookups + 1, lossy_faults + usize::from(!is_right));
+                // Random loss may drop every attempt, so only the failure rate is checked.
+                (lossy_lookups, lossy_failures) =
+                    (lossy_lookups + 1, lossy_failures + usize::from(!is_right));
             }
         }
     }
-    assert!(1000 * lossy_faults <= lossy_lookups, "{lossy_faults} of {lossy_lookups} under loss");
-    println!("{lossy_faults} of {lossy_lookups} lookups under loss went wrong");
+    assert!(1000 * lossy_failures <= lossy_lookups, "{lossy_failures} of {lossy_lookups} under loss");
+    println!("{lossy_failures} of {lossy_lookups} lookups under loss went wrong");
     assert!(stand_ins > 10 * simulation_seeds().count(), "too few outages to prove anything");
 }

@@ -19,7 +19,7 @@ fn outline(corefile: Result<Corefile, Diagnostic>) -> String {
 }
 
 #[track_caller]
-fn refusal(text: &str) -> String {
+fn rejection(text: &str) -> String {
     parse(text).unwrap_err().to_string().replace("/absent/", "")
 }
 
@@ -89,8 +89,8 @@ fn mistakes_are_refused_at_their_line() {
         (".\0 \0{\0", "UTF-16"),
         ("# old Mac\r. {\r}\r", "end in CR alone"),
     ] {
-        let refusal = refusal(text);
-        assert!(refusal.contains(expected), "{text:?} gave: {refusal}");
+        let rejection = rejection(text);
+        assert!(rejection.contains(expected), "{text:?} gave: {rejection}");
     }
 }
 
@@ -138,18 +138,18 @@ fn a_failed_import_names_its_cause() {
 
 #[test]
 fn each_limit_is_a_refusal_that_states_it() {
-    assert!(refusal("(s) {\nimport s\n}\nimport s").contains("limit of 32 deep"));
-    assert!(refusal(&format!(".\n{}", "a {\n".repeat(17))).contains("limit of 16 deep"));
-    assert!(refusal(&"a ".repeat(MAX_WORDS + 1)).contains("limit of 1000000 words"));
-    assert!(refusal(&"10.0.0.0/17 ".repeat(800)).contains("limit of 100000 zones"));
-    assert!(refusal(&"#".repeat(MAX_SIZE as usize + 1)).contains("limit of 32 MiB"));
+    assert!(rejection("(s) {\nimport s\n}\nimport s").contains("limit of 32 deep"));
+    assert!(rejection(&format!(".\n{}", "a {\n".repeat(17))).contains("limit of 16 deep"));
+    assert!(rejection(&"a ".repeat(MAX_WORDS + 1)).contains("limit of 1000000 words"));
+    assert!(rejection(&"10.0.0.0/17 ".repeat(800)).contains("limit of 100000 zones"));
+    assert!(rejection(&"#".repeat(MAX_SIZE as usize + 1)).contains("limit of 32 MiB"));
 
     let doubling = |first: &str| {
         let level = |n: u32| format!("(s{}) {{\nimport s{n}\nimport s{n}\n}}\n", n + 1);
         format!("(s0) {{\n{first}\n}}\n{}.\nimport s30", (0..30).map(level).collect::<String>())
     };
-    assert!(refusal(&doubling("")).contains(&format!("limit of {MAX_IMPORTS} imports")));
-    assert!(refusal(&doubling(&"a".repeat(1 << 16))).contains("bytes of words"));
+    assert!(rejection(&doubling("")).contains(&format!("limit of {MAX_IMPORTS} imports")));
+    assert!(rejection(&doubling(&"a".repeat(1 << 16))).contains("bytes of words"));
 }
 
 #[test]

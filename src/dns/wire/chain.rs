@@ -1,4 +1,4 @@
-//! What a reply says about its question, read along its chain of aliases.
+//! Classifying a reply, by following its CNAME chain from the question.
 
 use super::message::POINTER;
 use super::{Flag, Message, Name, Rcode, Record, RecordType, Section, header};
@@ -75,8 +75,8 @@ impl<'a> Message<'a> {
         self.records().take_while(|record| record.section == Section::Answer)
     }
 
-    /// Whether it is empty, and from a server that is neither recursive nor an authority. glibc
-    /// takes such a reply for a failure.
+    /// Whether the reply is empty, and from a server that is neither recursive nor authoritative.
+    /// glibc treats such a reply as a failure.
     pub fn is_lame(&self) -> bool {
         let bytes = self.bytes();
         header::count(bytes, Section::Answer) == 0

@@ -27,7 +27,7 @@ impl OptionCode {
 #[derive(Clone, Copy, Debug)]
 pub struct Edns<'a> {
     pub udp_size: u16,
-    /// Where that size stands in the message.
+    /// The offset of `udp_size` in the message.
     size_offset: u16,
     pub version: u8,
     pub dnssec_ok: bool,
@@ -54,7 +54,7 @@ impl<'a> Edns<'a> {
         }
     }
 
-    /// The options that `wanted` picks, as they stand in a message.
+    /// The options that `wanted` selects, in wire format.
     pub fn encoded_options(&self, wanted: impl Fn(OptionCode) -> bool) -> Vec<u8> {
         let mut encoded = Vec::new();
         for (code, data) in self.options().filter(|(code, _)| wanted(*code)) {
@@ -117,7 +117,7 @@ pub fn push_opt<'o>(
     let [s0, s1] = udp_size.to_be_bytes();
     let flags = if dnssec_ok { (DNSSEC_OK >> 8) as u8 } else { 0 };
     message.extend_from_slice(&[0, t0, t1, s0, s1, 0, 0, flags, 0, 0, 0]);
-    header::count_one_more(message, Section::Additional);
+    header::increment_count(message, Section::Additional);
     let start = message.len();
     for (code, data) in options {
         let Ok(total) = u16::try_from(message.len() - start + 4 + data.len()) else { continue };
@@ -133,7 +133,7 @@ pub fn add_option(message: &mut Vec<u8>, code: OptionCode, data: &[u8]) -> Resul
     rewrite_options(message, |found| found != code, Some((code, data)))
 }
 
-/// Removes the options that `keep` turns down. A signed or malformed message stays as it is.
+/// Removes the options for which `keep` is false. A signed or malformed message is left unchanged.
 pub fn retain_options(message: &mut Vec<u8>, keep: impl Fn(OptionCode) -> bool) {
     let edns = Message::parse(message).ok().filter(|it| !it.is_signed()).and_then(|it| it.edns());
     if edns.is_some_and(|edns| !edns.options().all(|(code, _)| keep(code))) {

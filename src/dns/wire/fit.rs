@@ -16,9 +16,9 @@ const ECHOED: [OptionCode; 5] = [
 
 /// Makes `reply` fit the client that sent `query`, in at most `limit` bytes.
 ///
-/// It has an OPT exactly if the query had one. If it is too large it keeps as many whole records
-/// as fit, and has TC set. It must end with its last record ([`Message::end`]), which spares a
-/// cache hit the walk through them.
+/// The reply gets an OPT only if the query had one. If too large, it keeps as many whole records as
+/// fit, and TC is set. `reply` must end at its last record ([`Message::end`]), so that a cache hit
+/// need not be parsed.
 #[inline]
 pub fn fit_to_client(query: &Query<'_>, limit: usize, reply: &mut Vec<u8>) {
     if fit(query, limit, reply).is_err() {
@@ -72,7 +72,7 @@ fn truncate(reply: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {
         opt.push(0);
         opt.extend_from_slice(&reply[record.class_offset() - 2..record.end]);
         if message.question_end() + opt.len() > limit {
-            // Even the options do not fit: keep the fixed fields alone.
+            // The options alone are too large, so keep only the OPT's fixed fields.
             opt.truncate(9);
             opt.extend_from_slice(&[0, 0]);
         }
@@ -81,7 +81,7 @@ fn truncate(reply: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {
         message.opt().map_or(usize::MAX, |opt| opt.start).min(limit.saturating_sub(opt.len()));
     let mut counts = [0; 3];
     let mut end = message.question_end();
-    // Pointers only lead backwards, so any prefix of the records stands on its own.
+    // Compression pointers only lead backwards, so any prefix of the records is valid.
     for record in message.records().take_while(|record| record.end <= cut) {
         counts[record.section as usize] += 1;
         end = record.end;

@@ -88,7 +88,7 @@ pub fn set_count(message: &mut [u8], section: Section, count: u16) {
     put(message, count_offset(section), count);
 }
 
-pub(super) fn count_one_more(message: &mut [u8], section: Section) {
+pub(super) fn increment_count(message: &mut [u8], section: Section) {
     set_count(message, section, count(message, section).saturating_add(1));
 }
 

@@ -161,7 +161,7 @@ impl<'a> Message<'a> {
         Rcode(upper << 4 | header::rcode(self.bytes).0)
     }
 
-    /// The code of a message that has not been parsed. Only one that may have an OPT needs to be.
+    /// The response code of raw bytes. Parses them only if an OPT record may hold the upper bits.
     #[inline]
     pub fn rcode_of(bytes: &[u8]) -> Rcode {
         let may_have_opt = header::count(bytes, Section::Additional) > 0;
@@ -177,11 +177,11 @@ impl<'a> Message<'a> {
     /// The name at an offset, such as a record's `start`, with compression undone.
     pub fn name_at(&self, at: usize) -> Result<Name, Malformed> {
         // Length bytes are at most 63, below every letter, so they pass through unchanged.
-        self.spelling_at(at).map(|name| NameRef(&name.to_ascii_lowercase()).to_name())
+        self.raw_name_at(at).map(|name| NameRef(&name.to_ascii_lowercase()).to_name())
     }
 
-    /// The same as wire bytes, in the letter case that it has in the message.
-    pub(super) fn spelling_at(&self, mut at: usize) -> Result<Vec<u8>, Malformed> {
+    /// Like [`Self::name_at`], but returns wire bytes in their original letter case.
+    pub(super) fn raw_name_at(&self, mut at: usize) -> Result<Vec<u8>, Malformed> {
         let mut name = Vec::new();
         // Pointers may only lead backwards, which rules out cycles.
         let mut floor = at;
@@ -228,8 +228,9 @@ pub(super) fn skip_name(message: &[u8], start: usize) -> Option<usize> {
 
 /// Removes the OPT record and anything after the last record.
 ///
-/// Records that follow the OPT move down, which would break pointers among them. So their owners
-/// are written out in full, and those whose data may hold pointers are dropped, as additionals may be.
+/// Records after the OPT move, which would break compression pointers among them. So their owner
+/// names are written in full, and those whose data may hold pointers are dropped: they are
+/// optional.
 pub fn strip_opt(bytes: &mut Vec<u8>) -> Result<(), Malformed> {
     let message = Message::parse(bytes)?;
     let Some(opt) = message.opt() else {

@@ -36,7 +36,7 @@ pub const CLASSIC_UDP_SIZE: u16 = 512;
 /// The size that avoids fragmentation on nearly every path (DNS Flag Day 2020).
 pub const SAFE_UDP_SIZE: u16 = 1232;
 
-/// How a message travels. TLS counts as TCP: it has the same framing and size limit.
+/// The transport protocol. TLS counts as TCP: it has the same framing and size limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     Udp,

@@ -1,4 +1,4 @@
-//! Reading a client's query, and deciding whether it deserves an answer.
+//! Parsing a client's query, and deciding whether to answer it.
 
 use std::cell::Cell;
 use std::sync::LazyLock;
@@ -30,9 +30,9 @@ impl Refusal {
 /// A well-formed query with exactly one question.
 pub struct Query<'a> {
     bytes: &'a [u8],
-    /// `None` if the name is in lower case as it stands, as nearly all are.
+    /// `None` if the name is already in lower case, as nearly all are.
     lower_name: Option<Box<[u8]>>,
-    /// Worked out when first needed.
+    /// Computed on first use.
     key_hash: Cell<Option<u64>>,
     name_len: u8,
     signed: bool,
@@ -43,7 +43,7 @@ pub struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    // Inlined, so that the result is built where it is to stay.
+    // `Query` is large, and inlining saves copying it.
     #[inline(always)]
     pub fn parse(packet: &'a [u8]) -> Result<Self, Refusal> {
         if packet.len() < header::LEN || header::flag(packet, Flag::Response) {
@@ -118,7 +118,7 @@ impl<'a> Query<'a> {
         })
     }
 
-    /// Takes the hash that an earlier parse of the same bytes had.
+    /// Sets the hash from an earlier parse of the same bytes, to avoid computing it again.
     #[inline]
     pub fn restore_key_hash(&mut self, hash: u64) {
         self.key_hash.set(Some(hash));
@@ -152,7 +152,7 @@ impl<'a> Query<'a> {
         self.edns.is_some_and(|edns| edns.dnssec_ok)
     }
 
-    /// Whether it carries a TSIG or SIG(0) signature.
+    /// Whether the query has a TSIG or SIG(0) signature.
     pub fn is_signed(&self) -> bool {
         self.signed
     }
@@ -170,7 +170,7 @@ impl<'a> Query<'a> {
         same_question(self.question(), message)
     }
 
-    /// Makes a reply to the same question from another client into a reply to this one.
+    /// Gives another client's reply to the same question this query's ID, flags and letter case.
     pub fn adopt(&self, reply: &mut [u8]) {
         header::set_id(reply, self.id());
         header::set_flag(reply, Flag::RecursionDesired, self.flag(Flag::RecursionDesired));
@@ -194,7 +194,7 @@ impl<'a> Query<'a> {
     }
 }
 
-/// A client's subnet is no selector, because the reply says whether it mattered (RFC 7871).
+/// Client Subnet is not a selector, because the reply's scope says whether it mattered (RFC 7871).
 fn is_selector(code: OptionCode) -> bool {
     code.may_change_answer() && code != OptionCode::CLIENT_SUBNET
 }
@@ -210,12 +210,12 @@ pub fn bare_error(packet: &[u8]) -> Option<Rcode> {
 
 /// Whether `message` has `question` as its only one, with the name in any letter case.
 pub fn same_question(question: &[u8], message: &[u8]) -> bool {
-    let Some(theirs) = message.get(header::LEN..header::LEN + question.len()) else { return false };
+    let Some(found) = message.get(header::LEN..header::LEN + question.len()) else { return false };
     let name_len = question.len().saturating_sub(4);
     header::questions(message) == 1
-        && (theirs == question
-            || theirs[name_len..] == question[name_len..]
-                && theirs[..name_len].eq_ignore_ascii_case(&question[..name_len]))
+        && (found == question
+            || found[name_len..] == question[name_len..]
+                && found[..name_len].eq_ignore_ascii_case(&question[..name_len]))
 }
 
 /// A recursive query in class IN, with ID 0 and no OPT.
@@ -233,7 +233,7 @@ fn push_question(query: &mut Vec<u8>, name: NameRef<'_>, qtype: RecordType, qcla
     query.extend_from_slice(&qclass.0.to_be_bytes());
 }
 
-/// The name at the start of `bytes`. A question's name has nothing before it to point at.
+/// The name at the start of `bytes`. A question's name comes first, so it cannot be compressed.
 fn uncompressed_name(bytes: &[u8]) -> Option<&[u8]> {
     let mut at = 0;
     while at < MAX_NAME {

@@ -10,9 +10,9 @@ use super::{Flag, MAX_MESSAGE, Malformed, Message, Record, RecordType, Section, 
 /// A compression pointer has 14 bits.
 const MAX_POINTER: usize = 0x3fff;
 
-/// A part of a record's data that comes before its last name, or is a name.
+/// A field of record data, up to and including the last name.
 #[derive(Clone, Copy)]
-enum Field {
+enum RdataField {
     Bytes(usize),
     Text,
     /// A name that RFC 1035 allows to be compressed.
@@ -21,8 +21,8 @@ enum Field {
     FullName,
 }
 
-fn fields(rtype: RecordType) -> &'static [Field] {
-    use Field::{Bytes, FullName, Name, Text};
+fn fields(rtype: RecordType) -> &'static [RdataField] {
+    use RdataField::{Bytes, FullName, Name, Text};
     match rtype.0 {
         // NS, MD, MF, CNAME, MB, MG, MR, PTR
         2..=5 | 7..=9 | 12 => &[Name],
@@ -48,18 +48,18 @@ fn fields(rtype: RecordType) -> &'static [Field] {
     }
 }
 
-/// Shows `visit` each field of a record's data with its offset, and returns where the rest begins.
+/// Calls `visit` with each field of a record's data and its offset. Returns the offset of the rest.
 fn walk(
     message: &Message<'_>,
     record: &Record,
-    mut visit: impl FnMut(Field, usize, &[u8]) -> Result<(), Malformed>,
+    mut visit: impl FnMut(RdataField, usize, &[u8]) -> Result<(), Malformed>,
 ) -> Result<usize, Malformed> {
     let (bytes, mut at) = (&message.bytes()[..record.end], record.rdata().start);
     for &field in fields(record.rtype) {
         let end = match field {
-            Field::Bytes(count) => at + count,
-            Field::Text => at + 1 + usize::from(*bytes.get(at).ok_or(Malformed)?),
-            Field::Name | Field::FullName => skip_name(bytes, at).ok_or(Malformed)?,
+            RdataField::Bytes(count) => at + count,
+            RdataField::Text => at + 1 + usize::from(*bytes.get(at).ok_or(Malformed)?),
+            RdataField::Name | RdataField::FullName => skip_name(bytes, at).ok_or(Malformed)?,
         };
         visit(field, at, bytes.get(at..end).ok_or(Malformed)?)?;
         at = end;
@@ -82,28 +82,29 @@ impl Rebuilder {
         Section::ALL.into_iter().for_each(|section| header::set_count(&mut bytes, section, 0));
         let mut rebuilder = Self { bytes, names: HashMap::new(), is_full: false };
         if header::questions(message.bytes()) == 1
-            && let Ok(name) = message.spelling_at(header::LEN)
+            && let Ok(name) = message.raw_name_at(header::LEN)
         {
             rebuilder.note_suffixes(&name, name.len() - 1, header::LEN);
         }
         rebuilder
     }
 
-    /// Adds a record of `source`. One that no message has room for is left out, and TC is set.
+    /// Adds a record of `source`. A record that would exceed 64 KiB in all is dropped, and TC is
+    /// set.
     pub fn copy(&mut self, source: &Message<'_>, record: &Record) -> Result<(), Malformed> {
         if self.is_full && record.rtype != RecordType::OPT {
             return Ok(());
         }
         let (start, data) = (self.bytes.len(), record.rdata());
-        self.push_compressed(&source.spelling_at(record.start)?);
+        self.push_compressed(&source.raw_name_at(record.start)?);
         self.bytes.extend_from_slice(&source.bytes()[record.type_offset()..data.start]);
         let data_start = self.bytes.len();
         let rest = walk(source, record, |field, at, bytes| {
             match field {
-                Field::Bytes(_) | Field::Text => self.bytes.extend_from_slice(bytes),
-                Field::Name => self.push_compressed(&source.spelling_at(at)?),
-                Field::FullName => {
-                    let name = source.spelling_at(at)?;
+                RdataField::Bytes(_) | RdataField::Text => self.bytes.extend_from_slice(bytes),
+                RdataField::Name => self.push_compressed(&source.raw_name_at(at)?),
+                RdataField::FullName => {
+                    let name = source.raw_name_at(at)?;
                     self.note_suffixes(&name, name.len() - 1, self.bytes.len());
                     self.bytes.extend_from_slice(&name);
                 }
@@ -118,7 +119,7 @@ impl Rebuilder {
         } else {
             let length = (self.bytes.len() - data_start) as u16;
             self.bytes[data_start - 2..data_start].copy_from_slice(&length.to_be_bytes());
-            header::count_one_more(&mut self.bytes, record.section);
+            header::increment_count(&mut self.bytes, record.section);
         }
         Ok(())
     }
@@ -154,12 +155,12 @@ fn label_offsets(name: &[u8]) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(0), next).take_while(|&at| name.get(at).is_some_and(|&len| len > 0))
 }
 
-/// The message with every name in full that must be (RFC 2782), or `None` if they already are.
+/// Decompresses the names that must not be compressed (RFC 2782). `None` if there are none.
 pub fn expand_names(message: &Message<'_>) -> Option<Vec<u8>> {
     let is_compressed = |record: Record| {
         let mut found = false;
         let walked = walk(message, &record, |field, at, bytes| {
-            found |= matches!(field, Field::FullName) && message.spelling_at(at)? != bytes;
+            found |= matches!(field, RdataField::FullName) && message.raw_name_at(at)? != bytes;
             Ok(())
         });
         walked.is_ok() && found

@@ -68,7 +68,7 @@ impl<'b> Reply<'b> {
         self.bytes.extend_from_slice(&ttl.to_be_bytes());
         self.bytes.extend_from_slice(&length.to_be_bytes());
         rdata.iter().for_each(|part| self.bytes.extend_from_slice(part));
-        header::count_one_more(self.bytes, section);
+        header::increment_count(self.bytes, section);
         self
     }
 

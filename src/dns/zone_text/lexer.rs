@@ -13,7 +13,7 @@ pub struct Word {
 /// One line, or several that parentheses join.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Entry {
-    /// An indented entry names no owner.
+    /// An indented entry has no owner name of its own.
     pub indented: bool,
     /// Never empty.
     pub words: Vec<Word>,
@@ -30,7 +30,7 @@ impl<'a> Lexer<'a> {
         Self { chars: text.chars().peekable(), next_line: 1, entry_line: 1 }
     }
 
-    /// The line on which the latest entry, or fault, began.
+    /// The line on which the latest entry began, for error messages.
     pub fn entry_line(&self) -> usize {
         self.entry_line
     }

@@ -1,7 +1,7 @@
 //! Records as zone files write them (RFC 1035 section 5).
 //!
-//! hickory-proto's reader gives no line numbers, and refuses `@` in record data, an underscore
-//! inside a label and quotes inside parentheses. So it only reads the data of the rarer types.
+//! hickory-proto's parser gives no line numbers, and rejects `@` in record data, an underscore
+//! inside a label and quotes inside parentheses. So it is used only for the data of rarer types.
 
 mod lexer;
 mod record;

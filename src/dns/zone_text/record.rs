@@ -14,7 +14,7 @@ use crate::dns::wire::{Class, Name, RecordType};
 
 const MAX_STRING: usize = 255;
 
-/// What a record may leave out.
+/// The values for fields that a record omits.
 #[derive(Clone)]
 pub struct Defaults {
     pub origin: Name,
@@ -35,7 +35,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    /// Takes the word at `type_position` for the type.
+    /// Splits `words` around the record type, which is at `type_position`.
     pub fn split(words: &'a [Word], type_position: usize) -> Option<Self> {
         let (ttl_and_class, rest) = words.split_at_checked(type_position)?;
         let (rtype, data) = rest.split_first()?;
@@ -131,7 +131,7 @@ fn parse_data(rtype: RecordType, words: &[Word], origin: &Name) -> Result<RData,
         (_, None) if matches!(rtype, RecordType::TXT | RecordType::SPF) => {
             words.iter().try_for_each(|word| Value::Text.write(word, origin, &mut wire))?;
         }
-        (_, None) => return rare_data(rtype, words),
+        (_, None) => return parse_with_hickory(rtype, words),
     }
     let length = u16::try_from(wire.len()).map_err(|_| "it is longer than 65535 bytes")?;
     RData::read(&mut BinDecoder::new(&wire), rtype.0.into(), Restrict::new(length))
@@ -176,7 +176,7 @@ fn generic_data(length: &Word, digits: &[Word]) -> Result<Vec<u8>, String> {
         .ok_or_else(|| format!("expected {length} bytes in hex"))
 }
 
-fn rare_data(rtype: RecordType, words: &[Word]) -> Result<RData, String> {
+fn parse_with_hickory(rtype: RecordType, words: &[Word]) -> Result<RData, String> {
     use RecordType as T;
     if !matches!(
         rtype,
@@ -198,7 +198,7 @@ fn rare_data(rtype: RecordType, words: &[Word]) -> Result<RData, String> {
             true => String::from_utf8_lossy(&text_bytes(word)?).into_owned(),
             false => word.text.clone(),
         };
-        // In quotes, each of our words is exactly one of hickory's.
+        // Quote each word, so that hickory does not split it again.
         text += &format!("\"{}\" ", plain.replace('\\', r"\\").replace('"', r#"\""#));
     }
     RData::try_from_str(rtype.0.into(), &text).map_err(|error| error.to_string())

@@ -1,4 +1,4 @@
-//! The bytes that one connection holds. Any thread may use its account.
+//! Memory accounting for one client connection, usable from any thread.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -22,24 +22,24 @@ pub enum Use {
 
 pub struct Account {
     connections: Arc<Connections>,
-    state: Mutex<State>,
+    state: Mutex<AccountState>,
 }
 
-struct State {
-    /// By [`Use`].
+struct AccountState {
+    /// Bytes, indexed by [`Use`].
     reported: [usize; 3],
-    /// They are kept here, not in the task, so that an eviction frees them at once. One reply from
-    /// an upstream can bring thousands before any task runs.
+    /// Kept here rather than in the task, so that an eviction frees them at once. One upstream
+    /// reply can produce thousands of these before any task runs.
     late_replies: LateReplies,
     task: Option<Waker>,
-    /// Since when the client has sent no whole query and taken none of what is ready for it.
+    /// When the client last made progress, by sending a whole query or reading a reply.
     stalled_since: Instant,
     is_closed: bool,
 }
 
 impl Account {
     pub(super) fn new(connections: Arc<Connections>) -> Self {
-        let state = State {
+        let state = AccountState {
             reported: [0; 3],
             late_replies: LateReplies::default(),
             task: None,
@@ -73,12 +73,13 @@ impl Account {
         self.state.lock().stalled_since = now;
     }
 
-    /// Whether connections should keep no empty buffers.
+    /// Whether over half the byte limit is used, so that connections should free their empty
+    /// buffers.
     pub fn is_memory_short(&self) -> bool {
         self.connections.total.get() > self.connections.limits.bytes / 2
     }
 
-    /// `None` says that a pending query gets no reply.
+    /// Queues the reply to a pending query. `None` means that the query gets no reply.
     pub fn push_late_reply(&self, reply: Option<Vec<u8>>) {
         let mut state = self.state.lock();
         if state.is_closed {
@@ -111,7 +112,8 @@ impl Account {
         Candidate { number, bytes, stalled_since: state.stalled_since }
     }
 
-    /// Frees the late replies, and returns what the task holds. That figure no longer changes.
+    /// Frees the late replies and stops further reports. Returns the bytes that the task still
+    /// holds.
     pub(super) fn close(&self) -> usize {
         let mut state = self.state.lock();
         state.is_closed = true;
@@ -123,9 +125,9 @@ impl Account {
 
 /// The bytes of all the connections under one limit.
 #[derive(Clone, Default)]
-pub struct Total(Arc<AtomicUsize>);
+pub struct TotalBytes(Arc<AtomicUsize>);
 
-impl Total {
+impl TotalBytes {
     pub fn get(&self) -> usize {
         self.0.load(SeqCst)
     }

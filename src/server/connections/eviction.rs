@@ -11,13 +11,13 @@ pub struct Candidate {
     pub stalled_since: Instant,
 }
 
-/// Always from the client that now holds most. Of its connections, small ones go last, and the
-/// others in the order in which they stalled. So a connection that is being read from outlasts
-/// those beside it that are not.
+/// Yields connections to close, each from the client that holds the most bytes at that point. A
+/// client's large connections go before its small ones, longest stalled first, so a connection
+/// whose replies are being read outlasts those whose replies are not.
 pub struct Victims {
     /// Each client's bytes, and its index in `clients`.
     by_bytes: BinaryHeap<(usize, usize)>,
-    /// The next to go is the last.
+    /// Each client's connections, with the next to close at the end.
     clients: Vec<(IpAddr, Vec<Candidate>)>,
 }
 
@@ -69,8 +69,8 @@ mod tests {
             ([127, 0, 0, 1].into(), [(0, 100)].map(candidate).into()),
             ([127, 0, 0, 2].into(), [(1, 4), (2, 60), (3, 60), (4, 90)].map(candidate).into()),
         ];
-        let command: Vec<_> =
+        let order: Vec<_> =
             Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
-        assert_eq!(command, [2, 3, 0, 4, 1]);
+        assert_eq!(order, [2, 3, 0, 4, 1]);
     }
 }

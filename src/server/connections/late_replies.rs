@@ -1,37 +1,37 @@
-//! Replies that have come from the forwarder, and wait for room on their connection.
+//! Replies from the forwarder that wait to be written to a client's connection.
 //!
-//! The clients that wait for one question get their replies at the same moment, before any can
-//! read. Those replies differ only at their ends, so they share the bytes in between.
+//! Coalesced clients all get their replies at the same moment, before any can read. Those replies
+//! differ only at the start and the end, so they share the bytes in between.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
-use super::account::Total;
+use super::account::TotalBytes;
 use crate::dns::wire::header;
 
-/// Covers the ID, the flags and the longest question, which each client spells in its own way.
+/// Covers the ID, the flags and the longest question, all of which may differ between clients.
 const HEAD_LEN: usize = header::LEN + 255 + 4;
 const MIN_SHARED_LEN: usize = 1024;
 const COMPARED_AT_ONCE: usize = 128;
-/// What a place in the queue and an allocation cost.
+/// The estimated cost of a queue entry and its allocation.
 const OVERHEAD: usize = 2 * size_of::<LateReply>();
 /// An emptied queue keeps room for this many.
 const IDLE_CAPACITY: usize = 4;
 
 thread_local! {
-    /// A worker finishes the waiters of one question in a row, so one is enough to compare with.
+    /// The last large reply. A worker answers one question's waiters in a row, so one is enough.
     static LAST_LARGE: RefCell<Weak<CountedBytes>> = const { RefCell::new(Weak::new()) };
 }
 
 /// Bytes that are part of the total until they are dropped.
 struct CountedBytes {
     bytes: Box<[u8]>,
-    total: Total,
+    total: TotalBytes,
 }
 
 impl CountedBytes {
-    fn new(bytes: Vec<u8>, total: &Total) -> Self {
+    fn new(bytes: Vec<u8>, total: &TotalBytes) -> Self {
         let counted = Self { bytes: bytes.into(), total: total.clone() };
         total.add(counted.cost());
         counted
@@ -56,7 +56,7 @@ pub struct LateReply {
 }
 
 impl LateReply {
-    pub(super) fn new(reply: Vec<u8>, total: &Total) -> Self {
+    pub(super) fn new(reply: Vec<u8>, total: &TotalBytes) -> Self {
         if reply.len() < MIN_SHARED_LEN {
             return Self { own: CountedBytes::new(reply, total), shared: None };
         }
@@ -108,7 +108,7 @@ impl LateReplies {
         self.0.pop_front()
     }
 
-    /// What they keep in memory. Bytes that a run of them shares count once.
+    /// The memory that the queue holds. Bytes shared by consecutive replies count once.
     pub fn bytes(&self) -> usize {
         let (mut bytes, mut previous) = (0, None);
         for reply in self.0.iter().flatten() {
@@ -136,7 +136,7 @@ mod tests {
             let reply = |&(len, odd): &(usize, usize)| -> Vec<u8> {
                 (0..len).map(|at| at as u8 ^ u8::from(at == odd)).collect()
             };
-            let total = Total::default();
+            let total = TotalBytes::default();
             let held: Vec<_> = shapes.iter().map(|it| LateReply::new(reply(it), &total)).collect();
             for (late, shape) in held.into_iter().zip(&shapes) {
                 prop_assert_eq!(late.parts().concat(), reply(shape));

@@ -1,7 +1,7 @@
-//! Limits on clients' connections, be they for DNS or HTTP: on their number, and on their bytes.
+//! Limits on the number and the memory of client connections, for both DNS and HTTP.
 //!
-//! A new connection is always let in, and a buffer may always grow. Over a limit, connections of
-//! the address that has the most are closed, so a client that hoards crowds out only itself.
+//! A new connection is always accepted, and a buffer may always grow. Over a limit, connections of
+//! the address that uses the most are closed, so a greedy client harms only itself.
 
 mod account;
 mod eviction;
@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use self::account::Total;
+use self::account::TotalBytes;
 pub use self::account::{Account, Use};
 use self::eviction::{Candidate, Victims};
 use crate::support::log;
@@ -31,19 +31,19 @@ pub struct Limits {
     pub connections: usize,
     /// For all connections together.
     pub bytes: usize,
-    /// What each connection counts as, before any buffer that it reports.
+    /// The fixed cost of a connection, on top of the buffers that it reports.
     pub bytes_each: usize,
 }
 
 pub struct Connections {
     limits: Limits,
-    total: Total,
-    open: Mutex<Open>,
+    total: TotalBytes,
+    open: Mutex<OpenConnections>,
 }
 
 #[derive(Default)]
-struct Open {
-    /// By number, so oldest first.
+struct OpenConnections {
+    /// Each client's connections by serial number, so oldest first.
     by_client: HashMap<IpAddr, BTreeMap<u64, OpenConnection>>,
     len: usize,
     last_number: u64,
@@ -58,7 +58,7 @@ struct OpenConnection {
     _evict: oneshot::Sender<()>,
 }
 
-/// A connection's place, which it gives up when this is dropped.
+/// A connection's registration under the limits, released on drop.
 pub struct Admitted {
     pub account: Arc<Account>,
     client: IpAddr,
@@ -68,7 +68,7 @@ pub struct Admitted {
 
 impl Connections {
     pub fn new(limits: Limits) -> Self {
-        Self { limits, total: Total::default(), open: Mutex::default() }
+        Self { limits, total: TotalBytes::default(), open: Mutex::default() }
     }
 
     pub fn len(&self) -> usize {
@@ -80,7 +80,7 @@ impl Connections {
         let (_evict, evicted) = oneshot::channel();
         let mut open = self.open.lock();
         if open.len >= self.limits.connections {
-            open.evict_oldest_of_most();
+            open.evict_oldest_of_busiest_client();
         }
         open.len += 1;
         open.last_number += 1;
@@ -93,28 +93,28 @@ impl Connections {
     }
 
     pub fn evict_one(&self) {
-        self.open.lock().evict_oldest_of_most();
+        self.open.lock().evict_oldest_of_busiest_client();
     }
 
     fn is_over_limit(&self) -> bool {
         self.total.get() > self.limits.bytes
     }
 
-    /// Must follow every rise of the total, with no account locked.
+    /// Call after every increase of the total, with no account locked.
     fn enforce_byte_limit(&self) {
         if !self.is_over_limit() {
             return;
         }
         let mut open = self.open.lock();
-        let staying = |open: &Open| self.total.get().saturating_sub(open.evicted_bytes);
-        if staying(&open) <= self.limits.bytes {
+        let remaining_bytes = |open: &OpenConnections| self.total.get().saturating_sub(open.evicted_bytes);
+        if remaining_bytes(&open) <= self.limits.bytes {
             return;
         }
-        // Ranking reads every connection, so it makes room for more than one buffer.
+        // Ranking reads every connection, so free an extra eighth to do it less often.
         let target = self.limits.bytes - self.limits.bytes / 8;
         let mut victims = Victims::rank(open.candidates());
         let mut heaviest = None;
-        while staying(&open) > target
+        while remaining_bytes(&open) > target
             && let Some((client, number)) = victims.next()
         {
             heaviest.get_or_insert(client);
@@ -133,14 +133,14 @@ impl Connections {
     }
 }
 
-impl Open {
+impl OpenConnections {
     fn candidates(&self) -> impl Iterator<Item = (IpAddr, Vec<Candidate>)> {
         self.by_client.iter().map(|(&client, own)| {
             (client, own.iter().map(|(&number, it)| it.account.candidate(number)).collect())
         })
     }
 
-    fn evict_oldest_of_most(&mut self) {
+    fn evict_oldest_of_busiest_client(&mut self) {
         let oldest = self.by_client.iter().filter_map(|(&client, own)| {
             Some((std::cmp::Reverse(own.len()), *own.first_key_value()?.0, client))
         });
@@ -149,7 +149,7 @@ impl Open {
         }
     }
 
-    /// Does nothing the second time.
+    /// Does nothing if the connection has already been evicted.
     fn evict(&mut self, client: IpAddr, number: u64) {
         let Some(own) = self.by_client.get_mut(&client) else { return };
         let Some(connection) = own.remove(&number) else { return };
@@ -162,15 +162,15 @@ impl Open {
 }
 
 impl Admitted {
-    /// Keeps the place while `connection` lasts, and ends that if the place is taken away.
+    /// Runs `connection` until it ends or is evicted.
     pub fn during(mut self, connection: impl Future) -> impl Future<Output = ()> {
         let mut connection = Box::pin(connection);
         poll_fn(move |context| {
             if Pin::new(&mut self.evicted).poll(context).is_ready() {
                 return Poll::Ready(());
             }
-            // Evicted connections have yet to free their buffers. Their tasks go first, or all the
-            // tasks that are ready ahead of them could grow theirs.
+            // Yield until evicted connections have freed their buffers. Otherwise every task that
+            // is scheduled before them could grow its own, further over the limit.
             if self.account.connections().is_over_limit() {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
@@ -213,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn the_hoarder_loses_its_oldest() {
+    fn the_client_with_most_connections_loses_its_oldest() {
         let (connections, mut admitted) = admit(3, [1, 2, 2, 3]);
         assert_eq!(admitted.each_mut().map(is_evicted), [false, true, false, false]);
         assert_eq!(connections.len(), 3);
@@ -237,12 +237,12 @@ mod tests {
 
     #[test]
     fn late_replies_are_freed_by_the_eviction_itself() {
-        let (connections, [mut deaf]) = admit(9, [1]);
+        let (connections, [mut not_reading]) = admit(9, [1]);
         for byte in 0..50 {
-            deaf.account.push_late_reply(Some(vec![byte; 30_000]));
+            not_reading.account.push_late_reply(Some(vec![byte; 30_000]));
             assert!(!connections.is_over_limit());
         }
-        assert!(is_evicted(&mut deaf));
+        assert!(is_evicted(&mut not_reading));
         assert_eq!(connections.total.get(), 100);
     }
 }

@@ -26,7 +26,7 @@ pub async fn accept(
     socket: TcpStream,
     account: Arc<Account>,
 ) -> io::Result<TlsStream> {
-    let socket = MeteredSocket { socket, account, undecrypted: 0, most_undecrypted: 0, unsent: 0 };
+    let socket = MeteredSocket { socket, account, undecrypted: 0, peak_undecrypted: 0, unsent: 0 };
     socket.report();
     let acceptor = TlsAcceptor::from(config);
     let accepting =
@@ -37,17 +37,18 @@ pub async fn accept(
 struct MeteredSocket {
     socket: TcpStream,
     account: Arc<Account>,
-    /// Bytes read since rustls last gave out any. An unfinished handshake message may have 64 KiB.
+    /// Bytes read since rustls last returned plaintext. A partial handshake message may have 64
+    /// KiB.
     undecrypted: usize,
-    /// The peak counts, because a client can keep rustls from shrinking its buffer.
-    most_undecrypted: usize,
+    /// The peak is reported, because a client can keep rustls from shrinking its buffer.
+    peak_undecrypted: usize,
     unsent: usize,
 }
 
 impl MeteredSocket {
     fn report(&self) {
-        // Input is held twice: as it came, and decrypted or parsed.
-        self.account.report(Use::Tls, SESSION_BYTES + 2 * self.most_undecrypted + self.unsent);
+        // rustls holds input twice: as received, and decrypted or parsed.
+        self.account.report(Use::Tls, SESSION_BYTES + 2 * self.peak_undecrypted + self.unsent);
     }
 
     fn note_write<T>(&mut self, outcome: Poll<T>) -> Poll<T> {
@@ -68,8 +69,8 @@ impl AsyncRead for MeteredSocket {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.socket).poll_read(context, buffer))?;
         self.undecrypted += buffer.filled().len() - before;
-        if self.undecrypted > self.most_undecrypted {
-            self.most_undecrypted = self.undecrypted;
+        if self.undecrypted > self.peak_undecrypted {
+            self.peak_undecrypted = self.undecrypted;
             self.report();
         }
         Poll::Ready(Ok(()))

@@ -21,7 +21,7 @@ use crate::sys;
 
 /// The kernel would otherwise hold megabytes for each client that does not read.
 const MAX_UNSENT_IN_KERNEL: u32 = 64 << 10;
-const PAUSE: Duration = Duration::from_millis(20);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn serve(
@@ -41,11 +41,11 @@ pub async fn serve(
             Ok((stream, peer)) => {
                 let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
-                let talk =
-                    converse(worker.clone(), listener.clone(), stream, peer, account, closing);
-                let connection = admitted.during(talk);
+                let serving =
+                    serve_connection(worker.clone(), listener.clone(), stream, peer, account, closing);
+                let connection = admitted.during(serving);
                 tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
-                // Lets an evicted connection close before the next is taken.
+                // Lets an evicted connection close before the next one is accepted.
                 tokio::task::yield_now().await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -60,13 +60,13 @@ pub async fn serve(
                 if sys::is_out_of_descriptors(&error) {
                     worker.pool.connections.evict_one();
                 }
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
 }
 
-async fn converse(
+async fn serve_connection(
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
     stream: TcpStream,
@@ -84,7 +84,7 @@ async fn converse(
         received: Instant::now(),
         clock: None,
     };
-    let (config, patience) = {
+    let (config, handshake_timeout) = {
         let listener = listener.load();
         (listener.tls.clone(), listener.timeouts.read)
     };
@@ -94,7 +94,7 @@ async fn converse(
     // TLS needs several kilobytes of state, which plain connections should not carry.
     Box::pin(async {
         let stream =
-            tokio::time::timeout(patience, tls::accept(config, stream, account.clone())).await??;
+            tokio::time::timeout(handshake_timeout, tls::accept(config, stream, account.clone())).await??;
         TcpConnection::new(worker, listener, stream, client, account).run(closing).await
     })
     .await

@@ -20,15 +20,15 @@ use crate::plugins::Timeouts;
 use crate::server::connections::{Account, Use};
 use crate::server::heap;
 
-/// Beyond either, nothing more is read until the client has taken some replies.
+/// At either limit, reading pauses until the client has read some replies.
 const MAX_PENDING: usize = 256;
 const MAX_BACKLOG: usize = 32 << 10;
-/// After this many queries, the worker's other sockets get a turn.
-const TURN: usize = 256;
-/// A connection that has been quiet for this long frees its buffers. It is less than any timeout.
+/// After this many queries the task yields, so that the worker's other sockets are served.
+const QUERIES_PER_YIELD: usize = 256;
+/// A connection that is quiet for this long frees its buffers. Shorter than any timeout.
 const SHRINK_AFTER: Duration = Duration::from_millis(500);
 
-/// Where a late reply goes. Dropping it says that there will be none.
+/// Passes a late reply to its connection on drop. If never filled, the query gets no reply.
 pub struct ReplySlot {
     account: Arc<Account>,
     reply: Option<Vec<u8>>,
@@ -57,9 +57,9 @@ pub struct TcpConnection<S> {
     pending: usize,
     queries: u64,
     is_reading: bool,
-    /// When a whole query last came, or a reply last moved. A trickle of bytes does not count.
+    /// When a whole query last arrived, or reply bytes were written. Partial queries do not count.
     last_activity: Instant,
-    /// Since when the client has taken nothing of what there is to write.
+    /// Since when writes have been blocked because the client is not reading.
     blocked_since: Option<Instant>,
 }
 
@@ -90,7 +90,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
     pub async fn run(mut self, mut closing: watch::Receiver<()>) -> io::Result<()> {
         let mut closing = pin!(closing.changed());
         let mut wake_at = pin!(tokio::time::sleep(self.timeouts.read));
-        let mut this_turn = 0;
+        let mut since_yield = 0;
         loop {
             let has_queries = poll_fn(|context| {
                 self.is_reading = self.is_reading && closing.as_mut().poll(context).is_pending();
@@ -101,9 +101,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             if !has_queries.await? {
                 break;
             }
-            this_turn += self.take_queries();
-            if this_turn >= TURN {
-                this_turn = 0;
+            since_yield += self.take_queries();
+            if since_yield >= QUERIES_PER_YIELD {
+                since_yield = 0;
                 self.account.report(Use::Buffers, self.stream.capacity());
                 tokio::task::yield_now().await;
             }
@@ -116,8 +116,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
         self.is_reading && self.pending < MAX_PENDING && self.stream.backlog() < MAX_BACKLOG
     }
 
-    /// Writes what can be written. Ready with `true` when there are queries to take, and with
-    /// `false` when the conversation is over.
+    /// Writes pending replies. Ready with `true` when there are queries to handle, and with `false`
+    /// when the connection should close.
     fn poll_queries(
         &mut self,
         context: &mut Context<'_>,
@@ -130,7 +130,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             }
             match self.stream.poll_fill(context) {
                 Poll::Pending => break,
-                // A client that has closed its half is still owed its replies.
+                // A client that has half-closed the connection still gets its replies.
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
                     self.is_reading = false
                 }
@@ -160,9 +160,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
         })
     }
 
-    /// Writes until the client takes no more, or nothing is left.
+    /// Writes until the socket would block, or nothing is left.
     fn write(&mut self, context: &mut Context<'_>) -> io::Result<()> {
-        let mut has_moved = false;
+        let mut has_written = false;
         let is_flushed = loop {
             while self.pending > 0
                 && self.stream.backlog() < MAX_BACKLOG
@@ -175,18 +175,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             }
             let backlog = self.stream.backlog();
             let is_flushed = self.stream.poll_flush(context)?.is_ready();
-            has_moved |= self.stream.backlog() < backlog;
+            has_written |= self.stream.backlog() < backlog;
             let has_made_room = backlog >= MAX_BACKLOG && self.stream.backlog() < MAX_BACKLOG;
             if !has_made_room {
                 break is_flushed;
             }
         };
-        if has_moved {
+        if has_written {
             self.note_activity(Instant::now());
         }
         self.blocked_since = match self.blocked_since {
             _ if is_flushed => None,
-            Some(since) if !has_moved => Some(since),
+            Some(since) if !has_written => Some(since),
             _ => Some(Instant::now()),
         };
         Ok(())
@@ -198,7 +198,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
         heap::note_activity();
     }
 
-    /// Returns how many it took.
+    /// Handles the queries that have arrived, and returns their number.
     fn take_queries(&mut self) -> usize {
         let (worker, listener) = (self.worker.clone(), self.listener.load_full());
         let before = self.queries;
@@ -212,7 +212,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
                     self.pending += 1;
                     ReplyPath::Stream(ReplySlot { account: self.account.clone(), reply: None })
                 };
-                // Query by query, so that the misses before a panic are still sent on.
+                // Catch panics per query, so that earlier cache misses are still forwarded.
                 let reply = catch_panic(|| {
                     let mut query = Query::parse(packet);
                     state.answer(&listener, packet, &mut query, &self.client, later)

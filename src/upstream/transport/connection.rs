@@ -17,24 +17,24 @@ use super::{AttemptId, Events, Fault, fault};
 use crate::dns::framed::Framed;
 use crate::dns::wire::header;
 
-/// A connection that owes replies and has sent none for this long takes no more queries.
-const STALL: Duration = Duration::from_secs(2);
-/// A handshake outlives the query that began it, or a distant server could never be reached.
+/// A connection with unanswered queries and no reply for this long takes no more queries.
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a query's timeout, or a distant server could never be reached.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Well below the number of IDs.
 const MAX_QUERIES: usize = 16_384;
-/// Fewer unsent bytes than this are an ordinary batch, and are not counted against the allowance.
+/// Unsent bytes up to this are an ordinary batch, and do not count against the process-wide limit.
 const USUAL_UNSENT: usize = 4 << 10;
-/// Buffers that a large message has grown beyond this are given back.
+/// Buffers that a large message has grown beyond this are freed.
 const MAX_KEPT_BUFFERS: usize = 32 << 10;
 
 pub struct Connection {
-    state: RefCell<State>,
+    state: RefCell<ConnectionState>,
     expire: Duration,
     events: Rc<Events>,
 }
 
-struct State {
+struct ConnectionState {
     load: Load,
     /// Queries with their length prefixes, which the task has yet to take.
     unsent: Vec<u8>,
@@ -42,11 +42,11 @@ struct State {
     backlog: usize,
     /// `None` once the connection has closed.
     lease: Option<Lease>,
-    queries: AHashMap<u16, Slot>,
-    /// How many of those have a attempt.
+    queries: AHashMap<u16, SentQuery>,
+    /// How many of `queries` still have an attempt waiting for the reply.
     wanted: usize,
     sent: u64,
-    /// The number of the latest query to have been answered.
+    /// The highest sequence number that has been answered.
     latest_answered: Option<u64>,
     port: Option<u16>,
     is_retired: bool,
@@ -56,24 +56,24 @@ struct State {
 #[derive(Clone, Copy)]
 pub struct Load {
     pub opened: Instant,
-    /// The queries that the server still owes a reply, wanted or not.
+    /// Unanswered queries, including those that no attempt waits for any more.
     pub queued: usize,
-    /// When it last replied, or was given work after having none.
+    /// The time of the last reply, or of the first query after an idle period.
     pub progressed: Instant,
     pub replied: Option<Instant>,
     pub answered_out_of_order: bool,
 }
 
 /// An ID is in use until its query has been both answered and forgotten.
-struct Slot {
+struct SentQuery {
     attempt: Option<AttemptId>,
-    number: u64,
+    sequence: u64,
     answered: bool,
 }
 
 impl Connection {
     pub fn open(now: Instant, dial: Dial, lease: Lease, events: Rc<Events>) -> Rc<Self> {
-        let state = State {
+        let state = ConnectionState {
             load: Load {
                 opened: now,
                 queued: 0,
@@ -107,14 +107,14 @@ impl Connection {
 
     pub fn takes_queries(&self, now: Instant) -> bool {
         let state = self.state.borrow();
-        !state.is_retired && state.queries.len() < MAX_QUERIES && now < self.useless_at(&state)
+        !state.is_retired && state.queries.len() < MAX_QUERIES && now < self.expires_at(&state)
     }
 
-    fn useless_at(&self, state: &State) -> Instant {
-        state.load.progressed + if state.load.queued == 0 { self.expire } else { STALL }
+    fn expires_at(&self, state: &ConnectionState) -> Instant {
+        state.load.progressed + if state.load.queued == 0 { self.expire } else { STALL_TIMEOUT }
     }
 
-    /// Closes it once no reply on it is wanted.
+    /// Stops new queries, and closes the connection once no reply on it is wanted.
     pub fn retire(&self) {
         let mut state = self.state.borrow_mut();
         state.is_retired = true;
@@ -132,7 +132,7 @@ impl Connection {
         };
         state
             .queries
-            .insert(id, Slot { attempt: Some(attempt), number: state.sent, answered: false });
+            .insert(id, SentQuery { attempt: Some(attempt), sequence: state.sent, answered: false });
         state.sent += 1;
         state.wanted += 1;
         if state.load.queued == 0 {
@@ -147,9 +147,9 @@ impl Connection {
 
     pub fn forget(&self, id: u16) {
         let state = &mut *self.state.borrow_mut();
-        let Some(slot) = state.queries.get_mut(&id) else { return };
-        slot.attempt = None;
-        if slot.answered {
+        let Some(query) = state.queries.get_mut(&id) else { return };
+        query.attempt = None;
+        if query.answered {
             state.queries.remove(&id);
         }
         state.wanted -= 1;
@@ -163,18 +163,18 @@ impl Connection {
     }
 
     async fn run(self: Rc<Self>, dial: Dial) {
-        let ended = self.connect_and_carry(dial).await;
+        let ended = self.connect_and_run(dial).await;
         let mut state = self.state.borrow_mut();
         (state.is_retired, state.lease, state.unsent) = (true, None, Vec::new());
         let Err(error) = ended else { return };
         let fault = if state.latest_answered.is_some() { Fault::Stale } else { fault(&error) };
-        let unanswered = state.queries.values().filter(|slot| !slot.answered);
-        for attempt in unanswered.filter_map(|slot| slot.attempt) {
+        let unanswered = state.queries.values().filter(|query| !query.answered);
+        for attempt in unanswered.filter_map(|query| query.attempt) {
             self.events.push(attempt, Err(fault.clone()));
         }
     }
 
-    async fn connect_and_carry(&self, dial: Dial) -> io::Result<()> {
+    async fn connect_and_run(&self, dial: Dial) -> io::Result<()> {
         let note_port = |address: io::Result<std::net::SocketAddr>| {
             self.state.borrow_mut().port = address.ok().map(|address| address.port());
         };
@@ -184,11 +184,11 @@ impl Connection {
                 return Ok(());
             };
             note_port(stream.get_ref().0.local_addr());
-            self.carry(Framed::new(Box::new(stream))).await
+            self.run_stream(Framed::new(Box::new(stream))).await
         } else {
             let Some(stream) = self.connected(dial.tcp()).await? else { return Ok(()) };
             note_port(stream.local_addr());
-            self.carry(Framed::new(stream)).await
+            self.run_stream(Framed::new(stream)).await
         }
     }
 
@@ -208,28 +208,29 @@ impl Connection {
         }
     }
 
-    /// Ends well only when no reply is wanted.
-    async fn carry<S: AsyncRead + AsyncWrite + Unpin>(
+    /// Sends and receives until an error, or until the connection is retired and no reply is
+    /// wanted.
+    async fn run_stream<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         mut stream: Framed<S>,
     ) -> io::Result<()> {
-        let mut alarm = pin!(tokio::time::sleep(Duration::ZERO));
+        let mut expiry = pin!(tokio::time::sleep(Duration::ZERO));
         poll_fn(|context| {
-            self.exchange(&mut stream, context)?;
+            self.write_and_read(&mut stream, context)?;
             let mut state = self.state.borrow_mut();
             state.task = Some(context.waker().clone());
             if state.wanted > 0 {
                 return Poll::Pending;
             }
-            alarm.as_mut().reset(self.useless_at(&state).into());
-            state.is_retired |= alarm.as_mut().poll(context).is_ready();
+            expiry.as_mut().reset(self.expires_at(&state).into());
+            state.is_retired |= expiry.as_mut().poll(context).is_ready();
             if state.is_retired { Poll::Ready(Ok(())) } else { Poll::Pending }
         })
         .await
     }
 
-    /// Writes and reads as much as can be without waiting.
-    fn exchange<S: AsyncRead + AsyncWrite + Unpin>(
+    /// Writes and reads as much as possible without blocking.
+    fn write_and_read<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         stream: &mut Framed<S>,
         context: &mut Context<'_>,
@@ -262,29 +263,30 @@ impl Connection {
     }
 }
 
-impl State {
+impl ConnectionState {
     fn unsent_bytes(&self) -> usize {
         (self.unsent.len() + self.backlog).saturating_sub(USUAL_UNSENT)
     }
 
     fn count_unsent(&mut self) {
         let count = self.unsent_bytes();
-        self.lease.iter_mut().for_each(|lease| lease.set_unsent_bytes(count));
+if let Some(lease) = &mut self.lease { lease.set_unsent_bytes(count); }
     }
 
     fn wake_task(&mut self) {
-        self.task.take().into_iter().for_each(Waker::wake);
+if let Some(task) = self.task.take() { task.wake(); }
     }
 
-    /// The attempt to tell, if any. It keeps its slot, in case this is not the true reply.
+    /// Returns the attempt that waits for this ID. The ID stays reserved, in case the reply is
+    /// invalid.
     fn note_reply(&mut self, id: u16, now: Instant) -> Option<AttemptId> {
-        let slot = self.queries.get_mut(&id)?;
-        let attempt = slot.attempt;
-        if !std::mem::replace(&mut slot.answered, true) {
+        let query = self.queries.get_mut(&id)?;
+        let attempt = query.attempt;
+        if !std::mem::replace(&mut query.answered, true) {
             self.load.queued -= 1;
             (self.load.progressed, self.load.replied) = (now, Some(now));
-            self.load.answered_out_of_order |= self.latest_answered > Some(slot.number);
-            self.latest_answered = self.latest_answered.max(Some(slot.number));
+            self.load.answered_out_of_order |= self.latest_answered > Some(query.sequence);
+            self.latest_answered = self.latest_answered.max(Some(query.sequence));
         }
         if attempt.is_none() {
             self.queries.remove(&id);

@@ -15,7 +15,7 @@ use tokio_rustls::client::TlsStream;
 pub struct Dial {
     pub address: SocketAddr,
     pub source: Option<IpAddr>,
-    /// Whom to trust, and the name that the server's certificate must bear.
+    /// The trusted roots, and the name that the server's certificate must have.
     pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     /// How long an idle connection is kept.
     pub expire: Duration,
@@ -34,7 +34,7 @@ impl Dial {
         socket.connect(self.address).await
     }
 
-    /// Connects and verifies the server, offering it these application protocols.
+    /// Connects, offers these ALPN protocols, and verifies the server.
     pub async fn tls(&self, alpn: &[&[u8]]) -> io::Result<TlsStream<TcpStream>> {
         let connector = TlsConnector::from(self.tls_config(alpn)?);
         let handshake = connector.connect(self.server_name()?.clone(), self.tcp().await?);

@@ -22,7 +22,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{Connection, Fault, Multiplexer, explain};
+use super::multiplex::{StreamConnection, StreamError, Multiplexer, error_with_causes};
 use crate::dns::wire::{MAX_MESSAGE, Message, RecordType};
 use crate::support::task::Task;
 
@@ -41,43 +41,43 @@ pub enum DohMethod {
     Post,
 }
 
-/// One worker's way to one `https://` upstream.
-pub struct Https(Multiplexer<Client>);
+/// One worker's client for one `https://` upstream.
+pub struct Https(Multiplexer<DohClient>);
 
 impl Https {
     pub fn new(dial: Dial, method: DohMethod) -> Self {
-        Self(Multiplexer::new(dial, move |dial| Client::open(dial, method)))
+        Self(Multiplexer::new(dial, move |dial| DohClient::open(dial, method)))
     }
 
-    /// Waits for as long as it takes: drop the future to give up.
+    /// Has no timeout: drop the future to cancel.
     pub async fn exchange(&self, query: &[u8], lane: Lane) -> io::Result<Vec<u8>> {
         self.0.exchange(query.to_vec(), lane).await
     }
 }
 
-struct Client {
+struct DohClient {
     authority: String,
     method: DohMethod,
-    version: Version,
+    version: HttpVersion,
 }
 
-enum Version {
+enum HttpVersion {
     Http2 { sender: http2::SendRequest<Full<Bytes>>, _driver: Task },
     Http1(Rc<Http1Pool>),
 }
 
-impl Client {
+impl DohClient {
     async fn open(dial: Dial, method: DohMethod) -> io::Result<Self> {
         let authority = authority(&dial.server_name()?.to_str(), dial.address.port());
         let stream = dial.tls(&[ALPN_HTTP2, ALPN_HTTP1]).await?;
         let version = if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
             let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
-            let (sender, driver) = handshake.await.map_err(explain)?;
-            Version::Http2 { sender, _driver: Task::spawn(async { drop(driver.await) }) }
+            let (sender, driver) = handshake.await.map_err(error_with_causes)?;
+            HttpVersion::Http2 { sender, _driver: Task::spawn(async { drop(driver.await) }) }
         } else {
             let idle = RefCell::new(vec![Http1::over(stream).await?]);
-            let turns = Arc::new(Semaphore::new(MAX_HTTP1_CONNECTIONS));
-            Version::Http1(Rc::new(Http1Pool { dial, idle, turns }))
+            let permits = Arc::new(Semaphore::new(MAX_HTTP1_CONNECTIONS));
+            HttpVersion::Http1(Rc::new(Http1Pool { dial, idle, permits }))
         };
         Ok(Self { authority, method, version })
     }
@@ -85,8 +85,8 @@ impl Client {
     fn request(&self, query: &[u8]) -> http::Result<Request<Full<Bytes>>> {
         let request = Request::builder().header(ACCEPT, MEDIA_TYPE);
         let (request, origin) = match self.version {
-            Version::Http2 { .. } => (request, format!("https://{}", self.authority)),
-            Version::Http1(_) => (request.header(HOST, &self.authority), String::new()),
+            HttpVersion::Http2 { .. } => (request, format!("https://{}", self.authority)),
+            HttpVersion::Http1(_) => (request.header(HOST, &self.authority), String::new()),
         };
         match self.method {
             DohMethod::Get => request
@@ -101,18 +101,18 @@ impl Client {
     }
 }
 
-impl Connection for Client {
+impl StreamConnection for DohClient {
     fn is_closed(&self) -> bool {
-        matches!(&self.version, Version::Http2 { sender, .. } if sender.is_closed())
+        matches!(&self.version, HttpVersion::Http2 { sender, .. } if sender.is_closed())
     }
 
-    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, Fault> {
-        let request = self.request(query).map_err(|error| Fault::Query(explain(error)))?;
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
+        let request = self.request(query).map_err(|error| StreamError::Query(error_with_causes(error)))?;
         match &self.version {
-            Version::Http2 { sender, .. } => {
-                read_reply(sender.clone().send_request(request).await.map_err(broken)?).await
+            HttpVersion::Http2 { sender, .. } => {
+                read_reply(sender.clone().send_request(request).await.map_err(connection_error)?).await
             }
-            Version::Http1(pool) => pool.clone().ask(request).await,
+            HttpVersion::Http1(pool) => pool.clone().ask(request).await,
         }
     }
 }
@@ -120,26 +120,26 @@ impl Connection for Client {
 struct Http1Pool {
     dial: Dial,
     idle: RefCell<Vec<Http1>>,
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Http1Pool {
-    /// HTTP/1.1 can cancel a request only by closing its connection, and every lost hedge would then
-    /// cost a handshake. So a request that has had its turn runs to its end.
-    async fn ask(self: Rc<Self>, request: Request<Full<Bytes>>) -> Result<Vec<u8>, Fault> {
-        let turn = self.turns.clone().acquire_owned().await;
+    /// HTTP/1.1 can cancel a request only by closing its connection, so every cancelled attempt
+    /// would cost a handshake. A request that has its permit therefore runs to completion.
+    async fn ask(self: Rc<Self>, request: Request<Full<Bytes>>) -> Result<Vec<u8>, StreamError> {
+        let permit = self.permits.clone().acquire_owned().await;
         let running = spawn_local(async move {
-            let _turn = turn;
+            let _permit = permit;
             timeout(HTTP1_TIMEOUT, self.round_trip(request)).await
         });
-        let outcome = running.await.map_err(|error| Fault::Query(explain(error)))?;
-        outcome.map_err(|late| Fault::Query(late.into()))?
+        let outcome = running.await.map_err(|error| StreamError::Query(error_with_causes(error)))?;
+        outcome.map_err(|late| StreamError::Query(late.into()))?
     }
 
-    async fn round_trip(&self, request: Request<Full<Bytes>>) -> Result<Vec<u8>, Fault> {
-        let mut connection = self.take().await.map_err(Fault::Connection)?;
-        connection.sender.ready().await.map_err(broken)?;
-        let response = connection.sender.send_request(request).await.map_err(broken)?;
+    async fn round_trip(&self, request: Request<Full<Bytes>>) -> Result<Vec<u8>, StreamError> {
+        let mut connection = self.take().await.map_err(StreamError::Connection)?;
+        connection.sender.ready().await.map_err(connection_error)?;
+        let response = connection.sender.send_request(request).await.map_err(connection_error)?;
         let reply = read_reply(response).await?;
         self.idle.borrow_mut().push(connection);
         Ok(reply)
@@ -162,13 +162,13 @@ struct Http1 {
 
 impl Http1 {
     async fn over(stream: TlsStream<TcpStream>) -> io::Result<Self> {
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(explain)?;
+        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(error_with_causes)?;
         Ok(Self { sender, _driver: Task::spawn(async { drop(driver.await) }) })
     }
 }
 
-fn broken(error: hyper::Error) -> Fault {
-    Fault::Connection(explain(error))
+fn connection_error(error: hyper::Error) -> StreamError {
+    StreamError::Connection(error_with_causes(error))
 }
 
 fn authority(host: &str, port: u16) -> String {
@@ -176,8 +176,8 @@ fn authority(host: &str, port: u16) -> String {
     if port == HTTPS_PORT { host } else { format!("{host}:{port}") }
 }
 
-async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, Fault> {
-    let refused = |text: String| Fault::Query(io::Error::other(text));
+async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, StreamError> {
+    let refused = |text: String| StreamError::Query(io::Error::other(text));
     if !response.status().is_success() {
         return Err(refused(format!("HTTP status {}", response.status())));
     }
@@ -187,18 +187,18 @@ async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, Fault> {
             if error.is::<LengthLimitError>() {
                 refused(format!("the reply is longer than {MAX_MESSAGE} bytes"))
             } else {
-                Fault::Connection(explain(&*error))
+                StreamError::Connection(error_with_causes(&*error))
             }
         })?;
     let mut reply = Vec::from(body.to_bytes());
     if let Some(age) = age {
-        count_down(&mut reply, age);
+        subtract_age(&mut reply, age);
     }
     Ok(reply)
 }
 
-/// Takes the time spent in HTTP caches off every TTL (RFC 8484 section 5.1).
-fn count_down(reply: &mut [u8], age: u32) {
+/// Subtracts the time spent in HTTP caches from every TTL (RFC 8484 section 5.1).
+fn subtract_age(reply: &mut [u8], age: u32) {
     let Some(message) = Message::parse(reply).ok().filter(|message| !message.is_signed()) else {
         return;
     };

@@ -9,28 +9,28 @@ use quinn::{ClientConfig, Endpoint, RecvStream, TransportConfig, VarInt};
 
 use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{Connection, Fault, Multiplexer, explain};
+use super::multiplex::{StreamConnection, StreamError, Multiplexer, error_with_causes};
 use crate::dns::wire::{Message, OptionCode, push_opt, strip_opt};
 
 const ALPN: &[u8] = b"doq";
 const REQUEST_CANCELLED: VarInt = VarInt::from_u32(3);
 
-/// One worker's way to one `quic://` upstream.
-pub struct Quic(Multiplexer<Client>);
+/// One worker's client for one `quic://` upstream.
+pub struct Quic(Multiplexer<DoqClient>);
 
 impl Quic {
     pub fn new(dial: Dial) -> Self {
-        Self(Multiplexer::new(dial, Client::open))
+        Self(Multiplexer::new(dial, DoqClient::open))
     }
 
-    /// Waits for as long as it takes: drop the future to give up.
+    /// Has no timeout: drop the future to cancel.
     pub async fn exchange(&self, query: &[u8], lane: Lane) -> io::Result<Vec<u8>> {
         self.0.exchange(without_keepalive(query).unwrap_or_else(|| query.to_vec()), lane).await
     }
 }
 
-/// The query less its edns-tcp-keepalive option, if it has one. A server must treat that option as
-/// a protocol error, so one client could otherwise end the connection that all of them share.
+/// The query without its edns-tcp-keepalive option, if it has one. A server must treat that option
+/// as a protocol error, so one client could otherwise close the shared connection.
 fn without_keepalive(query: &[u8]) -> Option<Vec<u8>> {
     let edns = Message::parse(query).ok()?.edns()?;
     edns.option(OptionCode::TCP_KEEPALIVE)?;
@@ -41,12 +41,12 @@ fn without_keepalive(query: &[u8]) -> Option<Vec<u8>> {
     Some(query)
 }
 
-/// It has a socket of its own, which closes with it.
-struct Client(quinn::Connection);
+/// A QUIC connection with its own UDP socket, which closes when this is dropped.
+struct DoqClient(quinn::Connection);
 
-impl Client {
+impl DoqClient {
     async fn open(dial: Dial) -> io::Result<Self> {
-        let tls = QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(explain)?;
+        let tls = QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(error_with_causes)?;
         let mut transport = TransportConfig::default();
         // Only clients open streams.
         transport.max_concurrent_bidi_streams(0u8.into()).max_concurrent_uni_streams(0u8.into());
@@ -60,40 +60,40 @@ impl Client {
         let endpoint = Endpoint::client((dial.source.unwrap_or(any), 0).into())?;
         let handshake = endpoint
             .connect_with(config, dial.address, &dial.server_name()?.to_str())
-            .map_err(explain)?;
+            .map_err(error_with_causes)?;
         let failed = |error| io::Error::other(format!("QUIC handshake: {error}"));
         handshake.await.map(Self).map_err(failed)
     }
 
     async fn over_new_stream(&self, query: &[u8]) -> io::Result<Vec<u8>> {
         let length = u16::try_from(query.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
-        let (mut send, receive) = self.0.open_bi().await.map_err(explain)?;
+        let (mut send, receive) = self.0.open_bi().await.map_err(error_with_causes)?;
         let mut awaited = AwaitedReply { stream: receive, arrived: false };
-        send.write_all(&[&length.to_be_bytes(), query].concat()).await.map_err(explain)?;
-        send.finish().map_err(explain)?;
+        send.write_all(&[&length.to_be_bytes(), query].concat()).await.map_err(error_with_causes)?;
+        send.finish().map_err(error_with_causes)?;
 
         let mut length = [0; 2];
-        awaited.stream.read_exact(&mut length).await.map_err(explain)?;
+        awaited.stream.read_exact(&mut length).await.map_err(error_with_causes)?;
         let mut reply = vec![0; u16::from_be_bytes(length).into()];
-        awaited.stream.read_exact(&mut reply).await.map_err(explain)?;
+        awaited.stream.read_exact(&mut reply).await.map_err(error_with_causes)?;
         awaited.arrived = true;
         Ok(reply)
     }
 }
 
-impl Connection for Client {
+impl StreamConnection for DoqClient {
     fn is_closed(&self) -> bool {
         self.0.close_reason().is_some()
     }
 
-    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, Fault> {
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
         let fault =
-            |error| if self.is_closed() { Fault::Connection(error) } else { Fault::Query(error) };
+            |error| if self.is_closed() { StreamError::Connection(error) } else { StreamError::Query(error) };
         self.over_new_stream(query).await.map_err(fault)
     }
 }
 
-/// Tells the server when a query is given up.
+/// Tells the server to cancel the query, if dropped before the reply arrives.
 struct AwaitedReply {
     stream: RecvStream,
     arrived: bool,

@@ -17,29 +17,29 @@ use crate::support::task::Task;
 
 /// Longer than a query waits, so that a slow handshake still serves the queries that follow.
 const DIAL_TIMEOUT: Duration = Duration::from_secs(5);
-/// A server that vanished without a word looks just like this: queries go in and nothing comes out.
+/// A connection that replies to no query for this long is replaced: the server may have vanished.
 const MAX_SILENCE: Duration = Duration::from_secs(2);
-/// After this much of that, a repeat or a check takes a new connection.
-const SUSPECT_SILENCE: Duration = Duration::from_millis(300);
-/// The least time between two looks at whether a connection in use has become idle.
+/// After this long without a reply, a repeat or a health check opens a new connection.
+const REDIAL_SILENCE: Duration = Duration::from_millis(300);
+/// The minimum interval between idle checks on a connection that is in use.
 const MIN_IDLE_CHECK: Duration = Duration::from_millis(100);
 
 /// An open connection that gives each query a stream of its own.
-pub(super) trait Connection: 'static {
+pub(super) trait StreamConnection: 'static {
     fn is_closed(&self) -> bool;
 
-    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, Fault>;
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError>;
 }
 
-pub(super) enum Fault {
-    /// The connection is of no more use, but another may work.
+pub(super) enum StreamError {
+    /// The connection has failed, but a new one may work.
     Connection(io::Error),
     /// The server will not answer this query.
     Query(io::Error),
 }
 
 /// An error whose text includes its causes, which is where hyper and quinn keep the reason.
-pub(super) fn explain(error: impl Error) -> io::Error {
+pub(super) fn error_with_causes(error: impl Error) -> io::Error {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         let cause = cause.to_string();
@@ -51,24 +51,25 @@ pub(super) fn explain(error: impl Error) -> io::Error {
 }
 
 type Opening<C> = LocalBoxFuture<'static, io::Result<C>>;
-type Slot<C> = RefCell<Option<Rc<Link<C>>>>;
+type CurrentConnection<C> = RefCell<Option<Rc<SharedConnection<C>>>>;
 
 pub(super) struct Multiplexer<C> {
     open: Box<dyn Fn() -> Opening<C>>,
     expire: Duration,
-    current: Rc<Slot<C>>,
+    current: Rc<CurrentConnection<C>>,
 }
 
-/// A connection from the moment it is dialled. It closes once neither slot nor query holds it.
-struct Link<C> {
+/// A connection, open or still being dialled. Closes once it is neither current nor used by a
+/// query.
+struct SharedConnection<C> {
     connection: Shared<LocalBoxFuture<'static, Result<Rc<C>, Rc<io::Error>>>>,
     last_used: Cell<Instant>,
-    /// When the first query was sent that no reply, to any query, has followed.
+    /// When the first query since the last reply was sent.
     silent_since: Cell<Option<Instant>>,
-    _keeper: Task,
+    _idle_task: Task,
 }
 
-impl<C: Connection> Multiplexer<C> {
+impl<C: StreamConnection> Multiplexer<C> {
     pub fn new<F>(dial: Dial, open: impl Fn(Dial) -> F + 'static) -> Self
     where
         F: Future<Output = io::Result<C>> + 'static,
@@ -83,16 +84,16 @@ impl<C: Connection> Multiplexer<C> {
     /// Sends `query` under ID 0, as RFC 8484 advises and RFC 9250 demands, and restores the ID.
     pub async fn exchange(&self, mut query: Vec<u8>, lane: Lane) -> io::Result<Vec<u8>> {
         if let Lane::AliveSince(_) = lane {
-            self.current.borrow_mut().take_if(|link| link.has_been_silent_for(SUSPECT_SILENCE));
+            self.current.borrow_mut().take_if(|shared| shared.has_been_silent_for(REDIAL_SILENCE));
         }
         let id = header::id(&query);
         header::set_id(&mut query, 0);
         let outcome = match self.attempt(&query).await {
-            Err(Fault::Connection(_)) => self.attempt(&query).await,
+            Err(StreamError::Connection(_)) => self.attempt(&query).await,
             outcome => outcome,
         };
         let mut reply =
-            outcome.map_err(|(Fault::Connection(error) | Fault::Query(error))| error)?;
+            outcome.map_err(|(StreamError::Connection(error) | StreamError::Query(error))| error)?;
         if reply.len() < header::LEN || !header::flag(&reply, Flag::Response) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the reply is not a DNS reply"));
         }
@@ -100,52 +101,52 @@ impl<C: Connection> Multiplexer<C> {
         Ok(reply)
     }
 
-    async fn attempt(&self, query: &[u8]) -> Result<Vec<u8>, Fault> {
-        let link = self.link();
+    async fn attempt(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
+        let shared = self.shared();
         // Dialling again at once would only fail again.
         let dial_failed =
-            |error: Rc<io::Error>| Fault::Query(io::Error::new(error.kind(), error.to_string()));
-        let connection = link.connection.clone().await.map_err(dial_failed)?;
-        link.last_used.set(Instant::now());
-        link.silent_since.update(|since| since.or(Some(link.last_used.get())));
+            |error: Rc<io::Error>| StreamError::Query(io::Error::new(error.kind(), error.to_string()));
+        let connection = shared.connection.clone().await.map_err(dial_failed)?;
+        shared.last_used.set(Instant::now());
+        shared.silent_since.update(|since| since.or(Some(shared.last_used.get())));
         let outcome = connection.ask(query).await;
-        link.last_used.set(Instant::now());
-        link.silent_since.set(None);
-        if let Err(Fault::Connection(_)) = outcome {
-            self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, &link));
+        shared.last_used.set(Instant::now());
+        shared.silent_since.set(None);
+        if let Err(StreamError::Connection(_)) = outcome {
+            self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, &shared));
         }
         outcome
     }
 
-    fn link(&self) -> Rc<Link<C>> {
+    fn shared(&self) -> Rc<SharedConnection<C>> {
         let mut current = self.current.borrow_mut();
-        current.take_if(|link| !link.is_usable());
+        current.take_if(|shared| !shared.is_usable());
         current.get_or_insert_with(|| self.dial()).clone()
     }
 
-    fn dial(&self) -> Rc<Link<C>> {
+    fn dial(&self) -> Rc<SharedConnection<C>> {
         let opening = timeout(DIAL_TIMEOUT, (self.open)()).map(|opened| {
             let late = format!("no connection within {DIAL_TIMEOUT:?}");
             let opened = opened.unwrap_or(Err(io::Error::new(io::ErrorKind::TimedOut, late)));
             opened.map(Rc::new).map_err(Rc::new)
         });
         let connection = opening.boxed_local().shared();
-        let (dialling, slot, expire) =
+        let (dialling, holder, expire) =
             (connection.clone(), Rc::downgrade(&self.current), self.expire);
-        Rc::new_cyclic(|link| {
-            let link = link.clone();
+        Rc::new_cyclic(|shared| {
+            let shared = shared.clone();
             // The handshake goes on even if every query that waited for it gives up.
-            let _keeper = Task::spawn_local(async move {
+            let _idle_task = Task::spawn_local(async move {
                 drop(dialling.await);
-                close_when_idle(link, slot, expire).await;
+                close_when_idle(shared, holder, expire).await;
             });
             let last_used = Cell::new(Instant::now());
-            Link { connection, last_used, silent_since: Cell::new(None), _keeper }
+            SharedConnection { connection, last_used, silent_since: Cell::new(None), _idle_task }
         })
     }
 }
 
-impl<C: Connection> Link<C> {
+impl<C: StreamConnection> SharedConnection<C> {
     fn has_been_silent_for(&self, time: Duration) -> bool {
         self.silent_since.get().is_some_and(|since| since.elapsed() >= time)
     }
@@ -160,17 +161,17 @@ impl<C: Connection> Link<C> {
     }
 }
 
-async fn close_when_idle<C>(link: Weak<Link<C>>, slot: Weak<Slot<C>>, expire: Duration) {
+async fn close_when_idle<C>(shared: Weak<SharedConnection<C>>, holder: Weak<CurrentConnection<C>>, expire: Duration) {
     let mut pause = expire;
     loop {
         sleep(pause).await;
-        let in_use = link.strong_count() > 1;
-        let (Some(link), Some(slot)) = (link.upgrade(), slot.upgrade()) else { return };
-        pause = expire.saturating_sub(link.last_used.get().elapsed());
+        let in_use = shared.strong_count() > 1;
+        let (Some(shared), Some(holder)) = (shared.upgrade(), holder.upgrade()) else { return };
+        pause = expire.saturating_sub(shared.last_used.get().elapsed());
         if in_use {
             pause = pause.max(MIN_IDLE_CHECK);
         } else if pause.is_zero() {
-            slot.borrow_mut().take_if(|current| Rc::ptr_eq(current, &link));
+            holder.borrow_mut().take_if(|current| Rc::ptr_eq(current, &shared));
             return;
         }
     }
@@ -196,15 +197,15 @@ mod tests {
 
     struct Echo(Rc<Server>);
 
-    impl Connection for Echo {
+    impl StreamConnection for Echo {
         fn is_closed(&self) -> bool {
             false
         }
 
-        async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, Fault> {
+        async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
             assert_eq!(header::id(query), 0);
             if self.0.failures.replace(self.0.failures.get().saturating_sub(1)) > 0 {
-                return Err(Fault::Connection(io::ErrorKind::ConnectionReset.into()));
+                return Err(StreamError::Connection(io::ErrorKind::ConnectionReset.into()));
             }
             let mut reply = query.to_vec();
             header::set_flag(&mut reply, Flag::Response, true);

@@ -1,7 +1,7 @@
 //! Choosing among the TCP or TLS connections to one upstream.
 //!
 //! Many servers, CoreDNS among them, answer one query at a time on a connection. So a query queues
-//! behind others only when several connections are already busy, and only where the queue moves.
+//! behind others only when several connections are busy, and only on one that is making progress.
 
 use std::io;
 use std::rc::Rc;
@@ -15,21 +15,22 @@ use crate::upstream::metrics::SocketKind;
 use crate::upstream::server::Upstream;
 use crate::upstream::sources::address::Scheme;
 
-/// An upstream may have these whatever the allowance, so that a probe need not queue behind its suspect.
+/// Allowed even over the process-wide limit, so that a probe need not queue behind a looping query.
 const MIN_CONNECTIONS: usize = 8;
-/// So that a pod's A and AAAA queries are still resolved side by side.
+/// Busy connections needed before queries queue, so that a pod's A and AAAA queries run in
+/// parallel.
 const BUSY_BEFORE_QUEUEING: usize = 4;
 const MAX_DEPTH: usize = 64;
 /// The longest that a query should expect to wait behind others.
 const QUEUE_TIME: Duration = Duration::from_millis(50);
-/// A connection that answers out of order holds nothing up, but may be dead if it is quiet for longer.
+/// A connection that answers out of order delays no query, but may be dead if quiet for this long.
 const MAX_QUIET: Duration = Duration::from_millis(400);
 
 #[derive(Default)]
 pub struct Pool {
     connections: Vec<Rc<Connection>>,
-    /// The one that the last query queued on. Under load it saves looking through the others.
-    filling: Option<Rc<Connection>>,
+    /// The connection that the last query queued on. Trying it first saves a search under load.
+    last_queued_on: Option<Rc<Connection>>,
 }
 
 impl Pool {
@@ -67,14 +68,14 @@ impl Pool {
     ) -> Option<Rc<Connection>> {
         let has_room = |it: &&Rc<Connection>| has_room_in_queue(now, it.load(), upstream);
         if lane == Lane::Shared
-            && let Some(filling) = self.filling.as_ref().filter(has_room)
-            && is_usable(now, filling, upstream)
+            && let Some(last_queued_on) = self.last_queued_on.as_ref().filter(has_room)
+            && is_usable(now, last_queued_on, upstream)
         {
-            return Some(filling.clone());
+            return Some(last_queued_on.clone());
         }
         self.prune(now, upstream);
         let connections = || self.connections.iter();
-        // The one that replied last is the least likely to be dead.
+        // The connection that replied last is the least likely to be dead.
         let idle =
             connections().filter(|it| it.load().queued == 0).max_by_key(|it| it.load().replied);
         match lane {
@@ -83,8 +84,8 @@ impl Pool {
                 let may_queue = |it: &&Rc<Connection>| {
                     busy >= BUSY_BEFORE_QUEUEING || it.load().answered_out_of_order
                 };
-                self.filling = connections().filter(has_room).find(may_queue).cloned();
-                self.filling.as_ref().or(idle)
+                self.last_queued_on = connections().filter(has_room).find(may_queue).cloned();
+                self.last_queued_on.as_ref().or(idle)
             }
             Lane::Idle => idle,
             Lane::AliveSince(since) => {
@@ -117,7 +118,7 @@ fn is_usable(now: Instant, connection: &Connection, upstream: &Upstream) -> bool
     connection.takes_queries(now) && !is_too_old
 }
 
-/// Whether a connection is busy, and a query would not wait long behind the others.
+/// Whether a connection is busy, but a new query would not wait long on it.
 fn has_room_in_queue(now: Instant, load: Load, upstream: &Upstream) -> bool {
     let (depth, max_quiet) = if load.answered_out_of_order {
         (MAX_DEPTH, MAX_QUIET)

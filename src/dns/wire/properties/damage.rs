@@ -15,9 +15,9 @@ fn damaged(message: impl Strategy<Value = Decoded>) -> impl Strategy<Value = Vec
     let edits = vec((any::<Index>(), select(&[header::LEN, 40, usize::MAX][..]), value), 1..4);
     let edited = (message, edits).prop_map(|(message, edits)| {
         let mut bytes = encode(&message);
-        for (place, reach, value) in edits {
-            let place = place.index(bytes.len().min(reach));
-            bytes[place] = value;
+        for (offset, reach, value) in edits {
+            let offset = offset.index(bytes.len().min(reach));
+            bytes[offset] = value;
         }
         bytes
     });
@@ -33,8 +33,8 @@ proptest! {
         let reply = match Query::parse(&packet) {
             Err(refusal) => refusal.reply(&packet).map(Vec::from),
             Ok(query) => {
-                if let Ok(theirs) = Decoded::from_vec(&packet) {
-                    prop_assert_eq!(query.name().to_name(), our_name(&theirs.queries[0].name));
+                if let Ok(decoded) = Decoded::from_vec(&packet) {
+                    prop_assert_eq!(query.name().to_name(), our_name(&decoded.queries[0].name));
                 }
                 let (mut reply, limit) = (Vec::new(), query.size_limit(Protocol::Udp));
                 Reply::new(&mut reply, &query, Rcode::REFUSED);

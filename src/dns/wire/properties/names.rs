@@ -1,8 +1,8 @@
-//! Names: their text, their wire form and their place in the tree.
+//! Names: their text form, wire form and zone membership.
 
 use std::net::IpAddr;
 
-use hickory_proto::rr::Name as Theirs;
+use hickory_proto::rr::Name as HickoryName;
 use hickory_proto::serialize::binary::BinEncodable;
 use ipnet::IpNet;
 use proptest::collection::vec;
@@ -26,7 +26,7 @@ proptest! {
         let labels = lengths.iter().chain([&last]).map(|&length| vec![b'x'; length]);
         prop_assert_eq!(
             Name::from_labels(labels.clone()).is_ok(),
-            Theirs::from_labels(labels).is_ok()
+            HickoryName::from_labels(labels).is_ok()
         );
     }
 
