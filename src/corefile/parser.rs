@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::limits::{MAX_NESTING, MAX_SIZE};
-use super::stream::{WordStream, Word};
+use super::stream::{Word, WordStream};
 use super::{Block, Corefile, Diagnostic, Directive, Key, Token};
 use crate::support::watch;
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::lexer::Lexer;
-use super::limits::{SizeBudget, MAX_IMPORT_DEPTH, MAX_SIZE};
+use super::limits::{MAX_IMPORT_DEPTH, MAX_SIZE, SizeBudget};
 use super::{Diagnostic, Source, Token, glob};
 use crate::support::watch;
 

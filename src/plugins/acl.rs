@@ -1,4 +1,4 @@
-//! `acl`: lets queries in or keeps them out, by zone, type and client address.
+//! `acl`: allows or denies queries by zone, type and client address.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -65,8 +65,8 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         let zones = setup.zones_or_default(&directive.args)?;
         let counters =
             |zone: &Name| servers.iter().map(|server| Denials::new(server, zone)).collect();
-        rules.push(Rule {
-            policies: directive.options.iter().map(Policy::parse).collect::<Result<_, _>>()?,
+        rules.push(AclRule {
+            policies: directive.options.iter().map(AclPolicy::parse).collect::<Result<_, _>>()?,
             denials: zones.iter().map(|zone| (zone.clone(), counters(zone))).collect(),
             zones: zones.into(),
         });
@@ -80,20 +80,20 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
 }
 
 struct Acl {
-    rules: Vec<Rule>,
+    rules: Vec<AclRule>,
     server_zones: Vec<ZoneCounts>,
 }
 
 struct ZoneCounts {
-    /// The place's listener, as an index into [`Rule::denials`].
+    /// The index of the server zone's listener in each list of [`AclRule::denials`].
     server: usize,
     allowed: Arc<Counter>,
 }
 
 /// One `acl` directive.
-struct Rule {
+struct AclRule {
     zones: Zones,
-    policies: Vec<Policy>,
+    policies: Vec<AclPolicy>,
     /// For each zone, the counters of each listener.
     denials: AHashMap<Name, Vec<Denials>>,
 }
@@ -132,15 +132,15 @@ impl Plugin for Acl {
     }
 }
 
-/// One line of a block. `None` stands for every type, or every client.
-struct Policy {
+/// One line of an `acl` block. `None` means allow, every type or every client, respectively.
+struct AclPolicy {
     denial: Option<Denial>,
     types: Option<Vec<RecordType>>,
     /// Sorted, and without overlaps.
     networks: Option<Vec<IpNet>>,
 }
 
-impl Policy {
+impl AclPolicy {
     fn parse(line: &Directive) -> Result<Self, Diagnostic> {
         line.no_options()?;
         let denial = lowered(&line.name).choice("action", &ACTIONS)?;
@@ -196,7 +196,7 @@ mod tests {
     fn clients_are_found_among_overlapping_networks_of_both_families() {
         let networks = ["2001:db8::/32", "10.1.2.3/16", "10.0.0.0/8", "192.0.2.7/32"];
         let networks = IpNet::aggregate(&networks.map(|text| text.parse().unwrap()).to_vec());
-        let policy = Policy { denial: None, types: None, networks: Some(networks) };
+        let policy = AclPolicy { denial: None, types: None, networks: Some(networks) };
         let matches = |client: &str| policy.matches(RecordType::A, client.parse().unwrap());
         for inside in ["10.0.0.0", "10.255.255.255", "192.0.2.7", "2001:db8::1"] {
             assert!(matches(inside), "{inside}");

@@ -1,4 +1,4 @@
-//! `autopath`: walks a client's search path for it, and saves it the round trips.
+//! `autopath`: tries a client's search domains on its behalf, saving it the round trips.
 
 use std::io;
 use std::mem::replace;
@@ -68,7 +68,7 @@ fn search_domains(path: &Path) -> io::Result<Vec<Name>> {
 
 type ClusterDomains = dyn Fn(&Request<'_>) -> Option<Vec<Name>> + Send + Sync;
 
-/// Where `autopath` meets the `kubernetes` of its block, which is loaded after it.
+/// State shared between `autopath` and the `kubernetes` of its block, which is loaded later.
 #[derive(Default)]
 pub struct PodSearch {
     wanted_at: OnceLock<Token>,
@@ -80,16 +80,17 @@ impl PodSearch {
         setup.reload_state("autopath", |_| Self::default())
     }
 
-    /// `domains` gives the start of a pod's search path, if its query is under the first of them.
+    /// Called by `kubernetes`. `domains` returns a pod's cluster search domains, if its query is
+    /// under the first of them.
     #[cfg(feature = "kubernetes")]
     pub fn offer(
         setup: &mut Setup<'_>,
         domains: Option<impl Fn(&Request<'_>) -> Option<Vec<Name>> + Send + Sync + 'static>,
     ) {
-        let link = Self::of_block(setup);
-        match (domains, link.wanted_at.get()) {
+        let shared = Self::of_block(setup);
+        match (domains, shared.wanted_at.get()) {
             (_, None) => {}
-            (Some(domains), Some(_)) => _ = link.domains.set(Box::new(domains)),
+            (Some(domains), Some(_)) => _ = shared.domains.set(Box::new(domains)),
             (None, Some(source)) => {
                 let warning =
                     source.error("`autopath` cannot tell which pod is asking, and does nothing");
@@ -103,7 +104,7 @@ struct Autopath {
     zones: Zones,
     pods: Option<Arc<PodSearch>>,
     search: Vec<Name>,
-    /// By place.
+    /// Indexed by server zone.
     successes: Vec<Arc<Counter>>,
 }
 
@@ -130,20 +131,20 @@ impl Plugin for Autopath {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
         let Some(later) = self.later_names(request) else { return Step::Next };
         let successes = self.successes[request.server_zone.index].clone();
-        let walk = Walk { later: later.into_iter(), first_denial: None, successes };
+        let walk = SearchWalk { later: later.into_iter(), first_denial: None, successes };
         walk.ask(request.query.bytes().to_vec())
     }
 }
 
-/// One query's way along the search path.
-struct Walk {
+/// One query's progress along the search path.
+struct SearchWalk {
     later: std::vec::IntoIter<Name>,
     /// The reply for the name that the client asked for.
     first_denial: Option<Vec<u8>>,
     successes: Arc<Counter>,
 }
 
-impl Walk {
+impl SearchWalk {
     fn ask(self, query: Vec<u8>) -> Step {
         let then = Box::new(|request: &Request<'_>, outcome, reply: &mut Vec<u8>| match outcome {
             Outcome::Answered => self.resume(request.query, reply),
@@ -156,7 +157,7 @@ impl Walk {
         if header::rcode(reply) != Rcode::NXDOMAIN {
             self.successes.inc();
             return if self.first_denial.is_some() {
-                behind_alias(query, reply)
+                reply_with_cname(query, reply)
             } else {
                 Step::Reply
             };
@@ -172,8 +173,8 @@ impl Walk {
     }
 }
 
-/// Makes the reply for another name into one for `query`, with a CNAME that leads to its answers.
-fn behind_alias(query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
+/// Turns the reply for another name into a reply to `query`, with a CNAME to that name.
+fn reply_with_cname(query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
     decoded(reply, |mut message, reply| {
         let asked = to_hickory(query.name());
         let found = message.queries.first_mut().map(|one| replace(&mut one.name, asked.clone()));
@@ -181,7 +182,7 @@ fn behind_alias(query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
             let alias = Record::from_rdata(asked, first.ttl, RData::CNAME(CNAME(found)));
             message.answers.insert(0, alias);
         }
-        // Nobody has signed the alias.
+        // The added CNAME is not signed.
         message.metadata.authentic_data = false;
         let step = send(&message, reply);
         query.adopt(reply);

@@ -52,9 +52,9 @@ fn expand(token: &Token, missing: &mut Vec<Diagnostic>) -> Result<Vec<SocketAddr
     let interfaces = if_addrs::get_if_addrs()
         .map_err(|error| token.error(format!("cannot list the network interfaces: {error}")))?;
     let named = interfaces.iter().filter(|found| {
-        let is_it =
+        let is_named =
             found.name == interface || only.is_some() && found.index == interface.parse().ok();
-        is_it && only.is_none_or(|ip| ip == found.ip())
+        is_named && only.is_none_or(|ip| ip == found.ip())
     });
     let addresses: Vec<_> = named
         .map(|found| match found.ip() {

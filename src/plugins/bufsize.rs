@@ -6,7 +6,7 @@ use crate::dns::wire::{CLASSIC_UDP_SIZE, SAFE_UDP_SIZE};
 
 const MAX_SIZE: u16 = 4096;
 
-/// The first use counts.
+/// If a block has several `bufsize` lines, the first wins.
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     for directive in directives {
         directive.no_options()?;

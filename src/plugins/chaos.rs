@@ -20,7 +20,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     Ok(())
 }
 
-/// The texts of each name's records.
+/// The TXT strings for each name that `chaos` answers.
 struct Chaos {
     version: [Vec<u8>; 1],
     host: [Vec<u8>; 1],

@@ -25,22 +25,22 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     if let [output] = directive.arguments(..=1, "[stdout]")? {
         output.choice("output", &[("stdout", ())])?;
     }
-    let mut tallies = Vec::new();
+    let mut consolidations = Vec::new();
     for option in &directive.options {
         match option.name.as_str() {
-            "consolidate" => tallies.push(Arc::new(Tally::parse(option)?)),
-            // A panic always prints its message and place.
+            "consolidate" => consolidations.push(Arc::new(Consolidation::parse(option)?)),
+            // Accepted and ignored: a panic always logs its message and location.
             "stacktrace" => _ = option.exactly::<0>("")?,
             _ => return Err(option.name.unknown("option", &["consolidate", "stacktrace"])),
         }
     }
-    let _reporters = tallies.iter().map(|tally| setup.spawn(tally.clone().report())).collect();
-    setup.add(Errors { tallies, _reporters });
+    let _reporters = consolidations.iter().map(|rule| setup.spawn(rule.clone().report())).collect();
+    setup.add(Errors { consolidations, _reporters });
     Ok(())
 }
 
 struct Errors {
-    tallies: Vec<Arc<Tally>>,
+    consolidations: Vec<Arc<Consolidation>>,
     _reporters: Vec<Task>,
 }
 
@@ -50,25 +50,26 @@ impl Plugin for Errors {
         if failure.text.is_empty() {
             return;
         }
-        let level = match self.tallies.iter().find(|tally| tally.pattern.is_match(&failure.text)) {
-            Some(tally) => tally.count(),
-            None => Some(Level::Error),
-        };
+        let level =
+            match self.consolidations.iter().find(|rule| rule.pattern.is_match(&failure.text)) {
+                Some(rule) => rule.count(),
+                None => Some(Level::Error),
+            };
         let Some(level) = level else { return };
         let (rcode, name, qtype) = (failure.rcode.0, request.query.name(), request.query.qtype);
         log::write(level, format_args!("plugin/errors: {rcode} {name} {qtype}: {}", failure.text));
     }
 }
 
-/// A reload or an exit must not swallow what was counted.
+/// Logs the pending counts, so that a reload or an exit does not lose them.
 impl Drop for Errors {
     fn drop(&mut self) {
-        self.tallies.iter().for_each(|tally| tally.flush());
+        self.consolidations.iter().for_each(|rule| rule.flush());
     }
 }
 
 /// One `consolidate` line, and the errors that it has matched in its current period.
-struct Tally {
+struct Consolidation {
     period: Duration,
     pattern: Regex,
     level: Level,
@@ -77,7 +78,7 @@ struct Tally {
     period_began: Notify,
 }
 
-impl Tally {
+impl Consolidation {
     fn parse(option: &Directive) -> Result<Self, Diagnostic> {
         let usage = || option.usage("DURATION REGEX [LEVEL] [show_first]");
         let [period, pattern, rest @ ..] = option.args.as_slice() else { return Err(usage()) };
@@ -99,7 +100,7 @@ impl Tally {
         })
     }
 
-    /// Counts an error. If it is to be logged in full as well, says at which level.
+    /// Counts an error. Returns a level if the error should also be logged in full.
     fn count(&self) -> Option<Level> {
         if self.matched.fetch_add(1, Relaxed) > 0 {
             return None;

@@ -11,11 +11,11 @@ const FLAGS: [(&str, Flag); 3] =
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let Some(directive) = directives.iter().find(|directive| !directive.options.is_empty()) else {
-        let fault = directives[0].error("`header` changes nothing");
-        return Err(fault.help("give it a block with a line such as `response set ra`"));
+        let error = directives[0].error("`header` changes nothing");
+        return Err(error.help("give it a block with a line such as `response set ra`"));
     };
     directive.exactly::<0>("{ query|response set|clear FLAG... }")?;
-    let (mut query, mut response) = (Changes::default(), Changes::default());
+    let (mut query, mut response) = (FlagChanges::default(), FlagChanges::default());
     for option in &directive.options {
         let changes = match lowered(&option.name).as_str() {
             "query" => &mut query,
@@ -34,9 +34,9 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
 
 /// The value that each of [`FLAGS`] is given, if any.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Changes([Option<bool>; FLAGS.len()]);
+struct FlagChanges([Option<bool>; FLAGS.len()]);
 
-impl Changes {
+impl FlagChanges {
     fn set(&mut self, flag: Flag, on: bool) {
         for (change, (_, known)) in self.0.iter_mut().zip(FLAGS) {
             if known == flag {
@@ -55,13 +55,13 @@ impl Changes {
 }
 
 struct Header {
-    query: Changes,
-    response: Changes,
+    query: FlagChanges,
+    response: FlagChanges,
 }
 
 impl Plugin for Header {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
-        if self.query == Changes::default() {
+        if self.query == FlagChanges::default() {
             return Step::Next;
         }
         let mut query = request.query.bytes().to_vec();

@@ -6,7 +6,7 @@ use crate::corefile::{Diagnostic, Directive};
 
 const DEFAULT_ADDRESS: &str = ":8080";
 
-/// The last use counts.
+/// If a block has several `health` lines, the last wins.
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     setup.settings.health = Some(http_address::read(directive, DEFAULT_ADDRESS)?);
     for option in &directive.options {

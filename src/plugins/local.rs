@@ -46,9 +46,9 @@ struct Local {
 }
 
 impl Local {
-    /// The zone of a name that is ours. A name that stands for `localhost` is a zone to itself.
+    /// The zone of a name that this plugin answers. Each alias of `localhost` is its own zone.
     fn zone<'a>(&self, name: NameRef<'a>) -> Option<NameRef<'a>> {
-        // Every query of the default configuration passes here, so most must leave at the first test.
+        // Every query passes here in the default configuration, so do the cheap suffix test first.
         let own = ZONES.iter().find(|zone| name.wire().ends_with(zone));
         let zone = own.and_then(|zone| name.ancestors().find(|ancestor| ancestor.wire() == *zone));
         let prefixed = self.localhost_prefix && name.labels().next() == Some(b"localhost");

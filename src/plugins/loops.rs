@@ -1,4 +1,4 @@
-//! `loop`: accepted for CoreDNS's sake. Loops are detected in every block that forwards.
+//! `loop`: accepted for CoreDNS compatibility. Every block that forwards detects loops anyway.
 
 use super::Setup;
 use crate::corefile::{Diagnostic, Directive};

@@ -1,4 +1,4 @@
-//! The directives. A directive's name finds its file, and `common/` has what several share.
+//! The directives, each in a module of its name. `common/` has code that several share.
 
 pub mod acl;
 pub mod any;

@@ -7,7 +7,7 @@ const MAX_SOCKETS: usize = 1024;
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
-    // With no count it asks for one per core, which every listener has anyway.
+    // No count means one socket per core, which is already the default.
     if let [count] = directive.arguments(..=1, "[COUNT]")? {
         setup.settings.sockets = Some(count.integer(1..=MAX_SOCKETS)?);
     }

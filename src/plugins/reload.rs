@@ -10,7 +10,7 @@ const DEFAULT_JITTER: Duration = Duration::from_secs(15);
 const MIN_INTERVAL: Duration = Duration::from_secs(2);
 const MIN_JITTER: Duration = Duration::from_secs(1);
 
-/// The first use counts.
+/// If a block has several `reload` lines, the first wins.
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     for directive in directives {
         let (interval, jitter) = parse(directive)?;
@@ -38,7 +38,7 @@ fn parse(directive: &Directive) -> Result<(Duration, Duration), Diagnostic> {
     Ok((interval, jitter))
 }
 
-/// Keeps replicas from reloading all at once. `draw` is from 0 to 1.
+/// Adds jitter so that replicas do not all reload at once. `draw` is random, from 0 to 1.
 fn period(interval: Duration, jitter: Duration, draw: f64) -> Duration {
     let jitter = jitter.min(interval / 2);
     interval - jitter / 2 + jitter.mul_f64(draw)

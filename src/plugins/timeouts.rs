@@ -28,7 +28,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     Ok(())
 }
 
-/// Here alone a bare number means seconds.
+/// Unlike other durations, a bare number is accepted, as seconds.
 fn timeout(option: &Directive) -> Result<Duration, Diagnostic> {
     let [value] = option.exactly("DURATION")?;
     let timeout = value.text.parse().map(Duration::from_secs).or_else(|_| value.duration())?;

@@ -57,19 +57,19 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     Ok(())
 }
 
-/// Blames a failure on `token`. `None` means that a Corefile being checked names a file which this
-/// host lacks.
+/// Reports a load failure at `token`. Returns `None` if the Corefile is only being checked, and
+/// names a file that this host lacks.
 pub fn on_this_host<T>(
     loaded: anyhow::Result<T>,
     token: &Token,
     setup: &mut Setup<'_>,
 ) -> Result<Option<T>, Diagnostic> {
     loaded.map(Some).or_else(|error| {
-        let fault = token.error(format!("{error:#}"));
+        let diagnostic = token.error(format!("{error:#}"));
         if error.is::<io::Error>() {
-            setup.missing_on_host(fault).map(|()| None)
+            setup.missing_on_host(diagnostic).map(|()| None)
         } else {
-            Err(fault)
+            Err(diagnostic)
         }
     })
 }
@@ -87,7 +87,7 @@ impl KeyLog {
 impl rustls::KeyLog for KeyLog {
     fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {
         let (client_random, secret) = (HEXLOWER.encode(client_random), HEXLOWER.encode(secret));
-        // One write for each line keeps the workers' lines apart.
+        // One write per line, so that the lines of different workers do not interleave.
         let _ = (&self.0).write_all(format!("{label} {client_random} {secret}\n").as_bytes());
     }
 }

@@ -1,6 +1,6 @@
 //! The log: `[LEVEL] text` lines on standard output, as CoreDNS writes them.
 //!
-//! Callers only append to a bounded buffer, so a slow or closed output never holds up a query.
+//! Callers only append to a bounded buffer, so a slow or closed output never delays a query.
 
 use std::cell::Cell;
 use std::fmt::{self, Write as _};
@@ -13,11 +13,11 @@ use parking_lot::{Condvar, Mutex};
 
 /// Lines beyond this backlog are dropped and counted.
 const MAX_BACKLOG: usize = 1 << 20;
-/// Room that only warnings may use, so that a flood of query logs cannot hide a loop.
+/// Extra backlog for warnings only, so that a flood of query logs cannot drop a loop warning.
 const WARNING_RESERVE: usize = 1 << 16;
 /// A buffer that has grown beyond this is shrunk once it is empty.
 const MAX_IDLE_BUFFER: usize = 1 << 17;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
@@ -58,7 +58,7 @@ pub fn enable_debug(on: bool) {
     DEBUG.store(on, Ordering::Relaxed);
 }
 
-/// Logs one line. Control characters in `text` are escaped, so nothing in it can forge another.
+/// Logs one line. Control characters in `text` are escaped, so it cannot forge another line.
 pub fn write(level: Level, text: fmt::Arguments<'_>) {
     let (prefix, limit) = match level {
         Level::Debug if !DEBUG.load(Ordering::Relaxed) => return,
@@ -78,7 +78,7 @@ pub fn plain(text: fmt::Arguments<'_>) {
 /// Waits, briefly, until everything logged so far has been written.
 pub fn flush() {
     let busy = |backlog: &mut Backlog| backlog.writing || !backlog.text.is_empty();
-    DRAINED.wait_while_for(&mut BACKLOG.lock(), busy, FLUSH_PATIENCE);
+    DRAINED.wait_while_for(&mut BACKLOG.lock(), busy, FLUSH_TIMEOUT);
 }
 
 fn append(prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
@@ -92,7 +92,7 @@ fn append(prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
     FILLED.notify_one();
 }
 
-/// Formats before it locks: a `Display` may log or panic, and the panic hook logs too.
+/// Formats before taking the lock, because a `Display` may log or panic, and the panic hook logs.
 fn append_to(backlog: &Mutex<Backlog>, prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
     thread_local! {
         static SPARE_LINE: Cell<String> = const { Cell::new(String::new()) };
@@ -152,12 +152,16 @@ struct Escaping<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl fmt::Write for Escaping<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let is_odd = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-        if !text.contains(is_odd) {
+        let needs_escape = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+        if !text.contains(needs_escape) {
             return self.0.write_str(text);
         }
         text.chars().try_for_each(|c| {
-            if is_odd(c) { write!(self.0, "{}", c.escape_default()) } else { self.0.write_char(c) }
+            if needs_escape(c) {
+                write!(self.0, "{}", c.escape_default())
+            } else {
+                self.0.write_char(c)
+            }
         })
     }
 }
@@ -173,7 +177,7 @@ mod tests {
         let backlog = Mutex::default();
         let log = |text: fmt::Arguments<'_>| append_to(&backlog, "", text, MAX_BACKLOG);
         let faulty = fmt::from_fn(|_| {
-            // As the panic hook does. With the lock held, it would wait for ever.
+            // Log as the panic hook does. With the lock held, that would deadlock.
             if !backlog.is_locked() {
                 log(format_args!("the report"));
             }

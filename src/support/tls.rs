@@ -18,13 +18,13 @@ use rustls::{
 
 use super::watch::read_small;
 
-/// What a server wants of its clients' certificates.
+/// A server's policy for client certificates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClientAuth {
     NoCertificate,
-    /// Asks for one, and takes any or none.
+    /// Requests a certificate, but neither requires nor verifies it.
     Request,
-    /// Takes any, but not none.
+    /// Requires a certificate, but does not verify its issuer.
     Require,
     VerifyIfGiven,
     RequireAndVerify,
@@ -81,7 +81,7 @@ fn roots(ca: Option<&Path>) -> Result<Arc<RootCertStore>> {
     Ok(Arc::new(roots))
 }
 
-/// Only success is remembered, so a reload finds roots that were installed since.
+/// Only success is cached, so that a reload finds roots that were installed since a failure.
 fn system_roots() -> Result<Arc<RootCertStore>> {
     static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
     if let Some(roots) = ROOTS.get() {
@@ -103,7 +103,7 @@ fn read_identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>
         pem::Error::NoItemsFound => {
             anyhow!("{} holds no unencrypted PEM private key", key.display())
         }
-        // The parser's own text may quote a line of the secret.
+        // The parser's error text may quote a line of the key, so leave it out.
         _ => anyhow!("{} is not a valid PEM file", key.display()),
     })?;
     let identity =

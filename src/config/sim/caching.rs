@@ -1,6 +1,6 @@
 //! How long cache entries live, and which replies may replace them.
 
-use super::rig::{Packet, Response, Rig, Outcome};
+use super::rig::{Outcome, Packet, Response, Rig};
 use super::*;
 use crate::dns::wire::Rcode;
 

@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 
-use super::rig::{Packet, Response, Rig, Outcome};
+use super::rig::{Outcome, Packet, Response, Rig};
 use super::*;
 use crate::dns::wire::{Protocol, Rcode};
 
@@ -100,14 +100,13 @@ fn an_upstream_that_is_slow_with_everything_is_not_taken_for_silent() {
 
 #[test]
 fn a_stand_ins_reply_waits_if_the_first_upstream_turns_out_to_be_alive() {
-    let mut rig =
-        warmed_up(IN_ORDER, "", |packet| match (packet.upstream, packet.name.as_str()) {
-            (1, "a.test") => packet.answer(ms(1500), 300),
-            // The first check's reply: after the upstream is marked silent, before the second
-            // replies.
-            (1, _) => packet.answer(ms(760), 300),
-            _ => quick(packet),
-        });
+    let mut rig = warmed_up(IN_ORDER, "", |packet| match (packet.upstream, packet.name.as_str()) {
+        (1, "a.test") => packet.answer(ms(1500), 300),
+        // The first check's reply: after the upstream is marked silent, before the second
+        // replies.
+        (1, _) => packet.answer(ms(760), 300),
+        _ => quick(packet),
+    });
     assert_eq!(rig.resolve("a.test").outcome, Some(Outcome::AddressOf(1)));
     assert!(timeline(&rig, "a.test").contains(&(800, 2)));
 }
@@ -166,7 +165,9 @@ fn unordered_upstreams_are_raced_when_the_first_is_overdue() {
         with_first(|packet| packet.answer(ms(300), 300)),
     );
     let lookups = ["a.test", "b.test"].map(|name| rig.resolve(name));
-    assert!(lookups.iter().all(|it| (it.outcome, it.ttl) == (Some(Outcome::AddressOf(2)), Some(300))));
+    assert!(
+        lookups.iter().all(|it| (it.outcome, it.ttl) == (Some(Outcome::AddressOf(2)), Some(300)))
+    );
     assert_eq!(lookups.map(|lookup| lookup.took.as_millis()).iter().max(), Some(&70));
 }
 
@@ -182,15 +183,13 @@ fn the_fallback_is_asked_when_the_last_check_has_failed() {
 
 #[test]
 fn the_fallback_is_not_asked_for_a_name_that_a_live_upstream_drops_or_fails() {
-    let mut rig =
-        warmed_up(ONLY_ONE, "nameserver 10.0.0.1\nfallback 10.0.0.2", |packet| match packet
-            .name
-            .as_str()
-        {
+    let mut rig = warmed_up(ONLY_ONE, "nameserver 10.0.0.1\nfallback 10.0.0.2", |packet| {
+        match packet.name.as_str() {
             "dropped.test" => Response::Lost,
             "failed.test" => packet.fail(ms(1)),
             _ => quick(packet),
-        });
+        }
+    });
     for name in ["dropped.test", "failed.test"] {
         assert_eq!(rig.resolve(name).outcome, Some(Outcome::Code(Rcode::SERVFAIL)));
         assert!(timeline(&rig, name).iter().all(|(_, upstream)| *upstream == 1));

@@ -335,8 +335,10 @@ impl Rig {
             }
             (ChainResult::Reply, Some(position)) => {
                 let (message, elapsed) = (Message::parse(reply).unwrap(), self.elapsed());
-                let address =
-                    message.answers().next().map(|record| Outcome::AddressOf(reply[record.end - 1]));
+                let address = message
+                    .answers()
+                    .next()
+                    .map(|record| Outcome::AddressOf(reply[record.end - 1]));
                 let lookup = &mut self.lookups[position];
                 assert_eq!(
                     lookup.outcome.replace(address.unwrap_or(Outcome::Code(message.rcode()))),

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rand::SeedableRng;
 
-use super::rig::{Lookup, Packet, Response, Rig, Outcome};
+use super::rig::{Lookup, Outcome, Packet, Response, Rig};
 use super::*;
 use crate::dns::wire::{Protocol, Rcode};
 use crate::upstream::simulation_seeds;
@@ -193,7 +193,10 @@ fn a_stand_in_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cos
             }
         }
     }
-    assert!(1000 * lossy_failures <= lossy_lookups, "{lossy_failures} of {lossy_lookups} under loss");
+    assert!(
+        1000 * lossy_failures <= lossy_lookups,
+        "{lossy_failures} of {lossy_lookups} under loss"
+    );
     println!("{lossy_failures} of {lossy_lookups} lookups under loss went wrong");
     assert!(stand_ins > 10 * simulation_seeds().count(), "too few outages to prove anything");
 }

@@ -12,7 +12,7 @@ pub struct Word {
 
 /// One line, or several that parentheses join.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct ZoneEntry {
     /// An indented entry has no owner name of its own.
     pub indented: bool,
     /// Never empty.
@@ -35,13 +35,13 @@ impl<'a> Lexer<'a> {
         self.entry_line
     }
 
-    pub fn next_entry(&mut self) -> Result<Option<Entry>, &'static str> {
+    pub fn next_entry(&mut self) -> Result<Option<ZoneEntry>, &'static str> {
         while let Some(first) = self.chars.peek() {
             let indented = matches!(first, ' ' | '\t');
             self.entry_line = self.next_line;
             let words = self.words()?;
             if !words.is_empty() {
-                return Ok(Some(Entry { indented, words }));
+                return Ok(Some(ZoneEntry { indented, words }));
             }
         }
         Ok(None)
@@ -121,7 +121,7 @@ mod tests {
     fn entries(text: &str) -> Result<Vec<(usize, String)>, (usize, &'static str)> {
         let mut lexer = Lexer::new(text);
         let mut all = Vec::new();
-        while let Some(entry) = lexer.next_entry().map_err(|fault| (lexer.entry_line(), fault))? {
+        while let Some(entry) = lexer.next_entry().map_err(|error| (lexer.entry_line(), error))? {
             let words: Vec<_> = entry.words.into_iter().map(|word| word.text).collect();
             all.push((lexer.entry_line(), words.join("|")));
         }

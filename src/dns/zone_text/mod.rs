@@ -6,5 +6,5 @@
 mod lexer;
 mod record;
 
-pub use lexer::{Entry, Lexer, Word, unescape};
+pub use lexer::{Lexer, Word, ZoneEntry, unescape};
 pub use record::{Defaults, Fields, is_ttl_or_class, parse_name, parse_seconds};

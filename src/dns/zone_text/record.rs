@@ -52,7 +52,7 @@ impl<'a> Fields<'a> {
         }
         let rtype = self.rtype.text.parse::<RecordType>().map_err(|error| error.to_string())?;
         let data = parse_data(rtype, self.data, &defaults.origin)
-            .map_err(|fault| format!("bad {rtype} record: {fault}"))?;
+            .map_err(|error| format!("bad {rtype} record: {error}"))?;
         let mut record = Record::from_rdata(to_hickory(owner.as_ref()), ttl, data);
         record.dns_class = DNSClass::from(class.0);
         Ok(record)

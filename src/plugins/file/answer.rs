@@ -1,4 +1,4 @@
-//! From a question and a zone to a reply.
+//! Building the reply to a question from a zone.
 
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record};
@@ -23,7 +23,7 @@ pub fn answer(zone: &Zone, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
     })
 }
 
-/// Fills in `message`, unless it ends in an alias for a name that the zone lacks: that is returned.
+/// Fills in `message`. Returns the target of a final CNAME if the zone does not have that name.
 fn search(
     zone: &Zone,
     asked: NameRef<'_>,
@@ -77,7 +77,7 @@ fn alias_target(record: &Record) -> Option<Name> {
     }
 }
 
-/// Completes `message` with what the server as a whole says about `target`.
+/// Completes `message` by resolving `target` through the whole server.
 fn resolve_elsewhere(
     zone: &Zone,
     request: &Request<'_>,

@@ -33,7 +33,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             }
         }
         for (position, origin) in origins.iter().enumerate() {
-            plugin.origins.insert(origin.clone(), Source { file: plugin.files.len(), position });
+            plugin.origins.insert(origin.clone(), ZoneIndex { file: plugin.files.len(), position });
         }
         plugin.files.push(Followed::start(ZoneFile(origins), path, refresh, directive, setup)?);
     }
@@ -44,12 +44,12 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
 #[derive(Default)]
 struct File {
     files: Vec<Followed<Vec<Zone>>>,
-    origins: AHashMap<Name, Source>,
+    origins: AHashMap<Name, ZoneIndex>,
     fallthrough: Fallthrough,
 }
 
-/// Which file holds a zone, and where among that file's zones it is.
-struct Source {
+/// A zone's index in `files`, and its index among that file's zones.
+struct ZoneIndex {
     file: usize,
     position: usize,
 }
@@ -61,7 +61,7 @@ impl Plugin for File {
         if query.qtype.is_transfer() {
             return refusal();
         }
-        // Only a secondary has a use for one.
+        // NOTIFY is for secondary servers, and unloop is never one.
         if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
             return Step::Drop;
         }
@@ -82,7 +82,7 @@ fn refusal() -> Step {
 }
 
 impl File {
-    fn source(&self, query: &Query<'_>) -> Option<&Source> {
+    fn source(&self, query: &Query<'_>) -> Option<&ZoneIndex> {
         query.name().ancestors().find_map(|origin| self.origins.get(origin.wire()))
     }
 

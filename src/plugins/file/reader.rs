@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use super::zone::Zone;
 use crate::dns::wire::{Name, RecordType};
 use crate::dns::zone_text::{
-    Defaults, Entry, Fields, Lexer, Word, is_ttl_or_class, parse_name, parse_seconds,
+    Defaults, Fields, Lexer, Word, ZoneEntry, is_ttl_or_class, parse_name, parse_seconds,
 };
 use crate::plugins::common::{FileFormat, Files, LoadError};
 
 const MAX_MEBIBYTES: u64 = 64;
-/// For one zone in all, which also ends a cycle.
+/// The total for one zone, which also stops an include cycle.
 const MAX_INCLUDES: usize = 64;
 
 /// A file that is read once for each of these origins.
@@ -38,7 +38,7 @@ impl FileFormat for ZoneFile {
     }
 }
 
-/// What earlier lines have settled. An included file starts with a copy.
+/// The state set by earlier lines. An included file starts with a copy.
 #[derive(Clone)]
 struct Context {
     defaults: Defaults,
@@ -66,18 +66,18 @@ impl Reader<'_> {
         let mut lexer = Lexer::new(text.trim_start_matches('\u{feff}'));
         loop {
             let entry = lexer.next_entry();
-            let at = |fault| LoadError::at(path, lexer.entry_line(), fault);
-            let Some(entry) = entry.map_err(|fault| at(fault.to_owned()))? else { return Ok(()) };
+            let at = |error| LoadError::at(path, lexer.entry_line(), error);
+            let Some(entry) = entry.map_err(|error| at(error.to_owned()))? else { return Ok(()) };
             if let Some((file, context)) = self.entry(&entry, &mut context).map_err(at)? {
                 self.read(&path.parent().unwrap_or(path).join(file), context)?;
             }
         }
     }
 
-    /// Takes in one entry. For `$INCLUDE`, gives the file to read and how.
+    /// Processes one entry. For `$INCLUDE`, returns the file to read and its starting context.
     fn entry(
         &mut self,
-        entry: &Entry,
+        entry: &ZoneEntry,
         context: &mut Context,
     ) -> Result<Option<(PathBuf, Context)>, String> {
         let (first, rest) = (&entry.words[0], &entry.words[1..]);

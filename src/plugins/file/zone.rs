@@ -1,7 +1,7 @@
 //! One zone's records, held and searched by hickory-server.
 //!
-//! An index of the names beside it decides what exists. hickory-server would scan the whole zone
-//! for each denial, and would let a wildcard answer for a name that has records of another type.
+//! A separate index decides which names exist. hickory-server would scan the whole zone for each
+//! denial, and would let a wildcard answer for a name that has records of another type.
 
 use ahash::AHashMap;
 use futures_util::FutureExt;
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::dns::wire::{Name, NameRef, RecordType};
 use crate::dns::{from_hickory, to_hickory};
 
-/// hickory-server copies a set for each record that joins it.
+/// Limits load time: hickory-server copies a record set each time that a record is added.
 const MAX_SET: u16 = 1000;
 
 /// The types that a name has, each with its number of records. Empty if it only has descendants.
@@ -45,7 +45,7 @@ impl Zone {
         self.origin.as_ref()
     }
 
-    /// Adds a record. One that lies outside the zone can never be asked for, and is skipped.
+    /// Adds a record. A record outside the zone can never be asked for, and is skipped.
     pub fn insert(&mut self, record: Record) -> Result<(), String> {
         let (owner, rtype) = (from_hickory(&record.name), type_of(&record));
         if rtype == RecordType::SOA && owner != self.origin {
@@ -64,23 +64,25 @@ impl Zone {
             self.nodes.insert(ancestor.to_name(), Node::new());
         }
         let node = self.nodes.entry(owner.clone()).or_default();
-        if node.iter().any(|&(held, _)| [held, rtype].contains(&RecordType::CNAME)) {
+        if node.iter().any(|&(present, _)| [present, rtype].contains(&RecordType::CNAME)) {
             return Err(format!("{owner} has a CNAME and another record"));
         }
-        match node.iter_mut().find(|(held, _)| *held == rtype) {
+        match node.iter_mut().find(|(present, _)| *present == rtype) {
             Some((_, MAX_SET)) => {
                 return Err(format!("{owner} has over {MAX_SET} {rtype} records"));
             }
             Some((_, count)) => *count += 1,
             None => node.push((rtype, 1)),
         }
-        // All that it can still refuse is a repeat.
+        // After the checks above, the store can reject only a duplicate, which is harmless.
         self.store.upsert_mut(record, 0);
         Ok(())
     }
 
     pub fn has(&self, name: NameRef<'_>, rtype: RecordType) -> bool {
-        self.nodes.get(name.wire()).is_some_and(|node| node.iter().any(|(held, _)| *held == rtype))
+        self.nodes
+            .get(name.wire())
+            .is_some_and(|node| node.iter().any(|(present, _)| *present == rtype))
     }
 
     pub fn is_empty_node(&self, name: NameRef<'_>) -> bool {
@@ -112,7 +114,7 @@ impl Zone {
         self.lookup(node, rtype).iter().flatten().cloned().collect()
     }
 
-    /// The zone's addresses for the hosts that those records name.
+    /// The zone's addresses for the hosts named in a node's records of one type.
     pub fn additionals(&self, node: NameRef<'_>, rtype: RecordType) -> Vec<Record> {
         let lookup = self.lookup(node, rtype);
         let found = lookup.iter().filter_map(AuthLookup::additionals).flatten();
@@ -129,7 +131,8 @@ impl Zone {
         }
         let name = LowerName::from(to_hickory(node));
         let lookup = self.store.lookup(&name, rtype.0.into(), None, LookupOptions::default());
-        // It only awaits a lock that nobody writes to, but tokio could still make it yield.
+        // The lookup awaits only an uncontended lock, but tokio's task budget could still make it
+        // yield.
         tokio::task::unconstrained(lookup).now_or_never()?.map_result()?.ok()
     }
 }

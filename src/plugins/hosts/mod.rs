@@ -54,11 +54,11 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
             _ => match (check_entry(option), &fallthrough) {
                 (Ok(()), None) => entries.push(option),
                 (Ok(()), Some(_)) => return Err(option.error("entries must precede `fallthrough`")),
-                (Err(fault), None) => {
-                    setup.warn(fault);
+                (Err(diagnostic), None) => {
+                    setup.warn(diagnostic);
                     entries.push(option);
                 }
-                (Err(fault), Some(_)) => return Err(fault),
+                (Err(diagnostic), Some(_)) => return Err(diagnostic),
             },
         }
     }
@@ -84,7 +84,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     Ok(())
 }
 
-/// Finds the part of an inline entry that would be skipped.
+/// Returns an error for the part of an inline entry that the hosts parser would skip.
 fn check_entry(entry: &Directive) -> Result<(), Diagnostic> {
     if parse_address(entry.name.text.as_bytes()).is_none() {
         return Err(entry.name.unknown("option or address", &OPTIONS));

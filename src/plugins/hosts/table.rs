@@ -1,7 +1,7 @@
 //! A hosts file, indexed by name and by address.
 //!
-//! Block lists have millions of lines, so no entry has an allocation of its own: names lie end to
-//! end in one buffer, and the entries of one name or address are linked by their positions.
+//! Block lists have millions of lines, so no entry has its own allocation. All names share one
+//! buffer, and the entries for one name or address form a list linked by index.
 
 use std::hash::Hash;
 use std::net::IpAddr;
@@ -14,35 +14,35 @@ use crate::dns::wire::{Name, NameRef};
 
 /// Bounds the memory that a file of very short names can take.
 const MAX_NAMES: usize = 5_000_000;
-/// More than fit in a reply. A block list gives all its names to 0.0.0.0.
+/// The most records per lookup, more than fit in a reply. A block list has millions for 0.0.0.0.
 const MAX_RECORDS: usize = 5000;
 
 /// A position in [`Table::entries`].
-type Link = u32;
-const END: Link = Link::MAX;
+type EntryId = u32;
+const END: EntryId = EntryId::MAX;
 
 #[derive(Debug, thiserror::Error)]
 #[error("it has more than {MAX_NAMES} names")]
 pub struct TooManyNames;
 
-/// Which lines count, and for what.
+/// The zones whose names are loaded, and whether reverse entries are made.
 pub struct Scope {
     pub zones: Zones,
     pub reverse: bool,
 }
 
 /// One name of one line.
-struct Entry {
+struct HostEntry {
     address: IpAddr,
     name_start: u32,
     name_len: u8,
-    /// Whether it was written `*.NAME`. Only NAME is kept.
+    /// Whether the name was written `*.NAME`. Only NAME is stored.
     wildcard: bool,
-    next_of_name: Link,
-    next_of_address: Link,
+    next_of_name: EntryId,
+    next_of_address: EntryId,
 }
 
-impl Entry {
+impl HostEntry {
     fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
         &names[self.name_start as usize..][..self.name_len.into()]
     }
@@ -50,25 +50,25 @@ impl Entry {
 
 /// The first entry for each key.
 #[derive(Default)]
-struct Index {
-    firsts: HashTable<Link>,
+struct ListHeads {
+    firsts: HashTable<EntryId>,
     hasher: RandomState,
 }
 
-impl Index {
+impl ListHeads {
     #[inline]
-    fn first<K: Hash + Eq>(&self, key: K, key_of: impl Fn(Link) -> K) -> Link {
+    fn first<K: Hash + Eq>(&self, key: K, key_of: impl Fn(EntryId) -> K) -> EntryId {
         if self.firsts.is_empty() {
             return END;
         }
-        *self.firsts.find(self.hasher.hash_one(&key), |&link| key_of(link) == key).unwrap_or(&END)
+        *self.firsts.find(self.hasher.hash_one(&key), |&id| key_of(id) == key).unwrap_or(&END)
     }
 
-    /// Makes `link` the first for its key, and gives the one that was.
-    fn prepend<K: Hash + Eq>(&mut self, link: Link, key_of: impl Fn(Link) -> K) -> Link {
-        let hash = |&link: &Link| self.hasher.hash_one(key_of(link));
-        let first = self.firsts.entry(hash(&link), |&other| key_of(other) == key_of(link), hash);
-        std::mem::replace(first.or_insert(END).into_mut(), link)
+    /// Makes `id` the first entry for its key, and returns the previous first.
+    fn prepend<K: Hash + Eq>(&mut self, id: EntryId, key_of: impl Fn(EntryId) -> K) -> EntryId {
+        let hash = |&id: &EntryId| self.hasher.hash_one(key_of(id));
+        let first = self.firsts.entry(hash(&id), |&other| key_of(other) == key_of(id), hash);
+        std::mem::replace(first.or_insert(END).into_mut(), id)
     }
 }
 
@@ -76,10 +76,10 @@ impl Index {
 pub struct Table {
     /// In wire format.
     names: Vec<u8>,
-    entries: Vec<Entry>,
-    hosts: Index,
-    wildcards: Index,
-    addresses: Index,
+    entries: Vec<HostEntry>,
+    hosts: ListHeads,
+    wildcards: ListHeads,
+    addresses: ListHeads,
     mappings: usize,
 }
 
@@ -110,7 +110,7 @@ impl Table {
         }
         table.names.shrink_to_fit();
         table.entries.shrink_to_fit();
-        table.link(scope.reverse);
+        table.build_lists(scope.reverse);
         Ok(table)
     }
 
@@ -122,7 +122,7 @@ impl Table {
             Some((b"*", parent)) => (parent.wire(), true),
             _ => (name.wire(), false),
         };
-        self.entries.push(Entry {
+        self.entries.push(HostEntry {
             address,
             name_start: self.names.len() as u32,
             name_len: name.len() as u8,
@@ -134,17 +134,17 @@ impl Table {
         Ok(())
     }
 
-    /// Goes backwards, so that each list ends up in the order of the file.
-    fn link(&mut self, reverse: bool) {
+    /// Builds the lists by prepending in reverse, so that each ends up in file order.
+    fn build_lists(&mut self, reverse: bool) {
         let Self { names, entries, hosts, wildcards, addresses, mappings } = self;
         for position in (0..entries.len()).rev() {
-            let (link, wildcard) = (position as Link, entries[position].wildcard);
+            let (id, wildcard) = (position as EntryId, entries[position].wildcard);
             let index = if wildcard { &mut *wildcards } else { &mut *hosts };
-            let next = index.prepend(link, |link| entries[link as usize].name(names));
+            let next = index.prepend(id, |id| entries[id as usize].name(names));
             entries[position].next_of_name = next;
             *mappings += 1;
             if reverse && !wildcard {
-                let next = addresses.prepend(link, |link| entries[link as usize].address);
+                let next = addresses.prepend(id, |id| entries[id as usize].address);
                 entries[position].next_of_address = next;
                 *mappings += 1;
             }
@@ -159,7 +159,7 @@ impl Table {
     /// `None` if neither the name nor a wildcard for it is known.
     #[inline]
     pub fn find(&self, name: NameRef<'_>) -> Option<Found<'_>> {
-        let name_of = |link| self.entries[link as usize].name(&self.names);
+        let name_of = |id| self.entries[id as usize].name(&self.names);
         let own = self.hosts.first(name.wire(), name_of);
         let wildcard =
             name.parent().map_or(END, |parent| self.wildcards.first(parent.wire(), name_of));
@@ -168,13 +168,17 @@ impl Table {
 
     /// An address's names, in wire format.
     pub fn names(&self, address: IpAddr) -> impl Iterator<Item = &[u8]> {
-        let address_of = |link| self.entries[link as usize].address;
+        let address_of = |id| self.entries[id as usize].address;
         let first = self.addresses.first(address.to_canonical(), address_of);
         self.list(first, |entry| entry.next_of_address).map(|entry| entry.name(&self.names))
     }
 
-    fn list(&self, first: Link, next: fn(&Entry) -> Link) -> impl Iterator<Item = &Entry> {
-        let entry = |link: Link| self.entries.get(link as usize);
+    fn list(
+        &self,
+        first: EntryId,
+        next: fn(&HostEntry) -> EntryId,
+    ) -> impl Iterator<Item = &HostEntry> {
+        let entry = |id: EntryId| self.entries.get(id as usize);
         std::iter::successors(entry(first), move |&last| entry(next(last))).take(MAX_RECORDS)
     }
 }
@@ -183,8 +187,8 @@ impl Table {
 #[derive(Clone, Copy)]
 pub struct Found<'a> {
     table: &'a Table,
-    own: Link,
-    wildcard: Link,
+    own: EntryId,
+    wildcard: EntryId,
 }
 
 impl Found<'_> {

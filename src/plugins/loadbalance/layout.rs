@@ -1,7 +1,7 @@
-//! Where a reply's addresses lie, so that they can trade places without anything else moving.
+//! Where a reply's addresses are, so that they can be swapped in place.
 //!
-//! Only the TTL and the data of records with one owner and type are exchanged. Owners stay put,
-//! and so every compression pointer keeps its meaning.
+//! Only the TTL and data are swapped, between records with the same owner and type. Owner names do
+//! not move, so every compression pointer stays valid.
 
 use std::net::IpAddr;
 
@@ -20,17 +20,17 @@ pub enum Rank {
     Alias,
     Other,
     Address,
-    Exchanger,
+    MailExchanger,
 }
 
 impl Rank {
-    /// `None` for records that may stand anywhere.
+    /// `None` for records whose position does not matter.
     pub fn of(rtype: RecordType) -> Option<Self> {
         match rtype {
             RecordType::OPT | RecordType::RRSIG => None,
             RecordType::CNAME | RecordType::DNAME => Some(Self::Alias),
             RecordType::A | RecordType::AAAA => Some(Self::Address),
-            RecordType::MX => Some(Self::Exchanger),
+            RecordType::MX => Some(Self::MailExchanger),
             _ => Some(Self::Other),
         }
     }
@@ -38,7 +38,7 @@ impl Rank {
 
 /// The movable part of one address record.
 #[derive(Clone, Copy)]
-struct Slot {
+struct AddressSlot {
     /// The offset of the first record of its set.
     set: u32,
     ttl_offset: u32,
@@ -48,13 +48,13 @@ struct Slot {
 #[derive(Default)]
 pub struct Layout {
     /// Enough for 2 KiB of addresses without allocating.
-    slots: SmallVec<[Slot; 128]>,
+    slots: SmallVec<[AddressSlot; 128]>,
     pub out_of_order: bool,
     pub several_exchangers: bool,
 }
 
 impl Layout {
-    /// Finds nothing in a reply that is malformed, or signed and so not ours to change.
+    /// Finds no addresses in a reply that is malformed, or signed and so must not be changed.
     pub fn read(&mut self, reply: &[u8]) {
         self.slots.clear();
         let Some(message) = Message::parse(reply).ok().filter(|m| !m.is_signed()) else { return };
@@ -62,10 +62,10 @@ impl Layout {
         let mut set: Option<Record> = None;
         for record in message.records() {
             let Some(rank) = Rank::of(record.rtype) else { continue };
-            let server_zone = Some((record.section, rank));
-            self.out_of_order |= server_zone < previous;
-            self.several_exchangers |= server_zone == previous && rank == Rank::Exchanger;
-            previous = server_zone;
+            let position = Some((record.section, rank));
+            self.out_of_order |= position < previous;
+            self.several_exchangers |= position == previous && rank == Rank::MailExchanger;
+            previous = position;
 
             let address_len = match (record.rtype, record.rdata().len()) {
                 (RecordType::A, 4) => 4,
@@ -75,7 +75,7 @@ impl Layout {
             let first = set.filter(|first| same_set(reply, first, &record)).unwrap_or(record);
             set = Some(first);
             let ttl_offset = record.ttl_offset() as u32;
-            self.slots.push(Slot { set: first.start as u32, ttl_offset, address_len });
+            self.slots.push(AddressSlot { set: first.start as u32, ttl_offset, address_len });
         }
     }
 
@@ -86,7 +86,7 @@ impl Layout {
 }
 
 /// Address records with one owner and type.
-pub struct AddressSet<'a>(&'a [Slot]);
+pub struct AddressSet<'a>(&'a [AddressSlot]);
 
 impl AddressSet<'_> {
     pub fn len(&self) -> usize {
@@ -113,7 +113,7 @@ impl AddressSet<'_> {
     }
 
     fn span(&self, index: usize) -> std::ops::Range<usize> {
-        let Slot { ttl_offset, address_len, .. } = self.0[index];
+        let AddressSlot { ttl_offset, address_len, .. } = self.0[index];
         ttl_offset as usize..ttl_offset as usize + BEFORE_ADDRESS + usize::from(address_len)
     }
 }
@@ -123,7 +123,7 @@ fn same_set(reply: &[u8], a: &Record, b: &Record) -> bool {
         && same_name(reply, a.start, b.start).unwrap_or(false)
 }
 
-/// Compares the names at two offsets. Those that share a pointer's target agree at once.
+/// Compares the names at two offsets, stopping early if both lead to the same offset.
 fn same_name(reply: &[u8], mut a: usize, mut b: usize) -> Option<bool> {
     let target = |at: usize| match *reply.get(at..)? {
         [high @ 0xc0..=0xff, low, ..] => Some(usize::from(u16::from_be_bytes([high & 0x3f, low]))),

@@ -110,8 +110,8 @@ fn shuffle(set: &AddressSet<'_>, reply: &mut [u8]) {
     }
 }
 
-/// Sorts each section by rank, and shuffles its mail exchangers. Records of different lengths
-/// that point at each other's names cannot trade places, so the reply is encoded again.
+/// Sorts each section by rank, and shuffles its MX records. These differ in length and may point
+/// into each other, so they cannot be swapped in place and the reply is encoded again.
 #[cold]
 fn reorder(reply: &mut Vec<u8>) {
     let Ok(mut message) = Decoded::from_vec(reply) else { return };
@@ -121,10 +121,10 @@ fn reorder(reply: &mut Vec<u8>) {
     for records in [&mut message.answers, &mut message.authorities, &mut message.additionals] {
         // A DNAME stays ahead of the CNAME that was made from it.
         records.sort_by_key(rank);
-        let exchangers = records.partition_point(|record| rank(record) < Rank::Exchanger);
+        let exchangers = records.partition_point(|record| rank(record) < Rank::MailExchanger);
         records[exchangers..].shuffle(&mut rand::rng());
     }
-    // A reply that cannot be encoded goes out as it came.
+    // A reply that cannot be encoded is sent unchanged.
     editing::send(&message, reply);
 }
 
@@ -209,8 +209,8 @@ mod tests {
             damage in proptest::collection::vec(any::<(prop::sample::Index, u8)>(), 1..4),
         ) {
             let mut reply = encoded(&records);
-            for (server_zone, byte) in damage {
-                *server_zone.get_mut(&mut reply) = byte;
+            for (position, byte) in damage {
+                *position.get_mut(&mut reply) = byte;
             }
             let preferred = vec!["192.0.2.0/25".parse().unwrap()];
             Balancer { weights: None, preferred }.balance(RecordType::A, &mut reply);

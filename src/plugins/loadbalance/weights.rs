@@ -29,7 +29,7 @@ impl FileFormat for WeightFile {
         let (mut weights, mut name) = (Weights::new(), None);
         for (index, line) in String::from_utf8_lossy(&text).lines().enumerate() {
             read_line(line, &mut name, &mut weights)
-                .map_err(|fault| LoadError::at(path, index + 1, fault))?;
+                .map_err(|error| LoadError::at(path, index + 1, error))?;
         }
         Ok(weights)
     }

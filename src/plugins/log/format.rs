@@ -8,35 +8,35 @@ use crate::dns::wire::{Flag, Message, header};
 
 const COMMON: &str = "{remote}:{port} - {>id} \"{type} {class} {name} {proto} {size} {>do} \
                       {>bufsize}\" {rcode} {>rflags} {rsize} {duration}";
-/// What stands for a value that does not exist.
+/// Logged in place of a missing value.
 const ABSENT: &str = "-";
 
-type Field = fn(&Entry<'_>, &mut fmt::Formatter<'_>) -> fmt::Result;
+type FieldWriter = fn(&LogLine<'_>, &mut fmt::Formatter<'_>) -> fmt::Result;
 
-const FIELDS: [(&str, Field); 16] = [
-    ("{remote}", |entry, f| address(entry.request.client.peer.ip(), f)),
-    ("{local}", |entry, f| address(entry.request.client.local.ip(), f)),
-    ("{port}", |entry, f| entry.request.client.peer.port().fmt(f)),
-    ("{proto}", |entry, f| entry.request.client.protocol.as_str().fmt(f)),
-    ("{name}", |entry, f| entry.request.query.name().fmt(f)),
-    ("{type}", |entry, f| entry.request.query.qtype.fmt(f)),
-    ("{class}", |entry, f| entry.request.query.qclass.fmt(f)),
-    ("{size}", |entry, f| entry.request.query.bytes().len().fmt(f)),
-    ("{>id}", |entry, f| entry.request.query.id().fmt(f)),
-    ("{>opcode}", |entry, f| header::opcode(entry.request.query.bytes()).fmt(f)),
-    ("{>do}", |entry, f| entry.request.query.dnssec_ok().fmt(f)),
-    ("{>bufsize}", |entry, f| entry.request.query.size_limit(entry.request.client.protocol).fmt(f)),
-    ("{rsize}", |entry, f| entry.reply.map_or(0, |reply| reply.bytes().len()).fmt(f)),
-    ("{rcode}", |entry, f| match entry.reply {
+const FIELDS: [(&str, FieldWriter); 16] = [
+    ("{remote}", |line, f| address(line.request.client.peer.ip(), f)),
+    ("{local}", |line, f| address(line.request.client.local.ip(), f)),
+    ("{port}", |line, f| line.request.client.peer.port().fmt(f)),
+    ("{proto}", |line, f| line.request.client.protocol.as_str().fmt(f)),
+    ("{name}", |line, f| line.request.query.name().fmt(f)),
+    ("{type}", |line, f| line.request.query.qtype.fmt(f)),
+    ("{class}", |line, f| line.request.query.qclass.fmt(f)),
+    ("{size}", |line, f| line.request.query.bytes().len().fmt(f)),
+    ("{>id}", |line, f| line.request.query.id().fmt(f)),
+    ("{>opcode}", |line, f| header::opcode(line.request.query.bytes()).fmt(f)),
+    ("{>do}", |line, f| line.request.query.dnssec_ok().fmt(f)),
+    ("{>bufsize}", |line, f| line.request.query.size_limit(line.request.client.protocol).fmt(f)),
+    ("{rsize}", |line, f| line.reply.map_or(0, |reply| reply.bytes().len()).fmt(f)),
+    ("{rcode}", |line, f| match line.reply {
         Some(reply) => reply.rcode().fmt(f),
         None => f.write_str(ABSENT),
     }),
-    ("{>rflags}", |entry, f| match entry.reply {
+    ("{>rflags}", |line, f| match line.reply {
         Some(reply) => flags(reply.bytes(), f),
         None => f.write_str(ABSENT),
     }),
-    ("{duration}", |entry, f| {
-        write!(f, "{}s", entry.request.client.received.elapsed().as_secs_f64())
+    ("{duration}", |line, f| {
+        write!(f, "{}s", line.request.client.received.elapsed().as_secs_f64())
     }),
 ];
 
@@ -53,7 +53,7 @@ const FLAGS: [(Flag, &str); 8] = [
 
 enum Piece {
     Text(String),
-    Field(Field),
+    Field(FieldWriter),
 }
 
 pub struct Format(Vec<Piece>);
@@ -78,14 +78,14 @@ impl Format {
 }
 
 /// Displays as one query's line.
-pub struct Entry<'a> {
+pub struct LogLine<'a> {
     pub format: &'a Format,
     pub request: &'a Request<'a>,
     /// `None` if the query was dropped.
     pub reply: Option<Message<'a>>,
 }
 
-impl Display for Entry<'_> {
+impl Display for LogLine<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.format.0.iter().try_for_each(|piece| match piece {
             Piece::Text(text) => f.write_str(text),
@@ -131,7 +131,7 @@ mod tests {
         let query = Query::parse(&packet).unwrap();
         let request =
             Request { query: &query, client: &client, server_zone: &server_zone, provenance: None };
-        Entry { format: &Format::parse(format), request: &request, reply: None }.to_string()
+        LogLine { format: &Format::parse(format), request: &request, reply: None }.to_string()
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 mod format;
 
-use format::{Entry, Format};
+use format::{Format, LogLine};
 
 use super::Setup;
 use crate::chain::{Outcome, Plugin, Request};
@@ -11,51 +11,52 @@ use crate::dns::wire::{Message, Name, RecordType, ReplyKind, Section, header};
 use crate::support::log::info;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Class {
+enum LogClass {
     Success,
     Denial,
     Error,
 }
 
-const ALL: &[Class] = &[Class::Success, Class::Denial, Class::Error];
-const CLASSES: [(&str, &[Class]); 4] = [
-    ("success", &[Class::Success]),
-    ("denial", &[Class::Denial]),
-    ("error", &[Class::Error]),
+const ALL: &[LogClass] = &[LogClass::Success, LogClass::Denial, LogClass::Error];
+const CLASSES: [(&str, &[LogClass]); 4] = [
+    ("success", &[LogClass::Success]),
+    ("denial", &[LogClass::Denial]),
+    ("error", &[LogClass::Error]),
     ("all", ALL),
 ];
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let rules = directives.iter().map(|directive| Rule::parse(directive, setup));
+    let rules = directives.iter().map(|directive| LogRule::parse(directive, setup));
     let rules = rules.collect::<Result<_, _>>()?;
     setup.add(QueryLog { rules });
     Ok(())
 }
 
 struct QueryLog {
-    rules: Vec<Rule>,
+    rules: Vec<LogRule>,
 }
 
 impl Plugin for QueryLog {
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
         let name = request.query.name();
-        let applies = |rule: &&Rule| rule.zones.iter().any(|zone| name.is_within(zone.as_ref()));
+        let applies = |rule: &&LogRule| rule.zones.iter().any(|zone| name.is_within(zone.as_ref()));
         let Some(rule) = self.rules.iter().find(applies) else { return };
         let reply = Message::parse(reply).ok().filter(|_| !matches!(outcome, Outcome::Dropped));
-        let class = reply.map_or(Class::Error, |reply| Class::of(&reply, request.query.qtype));
+        let class =
+            reply.map_or(LogClass::Error, |reply| LogClass::of(&reply, request.query.qtype));
         if rule.classes.contains(&class) {
-            info!("{}", Entry { format: &rule.format, request, reply });
+            info!("{}", LogLine { format: &rule.format, request, reply });
         }
     }
 }
 
-struct Rule {
+struct LogRule {
     zones: Vec<Name>,
     format: Format,
-    classes: Vec<Class>,
+    classes: Vec<LogClass>,
 }
 
-impl Rule {
+impl LogRule {
     fn parse(directive: &Directive, setup: &mut Setup<'_>) -> Result<Self, Diagnostic> {
         let (names, format) = match directive.args.split_last() {
             Some((last, names)) if last.text.contains('{') => (names, Some(last)),
@@ -88,7 +89,7 @@ impl Rule {
     }
 }
 
-impl Class {
+impl LogClass {
     fn of(reply: &Message<'_>, asked: RecordType) -> Self {
         let has_answers = header::count(reply.bytes(), Section::Answer) > 0;
         match reply.kind(asked) {

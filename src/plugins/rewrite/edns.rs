@@ -15,8 +15,8 @@ const ADDED_UDP_SIZE: u16 = 4096;
 
 pub type Options = Vec<(OptionCode, Vec<u8>)>;
 
-/// The query as the rules so far have left it.
-pub struct Subject<'a> {
+/// The query as rewritten by the rules so far.
+pub struct QueryValues<'a> {
     pub name: &'a str,
     pub qtype: RecordType,
     pub client: &'a Client,
@@ -37,16 +37,16 @@ const VERBS: [(&str, Verb); 4] = [
     ("unset", Verb::Unset),
 ];
 
-type Variable = fn(&Subject<'_>) -> Vec<u8>;
+type Variable = fn(&QueryValues<'_>) -> Vec<u8>;
 
 const VARIABLES: [(&str, Variable); 7] = [
-    ("{qname}", |subject| subject.name.into()),
-    ("{qtype}", |subject| subject.qtype.0.to_be_bytes().into()),
-    ("{client_ip}", |subject| octets(subject.client.peer.ip())),
-    ("{client_port}", |subject| subject.client.peer.port().to_be_bytes().into()),
-    ("{protocol}", |subject| subject.client.protocol.as_str().into()),
-    ("{server_ip}", |subject| octets(subject.client.local.ip())),
-    ("{server_port}", |subject| subject.client.local.port().to_be_bytes().into()),
+    ("{qname}", |query| query.name.into()),
+    ("{qtype}", |query| query.qtype.0.to_be_bytes().into()),
+    ("{client_ip}", |query| octets(query.client.peer.ip())),
+    ("{client_port}", |query| query.client.peer.port().to_be_bytes().into()),
+    ("{protocol}", |query| query.client.protocol.as_str().into()),
+    ("{server_ip}", |query| octets(query.client.local.ip())),
+    ("{server_port}", |query| query.client.local.port().to_be_bytes().into()),
 ];
 
 enum Data {
@@ -99,10 +99,10 @@ impl OptionRule {
         Ok(Self { verb, code, data, reverts })
     }
 
-    /// Changes `options` and notes any way back in `reverts`. Says whether the rule matched.
+    /// Changes `options`, and adds any undo step to `reverts`. Returns whether the rule matched.
     pub fn apply(
         &self,
-        subject: &Subject<'_>,
+        query: &QueryValues<'_>,
         options: &mut Options,
         reverts: &mut Vec<Revert>,
     ) -> bool {
@@ -113,17 +113,19 @@ impl OptionRule {
                 return true;
             }
             (Verb::Set | Verb::Replace, Some((_, data))) => {
-                Some(std::mem::replace(data, self.data.bytes(subject)))
+                Some(std::mem::replace(data, self.data.bytes(query)))
             }
             (Verb::Replace, None) => return false,
-            // Only fixed data may stand beside an option with the same code.
+            // Only fixed data may be appended beside an option with the same code.
             (Verb::Append, Some(_)) if !matches!(self.data, Data::Fixed(_)) => return false,
             (Verb::Set | Verb::Append, _) => {
-                options.push((self.code, self.data.bytes(subject)));
+                options.push((self.code, self.data.bytes(query)));
                 None
             }
         };
-        reverts.extend(self.reverts.then_some(Revert { code: self.code, original }));
+        if self.reverts {
+            reverts.push(Revert { code: self.code, original });
+        }
         true
     }
 }
@@ -152,11 +154,11 @@ impl Data {
         data.map(Self::Fixed).map_err(|_| word.error(format!("`{text}` is not whole bytes in hex")))
     }
 
-    fn bytes(&self, subject: &Subject<'_>) -> Vec<u8> {
+    fn bytes(&self, query: &QueryValues<'_>) -> Vec<u8> {
         match *self {
             Self::Fixed(ref data) => data.clone(),
-            Self::Variable(read) => read(subject),
-            Self::Subnet { v4_bits, v6_bits } => match subject.client.peer.ip() {
+            Self::Variable(read) => read(query),
+            Self::Subnet { v4_bits, v6_bits } => match query.client.peer.ip() {
                 client @ IpAddr::V4(_) => subnet(1, client, v4_bits),
                 client @ IpAddr::V6(_) => subnet(2, client, v6_bits),
             },

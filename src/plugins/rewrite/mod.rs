@@ -1,4 +1,4 @@
-//! `rewrite`: changes queries on their way down, and their replies on the way back.
+//! `rewrite`: changes queries before later plugins see them, and changes their replies to match.
 
 mod edns;
 mod pattern;
@@ -7,29 +7,29 @@ mod rule;
 
 use std::sync::Arc;
 
-use self::edns::{Options, Subject};
+use self::edns::{Options, QueryValues};
 use self::pattern::{NameText, Pattern, Substitution};
-use self::reply::{Edits, Rename, Target};
-use self::rule::{Action, NameRule, Rule};
+use self::reply::{Rename, RenameTarget, ReplyEdits};
+use self::rule::{Action, NameRule, RewriteRule};
 use super::Setup;
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Class, Name, RecordType};
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let rules = directives.iter().map(|directive| Rule::parse(directive));
+    let rules = directives.iter().map(|directive| RewriteRule::parse(directive));
     setup.add(Rewrite(rules.collect::<Result<_, _>>()?));
     Ok(())
 }
 
-struct Rewrite(Vec<Rule>);
+struct Rewrite(Vec<RewriteRule>);
 
 impl Plugin for Rewrite {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
-        let mut draft = Draft::new(request);
+        let mut rewritten = RewrittenQuery::new(request);
         let mut matched = false;
         for rule in &self.0 {
-            match draft.apply(&rule.action) {
+            match rewritten.apply(&rule.action) {
                 Ok(false) => continue,
                 Ok(true) => matched = true,
                 Err(InvalidName(name)) => {
@@ -40,24 +40,24 @@ impl Plugin for Rewrite {
                 break;
             }
         }
-        if matched { draft.descend() } else { Step::Next }
+        if matched { rewritten.descend() } else { Step::Next }
     }
 }
 
 struct InvalidName(String);
 
-/// A query as the rules so far have left it. Nothing is allocated until a rule matches.
-struct Draft<'a> {
+/// A query as rewritten by the rules so far. Nothing is allocated until a rule matches.
+struct RewrittenQuery<'a> {
     request: &'a Request<'a>,
     text: NameText,
     new_name: Option<Name>,
     qtype: RecordType,
     qclass: Class,
     new_options: Option<Options>,
-    edits: Edits,
+    edits: ReplyEdits,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> RewrittenQuery<'a> {
     fn new(request: &'a Request<'a>) -> Self {
         Self {
             request,
@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
             qtype: request.query.qtype,
             qclass: request.query.qclass,
             new_options: None,
-            edits: Edits::default(),
+            edits: ReplyEdits::default(),
         }
     }
 
@@ -88,8 +88,8 @@ impl<'a> Draft<'a> {
                 let Request { query, client, .. } = *self.request;
                 let options =
                     self.new_options.get_or_insert_with(|| edns::read_options(query.bytes()));
-                let subject = Subject { name, qtype: self.qtype, client };
-                return Ok(rule.apply(&subject, options, &mut self.edits.reverts));
+                let query = QueryValues { name, qtype: self.qtype, client };
+                return Ok(rule.apply(&query, options, &mut self.edits.reverts));
             }
             _ => return Ok(false),
         }
@@ -103,7 +103,7 @@ impl<'a> Draft<'a> {
         if rule.maps_back {
             let from = Pattern::Subtree(self.text.as_str().to_owned());
             let names = Arc::new(Substitution { from, to: old_text.as_str().to_owned() });
-            self.edits.renames.push(Rename { target: Target::Both, names });
+            self.edits.renames.push(Rename { target: RenameTarget::Both, names });
         }
         self.edits.renames.extend_from_slice(&rule.renames);
         self.edits.renamed_question = true;

@@ -9,7 +9,7 @@ use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::NameRef;
 use crate::plugins::common::lowered;
 
-/// A name's text. Every query is matched against the rules, so it stays off the heap.
+/// A name's text, stored inline because every query is matched against the rules.
 pub struct NameText(SmallVec<[u8; 256]>);
 
 impl NameText {
@@ -32,7 +32,7 @@ impl Write for NameText {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum MatchKind {
     Exact,
     Prefix,
     Suffix,
@@ -40,7 +40,7 @@ pub enum Kind {
     Regex,
 }
 
-impl Kind {
+impl MatchKind {
     pub fn parse(word: &Token) -> Result<Self, Diagnostic> {
         let kinds = [
             ("exact", Self::Exact),
@@ -64,8 +64,8 @@ pub enum Pattern {
     Regex(Regex),
 }
 
-/// How a rule's words become the text that is compared.
-pub type Spelling = fn(&str) -> String;
+/// Normalises a rule's word into the text that is compared.
+pub type Normalise = fn(&str) -> String;
 
 /// CoreDNS adds the final dot even to a prefix or a substring.
 pub fn absolute(text: &str) -> String {
@@ -74,14 +74,14 @@ pub fn absolute(text: &str) -> String {
 }
 
 impl Pattern {
-    pub fn parse(kind: Kind, word: &Token, spell: Spelling) -> Result<Self, Diagnostic> {
-        let text = spell(word.as_str());
+    pub fn parse(kind: MatchKind, word: &Token, normalise: Normalise) -> Result<Self, Diagnostic> {
+        let text = normalise(word.as_str());
         Ok(match kind {
-            Kind::Exact => Self::Exact(text),
-            Kind::Prefix => Self::Prefix(text),
-            Kind::Suffix => Self::Suffix(text),
-            Kind::Substring => Self::Substring(text),
-            Kind::Regex => Self::Regex(word.parse("a regular expression")?),
+            MatchKind::Exact => Self::Exact(text),
+            MatchKind::Prefix => Self::Prefix(text),
+            MatchKind::Suffix => Self::Suffix(text),
+            MatchKind::Substring => Self::Substring(text),
+            MatchKind::Regex => Self::Regex(word.parse("a regular expression")?),
         })
     }
 
@@ -107,19 +107,19 @@ pub struct Substitution {
 
 impl Substitution {
     pub fn parse(
-        kind: Kind,
+        kind: MatchKind,
         from: &Token,
         to: &Token,
-        spell: Spelling,
+        normalise: Normalise,
     ) -> Result<Self, Diagnostic> {
-        let from = Pattern::parse(kind, from, spell)?;
+        let from = Pattern::parse(kind, from, normalise)?;
         if let Pattern::Regex(regex) = &from
             && let Some(group) = pieces(to.as_str()).filter_map(|(_, group)| group).max()
             && group >= regex.captures_len()
         {
             return Err(to.error(format!("`{regex}` has no group {group}")));
         }
-        Ok(Self { from, to: spell(to.as_str()) })
+        Ok(Self { from, to: normalise(to.as_str()) })
     }
 
     /// The new name, if `name` matches.

@@ -17,7 +17,7 @@ use crate::plugins::common::editing;
 
 /// Which of a record's names a rule changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum RenameTarget {
     Owner,
     Value,
     Both,
@@ -25,13 +25,13 @@ pub enum Target {
 
 #[derive(Clone)]
 pub struct Rename {
-    pub target: Target,
+    pub target: RenameTarget,
     pub names: Arc<Substitution>,
 }
 
-/// Each list is in the order of the rules, and is applied from its end.
+/// Changes to make to a reply. Each list is in rule order, and is applied in reverse.
 #[derive(Default)]
-pub struct Edits {
+pub struct ReplyEdits {
     /// Whether the question's name was changed, which moves everything after it.
     pub renamed_question: bool,
     pub renames: Vec<Rename>,
@@ -41,7 +41,7 @@ pub struct Edits {
     pub reverts: Vec<Revert>,
 }
 
-impl Edits {
+impl ReplyEdits {
     /// Turns the reply to the rewritten query into one to the client's.
     pub fn apply(self, request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>) -> Step {
         let replaces = |rcode| self.rcodes.iter().any(|&(from, _)| from == rcode);
@@ -94,7 +94,8 @@ impl Edits {
     }
 
     fn rebuild(self, query: &Query<'_>, mut message: Decoded, reply: &mut Vec<u8>) -> Step {
-        // The client's own spelling goes in first, so that only names spelled alike point into it.
+        // Use the client's question, so that only names in the same letter case are compressed to
+        // it.
         message.queries =
             hickory_proto::op::Query::from_bytes(query.question()).into_iter().collect();
         let sections = [&mut message.answers, &mut message.authorities, &mut message.additionals];
@@ -107,7 +108,7 @@ impl Edits {
         }
     }
 
-    /// The changes that leave every record where it is.
+    /// Applies the changes that move no record: ID, TTLs, EDNS options and response code.
     fn patch(self, query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
         query.adopt(reply);
         let Ok(message) = Message::parse(reply) else { return Step::servfail("malformed reply") };
@@ -151,10 +152,10 @@ fn set_rcode(reply: &mut Vec<u8>, rcode: Rcode) {
 
 impl Rename {
     fn apply(&self, record: &mut Record) {
-        if self.target != Target::Value {
+        if self.target != RenameTarget::Value {
             self.change(&mut record.name);
         }
-        if self.target == Target::Owner {
+        if self.target == RenameTarget::Owner {
             return;
         }
         match &mut record.data {

@@ -4,17 +4,17 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::edns::OptionRule;
-use super::pattern::{Kind, Pattern, Spelling, Substitution, absolute};
-use super::reply::{Rename, Target};
+use super::pattern::{MatchKind, Normalise, Pattern, Substitution, absolute};
+use super::reply::{Rename, RenameTarget};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::wire::{Class, Rcode, RecordType};
 use crate::plugins::common::lowered;
 
 const FIELDS: [&str; 7] = ["name", "type", "class", "ttl", "rcode", "cname", "edns0"];
-/// The largest TTL that means what it says (RFC 2181 section 8).
+/// The largest valid TTL (RFC 2181 section 8).
 const MAX_TTL: u32 = i32::MAX as u32;
 
-pub struct Rule {
+pub struct RewriteRule {
     pub action: Action,
     /// Whether later rules are tried after this one has matched.
     pub continues: bool,
@@ -32,12 +32,12 @@ pub enum Action {
 
 pub struct NameRule {
     pub question: Substitution,
-    /// Whether the new name, and the names under it, get the old one back in the reply.
+    /// Whether the new name, and names under it, are changed back to the old name in the reply.
     pub maps_back: bool,
     pub renames: Vec<Rename>,
 }
 
-impl Rule {
+impl RewriteRule {
     pub fn parse(directive: &Directive) -> Result<Self, Diagnostic> {
         let mut words = directive.args.clone();
         for line in &directive.options {
@@ -58,19 +58,19 @@ impl Rule {
 
 /// The error for a rule with too many or too few words.
 pub fn usage(field: &Token, words: &str) -> Diagnostic {
-    let fault = field.error(format!("wrong number of arguments for a `{}` rule", field.text));
-    fault.help(format!("usage: rewrite [continue|stop] {} {words}", field.text))
+    let error = field.error(format!("wrong number of arguments for a `{}` rule", field.text));
+    error.help(format!("usage: rewrite [continue|stop] {} {words}", field.text))
 }
 
 /// Splits off the optional kind of match that precedes `N` words.
-fn kind_and<'a, const N: usize>(
+fn split_match_kind<'a, const N: usize>(
     field: &Token,
     words: &'a [Token],
     shape: &str,
-) -> Result<(Kind, &'a [Token; N]), Diagnostic> {
+) -> Result<(MatchKind, &'a [Token; N]), Diagnostic> {
     match words.split_last_chunk() {
-        Some(([], rest)) => Ok((Kind::Exact, rest)),
-        Some(([kind], rest)) => Ok((Kind::parse(kind)?, rest)),
+        Some(([], rest)) => Ok((MatchKind::Exact, rest)),
+        Some(([kind], rest)) => Ok((MatchKind::parse(kind)?, rest)),
         _ => Err(usage(field, &format!("[exact|prefix|suffix|substring|regex] {shape}"))),
     }
 }
@@ -87,20 +87,21 @@ impl Action {
             }
             ("type" | "class", _) => return Err(usage(field, "FROM TO")),
             ("ttl", _) => {
-                let (kind, [name, bounds]) = kind_and(field, words, "NAME SECONDS|MIN-MAX")?;
+                let (kind, [name, bounds]) =
+                    split_match_kind(field, words, "NAME SECONDS|MIN-MAX")?;
                 let names = Pattern::parse(kind, name, absolute)?;
                 Self::Ttl { names, bounds: parse_bounds(bounds)? }
             }
             ("rcode", _) => {
-                let (kind, [name, from, to]) = kind_and(field, words, "NAME FROM TO")?;
+                let (kind, [name, from, to]) = split_match_kind(field, words, "NAME FROM TO")?;
                 let names = Pattern::parse(kind, name, absolute)?;
                 Self::Rcode { names, from: parse_rcode(from)?, to: parse_rcode(to)? }
             }
             ("cname", _) => {
-                let (kind, [from, to]) = kind_and(field, words, "FROM TO")?;
-                let spell: Spelling =
-                    if kind == Kind::Exact { absolute } else { str::to_ascii_lowercase };
-                Self::Cname(Arc::new(Substitution::parse(kind, from, to, spell)?))
+                let (kind, [from, to]) = split_match_kind(field, words, "FROM TO")?;
+                let normalise: Normalise =
+                    if kind == MatchKind::Exact { absolute } else { str::to_ascii_lowercase };
+                Self::Cname(Arc::new(Substitution::parse(kind, from, to, normalise)?))
             }
             ("edns0", _) => Self::Option(OptionRule::parse(field, words)?),
             ("answer", _) => return Err(field.error("`answer` must follow a `name` rule")),
@@ -113,34 +114,37 @@ impl NameRule {
     fn parse(field: &Token, words: &[Token]) -> Result<Self, Diagnostic> {
         // FROM and TO may themselves be the word `answer`.
         let length = match words {
-            [kind, _, _, ..] if Kind::parse(kind).is_ok() => 3,
+            [kind, _, _, ..] if MatchKind::parse(kind).is_ok() => 3,
             _ => {
                 words.iter().take(2).count()
                     + words.iter().skip(2).take_while(|word| word.as_str() != "answer").count()
             }
         };
         let (words, answers) = words.split_at(length);
-        let (kind, [from, to]) = kind_and(field, words, "FROM TO [answer ...]")?;
+        let (kind, [from, to]) = split_match_kind(field, words, "FROM TO [answer ...]")?;
         let question = Substitution::parse(kind, from, to, absolute)?;
         let (auto, mut renames) = parse_answers(answers)?;
-        if auto && kind == Kind::Suffix {
+        if auto && kind == MatchKind::Suffix {
             let back = Arc::new(Substitution::parse(kind, to, from, absolute)?);
-            renames.insert(0, Rename { target: Target::Both, names: back });
+            renames.insert(0, Rename { target: RenameTarget::Both, names: back });
         }
-        let maps_back = kind == Kind::Exact || (auto && kind != Kind::Suffix);
+        let maps_back = kind == MatchKind::Exact || (auto && kind != MatchKind::Suffix);
         Ok(Self { question, maps_back, renames })
     }
 }
 
-/// Reads the `answer` clauses: whether one is `auto`, and the others.
+/// Parses the `answer` clauses. Returns whether one is `auto`, and the renames of the others.
 fn parse_answers(mut words: &[Token]) -> Result<(bool, Vec<Rename>), Diagnostic> {
     let (mut auto, mut renames) = (None, Vec::new());
     if let Some(first) = words.first() {
         first.choice("word", &[("answer", ())])?;
     }
     while let [word, rest @ ..] = words {
-        let clauses =
-            [("auto", None), ("name", Some(Target::Owner)), ("value", Some(Target::Value))];
+        let clauses = [
+            ("auto", None),
+            ("name", Some(RenameTarget::Owner)),
+            ("value", Some(RenameTarget::Value)),
+        ];
         // `answer` need not be repeated.
         let (clause, rest) = match rest {
             [clause, rest @ ..] if word.as_str() == "answer" => (clause, rest),
@@ -152,7 +156,7 @@ fn parse_answers(mut words: &[Token]) -> Result<(bool, Vec<Rename>), Diagnostic>
                 rest
             }
             (Some(target), [from, to, rest @ ..]) => {
-                let names = Arc::new(Substitution::parse(Kind::Regex, from, to, absolute)?);
+                let names = Arc::new(Substitution::parse(MatchKind::Regex, from, to, absolute)?);
                 renames.push(Rename { target, names });
                 rest
             }
@@ -160,7 +164,7 @@ fn parse_answers(mut words: &[Token]) -> Result<(bool, Vec<Rename>), Diagnostic>
         };
     }
     match auto {
-        Some(auto) if renames.iter().any(|rename| rename.target == Target::Owner) => {
+        Some(auto) if renames.iter().any(|rename| rename.target == RenameTarget::Owner) => {
             Err(auto.error("`answer auto` and `answer name` exclude each other"))
         }
         _ => Ok((auto.is_some(), renames)),

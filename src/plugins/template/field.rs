@@ -12,7 +12,7 @@ pub const SUPPORTED: &str = "unloop supports .Name, .Zone, .Class, .Type, .Regex
     .Question.Qclass and .Message.Id";
 
 /// What a template knows about the query that it matched.
-pub struct Facts<'a> {
+pub struct TemplateData<'a> {
     pub request: &'a Request<'a>,
     pub name: &'a str,
     pub zone: &'a Name,
@@ -74,21 +74,21 @@ impl Field {
         }
     }
 
-    pub fn value<'a>(&self, facts: &'a Facts<'_>) -> Option<Cow<'a, str>> {
-        let query = facts.request.query;
+    pub fn value<'a>(&self, data: &'a TemplateData<'_>) -> Option<Cow<'a, str>> {
+        let query = data.request.query;
         let group = |found: Option<regex::Match<'a>>| found.map_or("", |text| text.as_str()).into();
-        self.is_defined_by(facts.regex).then(|| match self {
-            Self::Name => facts.name.into(),
-            Self::Zone => facts.zone.to_string().into(),
-            Self::Class => facts.class.to_string().into(),
-            Self::Type => facts.rtype.to_string().into(),
-            Self::Regex => facts.regex.as_str().replace('\\', r"\\").into(),
-            Self::Remote => facts.request.client.peer.ip().to_string().into(),
+        self.is_defined_by(data.regex).then(|| match self {
+            Self::Name => data.name.into(),
+            Self::Zone => data.zone.to_string().into(),
+            Self::Class => data.class.to_string().into(),
+            Self::Type => data.rtype.to_string().into(),
+            Self::Regex => data.regex.as_str().replace('\\', r"\\").into(),
+            Self::Remote => data.request.client.peer.ip().to_string().into(),
             Self::ClassNumber => query.qclass.0.to_string().into(),
             Self::TypeNumber => query.qtype.0.to_string().into(),
             Self::Id => query.id().to_string().into(),
-            Self::Match(number) => group(facts.groups.get(*number)),
-            Self::Group(name) => group(facts.groups.name(name)),
+            Self::Match(number) => group(data.groups.get(*number)),
+            Self::Group(name) => group(data.groups.name(name)),
         })
     }
 }

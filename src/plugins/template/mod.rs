@@ -7,8 +7,8 @@ use hickory_proto::op::Message;
 use hickory_proto::rr::RData;
 use regex::Regex;
 
-use self::field::Facts;
-use self::record::{Fault, RecordTemplate};
+use self::field::TemplateData;
+use self::record::{RecordTemplate, RenderError};
 use super::Setup;
 use super::common::{Fallthrough, editing, intended_failure};
 use crate::chain::{Plugin, Request, Step};
@@ -52,8 +52,8 @@ impl Plugin for Templates {
         for template in &self.0 {
             let Some(zone) = template.zone_for(request) else { continue };
             let name = text.get_or_insert_with(|| request.query.name().to_string());
-            match template.facts(request, zone, name) {
-                Some(facts) => return template.answer(&facts, reply),
+            match template.data(request, zone, name) {
+                Some(data) => return template.answer(&data, reply),
                 None if template.fallthrough.covers(request.query.name()) => {}
                 None => return intended_failure(Rcode::SERVFAIL),
             }
@@ -97,8 +97,8 @@ impl Template {
         }
         for (section, token) in records {
             let record = RecordTemplate::parse(token)?;
-            if let Some(fault) = template.certain_fault(&record) {
-                setup.warn(token.error(fault).help("queries that match will get SERVFAIL"));
+            if let Some(error) = template.load_time_error(&record) {
+                setup.warn(token.error(error).help("queries that match will get SERVFAIL"));
             }
             template.records.push((section, record));
         }
@@ -137,12 +137,12 @@ impl Template {
         Ok(())
     }
 
-    /// A fault that shows without a query.
-    fn certain_fault(&self, record: &RecordTemplate) -> Option<String> {
+    /// An error in `record` that can be found at load time, without a query.
+    fn load_time_error(&self, record: &RecordTemplate) -> Option<String> {
         let lacks_group = |regex: &&Regex| record.fields().iter().any(|f| !f.is_defined_by(regex));
         match self.patterns.iter().find(lacks_group) {
             Some(regex) => Some(format!("`{regex}` lacks a group that this record uses")),
-            None => record.constant_fault(),
+            None => record.constant_error(),
         }
     }
 
@@ -153,25 +153,33 @@ impl Template {
         fits.then(|| self.zones.longest_match(request.query.name())).flatten()
     }
 
-    fn facts<'a>(
+    fn data<'a>(
         &'a self,
         request: &'a Request<'a>,
         zone: &'a Name,
         name: &'a str,
-    ) -> Option<Facts<'a>> {
+    ) -> Option<TemplateData<'a>> {
         let regex = self.patterns.iter().find(|regex| regex.is_match(name))?;
         let query = request.query;
         let class = if query.qclass == Class::ANY { self.class } else { query.qclass };
         let rtype = if query.qtype == RecordType::ANY { self.rtype } else { query.qtype };
-        Some(Facts { request, name, zone, class, rtype, regex, groups: regex.captures(name)? })
+        Some(TemplateData {
+            request,
+            name,
+            zone,
+            class,
+            rtype,
+            regex,
+            groups: regex.captures(name)?,
+        })
     }
 
-    fn answer(&self, facts: &Facts<'_>, reply: &mut Vec<u8>) -> Step {
-        count(&MATCHES, facts, &[]);
+    fn answer(&self, data: &TemplateData<'_>, reply: &mut Vec<u8>) -> Step {
+        count(&MATCHES, data, &[]);
         if self.rcode == Rcode::SERVFAIL {
             return intended_failure(Rcode::SERVFAIL);
         }
-        let mut empty = Reply::new(reply, facts.request.query, self.rcode);
+        let mut empty = Reply::new(reply, data.request.query, self.rcode);
         empty.authoritative();
         let error =
             self.extended_error.as_ref().map(|(code, text)| ExtendedError { code: *code, text });
@@ -181,20 +189,20 @@ impl Template {
         if self.records.is_empty() {
             return Step::Reply;
         }
-        editing::decoded(reply, |mut message, reply| match self.fill(facts, &mut message) {
-            Ok(()) => follow_alias(facts.request, message, reply),
-            Err(fault) => Step::servfail(fault),
+        editing::decoded(reply, |mut message, reply| match self.fill(data, &mut message) {
+            Ok(()) => follow_alias(data.request, message, reply),
+            Err(error) => Step::servfail(error),
         })
     }
 
-    fn fill(&self, facts: &Facts<'_>, message: &mut Message) -> Result<(), String> {
+    fn fill(&self, data: &TemplateData<'_>, message: &mut Message) -> Result<(), String> {
         for (section, template) in &self.records {
-            let record = template.render(facts).map_err(|fault| {
-                let (family, text) = match fault {
-                    Fault::Field(text) => (&FIELD_FAILURES, text),
-                    Fault::Record(text) => (&RECORD_FAILURES, text),
+            let record = template.render(data).map_err(|error| {
+                let (family, text) = match error {
+                    RenderError::Field(text) => (&FIELD_FAILURES, text),
+                    RenderError::Record(text) => (&RECORD_FAILURES, text),
                 };
-                count(family, facts, &[section_name(*section), &template.source]);
+                count(family, data, &[section_name(*section), &template.source]);
                 format!("template `{}`: {text}", template.source)
             })?;
             match section {
@@ -236,10 +244,10 @@ fn section_name(section: Section) -> &'static str {
     }
 }
 
-/// Codes without a mnemonic share an empty label, so clients cannot make series without end.
-fn count(family: &'static Family<Counter>, facts: &Facts<'_>, more: &[&str]) {
-    let (class, rtype) = (facts.class.mnemonic(), facts.rtype.mnemonic());
-    let (server, zone) = (facts.request.server_zone.server.as_str(), facts.zone.to_string());
+/// Codes without a mnemonic share an empty label, so that clients cannot create unlimited series.
+fn count(family: &'static Family<Counter>, data: &TemplateData<'_>, more: &[&str]) {
+    let (class, rtype) = (data.class.mnemonic(), data.rtype.mnemonic());
+    let (server, zone) = (data.request.server_zone.server.as_str(), data.zone.to_string());
     let labels = [server, &zone, "", class.unwrap_or(""), rtype.unwrap_or("")];
     family.with(&[&labels, more].concat()).inc();
 }

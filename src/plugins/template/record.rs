@@ -1,28 +1,28 @@
 //! A record with fields to fill in.
 //!
-//! The text is split into words, and the type is found, before any query is seen. A value only ever
-//! lands inside one word, so no query can add a word or a record, or choose the type by its name.
+//! The text is split into words, and the type is found, at load time. A value is only ever inserted
+//! within one word, so a query's name cannot add a word or a record, or choose the type.
 
 use hickory_proto::rr::Record;
 
-use super::field::{Facts, Field, SUPPORTED};
+use super::field::{Field, SUPPORTED, TemplateData};
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
 use crate::dns::zone_text::{Defaults, Fields, Lexer, Word, is_ttl_or_class, parse_name, unescape};
 
-/// Stands for each field while the text is split into words.
-const HOLE: char = '\0';
+/// Replaces each field while the text is split into words.
+const PLACEHOLDER: char = '\0';
 
 pub struct RecordTemplate {
     pub source: String,
     words: Vec<Word>,
-    /// One for each hole, in order.
+    /// The field for each placeholder, in order.
     fields: Vec<Field>,
     /// Counted from the word after the owner.
     type_position: usize,
 }
 
-pub enum Fault {
+pub enum RenderError {
     /// A field has no usable value.
     Field(String),
     /// The words are not a record.
@@ -31,19 +31,22 @@ pub enum Fault {
 
 impl RecordTemplate {
     pub fn parse(token: &Token) -> Result<Self, Diagnostic> {
-        let (text, fields) = cut_holes(token)?;
+        let (text, fields) = extract_fields(token)?;
         let mut lexer = Lexer::new(&text);
-        let mut entry = || lexer.next_entry().map_err(|fault| token.error(fault));
+        let mut entry = || lexer.next_entry().map_err(|error| token.error(error));
         let (Some(entry), None) = (entry()?, entry()?) else {
             return Err(token.error("expected exactly one record"));
         };
         let words = entry.words;
-        let holes = |words: &[Word]| words.iter().flat_map(|word| word.text.matches(HOLE)).count();
-        if holes(&words) != fields.len() {
+        let placeholders =
+            |words: &[Word]| words.iter().flat_map(|word| word.text.matches(PLACEHOLDER)).count();
+        if placeholders(&words) != fields.len() {
             return Err(token.error("a comment cannot hold a field"));
         }
-        let is_type = |&index: &usize| match words[index].text.contains(HOLE) {
-            true => words[index].text.len() == 1 && fields[holes(&words[..index])] == Field::Type,
+        let is_type = |&index: &usize| match words[index].text.contains(PLACEHOLDER) {
+            true => {
+                words[index].text.len() == 1 && fields[placeholders(&words[..index])] == Field::Type
+            }
             false => !is_ttl_or_class(&words[index]),
         };
         let Some(type_index) = (1..words.len()).find(is_type) else {
@@ -57,33 +60,33 @@ impl RecordTemplate {
         &self.fields
     }
 
-    /// What is wrong with a record that has no fields, and so will be wrong for every query.
-    pub fn constant_fault(&self) -> Option<String> {
+    /// The error in a record that has no fields, and so would fail for every query.
+    pub fn constant_error(&self) -> Option<String> {
         self.fields.is_empty().then(|| self.read(&self.words).err()).flatten()
     }
 
-    pub fn render(&self, facts: &Facts<'_>) -> Result<Record, Fault> {
+    pub fn render(&self, data: &TemplateData<'_>) -> Result<Record, RenderError> {
         let mut fields = self.fields.iter();
         let mut words = Vec::with_capacity(self.words.len());
         for word in &self.words {
-            let mut pieces = word.text.split(HOLE);
+            let mut pieces = word.text.split(PLACEHOLDER);
             let mut text = pieces.next().unwrap_or_default().to_owned();
             for (piece, field) in pieces.zip(&mut fields) {
-                let Some(value) = field.value(facts) else {
-                    return Err(Fault::Field(format!(
+                let Some(value) = field.value(data) else {
+                    return Err(RenderError::Field(format!(
                         "`{}` lacks a group that is used",
-                        facts.regex
+                        data.regex
                     )));
                 };
-                // Half an escape would swallow what follows it, such as the dot before a zone.
+                // An incomplete escape would consume what follows, such as the dot before a zone.
                 if unescape(&value).is_none() {
-                    return Err(Fault::Field(format!("`{value}` ends inside an escape")));
+                    return Err(RenderError::Field(format!("`{value}` ends inside an escape")));
                 }
                 text.extend([&value, piece]);
             }
             words.push(Word { text, quoted: word.quoted });
         }
-        self.read(&words).map_err(Fault::Record)
+        self.read(&words).map_err(RenderError::Record)
     }
 
     fn read(&self, words: &[Word]) -> Result<Record, String> {
@@ -93,9 +96,9 @@ impl RecordTemplate {
     }
 }
 
-/// Replaces each `{{ }}` with a hole.
-fn cut_holes(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
-    if token.text.contains(HOLE) {
+/// Replaces each `{{ }}` with a placeholder, and returns the fields in order.
+fn extract_fields(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
+    if token.text.contains(PLACEHOLDER) {
         return Err(token.error("a record cannot hold a NUL character"));
     }
     let (mut text, mut fields) = (String::new(), Vec::new());
@@ -109,7 +112,7 @@ fn cut_holes(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
                 .help(SUPPORTED)
         })?);
         text.push_str(before);
-        text.push(HOLE);
+        text.push(PLACEHOLDER);
         rest = after;
     }
     Ok((text + rest, fields))

@@ -69,8 +69,7 @@ mod tests {
             ([127, 0, 0, 1].into(), [(0, 100)].map(candidate).into()),
             ([127, 0, 0, 2].into(), [(1, 4), (2, 60), (3, 60), (4, 90)].map(candidate).into()),
         ];
-        let order: Vec<_> =
-            Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
+        let order: Vec<_> = Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
         assert_eq!(order, [2, 3, 0, 4, 1]);
     }
 }

@@ -106,7 +106,8 @@ impl Connections {
             return;
         }
         let mut open = self.open.lock();
-        let remaining_bytes = |open: &OpenConnections| self.total.get().saturating_sub(open.evicted_bytes);
+        let remaining_bytes =
+            |open: &OpenConnections| self.total.get().saturating_sub(open.evicted_bytes);
         if remaining_bytes(&open) <= self.limits.bytes {
             return;
         }

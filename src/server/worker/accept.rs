@@ -41,8 +41,14 @@ pub async fn serve(
             Ok((stream, peer)) => {
                 let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
-                let serving =
-                    serve_connection(worker.clone(), listener.clone(), stream, peer, account, closing);
+                let serving = serve_connection(
+                    worker.clone(),
+                    listener.clone(),
+                    stream,
+                    peer,
+                    account,
+                    closing,
+                );
                 let connection = admitted.during(serving);
                 tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
                 // Lets an evicted connection close before the next one is accepted.
@@ -94,7 +100,8 @@ async fn serve_connection(
     // TLS needs several kilobytes of state, which plain connections should not carry.
     Box::pin(async {
         let stream =
-            tokio::time::timeout(handshake_timeout, tls::accept(config, stream, account.clone())).await??;
+            tokio::time::timeout(handshake_timeout, tls::accept(config, stream, account.clone()))
+                .await??;
         TcpConnection::new(worker, listener, stream, client, account).run(closing).await
     })
     .await

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rand::RngExt;
 
-use super::abandoned::{History, ExchangeOutcome};
+use super::abandoned::{ExchangeOutcome, History};
 use super::exchange::{Event, Exchange, Goal, Order, Settings, earlier};
 use super::pending::{Hashes, Pending, Purpose};
 use super::{Answer, ForwardError, Forwarder, QuerySource, Question, UpstreamReply};
@@ -263,7 +263,9 @@ impl<W, N: Network> Forwarder<W, N> {
             Purpose::Relay | Purpose::Trial => {}
             Purpose::Resolve { hashes, history } => {
                 let is_this_exchange = |&(_, found): &(u64, usize)| found == id;
-                if let Ok(entry) = self.by_question.find_entry(hashes.key_and_variant, is_this_exchange) {
+                if let Ok(entry) =
+                    self.by_question.find_entry(hashes.key_and_variant, is_this_exchange)
+                {
                     entry.remove();
                 }
                 if !self.by_key.is_empty() && self.by_key.get(&hashes.key) == Some(&id) {

@@ -97,7 +97,9 @@ impl Simulation {
         }
         for (case, has_verdict) in self.detectable_loops() {
             assert!(has_verdict || !self.found.contains(&case), "{case:?} flapped");
-if has_verdict { self.found.insert(case); }
+            if has_verdict {
+                self.found.insert(case);
+            }
         }
     }
 
@@ -138,7 +140,11 @@ if has_verdict { self.found.insert(case); }
     fn check_healing(&mut self) {
         let nodes = self.world.topology.nodes.iter_mut().enumerate();
         let relays = nodes.filter(|(_, node)| matches!(node, Node::Relay(_)));
-let mut repaired = Vec::new(); for (id, node) in relays { *node = Node::Authority; repaired.push(id); }
+        let mut repaired = Vec::new();
+        for (id, node) in relays {
+            *node = Node::Authority;
+            repaired.push(id);
+        }
         self.world.run_for(Duration::from_secs(if self.is_lossless { 5 } else { 60 }));
         for (node, upstream, member) in self.world.links() {
             let is_stuck = repaired.contains(&upstream) && member.loops.findings().is_some();

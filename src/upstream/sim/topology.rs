@@ -47,7 +47,9 @@ impl Topology {
             let mut upstreams: Vec<_> = (1..total).collect();
             upstreams.shuffle(rng);
             upstreams.truncate(rng.random_range(1..=2));
-if rng.random_bool(0.7) { upstreams.push(0); }
+            if rng.random_bool(0.7) {
+                upstreams.push(0);
+            }
             let policy = if rng.random_bool(0.75) { Policy::Sequential } else { Policy::Random };
             nodes.push(Node::Unloop { upstreams, policy, workers: rng.random_range(1..=3) });
         }

@@ -102,7 +102,12 @@ impl World {
             let route = Route::for_test(endpoints, options);
             let owners = Arc::new(InFlightOwners::new(*workers, rng.random()));
             let worker = |index| {
-                Forwarder::new(index, owners.clone(), SimNetwork::default(), StdRng::from_rng(&mut rng))
+                Forwarder::new(
+                    index,
+                    owners.clone(),
+                    SimNetwork::default(),
+                    StdRng::from_rng(&mut rng),
+                )
             };
             let mut workers: Vec<_> = (0..*workers).map(worker).collect();
             workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(vec![route.clone()]));

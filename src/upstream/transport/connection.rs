@@ -130,9 +130,10 @@ impl Connection {
                 break id;
             }
         };
-        state
-            .queries
-            .insert(id, SentQuery { attempt: Some(attempt), sequence: state.sent, answered: false });
+        state.queries.insert(
+            id,
+            SentQuery { attempt: Some(attempt), sequence: state.sent, answered: false },
+        );
         state.sent += 1;
         state.wanted += 1;
         if state.load.queued == 0 {
@@ -270,11 +271,15 @@ impl ConnectionState {
 
     fn count_unsent(&mut self) {
         let count = self.unsent_bytes();
-if let Some(lease) = &mut self.lease { lease.set_unsent_bytes(count); }
+        if let Some(lease) = &mut self.lease {
+            lease.set_unsent_bytes(count);
+        }
     }
 
     fn wake_task(&mut self) {
-if let Some(task) = self.task.take() { task.wake(); }
+        if let Some(task) = self.task.take() {
+            task.wake();
+        }
     }
 
     /// Returns the attempt that waits for this ID. The ID stays reserved, in case the reply is

@@ -22,7 +22,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{StreamConnection, StreamError, Multiplexer, error_with_causes};
+use super::multiplex::{Multiplexer, StreamConnection, StreamError, error_with_causes};
 use crate::dns::wire::{MAX_MESSAGE, Message, RecordType};
 use crate::support::task::Task;
 
@@ -107,10 +107,12 @@ impl StreamConnection for DohClient {
     }
 
     async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
-        let request = self.request(query).map_err(|error| StreamError::Query(error_with_causes(error)))?;
+        let request =
+            self.request(query).map_err(|error| StreamError::Query(error_with_causes(error)))?;
         match &self.version {
             HttpVersion::Http2 { sender, .. } => {
-                read_reply(sender.clone().send_request(request).await.map_err(connection_error)?).await
+                read_reply(sender.clone().send_request(request).await.map_err(connection_error)?)
+                    .await
             }
             HttpVersion::Http1(pool) => pool.clone().ask(request).await,
         }
@@ -132,7 +134,8 @@ impl Http1Pool {
             let _permit = permit;
             timeout(HTTP1_TIMEOUT, self.round_trip(request)).await
         });
-        let outcome = running.await.map_err(|error| StreamError::Query(error_with_causes(error)))?;
+        let outcome =
+            running.await.map_err(|error| StreamError::Query(error_with_causes(error)))?;
         outcome.map_err(|late| StreamError::Query(late.into()))?
     }
 
@@ -162,7 +165,8 @@ struct Http1 {
 
 impl Http1 {
     async fn over(stream: TlsStream<TcpStream>) -> io::Result<Self> {
-        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(error_with_causes)?;
+        let (sender, driver) =
+            http1::handshake(TokioIo::new(stream)).await.map_err(error_with_causes)?;
         Ok(Self { sender, _driver: Task::spawn(async { drop(driver.await) }) })
     }
 }

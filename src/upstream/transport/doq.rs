@@ -9,7 +9,7 @@ use quinn::{ClientConfig, Endpoint, RecvStream, TransportConfig, VarInt};
 
 use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{StreamConnection, StreamError, Multiplexer, error_with_causes};
+use super::multiplex::{Multiplexer, StreamConnection, StreamError, error_with_causes};
 use crate::dns::wire::{Message, OptionCode, push_opt, strip_opt};
 
 const ALPN: &[u8] = b"doq";
@@ -46,7 +46,8 @@ struct DoqClient(quinn::Connection);
 
 impl DoqClient {
     async fn open(dial: Dial) -> io::Result<Self> {
-        let tls = QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(error_with_causes)?;
+        let tls =
+            QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(error_with_causes)?;
         let mut transport = TransportConfig::default();
         // Only clients open streams.
         transport.max_concurrent_bidi_streams(0u8.into()).max_concurrent_uni_streams(0u8.into());
@@ -69,7 +70,9 @@ impl DoqClient {
         let length = u16::try_from(query.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
         let (mut send, receive) = self.0.open_bi().await.map_err(error_with_causes)?;
         let mut awaited = AwaitedReply { stream: receive, arrived: false };
-        send.write_all(&[&length.to_be_bytes(), query].concat()).await.map_err(error_with_causes)?;
+        send.write_all(&[&length.to_be_bytes(), query].concat())
+            .await
+            .map_err(error_with_causes)?;
         send.finish().map_err(error_with_causes)?;
 
         let mut length = [0; 2];
@@ -87,8 +90,13 @@ impl StreamConnection for DoqClient {
     }
 
     async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
-        let fault =
-            |error| if self.is_closed() { StreamError::Connection(error) } else { StreamError::Query(error) };
+        let fault = |error| {
+            if self.is_closed() {
+                StreamError::Connection(error)
+            } else {
+                StreamError::Query(error)
+            }
+        };
         self.over_new_stream(query).await.map_err(fault)
     }
 }

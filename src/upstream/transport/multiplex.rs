@@ -92,8 +92,8 @@ impl<C: StreamConnection> Multiplexer<C> {
             Err(StreamError::Connection(_)) => self.attempt(&query).await,
             outcome => outcome,
         };
-        let mut reply =
-            outcome.map_err(|(StreamError::Connection(error) | StreamError::Query(error))| error)?;
+        let mut reply = outcome
+            .map_err(|(StreamError::Connection(error) | StreamError::Query(error))| error)?;
         if reply.len() < header::LEN || !header::flag(&reply, Flag::Response) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the reply is not a DNS reply"));
         }
@@ -104,8 +104,9 @@ impl<C: StreamConnection> Multiplexer<C> {
     async fn attempt(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
         let shared = self.shared();
         // Dialling again at once would only fail again.
-        let dial_failed =
-            |error: Rc<io::Error>| StreamError::Query(io::Error::new(error.kind(), error.to_string()));
+        let dial_failed = |error: Rc<io::Error>| {
+            StreamError::Query(io::Error::new(error.kind(), error.to_string()))
+        };
         let connection = shared.connection.clone().await.map_err(dial_failed)?;
         shared.last_used.set(Instant::now());
         shared.silent_since.update(|since| since.or(Some(shared.last_used.get())));
@@ -161,7 +162,11 @@ impl<C: StreamConnection> SharedConnection<C> {
     }
 }
 
-async fn close_when_idle<C>(shared: Weak<SharedConnection<C>>, holder: Weak<CurrentConnection<C>>, expire: Duration) {
+async fn close_when_idle<C>(
+    shared: Weak<SharedConnection<C>>,
+    holder: Weak<CurrentConnection<C>>,
+    expire: Duration,
+) {
     let mut pause = expire;
     loop {
         sleep(pause).await;

@@ -52,7 +52,7 @@ pub use candidates::{Order, for_foreign_probe};
 use self::candidates::Candidates;
 use self::next::Next;
 use self::replies::BestReply;
-use self::turn::{Phase, UpstreamTurn, SendMode};
+use self::turn::{Phase, SendMode, UpstreamTurn};
 use super::abandoned::Hold;
 use super::question::Form;
 use super::received::Received;
@@ -310,17 +310,22 @@ impl Exchange {
             None => self.started + self.duplicate_probe_delay(),
         };
         let one_per_attempt = match &self.duplicates {
-            Some(duplicates) => duplicates.one_per_attempt.filter(|_| duplicates.latest_from == from),
+            Some(duplicates) => {
+                duplicates.one_per_attempt.filter(|_| duplicates.latest_from == from)
+            }
             None => Some(0),
         };
-        let one_per_attempt = one_per_attempt.map(|count| count + 1).filter(|&count| count == self.attempts_made);
-        self.duplicates = Some(Box::new(Duplicates { latest_from: from, probe_at, one_per_attempt }));
+        let one_per_attempt =
+            one_per_attempt.map(|count| count + 1).filter(|&count| count == self.attempts_made);
+        self.duplicates =
+            Some(Box::new(Duplicates { latest_from: from, probe_at, one_per_attempt }));
     }
 
     /// Whether each of several attempts was followed by exactly one duplicate. Then the attempts
     /// are looping rather than lost, and repeats would only add to the loop.
     fn attempts_are_echoed(&self) -> bool {
-        let one_per_attempt = self.duplicates.as_ref().and_then(|duplicates| duplicates.one_per_attempt);
+        let one_per_attempt =
+            self.duplicates.as_ref().and_then(|duplicates| duplicates.one_per_attempt);
         self.attempts_made > 1 && one_per_attempt == Some(self.attempts_made)
     }
 
@@ -392,8 +397,9 @@ impl Exchange {
         let has_checks = self.question.route.options.link.max_fails.is_some();
         let has_timed_out =
             |turn: &UpstreamTurn| !turn.has_replied && (turn.deadline <= now || turn.number > 1);
-        let has_failed =
-            |turn: &&UpstreamTurn| turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn);
+        let has_failed = |turn: &&UpstreamTurn| {
+            turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn)
+        };
         self.turns.iter().filter(has_failed).map(|turn| turn.member).collect()
     }
 
@@ -416,7 +422,8 @@ impl Exchange {
     /// Returns a loop error if a duplicate from this address is our own query, echoed by a looping
     /// upstream that was asked as a last resort. Failing the echo makes that upstream reply.
     pub fn cut_echo(&mut self, from: IpAddr) -> Option<ForwardError> {
-        let is_echoed = |turn: &&UpstreamTurn| turn.is_open() && self.member(turn).loops.echoes_from(from);
+        let is_echoed =
+            |turn: &&UpstreamTurn| turn.is_open() && self.member(turn).loops.echoes_from(from);
         let turn = self.only_looping_left.then(|| self.turns.iter().find(is_echoed))??;
         let error = ForwardError::Loop(self.name_of(turn.member));
         self.has_cut_echo = true;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
 use super::replies::{BestReply, ReplyRank};
-use super::turn::{Phase, Tcp, UpstreamTurn, SendMode, SendModes};
+use super::turn::{Phase, SendMode, SendModes, Tcp, UpstreamTurn};
 use super::{Action, Actions, Exchange, Goal, NewAttempt};
 use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::question::Form;
@@ -70,7 +70,9 @@ impl Exchange {
         if candidates.awaits_fallback && self.best.is_none() && now < self.default_deadline() {
             // Meanwhile an upstream that was only restarting gets the question again.
             let refused = turns().filter(|turn| may_ask_more && turn.phase == Phase::Unreachable);
-            let retry = refused.map(|turn| (turn.last_sent + self.repeat_interval(turn), turn.member)).min();
+            let retry = refused
+                .map(|turn| (turn.last_sent + self.repeat_interval(turn), turn.member))
+                .min();
             return match retry {
                 Some((at, member)) if at <= now => Next::Ask(member),
                 Some((at, _)) => Next::Wait { until: Some(at.min(self.default_deadline())) },
@@ -133,7 +135,8 @@ impl Exchange {
     /// `max_connect_attempts` counts the turns that have brought no reply.
     fn is_within_max_attempts(&self) -> bool {
         self.question.route.options.max_attempts.is_none_or(|most| {
-            let counts = |turn: &&UpstreamTurn| !(turn.has_replied || turn.is_looping || turn.is_trial);
+            let counts =
+                |turn: &&UpstreamTurn| !(turn.has_replied || turn.is_looping || turn.is_trial);
             self.turns.iter().filter(counts).map(|turn| u32::from(turn.number)).sum::<u32>() < most
         })
     }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
-use super::turn::{Phase, Tcp, UpstreamTurn, SendMode};
+use super::turn::{Phase, SendMode, Tcp, UpstreamTurn};
 use super::{Action, Actions, Exchange, NewAttempt, earlier};
 use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::ForwardError;
@@ -161,7 +161,8 @@ impl Exchange {
 
     fn try_tcp_too(&mut self, now: Instant, index: usize, actions: &mut Actions) {
         let turn = &self.turns[index];
-        let (member, mode) = (turn.member, SendMode { protocol: Protocol::Tcp, form: Form::AsAsked });
+        let (member, mode) =
+            (turn.member, SendMode { protocol: Protocol::Tcp, form: Form::AsAsked });
         if !turn.tried.has_any_over(Protocol::Tcp)
             && self.member(turn).upstream.health.take_trial(now, Trial::OverTcp)
             && let Some(leaves_at) = self.question.route.limits.departure(now, REPEAT_QUEUE)
@@ -182,7 +183,9 @@ impl Exchange {
                 udp(Form::FullSize)
             }
             (Protocol::Tcp, Tcp::Needed) => turn.mode,
-            _ if self.has_tcp_client && !has_tried_tcp => SendMode { protocol: Protocol::Tcp, form },
+            _ if self.has_tcp_client && !has_tried_tcp => {
+                SendMode { protocol: Protocol::Tcp, form }
+            }
             _ if form == Form::AsAsked && turn.repeats % 2 == 1 => udp(Form::Minimal),
             // UDP even if the turn began with TCP, which a firewall may be dropping.
             _ => udp(form),
@@ -213,9 +216,9 @@ impl Exchange {
             _ if turn.is_looping => None,
             Phase::Waiting => Some(turn.started + self.delays(turn).overdue),
             // A repeat that is due but was not sent is tried again after a gap.
-            Phase::Overdue => {
-                self.repeat_due(turn).map(|due| if due > now { due } else { now + self.repeat_interval(turn) })
-            }
+            Phase::Overdue => self
+                .repeat_due(turn)
+                .map(|due| if due > now { due } else { now + self.repeat_interval(turn) }),
             Phase::Malformed => Some(self.malformed_deadline(turn)).filter(|&until| until > now),
             Phase::Failing => None,
         };

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::turn::{Phase, Tcp, SendMode};
+use super::turn::{Phase, SendMode, Tcp};
 use super::{Action, Actions, Attempt, AttemptNumber, AttemptState, Exchange, Goal, NewAttempt};
 use crate::dns::wire::{Protocol, Rcode, Section, header};
 use crate::upstream::forwarder::question::Form;
@@ -250,7 +250,8 @@ impl Exchange {
             others.reverse();
         }
         let untried = others.into_iter().flatten().find(|&mode| !self.turns[index].tried.has(mode));
-        let goes_on = !is_first_malformed || untried.is_some_and(|mode| self.try_mode(now, index, mode, actions));
+        let goes_on = !is_first_malformed
+            || untried.is_some_and(|mode| self.try_mode(now, index, mode, actions));
         let is_awaited =
             |it: &Attempt| it.member == attempt.member && it.state != AttemptState::Malformed;
         if is_repaired || !goes_on && !self.attempts.iter().any(is_awaited) {
@@ -336,7 +337,13 @@ impl Exchange {
     }
 
     /// Sends in this mode now, and uses it for later repeats. False if `max_qps` has no room.
-    fn try_mode(&mut self, now: Instant, index: usize, mode: SendMode, actions: &mut Actions) -> bool {
+    fn try_mode(
+        &mut self,
+        now: Instant,
+        index: usize,
+        mode: SendMode,
+        actions: &mut Actions,
+    ) -> bool {
         let Some(leaves_at) = self.question.route.limits.departure(now, self.settings.queue_limit)
         else {
             return false;

@@ -38,7 +38,9 @@ impl Fixture {
         let endpoints = [1, 2].map(|host| Endpoint::plain(([10, 0, 0, host], 53).into()));
         let route = Route::for_test(endpoints, options);
         let mut query = build_query(NameRef::ROOT, RecordType::A);
-if let Some(size) = edns_size { push_opt(&mut query, size, false, []); }
+        if let Some(size) = edns_size {
+            push_opt(&mut query, size, false, []);
+        }
         let settings = Settings {
             goal: Goal::Resolve(Hold::None),
             order: Order::new(&route, Hold::None, &mut rand::rng()),
