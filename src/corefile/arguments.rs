@@ -71,12 +71,10 @@ impl Directive {
         self.error(format!("wrong number of arguments for `{name}`")).help(help)
     }
 
-    /// Exactly `N` arguments.
     pub fn exactly<const N: usize>(&self, usage: &str) -> Result<&[Token; N], Diagnostic> {
         self.args.as_slice().try_into().map_err(|_| self.usage(usage))
     }
 
-    /// The arguments, if their number is in `count`.
     pub fn arguments(
         &self,
         count: impl RangeBounds<usize>,

@@ -25,22 +25,22 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     if let [output] = directive.arguments(..=1, "[stdout]")? {
         output.choice("output", &[("stdout", ())])?;
     }
-    let mut consolidations = Vec::new();
+    let mut rules = Vec::new();
     for option in &directive.options {
         match option.name.as_str() {
-            "consolidate" => consolidations.push(Arc::new(Consolidation::parse(option)?)),
+            "consolidate" => rules.push(Arc::new(Consolidation::parse(option)?)),
             // Accepted and ignored: a panic always logs its message and location.
             "stacktrace" => _ = option.exactly::<0>("")?,
             _ => return Err(option.name.unknown("option", &["consolidate", "stacktrace"])),
         }
     }
-    let _reporters = consolidations.iter().map(|rule| setup.spawn(rule.clone().report())).collect();
-    setup.add(Errors { consolidations, _reporters });
+    let _reporters = rules.iter().map(|rule| setup.spawn(rule.clone().report())).collect();
+    setup.add(Errors { rules, _reporters });
     Ok(())
 }
 
 struct Errors {
-    consolidations: Vec<Arc<Consolidation>>,
+    rules: Vec<Arc<Consolidation>>,
     _reporters: Vec<Task>,
 }
 
@@ -50,11 +50,10 @@ impl Plugin for Errors {
         if failure.text.is_empty() {
             return;
         }
-        let level =
-            match self.consolidations.iter().find(|rule| rule.pattern.is_match(&failure.text)) {
-                Some(rule) => rule.count(),
-                None => Some(Level::Error),
-            };
+        let level = match self.rules.iter().find(|rule| rule.pattern.is_match(&failure.text)) {
+            Some(rule) => rule.count(),
+            None => Some(Level::Error),
+        };
         let Some(level) = level else { return };
         let (rcode, name, qtype) = (failure.rcode.0, request.query.name(), request.query.qtype);
         log::write(level, format_args!("plugin/errors: {rcode} {name} {qtype}: {}", failure.text));
@@ -64,7 +63,7 @@ impl Plugin for Errors {
 /// Logs the pending counts, so that a reload or an exit does not lose them.
 impl Drop for Errors {
     fn drop(&mut self) {
-        self.consolidations.iter().for_each(|rule| rule.flush());
+        self.rules.iter().for_each(|rule| rule.flush());
     }
 }
 

@@ -1,5 +1,7 @@
 //! `header`: sets and clears flags in queries and replies.
 
+use smallvec::SmallVec;
+
 use super::Setup;
 use super::common::lowered;
 use crate::chain::{Outcome, Plugin, Request, Step};
@@ -25,31 +27,21 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         let arguments = option.arguments(2.., "set|clear aa|ra|rd...")?;
         let on = lowered(&arguments[0]).choice("action", &[("set", true), ("clear", false)])?;
         for flag in &arguments[1..] {
-            changes.set(lowered(flag).choice("flag", &FLAGS)?, on);
+            changes.0.push((lowered(flag).choice("flag", &FLAGS)?, on));
         }
     }
     setup.add(Header { query, response });
     Ok(())
 }
 
-/// The value that each of [`FLAGS`] is given, if any.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct FlagChanges([Option<bool>; FLAGS.len()]);
+/// Flags and their new values, applied in order so that the last line for a flag wins.
+#[derive(Clone, Default)]
+struct FlagChanges(SmallVec<[(Flag, bool); FLAGS.len()]>);
 
 impl FlagChanges {
-    fn set(&mut self, flag: Flag, on: bool) {
-        for (change, (_, known)) in self.0.iter_mut().zip(FLAGS) {
-            if known == flag {
-                *change = Some(on);
-            }
-        }
-    }
-
-    fn apply(self, message: &mut [u8]) {
-        for (change, (_, flag)) in self.0.into_iter().zip(FLAGS) {
-            if let Some(on) = change {
-                header::set_flag(message, flag, on);
-            }
+    fn apply(&self, message: &mut [u8]) {
+        for &(flag, on) in &self.0 {
+            header::set_flag(message, flag, on);
         }
     }
 }
@@ -61,12 +53,12 @@ struct Header {
 
 impl Plugin for Header {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
-        if self.query == FlagChanges::default() {
+        if self.query.0.is_empty() {
             return Step::Next;
         }
         let mut query = request.query.bytes().to_vec();
         self.query.apply(&mut query);
-        let response = self.response;
+        let response = self.response.clone();
         let then = Box::new(move |_: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
             response.apply(reply);
             outcome.into()

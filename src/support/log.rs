@@ -152,16 +152,12 @@ struct Escaping<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl fmt::Write for Escaping<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let needs_escape = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-        if !text.contains(needs_escape) {
+        let escapes = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
+        if !text.contains(escapes) {
             return self.0.write_str(text);
         }
         text.chars().try_for_each(|c| {
-            if needs_escape(c) {
-                write!(self.0, "{}", c.escape_default())
-            } else {
-                self.0.write_char(c)
-            }
+            if escapes(c) { write!(self.0, "{}", c.escape_default()) } else { self.0.write_char(c) }
         })
     }
 }

@@ -1,14 +1,14 @@
 //! How long cache entries live, and which replies may replace them.
 
-use super::rig::{Outcome, Packet, Response, Rig};
+use super::rig::{Got, Packet, Response, Rig};
 use super::*;
 use crate::dns::wire::Rcode;
 
 const NAME: &str = "a.test";
-const FIRST: Option<Outcome> = Some(Outcome::AddressOf(1));
-const SECOND: Option<Outcome> = Some(Outcome::AddressOf(2));
-const DENIED: Option<Outcome> = Some(Outcome::Code(Rcode::NXDOMAIN));
-const FAILED: Option<Outcome> = Some(Outcome::Code(Rcode::SERVFAIL));
+const FIRST: Option<Got> = Some(Got::AddressOf(1));
+const SECOND: Option<Got> = Some(Got::AddressOf(2));
+const DENIED: Option<Got> = Some(Got::Code(Rcode::NXDOMAIN));
+const FAILED: Option<Got> = Some(Got::Code(Rcode::SERVFAIL));
 const STALE: &str = "serve_stale 1h verify 1800ms 30 30s";
 
 fn cached(options: &str, script: impl FnMut(&Packet) -> Response + 'static) -> Rig {
@@ -24,10 +24,10 @@ fn first_down(mut second: impl FnMut(&Packet) -> Response) -> impl FnMut(&Packet
 }
 
 /// Waits `seconds` and resolves. Returns the result, its TTL, and whether an upstream was asked.
-fn after(rig: &mut Rig, seconds: u64) -> (Option<Outcome>, Option<u32>, bool) {
+fn after(rig: &mut Rig, seconds: u64) -> (Option<Got>, Option<u32>, bool) {
     rig.run_for(ms(1000 * seconds));
     let lookup = rig.resolve(NAME);
-    (lookup.outcome, lookup.ttl, !lookup.took.is_zero())
+    (lookup.got, lookup.ttl, !lookup.took.is_zero())
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn a_stale_answer_comes_after_the_wait_then_at_once_and_only_within_its_window()
     rig.script(|_| Response::Lost);
     rig.run_for(ms(101_000));
     let lookup = rig.resolve(NAME);
-    assert_eq!((lookup.outcome, lookup.ttl, lookup.took), (FIRST, Some(30), ms(1800)));
+    assert_eq!((lookup.got, lookup.ttl, lookup.took), (FIRST, Some(30), ms(1800)));
     assert_eq!(after(&mut rig, 10), (FIRST, Some(30), false));
     assert_eq!(after(&mut rig, 3600).0, FAILED);
 }

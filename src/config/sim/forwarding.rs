@@ -2,7 +2,7 @@
 
 use rand::SeedableRng;
 
-use super::rig::{Outcome, Packet, Response, Rig};
+use super::rig::{Got, Packet, Response, Rig};
 use super::*;
 use crate::dns::wire::{Protocol, Rcode};
 
@@ -42,7 +42,7 @@ fn a_live_upstream_has_its_whole_timeout_three_repeats_and_one_try_over_tcp() {
     let drops_one =
         |packet: &Packet| if packet.name == "a.test" { Response::Lost } else { quick(packet) };
     let mut rig = warmed_up(IN_ORDER, "", with_first(drops_one));
-    assert_eq!(rig.resolve("a.test").outcome, Some(Outcome::AddressOf(2)));
+    assert_eq!(rig.resolve("a.test").got, Some(Got::AddressOf(2)));
     assert_eq!(
         timeline(&rig, "a.test"),
         [(0, 1), (50, 1), (450, 1), (850, 1), (850, 1), (2000, 2)]
@@ -58,7 +58,7 @@ fn many_overdue_queries_share_one_check() {
     (0..50).for_each(|n| _ = rig.ask(&format!("n{n}.test"), Protocol::Udp));
     rig.run_for(ms(1000));
     assert_eq!(rig.sent_for("").len(), 1);
-    assert!(rig.lookups.iter().all(|lookup| lookup.outcome == Some(Outcome::AddressOf(1))));
+    assert!(rig.lookups.iter().all(|lookup| lookup.got == Some(Got::AddressOf(1))));
 }
 
 #[test]
@@ -66,8 +66,8 @@ fn a_silent_upstream_is_left_within_a_second_and_then_at_once() {
     let cold = Rig::new(IN_ORDER, "", with_first(|_| Response::Lost));
     for mut rig in [cold, warmed_up(IN_ORDER, "", with_first(|_| Response::Lost))] {
         let (first, second) = (rig.resolve("a.test"), rig.resolve("b.test"));
-        assert_eq!((first.outcome, first.took.as_millis()), (Some(Outcome::AddressOf(2)), 820));
-        assert_eq!((second.outcome, second.took.as_millis()), (Some(Outcome::AddressOf(2)), 20));
+        assert_eq!((first.got, first.took.as_millis()), (Some(Got::AddressOf(2)), 820));
+        assert_eq!((second.got, second.took.as_millis()), (Some(Got::AddressOf(2)), 20));
     }
 }
 
@@ -76,9 +76,8 @@ fn a_resolver_with_slow_names_is_still_left_within_a_second() {
     let mut rng = StdRng::seed_from_u64(0);
     let mut rig =
         Rig::new(IN_ORDER, "", with_first(move |packet| packet.answer(mixed_delay(&mut rng), 300)));
-    (0..200).for_each(|n| {
-        assert_eq!(rig.resolve(&format!("n{n}.test")).outcome, Some(Outcome::AddressOf(1)))
-    });
+    (0..200)
+        .for_each(|n| assert_eq!(rig.resolve(&format!("n{n}.test")).got, Some(Got::AddressOf(1))));
     rig.run_for(ms(1000));
     rig.script(with_first(|_| Response::Lost));
     let took = rig.resolve("a.test").took;
@@ -90,9 +89,8 @@ fn an_upstream_that_is_slow_with_everything_is_not_taken_for_silent() {
     let mut rig = Rig::new(IN_ORDER, "", with_first(|packet| packet.answer(ms(1500), 300)));
     // Until its first reply, a slow upstream looks like a dead one.
     rig.run_for(ms(1600));
-    (0..10).for_each(|n| {
-        assert_eq!(rig.resolve(&format!("n{n}.test")).outcome, Some(Outcome::AddressOf(1)))
-    });
+    (0..10)
+        .for_each(|n| assert_eq!(rig.resolve(&format!("n{n}.test")).got, Some(Got::AddressOf(1))));
     assert!(
         rig.sent.iter().all(|packet| packet.upstream == 1 || packet.name.starts_with("unloop-"))
     );
@@ -107,7 +105,7 @@ fn a_stand_ins_reply_waits_if_the_first_upstream_turns_out_to_be_alive() {
         (1, _) => packet.answer(ms(760), 300),
         _ => quick(packet),
     });
-    assert_eq!(rig.resolve("a.test").outcome, Some(Outcome::AddressOf(1)));
+    assert_eq!(rig.resolve("a.test").got, Some(Got::AddressOf(1)));
     assert!(timeline(&rig, "a.test").contains(&(800, 2)));
 }
 
@@ -136,7 +134,7 @@ fn a_silent_only_upstream_gets_two_packets_and_the_client_servfail() {
     let mut rig = warmed_up(ONLY_ONE, "", |_| Response::Lost);
     rig.resolve("a.test");
     let lookup = rig.resolve("b.test");
-    assert_eq!((lookup.outcome, lookup.took), (Some(Outcome::Code(Rcode::SERVFAIL)), ms(4000)));
+    assert_eq!((lookup.got, lookup.took), (Some(Got::Code(Rcode::SERVFAIL)), ms(4000)));
     assert_eq!(timeline(&rig, "b.test"), [(0, 1), (2000, 1)]);
 }
 
@@ -146,7 +144,7 @@ fn a_client_that_joins_late_gets_an_attempt_of_its_own() {
     rig.ask("a.test", Protocol::Udp);
     rig.run_for(ms(3900));
     rig.script(quick);
-    assert_eq!(rig.resolve("a.test").outcome, Some(Outcome::AddressOf(1)));
+    assert_eq!(rig.resolve("a.test").got, Some(Got::AddressOf(1)));
 }
 
 #[test]
@@ -154,7 +152,7 @@ fn one_client_that_keeps_asking_is_served_as_soon_as_the_upstream_is_back() {
     let mut rig = warmed_up(ONLY_ONE, "", |_| Response::Lost);
     (0..5).for_each(|_| drop(rig.resolve("a.test")));
     rig.script(quick);
-    assert_eq!(rig.resolve("a.test").outcome, Some(Outcome::AddressOf(1)));
+    assert_eq!(rig.resolve("a.test").got, Some(Got::AddressOf(1)));
 }
 
 #[test]
@@ -165,9 +163,7 @@ fn unordered_upstreams_are_raced_when_the_first_is_overdue() {
         with_first(|packet| packet.answer(ms(300), 300)),
     );
     let lookups = ["a.test", "b.test"].map(|name| rig.resolve(name));
-    assert!(
-        lookups.iter().all(|it| (it.outcome, it.ttl) == (Some(Outcome::AddressOf(2)), Some(300)))
-    );
+    assert!(lookups.iter().all(|it| (it.got, it.ttl) == (Some(Got::AddressOf(2)), Some(300))));
     assert_eq!(lookups.map(|lookup| lookup.took.as_millis()).iter().max(), Some(&70));
 }
 
@@ -177,7 +173,7 @@ fn the_fallback_is_asked_when_the_last_check_has_failed() {
     for (script, took) in scripts.into_iter().zip([2070, 1022]) {
         let mut rig = warmed_up(ONLY_ONE, "fallback 10.0.0.2", with_first(script));
         let lookup = rig.resolve("a.test");
-        assert_eq!((lookup.outcome, lookup.took.as_millis()), (Some(Outcome::AddressOf(2)), took));
+        assert_eq!((lookup.got, lookup.took.as_millis()), (Some(Got::AddressOf(2)), took));
     }
 }
 
@@ -191,7 +187,7 @@ fn the_fallback_is_not_asked_for_a_name_that_a_live_upstream_drops_or_fails() {
         }
     });
     for name in ["dropped.test", "failed.test"] {
-        assert_eq!(rig.resolve(name).outcome, Some(Outcome::Code(Rcode::SERVFAIL)));
+        assert_eq!(rig.resolve(name).got, Some(Got::Code(Rcode::SERVFAIL)));
         assert!(timeline(&rig, name).iter().all(|(_, upstream)| *upstream == 1));
     }
 }
@@ -202,7 +198,7 @@ fn without_checks_every_query_waits_for_the_first_upstream_and_a_timeout_opens_t
     let mut rig = warmed_up(directives, "fallback 10.0.0.2", with_first(|_| Response::Lost));
     for name in ["a.test", "b.test"] {
         let lookup = rig.resolve(name);
-        assert_eq!((lookup.outcome, lookup.took), (Some(Outcome::AddressOf(2)), ms(2020)));
+        assert_eq!((lookup.got, lookup.took), (Some(Got::AddressOf(2)), ms(2020)));
     }
 }
 
@@ -214,7 +210,7 @@ fn a_reply_that_udp_always_loses_comes_over_tcp() {
         "",
         with_first(move |packet| if is_lost(packet) { Response::Lost } else { quick(packet) }),
     );
-    assert_eq!(rig.resolve("large.test").outcome, Some(Outcome::AddressOf(1)));
+    assert_eq!(rig.resolve("large.test").got, Some(Got::AddressOf(1)));
 }
 
 #[test]
@@ -233,7 +229,7 @@ fn a_firewall_that_has_never_answered_is_found_by_a_name_that_the_stand_in_denie
     rig.ask("n.test", Protocol::Udp);
     rig.resolve("own.test");
     rig.run_for(ms(10));
-    assert_eq!(rig.resolve("own.test").outcome, Some(Outcome::AddressOf(1)));
+    assert_eq!(rig.resolve("own.test").got, Some(Got::AddressOf(1)));
 }
 
 #[test]
@@ -244,5 +240,5 @@ fn many_silent_upstreams_are_found_together() {
         if packet.upstream == 2 { quick(packet) } else { Response::Lost }
     });
     let lookup = rig.resolve("a.test");
-    assert!(lookup.outcome == Some(Outcome::AddressOf(2)) && lookup.took < ms(3500), "{lookup:?}");
+    assert!(lookup.got == Some(Got::AddressOf(2)) && lookup.took < ms(3500), "{lookup:?}");
 }

@@ -74,9 +74,9 @@ impl Packet {
     }
 }
 
-/// The result that a client received.
+/// What a client received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum Got {
     /// The address that this upstream gives.
     AddressOf(u8),
     Code(Rcode),
@@ -88,7 +88,7 @@ pub struct Lookup {
     pub asked_at: Duration,
     pub took: Duration,
     /// `None` while it is pending.
-    pub outcome: Option<Outcome>,
+    pub got: Option<Got>,
     pub ttl: Option<u32>,
 }
 
@@ -101,12 +101,12 @@ enum Event {
 }
 
 #[derive(Default)]
-struct SimNetwork {
+struct SimNet {
     unsent: Vec<(AttemptId, IpAddr, Protocol, Vec<u8>)>,
     in_flight: HashSet<AttemptId>,
 }
 
-impl Network for SimNetwork {
+impl Network for SimNet {
     type SendHandle = AttemptId;
 
     fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
@@ -132,7 +132,7 @@ pub struct Rig {
     start: Instant,
     now: Instant,
     config: Config,
-    workers: Vec<Forwarder<Token, SimNetwork>>,
+    workers: Vec<Forwarder<Token, SimNet>>,
     events: BTreeMap<(Instant, usize), Event>,
     scheduled: usize,
     refreshes: Vec<PendingQuery>,
@@ -169,7 +169,7 @@ impl Rig {
             Forwarder::new(
                 index,
                 owners.clone(),
-                SimNetwork::default(),
+                SimNet::default(),
                 StdRng::seed_from_u64(index as u64),
             )
         };
@@ -199,7 +199,6 @@ impl Rig {
         self.now - self.start
     }
 
-    /// The packets that carried this name.
     pub fn sent_for(&self, name: &str) -> Vec<&Packet> {
         self.sent.iter().filter(|packet| packet.name == name).collect()
     }
@@ -211,7 +210,7 @@ impl Rig {
             name: name.into(),
             asked_at,
             took: Duration::ZERO,
-            outcome: None,
+            got: None,
             ttl: None,
         });
         let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
@@ -233,7 +232,7 @@ impl Rig {
     /// Asks over UDP, and runs until the reply.
     pub fn resolve(&mut self, name: &str) -> Lookup {
         let position = self.ask(name, Protocol::Udp);
-        while self.lookups[position].outcome.is_none() {
+        while self.lookups[position].got.is_none() {
             assert!(
                 self.elapsed() < self.lookups[position].asked_at + ms(20_000),
                 "no reply for {name}"
@@ -335,15 +334,10 @@ impl Rig {
             }
             (ChainResult::Reply, Some(position)) => {
                 let (message, elapsed) = (Message::parse(reply).unwrap(), self.elapsed());
-                let address = message
-                    .answers()
-                    .next()
-                    .map(|record| Outcome::AddressOf(reply[record.end - 1]));
+                let address =
+                    message.answers().next().map(|record| Got::AddressOf(reply[record.end - 1]));
                 let lookup = &mut self.lookups[position];
-                assert_eq!(
-                    lookup.outcome.replace(address.unwrap_or(Outcome::Code(message.rcode()))),
-                    None
-                );
+                assert_eq!(lookup.got.replace(address.unwrap_or(Got::Code(message.rcode()))), None);
                 (lookup.took, lookup.ttl) =
                     (elapsed - lookup.asked_at, message.records().next().map(|it| it.ttl));
             }

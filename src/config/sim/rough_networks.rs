@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use rand::SeedableRng;
 
-use super::rig::{Lookup, Outcome, Packet, Response, Rig};
+use super::rig::{Got, Lookup, Packet, Response, Rig};
 use super::*;
 use crate::dns::wire::{Protocol, Rcode};
 use crate::upstream::simulation_seeds;
@@ -167,36 +167,32 @@ impl Scenario {
 
 #[test]
 fn a_stand_in_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cost() {
-    let (mut stand_ins, mut lossy_lookups, mut lossy_failures) = (0, 0, 0);
+    let (mut stand_ins, mut lossy_lookups, mut failures) = (0, 0, 0);
     for seed in simulation_seeds() {
         let scenario = Scenario::new(seed);
         println!("{scenario:?}");
         let rig = scenario.run();
         scenario.check_packets(&rig);
         for lookup in &rig.lookups {
-            let most_ttl = match lookup.outcome.expect("every query gets a reply") {
-                Outcome::AddressOf(2) => 30,
-                Outcome::Code(Rcode::NXDOMAIN) => 5,
-                Outcome::AddressOf(_) | Outcome::Code(_) => u32::MAX,
+            let most_ttl = match lookup.got.expect("every query gets a reply") {
+                Got::AddressOf(2) => 30,
+                Got::Code(Rcode::NXDOMAIN) => 5,
+                Got::AddressOf(_) | Got::Code(_) => u32::MAX,
             };
             assert!(lookup.ttl <= Some(most_ttl), "{lookup:?}");
             stand_ins += usize::from(most_ttl < u32::MAX);
-            let is_right = lookup.outcome == Some(Outcome::AddressOf(1));
+            let is_right = lookup.got == Some(Got::AddressOf(1));
             if scenario.touches_outage(lookup) {
                 continue;
             } else if scenario.loss == 0.0 {
                 assert!(is_right, "{lookup:?}: {:?}", rig.sent_for(&lookup.name));
             } else {
                 // Random loss may drop every attempt, so only the failure rate is checked.
-                (lossy_lookups, lossy_failures) =
-                    (lossy_lookups + 1, lossy_failures + usize::from(!is_right));
+                (lossy_lookups, failures) = (lossy_lookups + 1, failures + usize::from(!is_right));
             }
         }
     }
-    assert!(
-        1000 * lossy_failures <= lossy_lookups,
-        "{lossy_failures} of {lossy_lookups} under loss"
-    );
-    println!("{lossy_failures} of {lossy_lookups} lookups under loss went wrong");
+    assert!(1000 * failures <= lossy_lookups, "{failures} of {lossy_lookups} under loss");
+    println!("{failures} of {lossy_lookups} lookups under loss went wrong");
     assert!(stand_ins > 10 * simulation_seeds().count(), "too few outages to prove anything");
 }

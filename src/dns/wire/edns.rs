@@ -23,7 +23,6 @@ impl OptionCode {
     }
 }
 
-/// The contents of an OPT record.
 #[derive(Clone, Copy, Debug)]
 pub struct Edns<'a> {
     pub udp_size: u16,
@@ -100,7 +99,6 @@ pub struct ExtendedError<'a> {
 }
 
 impl ExtendedError<'_> {
-    /// The data of the option.
     pub fn encode(&self) -> Vec<u8> {
         [&self.code.to_be_bytes(), self.text.as_bytes()].concat()
     }

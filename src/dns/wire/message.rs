@@ -229,8 +229,7 @@ pub(super) fn skip_name(message: &[u8], start: usize) -> Option<usize> {
 /// Removes the OPT record and anything after the last record.
 ///
 /// Records after the OPT move, which would break compression pointers among them. So their owner
-/// names are written in full, and those whose data may hold pointers are dropped: they are
-/// optional.
+/// names are written in full, and those whose data may hold pointers are dropped.
 pub fn strip_opt(bytes: &mut Vec<u8>) -> Result<(), Malformed> {
     let message = Message::parse(bytes)?;
     let Some(opt) = message.opt() else {

@@ -89,8 +89,7 @@ impl Rebuilder {
         rebuilder
     }
 
-    /// Adds a record of `source`. A record that would exceed 64 KiB in all is dropped, and TC is
-    /// set.
+    /// Adds a record of `source`. If the message is full, drops the record and sets TC.
     pub fn copy(&mut self, source: &Message<'_>, record: &Record) -> Result<(), Malformed> {
         if self.is_full && record.rtype != RecordType::OPT {
             return Ok(());

@@ -64,10 +64,10 @@ impl Zone {
             self.nodes.insert(ancestor.to_name(), Node::new());
         }
         let node = self.nodes.entry(owner.clone()).or_default();
-        if node.iter().any(|&(present, _)| [present, rtype].contains(&RecordType::CNAME)) {
+        if node.iter().any(|&(held, _)| [held, rtype].contains(&RecordType::CNAME)) {
             return Err(format!("{owner} has a CNAME and another record"));
         }
-        match node.iter_mut().find(|(present, _)| *present == rtype) {
+        match node.iter_mut().find(|(held, _)| *held == rtype) {
             Some((_, MAX_SET)) => {
                 return Err(format!("{owner} has over {MAX_SET} {rtype} records"));
             }
@@ -80,9 +80,7 @@ impl Zone {
     }
 
     pub fn has(&self, name: NameRef<'_>, rtype: RecordType) -> bool {
-        self.nodes
-            .get(name.wire())
-            .is_some_and(|node| node.iter().any(|(present, _)| *present == rtype))
+        self.nodes.get(name.wire()).is_some_and(|node| node.iter().any(|(held, _)| *held == rtype))
     }
 
     pub fn is_empty_node(&self, name: NameRef<'_>) -> bool {
@@ -109,7 +107,6 @@ impl Zone {
         }
     }
 
-    /// A node's records of one type.
     pub fn records(&self, node: NameRef<'_>, rtype: RecordType) -> Vec<Record> {
         self.lookup(node, rtype).iter().flatten().cloned().collect()
     }
@@ -131,8 +128,7 @@ impl Zone {
         }
         let name = LowerName::from(to_hickory(node));
         let lookup = self.store.lookup(&name, rtype.0.into(), None, LookupOptions::default());
-        // The lookup awaits only an uncontended lock, but tokio's task budget could still make it
-        // yield.
+        // The lookup awaits only a free lock, but tokio's task budget could still make it yield.
         tokio::task::unconstrained(lookup).now_or_never()?.map_result()?.ok()
     }
 }

@@ -32,7 +32,7 @@ pub struct Scope {
 }
 
 /// One name of one line.
-struct HostEntry {
+struct Host {
     address: IpAddr,
     name_start: u32,
     name_len: u8,
@@ -42,7 +42,7 @@ struct HostEntry {
     next_of_address: EntryId,
 }
 
-impl HostEntry {
+impl Host {
     fn name<'a>(&self, names: &'a [u8]) -> &'a [u8] {
         &names[self.name_start as usize..][..self.name_len.into()]
     }
@@ -76,7 +76,7 @@ impl ListHeads {
 pub struct Table {
     /// In wire format.
     names: Vec<u8>,
-    entries: Vec<HostEntry>,
+    entries: Vec<Host>,
     hosts: ListHeads,
     wildcards: ListHeads,
     addresses: ListHeads,
@@ -122,7 +122,7 @@ impl Table {
             Some((b"*", parent)) => (parent.wire(), true),
             _ => (name.wire(), false),
         };
-        self.entries.push(HostEntry {
+        self.entries.push(Host {
             address,
             name_start: self.names.len() as u32,
             name_len: name.len() as u8,
@@ -173,11 +173,7 @@ impl Table {
         self.list(first, |entry| entry.next_of_address).map(|entry| entry.name(&self.names))
     }
 
-    fn list(
-        &self,
-        first: EntryId,
-        next: fn(&HostEntry) -> EntryId,
-    ) -> impl Iterator<Item = &HostEntry> {
+    fn list(&self, first: EntryId, next: fn(&Host) -> EntryId) -> impl Iterator<Item = &Host> {
         let entry = |id: EntryId| self.entries.get(id as usize);
         std::iter::successors(entry(first), move |&last| entry(next(last))).take(MAX_RECORDS)
     }

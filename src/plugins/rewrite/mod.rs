@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use self::edns::{Options, QueryValues};
 use self::pattern::{NameText, Pattern, Substitution};
-use self::reply::{Rename, RenameTarget, ReplyEdits};
+use self::reply::{NameField, Rename, ReplyEdits};
 use self::rule::{Action, NameRule, RewriteRule};
 use super::Setup;
 use crate::chain::{Plugin, Request, Step};
@@ -70,7 +70,7 @@ impl<'a> RewrittenQuery<'a> {
         }
     }
 
-    /// Says whether the rule matched.
+    /// Returns whether the rule matched.
     fn apply(&mut self, action: &Action) -> Result<bool, InvalidName> {
         let name = self.text.as_str();
         match *action {
@@ -103,7 +103,7 @@ impl<'a> RewrittenQuery<'a> {
         if rule.maps_back {
             let from = Pattern::Subtree(self.text.as_str().to_owned());
             let names = Arc::new(Substitution { from, to: old_text.as_str().to_owned() });
-            self.edits.renames.push(Rename { target: RenameTarget::Both, names });
+            self.edits.renames.push(Rename { target: NameField::Both, names });
         }
         self.edits.renames.extend_from_slice(&rule.renames);
         self.edits.renamed_question = true;

@@ -11,13 +11,13 @@ use hickory_proto::serialize::binary::BinDecodable;
 use super::edns::{Revert, read_options, write_options};
 use super::pattern::{NameText, Substitution};
 use crate::chain::{Outcome, Request, Step};
-use crate::dns::wire::{Message, Name, Query, Rcode, RecordType, Section, header};
+use crate::dns::wire::{Message, Name, Query, Rcode, RecordType, header};
 use crate::dns::{from_hickory, to_hickory};
 use crate::plugins::common::editing;
 
 /// Which of a record's names a rule changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RenameTarget {
+pub enum NameField {
     Owner,
     Value,
     Both,
@@ -25,7 +25,7 @@ pub enum RenameTarget {
 
 #[derive(Clone)]
 pub struct Rename {
-    pub target: RenameTarget,
+    pub target: NameField,
     pub names: Arc<Substitution>,
 }
 
@@ -84,8 +84,7 @@ impl ReplyEdits {
     /// The first CNAME among the answers that a `cname` rule changes, and its new target.
     fn retarget(&self, reply: &[u8]) -> Option<(usize, Name)> {
         let message = Message::parse(reply).ok().filter(|_| !self.aliases.is_empty())?;
-        let answers = message.records().take_while(|r| r.section == Section::Answer);
-        answers.enumerate().filter(|(_, record)| record.rtype == RecordType::CNAME).find_map(
+        message.answers().enumerate().filter(|(_, it)| it.rtype == RecordType::CNAME).find_map(
             |(index, record)| {
                 let old = message.name_at(record.rdata().start).ok()?;
                 Some((index, self.aliases.iter().rev().find_map(|rule| renamed(rule, &old))?))
@@ -94,8 +93,7 @@ impl ReplyEdits {
     }
 
     fn rebuild(self, query: &Query<'_>, mut message: Decoded, reply: &mut Vec<u8>) -> Step {
-        // Use the client's question, so that only names in the same letter case are compressed to
-        // it.
+        // Use the client's question, so that compression cannot change a name's letter case.
         message.queries =
             hickory_proto::op::Query::from_bytes(query.question()).into_iter().collect();
         let sections = [&mut message.answers, &mut message.authorities, &mut message.additionals];
@@ -152,10 +150,10 @@ fn set_rcode(reply: &mut Vec<u8>, rcode: Rcode) {
 
 impl Rename {
     fn apply(&self, record: &mut Record) {
-        if self.target != RenameTarget::Value {
+        if self.target != NameField::Value {
             self.change(&mut record.name);
         }
-        if self.target == RenameTarget::Owner {
+        if self.target == NameField::Owner {
             return;
         }
         match &mut record.data {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::edns::OptionRule;
 use super::pattern::{MatchKind, Normalise, Pattern, Substitution, absolute};
-use super::reply::{Rename, RenameTarget};
+use super::reply::{NameField, Rename};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::wire::{Class, Rcode, RecordType};
 use crate::plugins::common::lowered;
@@ -63,7 +63,7 @@ pub fn usage(field: &Token, words: &str) -> Diagnostic {
 }
 
 /// Splits off the optional kind of match that precedes `N` words.
-fn split_match_kind<'a, const N: usize>(
+fn split_kind<'a, const N: usize>(
     field: &Token,
     words: &'a [Token],
     shape: &str,
@@ -87,18 +87,17 @@ impl Action {
             }
             ("type" | "class", _) => return Err(usage(field, "FROM TO")),
             ("ttl", _) => {
-                let (kind, [name, bounds]) =
-                    split_match_kind(field, words, "NAME SECONDS|MIN-MAX")?;
+                let (kind, [name, bounds]) = split_kind(field, words, "NAME SECONDS|MIN-MAX")?;
                 let names = Pattern::parse(kind, name, absolute)?;
                 Self::Ttl { names, bounds: parse_bounds(bounds)? }
             }
             ("rcode", _) => {
-                let (kind, [name, from, to]) = split_match_kind(field, words, "NAME FROM TO")?;
+                let (kind, [name, from, to]) = split_kind(field, words, "NAME FROM TO")?;
                 let names = Pattern::parse(kind, name, absolute)?;
                 Self::Rcode { names, from: parse_rcode(from)?, to: parse_rcode(to)? }
             }
             ("cname", _) => {
-                let (kind, [from, to]) = split_match_kind(field, words, "FROM TO")?;
+                let (kind, [from, to]) = split_kind(field, words, "FROM TO")?;
                 let normalise: Normalise =
                     if kind == MatchKind::Exact { absolute } else { str::to_ascii_lowercase };
                 Self::Cname(Arc::new(Substitution::parse(kind, from, to, normalise)?))
@@ -121,12 +120,12 @@ impl NameRule {
             }
         };
         let (words, answers) = words.split_at(length);
-        let (kind, [from, to]) = split_match_kind(field, words, "FROM TO [answer ...]")?;
+        let (kind, [from, to]) = split_kind(field, words, "FROM TO [answer ...]")?;
         let question = Substitution::parse(kind, from, to, absolute)?;
         let (auto, mut renames) = parse_answers(answers)?;
         if auto && kind == MatchKind::Suffix {
             let back = Arc::new(Substitution::parse(kind, to, from, absolute)?);
-            renames.insert(0, Rename { target: RenameTarget::Both, names: back });
+            renames.insert(0, Rename { target: NameField::Both, names: back });
         }
         let maps_back = kind == MatchKind::Exact || (auto && kind != MatchKind::Suffix);
         Ok(Self { question, maps_back, renames })
@@ -140,11 +139,8 @@ fn parse_answers(mut words: &[Token]) -> Result<(bool, Vec<Rename>), Diagnostic>
         first.choice("word", &[("answer", ())])?;
     }
     while let [word, rest @ ..] = words {
-        let clauses = [
-            ("auto", None),
-            ("name", Some(RenameTarget::Owner)),
-            ("value", Some(RenameTarget::Value)),
-        ];
+        let clauses =
+            [("auto", None), ("name", Some(NameField::Owner)), ("value", Some(NameField::Value))];
         // `answer` need not be repeated.
         let (clause, rest) = match rest {
             [clause, rest @ ..] if word.as_str() == "answer" => (clause, rest),
@@ -164,7 +160,7 @@ fn parse_answers(mut words: &[Token]) -> Result<(bool, Vec<Rename>), Diagnostic>
         };
     }
     match auto {
-        Some(auto) if renames.iter().any(|rename| rename.target == RenameTarget::Owner) => {
+        Some(auto) if renames.iter().any(|rename| rename.target == NameField::Owner) => {
             Err(auto.error("`answer auto` and `answer name` exclude each other"))
         }
         _ => Ok((auto.is_some(), renames)),

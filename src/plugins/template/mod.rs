@@ -163,15 +163,8 @@ impl Template {
         let query = request.query;
         let class = if query.qclass == Class::ANY { self.class } else { query.qclass };
         let rtype = if query.qtype == RecordType::ANY { self.rtype } else { query.qtype };
-        Some(TemplateData {
-            request,
-            name,
-            zone,
-            class,
-            rtype,
-            regex,
-            groups: regex.captures(name)?,
-        })
+        let groups = regex.captures(name)?;
+        Some(TemplateData { request, name, zone, class, rtype, regex, groups })
     }
 
     fn answer(&self, data: &TemplateData<'_>, reply: &mut Vec<u8>) -> Step {

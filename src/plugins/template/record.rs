@@ -11,12 +11,12 @@ use crate::dns::wire::Name;
 use crate::dns::zone_text::{Defaults, Fields, Lexer, Word, is_ttl_or_class, parse_name, unescape};
 
 /// Replaces each field while the text is split into words.
-const PLACEHOLDER: char = '\0';
+const MARKER: char = '\0';
 
 pub struct RecordTemplate {
     pub source: String,
     words: Vec<Word>,
-    /// The field for each placeholder, in order.
+    /// The field for each marker, in order.
     fields: Vec<Field>,
     /// Counted from the word after the owner.
     type_position: usize,
@@ -38,15 +38,13 @@ impl RecordTemplate {
             return Err(token.error("expected exactly one record"));
         };
         let words = entry.words;
-        let placeholders =
-            |words: &[Word]| words.iter().flat_map(|word| word.text.matches(PLACEHOLDER)).count();
-        if placeholders(&words) != fields.len() {
+        let markers =
+            |words: &[Word]| words.iter().flat_map(|word| word.text.matches(MARKER)).count();
+        if markers(&words) != fields.len() {
             return Err(token.error("a comment cannot hold a field"));
         }
-        let is_type = |&index: &usize| match words[index].text.contains(PLACEHOLDER) {
-            true => {
-                words[index].text.len() == 1 && fields[placeholders(&words[..index])] == Field::Type
-            }
+        let is_type = |&index: &usize| match words[index].text.contains(MARKER) {
+            true => words[index].text.len() == 1 && fields[markers(&words[..index])] == Field::Type,
             false => !is_ttl_or_class(&words[index]),
         };
         let Some(type_index) = (1..words.len()).find(is_type) else {
@@ -69,7 +67,7 @@ impl RecordTemplate {
         let mut fields = self.fields.iter();
         let mut words = Vec::with_capacity(self.words.len());
         for word in &self.words {
-            let mut pieces = word.text.split(PLACEHOLDER);
+            let mut pieces = word.text.split(MARKER);
             let mut text = pieces.next().unwrap_or_default().to_owned();
             for (piece, field) in pieces.zip(&mut fields) {
                 let Some(value) = field.value(data) else {
@@ -96,9 +94,9 @@ impl RecordTemplate {
     }
 }
 
-/// Replaces each `{{ }}` with a placeholder, and returns the fields in order.
+/// Replaces each `{{ }}` with a marker, and returns the fields in order.
 fn extract_fields(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
-    if token.text.contains(PLACEHOLDER) {
+    if token.text.contains(MARKER) {
         return Err(token.error("a record cannot hold a NUL character"));
     }
     let (mut text, mut fields) = (String::new(), Vec::new());
@@ -112,7 +110,7 @@ fn extract_fields(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
                 .help(SUPPORTED)
         })?);
         text.push_str(before);
-        text.push(PLACEHOLDER);
+        text.push(MARKER);
         rest = after;
     }
     Ok((text + rest, fields))

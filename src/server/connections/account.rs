@@ -73,8 +73,7 @@ impl Account {
         self.state.lock().stalled_since = now;
     }
 
-    /// Whether over half the byte limit is used, so that connections should free their empty
-    /// buffers.
+    /// Whether over half the byte limit is used. Connections should then free empty buffers.
     pub fn is_memory_short(&self) -> bool {
         self.connections.total.get() > self.connections.limits.bytes / 2
     }
@@ -112,8 +111,7 @@ impl Account {
         Candidate { number, bytes, stalled_since: state.stalled_since }
     }
 
-    /// Frees the late replies and stops further reports. Returns the bytes that the task still
-    /// holds.
+    /// Frees the late replies and stops further reports. Returns the bytes that the task holds.
     pub(super) fn close(&self) -> usize {
         let mut state = self.state.lock();
         state.is_closed = true;

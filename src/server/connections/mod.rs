@@ -106,16 +106,15 @@ impl Connections {
             return;
         }
         let mut open = self.open.lock();
-        let remaining_bytes =
-            |open: &OpenConnections| self.total.get().saturating_sub(open.evicted_bytes);
-        if remaining_bytes(&open) <= self.limits.bytes {
+        let left = |open: &OpenConnections| self.total.get().saturating_sub(open.evicted_bytes);
+        if left(&open) <= self.limits.bytes {
             return;
         }
         // Ranking reads every connection, so free an extra eighth to do it less often.
         let target = self.limits.bytes - self.limits.bytes / 8;
         let mut victims = Victims::rank(open.candidates());
         let mut heaviest = None;
-        while remaining_bytes(&open) > target
+        while left(&open) > target
             && let Some((client, number)) = victims.next()
         {
             heaviest.get_or_insert(client);

@@ -37,8 +37,7 @@ pub async fn accept(
 struct MeteredSocket {
     socket: TcpStream,
     account: Arc<Account>,
-    /// Bytes read since rustls last returned plaintext. A partial handshake message may have 64
-    /// KiB.
+    /// Bytes read since rustls last returned plaintext. A partial handshake may hold 64 KiB.
     undecrypted: usize,
     /// The peak is reported, because a client can keep rustls from shrinking its buffer.
     peak_undecrypted: usize,

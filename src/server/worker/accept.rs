@@ -41,15 +41,8 @@ pub async fn serve(
             Ok((stream, peer)) => {
                 let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
-                let serving = serve_connection(
-                    worker.clone(),
-                    listener.clone(),
-                    stream,
-                    peer,
-                    account,
-                    closing,
-                );
-                let connection = admitted.during(serving);
+                let task = handle(worker.clone(), listener.clone(), stream, peer, account, closing);
+                let connection = admitted.during(task);
                 tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
                 // Lets an evicted connection close before the next one is accepted.
                 tokio::task::yield_now().await;
@@ -72,7 +65,7 @@ pub async fn serve(
     }
 }
 
-async fn serve_connection(
+async fn handle(
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
     stream: TcpStream,
@@ -90,7 +83,7 @@ async fn serve_connection(
         received: Instant::now(),
         clock: None,
     };
-    let (config, handshake_timeout) = {
+    let (config, timeout) = {
         let listener = listener.load();
         (listener.tls.clone(), listener.timeouts.read)
     };
@@ -100,8 +93,7 @@ async fn serve_connection(
     // TLS needs several kilobytes of state, which plain connections should not carry.
     Box::pin(async {
         let stream =
-            tokio::time::timeout(handshake_timeout, tls::accept(config, stream, account.clone()))
-                .await??;
+            tokio::time::timeout(timeout, tls::accept(config, stream, account.clone())).await??;
         TcpConnection::new(worker, listener, stream, client, account).run(closing).await
     })
     .await

@@ -262,10 +262,8 @@ impl<W, N: Network> Forwarder<W, N> {
             Purpose::InternalQuery(nonce) => return self.finish_internal_query(now, nonce, answer),
             Purpose::Relay | Purpose::Trial => {}
             Purpose::Resolve { hashes, history } => {
-                let is_this_exchange = |&(_, found): &(u64, usize)| found == id;
-                if let Ok(entry) =
-                    self.by_question.find_entry(hashes.key_and_variant, is_this_exchange)
-                {
+                let has_id = |&(_, found): &(u64, usize)| found == id;
+                if let Ok(entry) = self.by_question.find_entry(hashes.key_and_variant, has_id) {
                     entry.remove();
                 }
                 if !self.by_key.is_empty() && self.by_key.get(&hashes.key) == Some(&id) {

@@ -6,8 +6,7 @@ const MIN_DELAY: Duration = Duration::from_millis(50);
 /// The cap on the delay, unless the upstream is slow for all names. Otherwise a few slow names
 /// would raise the delay until few repeats fitted into the default timeout.
 const USUAL_MAX_DELAY: Duration = Duration::from_millis(400);
-/// Used until a client's query is answered. One health check serves many queries, so it goes
-/// sooner.
+/// Used until a client's query is answered. A health check serves many queries, so goes sooner.
 const FIRST_DELAYS: Delays =
     Delays { overdue: Duration::from_millis(250), repeat: Duration::from_millis(600) };
 /// Leaves the next upstream time to answer within the client's first second.
@@ -31,8 +30,7 @@ pub struct Latency {
     /// The estimators of RFC 6298. Zero until the first reply.
     smoothed: u32,
     variation: u32,
-    /// Probes and checks may be far quicker than client queries, so they count only until this is
-    /// set.
+    /// Once set, probes and checks no longer count: they may be far quicker than client queries.
     has_client_sample: bool,
     /// The quickest and the slowest reply of this window, and of the one before.
     ranges: [Option<(u32, u32)>; 2],

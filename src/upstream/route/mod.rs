@@ -43,8 +43,7 @@ pub struct Member {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     Primary,
-    /// An upstream of the local stub resolver at index `stub`. Used for names on which the stub
-    /// loops.
+    /// An upstream of the local stub resolver at index `stub`, used for names on which that loops.
     BehindStub {
         stub: usize,
     },

@@ -1,5 +1,4 @@
-//! A stand-in is a later upstream or a fallback. Its replies hold only until an earlier one
-//! recovers.
+//! Stand-ins: later upstreams or fallbacks, whose replies hold only until an earlier one recovers.
 
 use std::sync::{Arc, Weak};
 
@@ -46,8 +45,7 @@ enum Reason {
 }
 
 impl StandIn {
-    /// `member` is asked instead of `earlier`. `looping` holds the members that loop for the
-    /// question.
+    /// `member` is asked instead of `earlier`, of which `looping` loop for the question.
     pub fn new(route: &Route, member: usize, earlier: Members, looping: Members) -> Self {
         let reason = |index: usize| match route.members[index].upstream.health.state() {
             _ if looping.has(index) => Reason::Loop,
@@ -79,8 +77,7 @@ impl StandIn {
         if is_answer && !self.is_for_one_query() { ANSWER_TTL } else { BRIEF_TTL }
     }
 
-    /// No limit during a loop, which may last months and whose end probes detect. An outage may end
-    /// unnoticed.
+    /// Unlimited during a loop, whose end probes will detect. An outage may end unnoticed.
     pub fn max_cache_ttl(&self, is_answer: bool) -> u32 {
         match self.reason {
             Reason::Loop => u32::MAX,

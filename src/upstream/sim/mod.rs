@@ -138,12 +138,11 @@ impl Simulation {
 
     /// Turns every relay into an authority.
     fn check_healing(&mut self) {
-        let nodes = self.world.topology.nodes.iter_mut().enumerate();
-        let relays = nodes.filter(|(_, node)| matches!(node, Node::Relay(_)));
-        let mut repaired = Vec::new();
-        for (id, node) in relays {
-            *node = Node::Authority;
-            repaired.push(id);
+        let nodes = &mut self.world.topology.nodes;
+        let repaired =
+            Vec::from_iter((0..nodes.len()).filter(|&id| matches!(nodes[id], Node::Relay(_))));
+        for &id in &repaired {
+            nodes[id] = Node::Authority;
         }
         self.world.run_for(Duration::from_secs(if self.is_lossless { 5 } else { 60 }));
         for (node, upstream, member) in self.world.links() {

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::topology::{Node, NodeId, Topology};
 use crate::dns::wire::{
-    Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
+    Message, Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
 };
 use crate::upstream::sources::address::Endpoint;
 use crate::upstream::transport::{AttemptId, Dispatch, Network, SentIdAndPort};
@@ -42,12 +42,12 @@ enum Event {
 type Waiter = (Sender, Vec<u8>);
 
 #[derive(Default)]
-struct SimNetwork {
+struct SimNet {
     unsent: Vec<(AttemptId, NodeId, Vec<u8>)>,
     in_flight: HashSet<AttemptId>,
 }
 
-impl Network for SimNetwork {
+impl Network for SimNet {
     type SendHandle = AttemptId;
 
     fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
@@ -68,7 +68,7 @@ impl Network for SimNetwork {
 
 struct Instance {
     route: Arc<Route>,
-    workers: Vec<Forwarder<Waiter, SimNetwork>>,
+    workers: Vec<Forwarder<Waiter, SimNet>>,
 }
 
 pub struct World {
@@ -79,7 +79,6 @@ pub struct World {
     instances: BTreeMap<NodeId, Instance>,
     events: BTreeMap<(Instant, u64), Event>,
     serial: u64,
-    /// The replies that clients have had.
     pub replies: HashMap<Name, Vec<Rcode>>,
     /// How many queries carried each name. Probes are not included.
     pub packets: HashMap<Name, u32>,
@@ -102,12 +101,7 @@ impl World {
             let route = Route::for_test(endpoints, options);
             let owners = Arc::new(InFlightOwners::new(*workers, rng.random()));
             let worker = |index| {
-                Forwarder::new(
-                    index,
-                    owners.clone(),
-                    SimNetwork::default(),
-                    StdRng::from_rng(&mut rng),
-                )
+                Forwarder::new(index, owners.clone(), SimNet::default(), StdRng::from_rng(&mut rng))
             };
             let mut workers: Vec<_> = (0..*workers).map(worker).collect();
             workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(vec![route.clone()]));
@@ -128,8 +122,7 @@ impl World {
         }
     }
 
-    /// For each upstream of each unloop node: the node, the upstream, and the route's member for
-    /// it.
+    /// For each upstream of each unloop node: the node, the upstream, and its route member.
     pub fn links(&self) -> impl Iterator<Item = (NodeId, NodeId, &Member)> {
         self.instances.iter().flat_map(|(&id, instance)| {
             let Node::Unloop { upstreams, .. } = &self.topology.nodes[id] else { unreachable!() };
@@ -179,10 +172,7 @@ impl World {
                 worker.on_reply(self.now, attempt, &packet, false);
             }
             Event::Reply { to: Sender::Client, packet } => {
-                let name = crate::dns::wire::Message::parse(&packet)
-                    .unwrap()
-                    .name_at(header::LEN)
-                    .unwrap();
+                let name = Message::parse(&packet).unwrap().name_at(header::LEN).unwrap();
                 self.replies.entry(name).or_default().push(header::rcode(&packet));
             }
         }

@@ -209,8 +209,7 @@ impl Connection {
         }
     }
 
-    /// Sends and receives until an error, or until the connection is retired and no reply is
-    /// wanted.
+    /// Sends and receives until an error, or until the connection is retired and no longer needed.
     async fn run_stream<S: AsyncRead + AsyncWrite + Unpin>(
         &self,
         mut stream: Framed<S>,
@@ -282,8 +281,7 @@ impl ConnectionState {
         }
     }
 
-    /// Returns the attempt that waits for this ID. The ID stays reserved, in case the reply is
-    /// invalid.
+    /// Returns the attempt waiting for this ID, which stays reserved in case the reply is invalid.
     fn note_reply(&mut self, id: u16, now: Instant) -> Option<AttemptId> {
         let query = self.queries.get_mut(&id)?;
         let attempt = query.attempt;

@@ -22,7 +22,7 @@ use tokio_rustls::client::TlsStream;
 
 use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{Multiplexer, StreamConnection, StreamError, error_with_causes};
+use super::multiplex::{AskError, Multiplexer, StreamConnection, io_error};
 use crate::dns::wire::{MAX_MESSAGE, Message, RecordType};
 use crate::support::task::Task;
 
@@ -72,7 +72,7 @@ impl DohClient {
         let stream = dial.tls(&[ALPN_HTTP2, ALPN_HTTP1]).await?;
         let version = if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {
             let handshake = http2::handshake(TokioExecutor::new(), TokioIo::new(stream));
-            let (sender, driver) = handshake.await.map_err(error_with_causes)?;
+            let (sender, driver) = handshake.await.map_err(io_error)?;
             HttpVersion::Http2 { sender, _driver: Task::spawn(async { drop(driver.await) }) }
         } else {
             let idle = RefCell::new(vec![Http1::over(stream).await?]);
@@ -106,13 +106,11 @@ impl StreamConnection for DohClient {
         matches!(&self.version, HttpVersion::Http2 { sender, .. } if sender.is_closed())
     }
 
-    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
-        let request =
-            self.request(query).map_err(|error| StreamError::Query(error_with_causes(error)))?;
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, AskError> {
+        let request = self.request(query).map_err(|error| AskError::Query(io_error(error)))?;
         match &self.version {
             HttpVersion::Http2 { sender, .. } => {
-                read_reply(sender.clone().send_request(request).await.map_err(connection_error)?)
-                    .await
+                read_reply(sender.clone().send_request(request).await.map_err(disconnected)?).await
             }
             HttpVersion::Http1(pool) => pool.clone().ask(request).await,
         }
@@ -128,21 +126,20 @@ struct Http1Pool {
 impl Http1Pool {
     /// HTTP/1.1 can cancel a request only by closing its connection, so every cancelled attempt
     /// would cost a handshake. A request that has its permit therefore runs to completion.
-    async fn ask(self: Rc<Self>, request: Request<Full<Bytes>>) -> Result<Vec<u8>, StreamError> {
+    async fn ask(self: Rc<Self>, request: Request<Full<Bytes>>) -> Result<Vec<u8>, AskError> {
         let permit = self.permits.clone().acquire_owned().await;
         let running = spawn_local(async move {
             let _permit = permit;
             timeout(HTTP1_TIMEOUT, self.round_trip(request)).await
         });
-        let outcome =
-            running.await.map_err(|error| StreamError::Query(error_with_causes(error)))?;
-        outcome.map_err(|late| StreamError::Query(late.into()))?
+        let outcome = running.await.map_err(|error| AskError::Query(io_error(error)))?;
+        outcome.map_err(|late| AskError::Query(late.into()))?
     }
 
-    async fn round_trip(&self, request: Request<Full<Bytes>>) -> Result<Vec<u8>, StreamError> {
-        let mut connection = self.take().await.map_err(StreamError::Connection)?;
-        connection.sender.ready().await.map_err(connection_error)?;
-        let response = connection.sender.send_request(request).await.map_err(connection_error)?;
+    async fn round_trip(&self, request: Request<Full<Bytes>>) -> Result<Vec<u8>, AskError> {
+        let mut connection = self.take().await.map_err(AskError::Connection)?;
+        connection.sender.ready().await.map_err(disconnected)?;
+        let response = connection.sender.send_request(request).await.map_err(disconnected)?;
         let reply = read_reply(response).await?;
         self.idle.borrow_mut().push(connection);
         Ok(reply)
@@ -165,14 +162,13 @@ struct Http1 {
 
 impl Http1 {
     async fn over(stream: TlsStream<TcpStream>) -> io::Result<Self> {
-        let (sender, driver) =
-            http1::handshake(TokioIo::new(stream)).await.map_err(error_with_causes)?;
+        let (sender, driver) = http1::handshake(TokioIo::new(stream)).await.map_err(io_error)?;
         Ok(Self { sender, _driver: Task::spawn(async { drop(driver.await) }) })
     }
 }
 
-fn connection_error(error: hyper::Error) -> StreamError {
-    StreamError::Connection(error_with_causes(error))
+fn disconnected(error: hyper::Error) -> AskError {
+    AskError::Connection(io_error(error))
 }
 
 fn authority(host: &str, port: u16) -> String {
@@ -180,8 +176,8 @@ fn authority(host: &str, port: u16) -> String {
     if port == HTTPS_PORT { host } else { format!("{host}:{port}") }
 }
 
-async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, StreamError> {
-    let refused = |text: String| StreamError::Query(io::Error::other(text));
+async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, AskError> {
+    let refused = |text: String| AskError::Query(io::Error::other(text));
     if !response.status().is_success() {
         return Err(refused(format!("HTTP status {}", response.status())));
     }
@@ -191,7 +187,7 @@ async fn read_reply(response: Response<Incoming>) -> Result<Vec<u8>, StreamError
             if error.is::<LengthLimitError>() {
                 refused(format!("the reply is longer than {MAX_MESSAGE} bytes"))
             } else {
-                StreamError::Connection(error_with_causes(&*error))
+                AskError::Connection(io_error(&*error))
             }
         })?;
     let mut reply = Vec::from(body.to_bytes());

@@ -9,7 +9,7 @@ use quinn::{ClientConfig, Endpoint, RecvStream, TransportConfig, VarInt};
 
 use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{Multiplexer, StreamConnection, StreamError, error_with_causes};
+use super::multiplex::{AskError, Multiplexer, StreamConnection, io_error};
 use crate::dns::wire::{Message, OptionCode, push_opt, strip_opt};
 
 const ALPN: &[u8] = b"doq";
@@ -46,8 +46,7 @@ struct DoqClient(quinn::Connection);
 
 impl DoqClient {
     async fn open(dial: Dial) -> io::Result<Self> {
-        let tls =
-            QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(error_with_causes)?;
+        let tls = QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(io_error)?;
         let mut transport = TransportConfig::default();
         // Only clients open streams.
         transport.max_concurrent_bidi_streams(0u8.into()).max_concurrent_uni_streams(0u8.into());
@@ -61,24 +60,22 @@ impl DoqClient {
         let endpoint = Endpoint::client((dial.source.unwrap_or(any), 0).into())?;
         let handshake = endpoint
             .connect_with(config, dial.address, &dial.server_name()?.to_str())
-            .map_err(error_with_causes)?;
+            .map_err(io_error)?;
         let failed = |error| io::Error::other(format!("QUIC handshake: {error}"));
         handshake.await.map(Self).map_err(failed)
     }
 
     async fn over_new_stream(&self, query: &[u8]) -> io::Result<Vec<u8>> {
         let length = u16::try_from(query.len()).map_err(|_| io::ErrorKind::InvalidInput)?;
-        let (mut send, receive) = self.0.open_bi().await.map_err(error_with_causes)?;
+        let (mut send, receive) = self.0.open_bi().await.map_err(io_error)?;
         let mut awaited = AwaitedReply { stream: receive, arrived: false };
-        send.write_all(&[&length.to_be_bytes(), query].concat())
-            .await
-            .map_err(error_with_causes)?;
-        send.finish().map_err(error_with_causes)?;
+        send.write_all(&[&length.to_be_bytes(), query].concat()).await.map_err(io_error)?;
+        send.finish().map_err(io_error)?;
 
         let mut length = [0; 2];
-        awaited.stream.read_exact(&mut length).await.map_err(error_with_causes)?;
+        awaited.stream.read_exact(&mut length).await.map_err(io_error)?;
         let mut reply = vec![0; u16::from_be_bytes(length).into()];
-        awaited.stream.read_exact(&mut reply).await.map_err(error_with_causes)?;
+        awaited.stream.read_exact(&mut reply).await.map_err(io_error)?;
         awaited.arrived = true;
         Ok(reply)
     }
@@ -89,13 +86,9 @@ impl StreamConnection for DoqClient {
         self.0.close_reason().is_some()
     }
 
-    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, AskError> {
         let fault = |error| {
-            if self.is_closed() {
-                StreamError::Connection(error)
-            } else {
-                StreamError::Query(error)
-            }
+            if self.is_closed() { AskError::Connection(error) } else { AskError::Query(error) }
         };
         self.over_new_stream(query).await.map_err(fault)
     }

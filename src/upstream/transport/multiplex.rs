@@ -28,10 +28,10 @@ const MIN_IDLE_CHECK: Duration = Duration::from_millis(100);
 pub(super) trait StreamConnection: 'static {
     fn is_closed(&self) -> bool;
 
-    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError>;
+    async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, AskError>;
 }
 
-pub(super) enum StreamError {
+pub(super) enum AskError {
     /// The connection has failed, but a new one may work.
     Connection(io::Error),
     /// The server will not answer this query.
@@ -39,7 +39,7 @@ pub(super) enum StreamError {
 }
 
 /// An error whose text includes its causes, which is where hyper and quinn keep the reason.
-pub(super) fn error_with_causes(error: impl Error) -> io::Error {
+pub(super) fn io_error(error: impl Error) -> io::Error {
     let mut text = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
         let cause = cause.to_string();
@@ -50,17 +50,15 @@ pub(super) fn error_with_causes(error: impl Error) -> io::Error {
     io::Error::other(text)
 }
 
-type Opening<C> = LocalBoxFuture<'static, io::Result<C>>;
-type CurrentConnection<C> = RefCell<Option<Rc<SharedConnection<C>>>>;
+type Current<C> = RefCell<Option<Rc<SharedConnection<C>>>>;
 
 pub(super) struct Multiplexer<C> {
-    open: Box<dyn Fn() -> Opening<C>>,
+    open: Box<dyn Fn() -> LocalBoxFuture<'static, io::Result<C>>>,
     expire: Duration,
-    current: Rc<CurrentConnection<C>>,
+    current: Rc<Current<C>>,
 }
 
-/// A connection, open or still being dialled. Closes once it is neither current nor used by a
-/// query.
+/// An open or dialling connection. It closes once it is neither current nor used by a query.
 struct SharedConnection<C> {
     connection: Shared<LocalBoxFuture<'static, Result<Rc<C>, Rc<io::Error>>>>,
     last_used: Cell<Instant>,
@@ -89,11 +87,11 @@ impl<C: StreamConnection> Multiplexer<C> {
         let id = header::id(&query);
         header::set_id(&mut query, 0);
         let outcome = match self.attempt(&query).await {
-            Err(StreamError::Connection(_)) => self.attempt(&query).await,
+            Err(AskError::Connection(_)) => self.attempt(&query).await,
             outcome => outcome,
         };
-        let mut reply = outcome
-            .map_err(|(StreamError::Connection(error) | StreamError::Query(error))| error)?;
+        let mut reply =
+            outcome.map_err(|(AskError::Connection(error) | AskError::Query(error))| error)?;
         if reply.len() < header::LEN || !header::flag(&reply, Flag::Response) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the reply is not a DNS reply"));
         }
@@ -101,19 +99,18 @@ impl<C: StreamConnection> Multiplexer<C> {
         Ok(reply)
     }
 
-    async fn attempt(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
+    async fn attempt(&self, query: &[u8]) -> Result<Vec<u8>, AskError> {
         let shared = self.shared();
         // Dialling again at once would only fail again.
-        let dial_failed = |error: Rc<io::Error>| {
-            StreamError::Query(io::Error::new(error.kind(), error.to_string()))
-        };
+        let dial_failed =
+            |error: Rc<io::Error>| AskError::Query(io::Error::new(error.kind(), error.to_string()));
         let connection = shared.connection.clone().await.map_err(dial_failed)?;
         shared.last_used.set(Instant::now());
         shared.silent_since.update(|since| since.or(Some(shared.last_used.get())));
         let outcome = connection.ask(query).await;
         shared.last_used.set(Instant::now());
         shared.silent_since.set(None);
-        if let Err(StreamError::Connection(_)) = outcome {
+        if let Err(AskError::Connection(_)) = outcome {
             self.current.borrow_mut().take_if(|current| Rc::ptr_eq(current, &shared));
         }
         outcome
@@ -132,14 +129,14 @@ impl<C: StreamConnection> Multiplexer<C> {
             opened.map(Rc::new).map_err(Rc::new)
         });
         let connection = opening.boxed_local().shared();
-        let (dialling, holder, expire) =
+        let (dialling, cell, expire) =
             (connection.clone(), Rc::downgrade(&self.current), self.expire);
         Rc::new_cyclic(|shared| {
             let shared = shared.clone();
             // The handshake goes on even if every query that waited for it gives up.
             let _idle_task = Task::spawn_local(async move {
                 drop(dialling.await);
-                close_when_idle(shared, holder, expire).await;
+                close_when_idle(shared, cell, expire).await;
             });
             let last_used = Cell::new(Instant::now());
             SharedConnection { connection, last_used, silent_since: Cell::new(None), _idle_task }
@@ -164,19 +161,19 @@ impl<C: StreamConnection> SharedConnection<C> {
 
 async fn close_when_idle<C>(
     shared: Weak<SharedConnection<C>>,
-    holder: Weak<CurrentConnection<C>>,
+    cell: Weak<Current<C>>,
     expire: Duration,
 ) {
     let mut pause = expire;
     loop {
         sleep(pause).await;
         let in_use = shared.strong_count() > 1;
-        let (Some(shared), Some(holder)) = (shared.upgrade(), holder.upgrade()) else { return };
+        let (Some(shared), Some(cell)) = (shared.upgrade(), cell.upgrade()) else { return };
         pause = expire.saturating_sub(shared.last_used.get().elapsed());
         if in_use {
             pause = pause.max(MIN_IDLE_CHECK);
         } else if pause.is_zero() {
-            holder.borrow_mut().take_if(|current| Rc::ptr_eq(current, &shared));
+            cell.borrow_mut().take_if(|current| Rc::ptr_eq(current, &shared));
             return;
         }
     }
@@ -207,10 +204,10 @@ mod tests {
             false
         }
 
-        async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, StreamError> {
+        async fn ask(&self, query: &[u8]) -> Result<Vec<u8>, AskError> {
             assert_eq!(header::id(query), 0);
             if self.0.failures.replace(self.0.failures.get().saturating_sub(1)) > 0 {
-                return Err(StreamError::Connection(io::ErrorKind::ConnectionReset.into()));
+                return Err(AskError::Connection(io::ErrorKind::ConnectionReset.into()));
             }
             let mut reply = query.to_vec();
             header::set_flag(&mut reply, Flag::Response, true);

@@ -17,8 +17,7 @@ use crate::upstream::sources::address::Scheme;
 
 /// Allowed even over the process-wide limit, so that a probe need not queue behind a looping query.
 const MIN_CONNECTIONS: usize = 8;
-/// Busy connections needed before queries queue, so that a pod's A and AAAA queries run in
-/// parallel.
+/// Queries queue only once this many are busy, so that A and AAAA queries still run in parallel.
 const BUSY_BEFORE_QUEUEING: usize = 4;
 const MAX_DEPTH: usize = 64;
 /// The longest that a query should expect to wait behind others.

@@ -52,7 +52,7 @@ pub use candidates::{Order, for_foreign_probe};
 use self::candidates::Candidates;
 use self::next::Next;
 use self::replies::BestReply;
-use self::turn::{Phase, SendMode, UpstreamTurn};
+use self::turn::{Phase, SendMode, Turn};
 use super::abandoned::Hold;
 use super::question::Form;
 use super::received::Received;
@@ -150,7 +150,7 @@ pub struct Exchange {
     settings: Settings,
     pub started: Instant,
     /// At most one for each upstream.
-    turns: SmallVec<[UpstreamTurn; 1]>,
+    turns: SmallVec<[Turn; 1]>,
     /// The attempts whose replies are still wanted.
     attempts: SmallVec<[Attempt; 1]>,
     attempts_made: u16,
@@ -171,7 +171,7 @@ struct Duplicates {
     latest_from: IpAddr,
     probe_at: Instant,
     /// The number of duplicates, as long as each attempt was followed by one, all from one address.
-    one_per_attempt: Option<u16>,
+    echoes: Option<u16>,
 }
 
 impl Exchange {
@@ -309,24 +309,19 @@ impl Exchange {
             Some(duplicates) => duplicates.probe_at,
             None => self.started + self.duplicate_probe_delay(),
         };
-        let one_per_attempt = match &self.duplicates {
-            Some(duplicates) => {
-                duplicates.one_per_attempt.filter(|_| duplicates.latest_from == from)
-            }
+        let echoes = match &self.duplicates {
+            Some(duplicates) => duplicates.echoes.filter(|_| duplicates.latest_from == from),
             None => Some(0),
         };
-        let one_per_attempt =
-            one_per_attempt.map(|count| count + 1).filter(|&count| count == self.attempts_made);
-        self.duplicates =
-            Some(Box::new(Duplicates { latest_from: from, probe_at, one_per_attempt }));
+        let echoes = echoes.map(|count| count + 1).filter(|&count| count == self.attempts_made);
+        self.duplicates = Some(Box::new(Duplicates { latest_from: from, probe_at, echoes }));
     }
 
     /// Whether each of several attempts was followed by exactly one duplicate. Then the attempts
     /// are looping rather than lost, and repeats would only add to the loop.
     fn attempts_are_echoed(&self) -> bool {
-        let one_per_attempt =
-            self.duplicates.as_ref().and_then(|duplicates| duplicates.one_per_attempt);
-        self.attempts_made > 1 && one_per_attempt == Some(self.attempts_made)
+        let echoes = self.duplicates.as_ref().and_then(|duplicates| duplicates.echoes);
+        self.attempts_made > 1 && echoes == Some(self.attempts_made)
     }
 
     /// Twice the usual round trip, so that a distant upstream is not probed for every duplicate.
@@ -383,7 +378,7 @@ impl Exchange {
         attempt.number == AttemptNumber(0) && matches!(self.settings.goal, Goal::Resolve(_))
     }
 
-    fn member(&self, turn: &UpstreamTurn) -> &Member {
+    fn member(&self, turn: &Turn) -> &Member {
         &self.question.route.members[turn.member]
     }
 
@@ -396,16 +391,15 @@ impl Exchange {
         // With health checks on, a timeout does not count: only this one name may be unanswered.
         let has_checks = self.question.route.options.link.max_fails.is_some();
         let has_timed_out =
-            |turn: &UpstreamTurn| !turn.has_replied && (turn.deadline <= now || turn.number > 1);
-        let has_failed = |turn: &&UpstreamTurn| {
-            turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn)
-        };
+            |turn: &Turn| !turn.has_replied && (turn.deadline <= now || turn.number > 1);
+        let has_failed =
+            |turn: &&Turn| turn.phase == Phase::Unreachable || !has_checks && has_timed_out(turn);
         self.turns.iter().filter(has_failed).map(|turn| turn.member).collect()
     }
 
     /// The upstreams that were sent the question and have not replied. They may yet loop it back.
     pub fn abandoned(&self) -> Members {
-        let is_out = |turn: &&UpstreamTurn| {
+        let is_out = |turn: &&Turn| {
             self.attempts
                 .iter()
                 .any(|it| it.member == turn.member && it.state == AttemptState::Sent)
@@ -422,8 +416,7 @@ impl Exchange {
     /// Returns a loop error if a duplicate from this address is our own query, echoed by a looping
     /// upstream that was asked as a last resort. Failing the echo makes that upstream reply.
     pub fn cut_echo(&mut self, from: IpAddr) -> Option<ForwardError> {
-        let is_echoed =
-            |turn: &&UpstreamTurn| turn.is_open() && self.member(turn).loops.echoes_from(from);
+        let is_echoed = |turn: &&Turn| turn.is_open() && self.member(turn).loops.echoes_from(from);
         let turn = self.only_looping_left.then(|| self.turns.iter().find(is_echoed))??;
         let error = ForwardError::Loop(self.name_of(turn.member));
         self.has_cut_echo = true;

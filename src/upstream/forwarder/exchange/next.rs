@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
 use super::replies::{BestReply, ReplyRank};
-use super::turn::{Phase, SendMode, SendModes, Tcp, UpstreamTurn};
+use super::turn::{Phase, SendMode, SendModes, Tcp, Turn};
 use super::{Action, Actions, Exchange, Goal, NewAttempt};
 use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::question::Form;
@@ -64,15 +64,14 @@ impl Exchange {
         if let Some(turn) = retries.min_by_key(|turn| turn.number) {
             return Next::Ask(turn.member);
         }
-        if turns().any(UpstreamTurn::is_open) {
+        if turns().any(Turn::is_open) {
             return WAIT;
         }
         if candidates.awaits_fallback && self.best.is_none() && now < self.default_deadline() {
             // Meanwhile an upstream that was only restarting gets the question again.
             let refused = turns().filter(|turn| may_ask_more && turn.phase == Phase::Unreachable);
-            let retry = refused
-                .map(|turn| (turn.last_sent + self.repeat_interval(turn), turn.member))
-                .min();
+            let retry =
+                refused.map(|turn| (turn.last_sent + self.repeat_gap(turn), turn.member)).min();
             return match retry {
                 Some((at, member)) if at <= now => Next::Ask(member),
                 Some((at, _)) => Next::Wait { until: Some(at.min(self.default_deadline())) },
@@ -117,13 +116,12 @@ impl Exchange {
         self.turns.iter().map(|turn| turn.member).collect()
     }
 
-    /// Whether order matters: with `sequential`, an earlier upstream may know names that others
-    /// lack.
+    /// Whether the policy is `sequential`, where earlier upstreams may know names that others lack.
     pub(super) fn is_ordered(&self) -> bool {
         self.question.route.options.policy == Policy::Sequential
     }
 
-    fn blocks_next_upstream(&self, now: Instant, turn: &UpstreamTurn, is_ordered: bool) -> bool {
+    fn blocks_next_upstream(&self, now: Instant, turn: &Turn, is_ordered: bool) -> bool {
         match turn.phase {
             Phase::Waiting => true,
             Phase::Overdue | Phase::Failing => is_ordered,
@@ -135,13 +133,12 @@ impl Exchange {
     /// `max_connect_attempts` counts the turns that have brought no reply.
     fn is_within_max_attempts(&self) -> bool {
         self.question.route.options.max_attempts.is_none_or(|most| {
-            let counts =
-                |turn: &&UpstreamTurn| !(turn.has_replied || turn.is_looping || turn.is_trial);
+            let counts = |turn: &&Turn| !(turn.has_replied || turn.is_looping || turn.is_trial);
             self.turns.iter().filter(counts).map(|turn| u32::from(turn.number)).sum::<u32>() < most
         })
     }
 
-    fn may_have_another_turn(&self, now: Instant, turn: &UpstreamTurn) -> bool {
+    fn may_have_another_turn(&self, now: Instant, turn: &Turn) -> bool {
         // Compare deadlines rather than `now`, so that a stalled process does not lose its retry.
         let has_time = || self.turns.iter().all(|turn| turn.deadline < self.default_deadline());
         let is_allowed = self.question.route.options.max_attempts.is_some()
@@ -244,7 +241,7 @@ impl Exchange {
         lane: Lane,
         queue_limit: QueueLimit,
         actions: &mut Actions,
-    ) -> Option<&mut UpstreamTurn> {
+    ) -> Option<&mut Turn> {
         let route = &self.question.route;
         let Some(leaves_at) = route.limits.departure(now, queue_limit) else {
             if self.turns.is_empty() {
@@ -259,7 +256,7 @@ impl Exchange {
         let protocol =
             upstream.protocol(if is_large { Protocol::Tcp } else { self.settings.protocol });
         let mode = SendMode { protocol, form: Form::AsAsked };
-        let mut turn = UpstreamTurn {
+        let mut turn = Turn {
             member,
             phase: Phase::Waiting,
             number: 1,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
-use super::turn::{Phase, SendMode, Tcp, UpstreamTurn};
+use super::turn::{Phase, SendMode, Tcp, Turn};
 use super::{Action, Actions, Exchange, NewAttempt, earlier};
 use crate::dns::wire::{Protocol, SAFE_UDP_SIZE};
 use crate::upstream::forwarder::ForwardError;
@@ -18,7 +18,7 @@ const MAX_REPEATS: u8 = 3;
 /// A stream retransmits by itself. One repeat is enough to avoid a dead or blocked connection.
 const MAX_STREAM_REPEATS: u8 = 1;
 /// Later repeats are spread over the turn, so that one burst of loss cannot drop them all.
-const REPEAT_INTERVALS_PER_TURN: u32 = 5;
+const REPEAT_GAPS_PER_TURN: u32 = 5;
 /// A new connection takes up to four round trips to its first reply.
 const HANDSHAKE_ROUND_TRIPS: u32 = 4;
 const MAX_HANDSHAKE_DELAY: Duration = Duration::from_millis(400);
@@ -96,7 +96,7 @@ impl Exchange {
     }
 
     /// Read afresh each time, so that the delays follow the upstream's latest round trips.
-    fn delays(&self, turn: &UpstreamTurn) -> Delays {
+    fn delays(&self, turn: &Turn) -> Delays {
         let upstream = &self.member(turn).upstream;
         let Delays { overdue, repeat } = upstream.health.delays();
         let floor = match (turn.mode.protocol, upstream.endpoint.scheme) {
@@ -111,23 +111,23 @@ impl Exchange {
         Delays { overdue: overdue.max(floor), repeat: repeat.max(floor) }
     }
 
-    pub(super) fn repeat_interval(&self, turn: &UpstreamTurn) -> Duration {
-        self.delays(turn).repeat.max(self.settings.timeout / REPEAT_INTERVALS_PER_TURN)
+    pub(super) fn repeat_gap(&self, turn: &Turn) -> Duration {
+        self.delays(turn).repeat.max(self.settings.timeout / REPEAT_GAPS_PER_TURN)
     }
 
-    pub(super) fn malformed_deadline(&self, turn: &UpstreamTurn) -> Instant {
+    pub(super) fn malformed_deadline(&self, turn: &Turn) -> Instant {
         turn.last_sent + self.delays(turn).overdue
     }
 
     /// When the next repeat may leave, if the turn has one left.
-    fn repeat_due(&self, turn: &UpstreamTurn) -> Option<Instant> {
+    fn repeat_due(&self, turn: &Turn) -> Option<Instant> {
         let most = if self.has_udp(turn) { MAX_REPEATS } else { MAX_STREAM_REPEATS };
         let has_one_left = turn.repeats < most && turn.number == 1 || turn.has_extra_repeat;
         // When upstreams are raced, asking the next upstream serves as the first repeat.
         let is_raced = !self.is_ordered() && self.question.route.members.len() > 1;
         let wait = match turn.repeats {
             0 if !is_raced => self.delays(turn).repeat,
-            _ => self.repeat_interval(turn),
+            _ => self.repeat_gap(turn),
         };
         let is_waiting = matches!(turn.phase, Phase::Waiting | Phase::Overdue) && !turn.is_looping;
         (is_waiting && has_one_left).then(|| turn.last_sent + wait)
@@ -173,7 +173,7 @@ impl Exchange {
     }
 
     /// Varies the protocol or EDNS form where that is cheap, in case the path drops one of them.
-    fn mode_for_repeat(&self, turn: &UpstreamTurn) -> SendMode {
+    fn mode_for_repeat(&self, turn: &Turn) -> SendMode {
         let SendMode { protocol, form } = turn.mode;
         let udp = |form| SendMode { protocol: Protocol::Udp, form };
         let has_tried_tcp = turn.tried.has_any_over(Protocol::Tcp);
@@ -193,7 +193,7 @@ impl Exchange {
     }
 
     /// Whether the question can and may go to this upstream over UDP.
-    pub(super) fn has_udp(&self, turn: &UpstreamTurn) -> bool {
+    pub(super) fn has_udp(&self, turn: &Turn) -> bool {
         let upstream = &self.member(turn).upstream;
         upstream.protocol(Protocol::Udp) == Protocol::Udp
             && !upstream.link.force_tcp
@@ -201,7 +201,7 @@ impl Exchange {
     }
 
     /// Whether a truncated reply might fit if the query advertised a larger EDNS size.
-    pub(super) fn may_try_full_size(&self, turn: &UpstreamTurn) -> bool {
+    pub(super) fn may_try_full_size(&self, turn: &Turn) -> bool {
         let has_tried = |form| turn.tried.has(SendMode { protocol: Protocol::Udp, form });
         let has_been_shrunk = has_tried(Form::Minimal) && self.question.differs_in(Form::Minimal);
         !has_tried(Form::FullSize)
@@ -210,7 +210,7 @@ impl Exchange {
     }
 
     /// When there is next something to do for a turn.
-    pub(super) fn next_deadline(&self, now: Instant, turn: &UpstreamTurn) -> Option<Instant> {
+    pub(super) fn next_deadline(&self, now: Instant, turn: &Turn) -> Option<Instant> {
         let step = match turn.phase {
             Phase::TimedOut | Phase::Unreachable | Phase::Replied => return None,
             _ if turn.is_looping => None,
@@ -218,7 +218,7 @@ impl Exchange {
             // A repeat that is due but was not sent is tried again after a gap.
             Phase::Overdue => self
                 .repeat_due(turn)
-                .map(|due| if due > now { due } else { now + self.repeat_interval(turn) }),
+                .map(|due| if due > now { due } else { now + self.repeat_gap(turn) }),
             Phase::Malformed => Some(self.malformed_deadline(turn)).filter(|&until| until > now),
             Phase::Failing => None,
         };

@@ -186,15 +186,14 @@ impl Exchange {
             (turn.tcp, turn.repeats, turn.number) = (Tcp::Needed, 0, 1);
             (turn.phase, turn.deadline) = (Phase::Overdue, now + self.settings.timeout);
             let form = if attempt.form == Form::WithoutEdns { attempt.form } else { Form::AsAsked };
-            if self.try_mode(now, index, SendMode { protocol: Protocol::Tcp, form }, actions) {
+            if self.send_as(now, index, SendMode { protocol: Protocol::Tcp, form }, actions) {
                 return;
             }
         }
         self.continue_without_tcp(now, index, actions);
     }
 
-    /// After a truncated reply with no TCP attempt pending, tries a larger UDP size or ends the
-    /// turn.
+    /// After a truncated reply, tries a larger UDP size or ends the turn, unless TCP is pending.
     fn continue_without_tcp(&mut self, now: Instant, index: usize, actions: &mut Actions) {
         let (turn, full_size) =
             (&self.turns[index], SendMode { protocol: Protocol::Udp, form: Form::FullSize });
@@ -204,7 +203,7 @@ impl Exchange {
         if !turn.is_open() || self.attempts.iter().any(may_bring_more) {
             return;
         }
-        if !(self.may_try_full_size(turn) && self.try_mode(now, index, full_size, actions)) {
+        if !(self.may_try_full_size(turn) && self.send_as(now, index, full_size, actions)) {
             self.turns[index].phase = Phase::Replied;
             self.accept_partial_reply(index);
         }
@@ -229,7 +228,7 @@ impl Exchange {
             self.keep(index, reply, ReplyRank::Partial);
         }
         let found = self.attempts.iter_mut().find(|it| it.number == attempt.number);
-        let is_first_malformed = found.is_some_and(|it| {
+        let is_first = found.is_some_and(|it| {
             std::mem::replace(&mut it.state, AttemptState::Malformed) != AttemptState::Malformed
         });
         let turn = &mut self.turns[index];
@@ -250,8 +249,8 @@ impl Exchange {
             others.reverse();
         }
         let untried = others.into_iter().flatten().find(|&mode| !self.turns[index].tried.has(mode));
-        let goes_on = !is_first_malformed
-            || untried.is_some_and(|mode| self.try_mode(now, index, mode, actions));
+        let goes_on =
+            !is_first || untried.is_some_and(|mode| self.send_as(now, index, mode, actions));
         let is_awaited =
             |it: &Attempt| it.member == attempt.member && it.state != AttemptState::Malformed;
         if is_repaired || !goes_on && !self.attempts.iter().any(is_awaited) {
@@ -304,7 +303,7 @@ impl Exchange {
             if is_truncated {
                 return self.continue_without_tcp(now, index, actions);
             }
-            if !has_tried_udp && self.try_mode(now, index, mode, actions) {
+            if !has_tried_udp && self.send_as(now, index, mode, actions) {
                 return;
             }
         }
@@ -331,13 +330,13 @@ impl Exchange {
         let turn = &self.turns[index];
         let without_edns = SendMode { protocol: turn.mode.protocol, form: Form::WithoutEdns };
         let is_left = !turn.tried.has(without_edns) && self.question.differs_in(Form::WithoutEdns);
-        if !(is_left && self.try_mode(now, index, without_edns, actions)) {
+        if !(is_left && self.send_as(now, index, without_edns, actions)) {
             self.turns[index].phase = Phase::Malformed;
         }
     }
 
     /// Sends in this mode now, and uses it for later repeats. False if `max_qps` has no room.
-    fn try_mode(
+    fn send_as(
         &mut self,
         now: Instant,
         index: usize,

@@ -12,7 +12,6 @@ use crate::upstream::sources::address::Endpoint;
 use Form::{AsAsked, FullSize, WithoutEdns};
 use Protocol::{Tcp, Udp};
 
-/// An action that matters to these tests.
 #[derive(Debug, PartialEq)]
 enum Observed {
     Send(usize, Protocol, Form),

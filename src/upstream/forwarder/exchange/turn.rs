@@ -7,7 +7,7 @@ use crate::dns::wire::Protocol;
 use crate::upstream::forwarder::question::Form;
 use crate::upstream::route::stand_in::StandIn;
 
-pub struct UpstreamTurn {
+pub struct Turn {
     pub member: usize,
     pub phase: Phase,
     /// 1 for an upstream's first turn.
@@ -85,7 +85,7 @@ impl SendModes {
     }
 }
 
-impl UpstreamTurn {
+impl Turn {
     pub fn is_open(&self) -> bool {
         match self.phase {
             Phase::Waiting | Phase::Overdue | Phase::Failing | Phase::Malformed => true,
