@@ -67,7 +67,6 @@ pub fn server_config(
         .with_cert_resolver(identity))
 }
 
-/// The cryptography behind every TLS connection.
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but keeps the binary small")]
 pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(crypto::ring::default_provider())

@@ -74,7 +74,6 @@ impl Packet {
     }
 }
 
-/// What a client received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Got {
     /// The address that this upstream gives.

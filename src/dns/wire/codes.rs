@@ -57,7 +57,6 @@ macro_rules! codes {
 }
 
 codes! {
-    /// The type of a record or a question.
     RecordType, "record type", "TYPE", {
         A = 1, NS = 2, CNAME = 5, SOA = 6, NULL = 10, PTR = 12, HINFO = 13, MX = 15, TXT = 16,
         RP = 17, AFSDB = 18, SIG = 24, KEY = 25, AAAA = 28, LOC = 29, SRV = 33, NAPTR = 35,
@@ -76,7 +75,6 @@ impl RecordType {
 }
 
 codes! {
-    /// The class of a record or a question.
     Class, "class", "CLASS", { IN = 1, CS = 2, CH = 3, HS = 4, NONE = 254, ANY = 255 }
 }
 
