@@ -14,7 +14,7 @@ use parking_lot::{FairMutex, FairMutexGuard};
 
 use super::loopback::{self, read_available, unless_blocked};
 use super::rough::{Conditions, PacketCounts};
-use super::sys::{BATCH, Inbox, Outbox};
+use super::sys::{BATCH, RecvBatch, SendBatch};
 use super::{dns, large};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,8 +101,8 @@ const RELAY: Token = Token(2);
 pub struct EventLoop {
     poll: Poll,
     events: Events,
-    inbox: Inbox,
-    outbox: Outbox,
+    received: RecvBatch,
+    replies: SendBatch,
     scratch: Box<[u8]>,
     udp: UdpSocket,
     listener: TcpListener,
@@ -153,8 +153,8 @@ impl EventLoop {
         Ok(Self {
             poll,
             events: Events::with_capacity(1024),
-            inbox: Inbox::new(dns::MAX_MESSAGE),
-            outbox: Outbox::default(),
+            received: RecvBatch::new(dns::MAX_MESSAGE),
+            replies: SendBatch::default(),
             scratch: vec![0; 1 << 16].into(),
             udp,
             listener,
@@ -202,16 +202,16 @@ impl EventLoop {
     }
 
     fn serve_datagrams(&mut self) {
-        while let Ok(count) = self.inbox.receive(&self.udp) {
-            for query in self.inbox.iter() {
+        while let Ok(count) = self.received.receive(&self.udp) {
+            for query in self.received.iter() {
                 if let Some(reply) =
-                    self.mock.handle(query.bytes, QuerySource::Udp(query.way_back.peer))
+                    self.mock.handle(query.bytes, QuerySource::Udp(query.reply_addr.peer))
                 {
-                    self.outbox.push(reply, Some(query.way_back));
+                    self.replies.push(reply, Some(query.reply_addr));
                 }
             }
             // A reply that cannot be sent shows as an unanswered query.
-            let _ = self.outbox.flush(&self.udp);
+            let _ = self.replies.flush(&self.udp);
             if count < BATCH {
                 break;
             }

@@ -17,7 +17,7 @@ use crate::common::dns::{self, Query};
 use crate::common::interrupt;
 use crate::common::loopback::{SOCKET_BUFFER, client_ip, unless_blocked};
 use crate::common::server::Server;
-use crate::common::sys::{self, BATCH, Datagram, Inbox};
+use crate::common::sys::{self, BATCH, Datagram, RecvBatch};
 use crate::common::upstream::Upstream;
 
 const BURST: usize = 8;
@@ -38,7 +38,7 @@ pub fn drive(
     let by_length = vec![Vec::new(); Query::MAX_LEN + 1];
     let mut bursts = Bursts { queries, sorting, by_length, waiting: 0 };
     let mut clients = Clients::new(server.address())?;
-    let mut inbox = Inbox::new(dns::MAX_MESSAGE);
+    let mut received = RecvBatch::new(dns::MAX_MESSAGE);
     let start = Instant::now();
     let mut now = start;
     loop {
@@ -53,9 +53,9 @@ pub fn drive(
             return Ok(clients.stats);
         }
         upstream.poll_once(Duration::ZERO);
-        let count = unless_blocked(inbox.receive(&clients.socket))?;
+        let count = unless_blocked(received.receive(&clients.socket))?;
         now = Instant::now();
-        for reply in inbox.iter() {
+        for reply in received.iter() {
             clients.handle_reply(&reply, now)?;
             clients.stats.elapsed = now - start;
         }
@@ -192,8 +192,8 @@ impl Clients {
         let slot = id.unwrap_or_default() as u8;
         let is_for = |asked: &mut InFlight| {
             dns::id(asked.query.bytes()) == id
-                && reply.way_back.local == Some(asked.client)
-                && reply.way_back.peer == self.server
+                && reply.reply_addr.local == Some(asked.client)
+                && reply.reply_addr.peer == self.server
         };
         let Some(asked) = self.slots.get_mut(usize::from(slot)).and_then(|it| it.take_if(is_for))
         else {

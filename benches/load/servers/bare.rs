@@ -9,7 +9,7 @@ use std::{env, fs, io, thread};
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
-use crate::common::sys::{BATCH, Inbox, Outbox};
+use crate::common::sys::{BATCH, RecvBatch, SendBatch};
 use crate::common::table::progress;
 use crate::common::{dns, loopback};
 
@@ -46,16 +46,16 @@ impl Responder {
 
 fn in_batches(socket: UdpSocket) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    let (mut inbox, mut outbox) = (Inbox::new(dns::MAX_MESSAGE), Outbox::default());
+    let (mut received, mut replies) = (RecvBatch::new(dns::MAX_MESSAGE), SendBatch::default());
     let mut reply = Vec::new();
     loop {
-        let count = loopback::unless_blocked(inbox.receive(&socket))?;
-        for query in inbox.iter() {
+        let count = loopback::unless_blocked(received.receive(&socket))?;
+        for query in received.iter() {
             if dns::answer(query.bytes, &mut reply).is_some() {
-                outbox.push(&reply, Some(query.way_back));
+                replies.push(&reply, Some(query.reply_addr));
             }
         }
-        outbox.flush(&socket)?;
+        replies.flush(&socket)?;
         if count < BATCH {
             // Unlike epoll, this costs nothing while the socket is busy. The only possible error is
             // an interruption, such as by a profiler.

@@ -22,7 +22,7 @@ use crate::sys;
 
 /// The kernel would otherwise hold megabytes for each client that does not read.
 const MAX_UNSENT_IN_KERNEL: u32 = 64 << 10;
-const PAUSE: Duration = Duration::from_millis(20);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn serve(
@@ -42,11 +42,10 @@ pub async fn serve(
             Ok((stream, peer)) => {
                 let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
-                let talk =
-                    converse(worker.clone(), listener.clone(), stream, peer, account, closing);
-                let connection = admitted.during(talk);
+                let task = handle(worker.clone(), listener.clone(), stream, peer, account, closing);
+                let connection = admitted.during(task);
                 tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
-                // Lets an evicted connection close before the next is taken.
+                // Lets an evicted connection close before the next one is accepted.
                 tokio::task::yield_now().await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -61,13 +60,13 @@ pub async fn serve(
                 if sys::is_out_of_descriptors(&error) {
                     worker.pool.connections.evict_one();
                 }
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
 }
 
-async fn converse(
+async fn handle(
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
     stream: TcpStream,

@@ -1,4 +1,4 @@
-//! Real forwarders on a pretend network, with a pretend clock.
+//! Real forwarders on a simulated network, with a simulated clock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::topology::{Node, NodeId, Topology};
 use crate::dns::wire::{
-    Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
+    Message, Name, Owner, Protocol, Query, Rcode, RecordType, Reply, Section, build_query, header,
 };
 use crate::upstream::sources::address::Endpoint;
 use crate::upstream::transport::{AttemptId, Dispatch, Network, SentIdAndPort};
@@ -42,12 +42,12 @@ enum Event {
 type Waiter = (Sender, Vec<u8>);
 
 #[derive(Default)]
-struct Wire {
+struct SimNet {
     unsent: Vec<(AttemptId, NodeId, Vec<u8>)>,
     in_flight: HashSet<AttemptId>,
 }
 
-impl Network for Wire {
+impl Network for SimNet {
     type SendHandle = AttemptId;
 
     fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
@@ -61,14 +61,14 @@ impl Network for Wire {
         assert!(self.in_flight.remove(&handle));
     }
 
-    fn sent_id_and_port(&self, _flight: &AttemptId) -> Option<SentIdAndPort> {
+    fn sent_id_and_port(&self, _handle: &AttemptId) -> Option<SentIdAndPort> {
         None
     }
 }
 
 struct Instance {
     route: Arc<Route>,
-    workers: Vec<Forwarder<Waiter, Wire>>,
+    workers: Vec<Forwarder<Waiter, SimNet>>,
 }
 
 pub struct World {
@@ -79,9 +79,8 @@ pub struct World {
     instances: BTreeMap<NodeId, Instance>,
     events: BTreeMap<(Instant, u64), Event>,
     serial: u64,
-    /// The replies that clients have had.
     pub replies: HashMap<Name, Vec<Rcode>>,
-    /// For each name but those of probes, how many queries carried it.
+    /// How many queries carried each name. Probes are not included.
     pub packets: HashMap<Name, u32>,
     pub probes: u32,
 }
@@ -105,7 +104,7 @@ impl World {
                 Forwarder::new(
                     index,
                     owners.clone(),
-                    Wire::default(),
+                    SimNet::default(),
                     StdRng::from_rng(&mut rng),
                     &Default::default(),
                 )
@@ -129,7 +128,7 @@ impl World {
         }
     }
 
-    /// Each upstream of each unloop: the unloop, the upstream, and what the one knows of the other.
+    /// For each upstream of each unloop node: the node, the upstream, and its route member.
     pub fn links(&self) -> impl Iterator<Item = (NodeId, NodeId, &Member)> {
         self.instances.iter().flat_map(|(&id, instance)| {
             let Node::Unloop { upstreams, .. } = &self.topology.nodes[id] else { unreachable!() };
@@ -179,10 +178,7 @@ impl World {
                 worker.on_reply(self.now, attempt, &packet, false);
             }
             Event::Reply { to: Sender::Client, packet } => {
-                let name = crate::dns::wire::Message::parse(&packet)
-                    .unwrap()
-                    .name_at(header::LEN)
-                    .unwrap();
+                let name = Message::parse(&packet).unwrap().name_at(header::LEN).unwrap();
                 self.replies.entry(name).or_default().push(header::rcode(&packet));
             }
         }
@@ -221,7 +217,7 @@ impl World {
             }
             Node::Relay(relay)
                 if relay.passes.covers(query.name(), query.qtype)
-                    && !(is_probe && relay.swallows_probes) =>
+                    && !(is_probe && relay.drops_probes) =>
             {
                 let sender = Sender::Relay { node: to, behind: Box::new(sender) };
                 self.transmit(Event::Query { to: relay.next, sender, packet });
@@ -235,9 +231,9 @@ impl World {
         }
     }
 
-    /// Takes what the forwarders have put out.
+    /// Schedules the packets, replies and worker messages that the forwarders have produced.
     fn collect(&mut self) {
-        let (mut packets, mut replies, mut letters) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut packets, mut replies, mut messages) = (Vec::new(), Vec::new(), Vec::new());
         for (&node, instance) in &mut self.instances {
             for (worker, forwarder) in instance.workers.iter_mut().enumerate() {
                 for (attempt, to, packet) in forwarder.network.unsent.drain(..) {
@@ -255,13 +251,13 @@ impl World {
                     replies.push((sender, answer.map_or(failure, |it| it.bytes.to_vec())));
                 }
                 while let Some((worker, message)) = forwarder.take_message() {
-                    letters.push(Event::WorkerMessage { node, worker, message });
+                    messages.push(Event::WorkerMessage { node, worker, message });
                 }
             }
         }
         packets.into_iter().for_each(|packet| self.transmit(packet));
         replies.into_iter().for_each(|(to, packet)| self.reply(to, packet));
-        letters.into_iter().for_each(|message| self.schedule(Duration::from_micros(20), message));
+        messages.into_iter().for_each(|message| self.schedule(Duration::from_micros(20), message));
     }
 
     fn reply(&mut self, to: Sender, packet: Vec<u8>) {
