@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 pub use self::service_ref::ServiceRef;
 use crate::dns::resolve::Resolver;
+use crate::support::metrics::Registry;
 
 pub const NOT_BUILT: &str = "this unloop was built without the `kubernetes` cargo feature";
 
@@ -17,7 +18,7 @@ pub const NOT_BUILT: &str = "this unloop was built without the `kubernetes` carg
 pub struct ApiContext {}
 
 impl ApiContext {
-    pub fn new(_resolver: Arc<dyn Resolver>, _state_dir: &Path) -> Self {
+    pub fn new(_resolver: Arc<dyn Resolver>, _state_dir: &Path, _metrics: &Registry) -> Self {
         Self {}
     }
 }

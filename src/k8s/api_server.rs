@@ -60,7 +60,7 @@ pub struct Limits {
 
 pub struct ApiServer {
     access: Access,
-    context: Arc<ApiContext>,
+    pub(super) context: Arc<ApiContext>,
     rate: Mutex<RateLimiter>,
     in_flight: Option<Semaphore>,
 }
@@ -92,9 +92,11 @@ impl ApiServer {
         let sent = Instant::now();
         let response = within(REQUEST_TIMEOUT, client.send(request)).await;
         let status = response.as_ref().map(|response| response.status());
-        REQUESTS.with(&[status.as_ref().map_or("<error>", StatusCode::as_str), "GET", host]).inc();
-        REQUEST_DURATION.with(&["GET", host]).observe(sent.elapsed().as_micros() as u64);
-        PACING_DURATION.with(&["GET", host]).observe(held_back.as_micros() as u64);
+        let (metrics, code) =
+            (&self.context.metrics, status.as_ref().map_or("<error>", StatusCode::as_str));
+        REQUESTS.with(metrics, &[code, "GET", host]).inc();
+        REQUEST_DURATION.with(metrics, &["GET", host]).observe(sent.elapsed().as_micros() as u64);
+        PACING_DURATION.with(metrics, &["GET", host]).observe(held_back.as_micros() as u64);
 
         let (head, body) = response?.into_parts();
         if head.status.is_success() {

@@ -210,7 +210,7 @@ impl<I: Index> ListWatch<I> {
         let version = match event {
             Event::Added(object) | Event::Modified(object) => {
                 let metadata = I::Object::metadata(&object);
-                I::observe_change(metadata);
+                I::observe_change(&self.server.context.metrics, metadata);
                 let version = metadata.resource_version.clone();
                 self.writer.put(object);
                 version

@@ -12,6 +12,7 @@ use super::ApiServer;
 use super::list_watch::ListWatch;
 use super::objects::{Metadata, Object};
 use crate::support::log;
+use crate::support::metrics::Registry;
 
 /// The lookups over one kind of object. A changed object is removed and inserted in one step.
 pub trait Index: Default + Send + Sync + 'static {
@@ -22,7 +23,7 @@ pub trait Index: Default + Send + Sync + 'static {
     fn remove(&mut self, object: &Arc<Self::Object>);
 
     /// Called for each object that a watch adds or changes, but not for those of a list.
-    fn observe_change(_metadata: &Metadata) {}
+    fn observe_change(_metrics: &Registry, _metadata: &Metadata) {}
 }
 
 /// Which objects of a kind to copy. By default, all.

@@ -1,5 +1,7 @@
 //! `header`: sets and clears flags in queries and replies.
 
+use smallvec::SmallVec;
+
 use super::Setup;
 use super::common::lowered;
 use crate::chain::{Outcome, Plugin, Request, Step};
@@ -11,11 +13,11 @@ const FLAGS: [(&str, Flag); 3] =
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let Some(directive) = directives.iter().find(|directive| !directive.options.is_empty()) else {
-        let fault = directives[0].error("`header` changes nothing");
-        return Err(fault.help("give it a block with a line such as `response set ra`"));
+        let error = directives[0].error("`header` changes nothing");
+        return Err(error.help("give it a block with a line such as `response set ra`"));
     };
     directive.exactly::<0>("{ query|response set|clear FLAG... }")?;
-    let (mut query, mut response) = (Changes::default(), Changes::default());
+    let (mut query, mut response) = (FlagChanges::default(), FlagChanges::default());
     for option in &directive.options {
         let changes = match lowered(&option.name).as_str() {
             "query" => &mut query,
@@ -25,48 +27,38 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         let arguments = option.arguments(2.., "set|clear aa|ra|rd...")?;
         let on = lowered(&arguments[0]).choice("action", &[("set", true), ("clear", false)])?;
         for flag in &arguments[1..] {
-            changes.set(lowered(flag).choice("flag", &FLAGS)?, on);
+            changes.0.push((lowered(flag).choice("flag", &FLAGS)?, on));
         }
     }
     setup.add(Header { query, response });
     Ok(())
 }
 
-/// The value that each of [`FLAGS`] is given, if any.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Changes([Option<bool>; FLAGS.len()]);
+/// Flags and their new values, applied in order so that the last line for a flag wins.
+#[derive(Clone, Default)]
+struct FlagChanges(SmallVec<[(Flag, bool); FLAGS.len()]>);
 
-impl Changes {
-    fn set(&mut self, flag: Flag, on: bool) {
-        for (change, (_, known)) in self.0.iter_mut().zip(FLAGS) {
-            if known == flag {
-                *change = Some(on);
-            }
-        }
-    }
-
-    fn apply(self, message: &mut [u8]) {
-        for (change, (_, flag)) in self.0.into_iter().zip(FLAGS) {
-            if let Some(on) = change {
-                header::set_flag(message, flag, on);
-            }
+impl FlagChanges {
+    fn apply(&self, message: &mut [u8]) {
+        for &(flag, on) in &self.0 {
+            header::set_flag(message, flag, on);
         }
     }
 }
 
 struct Header {
-    query: Changes,
-    response: Changes,
+    query: FlagChanges,
+    response: FlagChanges,
 }
 
 impl Plugin for Header {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
-        if self.query == Changes::default() {
+        if self.query.0.is_empty() {
             return Step::Next;
         }
         let mut query = request.query.bytes().to_vec();
         self.query.apply(&mut query);
-        let response = self.response;
+        let response = self.response.clone();
         let then = Box::new(move |_: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
             response.apply(reply);
             outcome.into()

@@ -10,7 +10,9 @@ use crate::config::{Config, Loading};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
 use crate::k8s::ApiContext;
 use crate::plugins::{Mode, ReloadState};
+use crate::support::metrics::Registry;
 use crate::support::state_dir::{LastGoodCopy, StateDir};
+use crate::support::watch::Poller;
 use crate::upstream::OverriddenNames;
 
 const BUILTIN: &str = include_str!("../../config/Corefile");
@@ -46,7 +48,7 @@ impl Origin {
         }
     }
 
-    /// What a start runs for this Corefile: an empty one is no error then.
+    /// The Corefile, or a default one if it has no block, as in CoreDNS.
     fn or_default(&self, corefile: Corefile) -> Result<Corefile, Diagnostic> {
         if !corefile.blocks.is_empty() {
             return Ok(corefile);
@@ -110,8 +112,9 @@ fn replace_arguments(
 /// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
 pub fn check(origin: &Origin) -> Result<Vec<Diagnostic>, Diagnostic> {
     let (overridden, reload_state) = (&Arc::default(), &mut ReloadState::default());
+    let (api_context, metrics, poller) = &Default::default();
     let loading =
-        Loading { mode: Mode::Check, api_context: &Arc::default(), overridden, reload_state };
+        Loading { mode: Mode::Check, api_context, metrics, poller, overridden, reload_state };
     Config::load(&origin.or_default(origin.read()?)?, loading).map(|config| config.warnings)
 }
 
@@ -130,10 +133,12 @@ pub(super) struct Loaded {
     pub copy: Option<String>,
 }
 
-/// Its methods read files, and so block.
+/// Loads Corefiles. Its methods read files, and so block.
 pub(super) struct Loader {
     pub origin: Origin,
     state: StateDir,
+    pub metrics: Registry,
+    poller: Poller,
     overridden: Arc<OverriddenNames>,
     api_context: Arc<ApiContext>,
     reload_state: Mutex<ReloadState>,
@@ -144,6 +149,8 @@ impl Loader {
     pub fn new(
         origin: Origin,
         state: StateDir,
+        metrics: Registry,
+        poller: Poller,
         overridden: Arc<OverriddenNames>,
         api_context: Arc<ApiContext>,
         keeps_last_good: bool,
@@ -151,6 +158,8 @@ impl Loader {
         Self {
             origin,
             state,
+            metrics,
+            poller,
             overridden,
             api_context,
             reload_state: Mutex::default(),
@@ -193,8 +202,14 @@ impl Loader {
 
     fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
         let (api_context, reload_state) = (&self.api_context, &mut *self.reload_state.lock());
-        let loading =
-            Loading { mode: Mode::Serve, api_context, overridden: &self.overridden, reload_state };
+        let loading = Loading {
+            mode: Mode::Serve,
+            api_context,
+            metrics: &self.metrics,
+            poller: &self.poller,
+            overridden: &self.overridden,
+            reload_state,
+        };
         Ok(Loaded {
             config: Config::load(corefile, loading)?,
             digest: corefile.digest(),

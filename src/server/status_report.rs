@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::status::{CacheFigures, LoopEvidence, State, UpstreamRow};
 use crate::config::Config;
 use crate::plugins::cache_totals;
+use crate::support::metrics::Registry;
 use crate::upstream::{Explanation, HealthState, Member, Role, Route, UnprovedLoop, Verdict};
 
 pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
@@ -85,20 +86,20 @@ fn merged(rows: Vec<UpstreamRow>) -> Vec<UpstreamRow> {
 }
 
 fn evidence(member: &Member, verdict: &Verdict, now: Instant) -> LoopEvidence {
-    let Explanation { id, cause, cure, command } = Explanation::of(&member.upstream, verdict);
+    let Explanation { id, cause, fix, command } = Explanation::of(&member.upstream, verdict);
     LoopEvidence {
         only_type: verdict.scope.only_type.map(|qtype| qtype.to_string()),
         returned_from: verdict.returned_from.to_string(),
         protocol: verdict.protocol.as_str().to_owned(),
         age_seconds: now.saturating_duration_since(verdict.since).as_secs(),
         cause: id.to_owned(),
-        explanation: format!("{cause}: {cure}"),
+        explanation: format!("{cause}: {fix}"),
         fix: command,
     }
 }
 
-pub fn cache_figures(config: &Config) -> CacheFigures {
-    let ((entries, capacity), totals) = (config.cache_size(), cache_totals());
+pub fn cache_figures(config: &Config, metrics: &Registry) -> CacheFigures {
+    let ((entries, capacity), totals) = (config.cache_size(), cache_totals(metrics));
     CacheFigures {
         entries: entries as u64,
         capacity: capacity as u64,

@@ -1,4 +1,4 @@
-//! A real chain, cache and forwarder, with scripted upstreams and a pretend clock.
+//! A real chain, cache and forwarder, with scripted upstreams and a simulated clock.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, SocketAddr};
@@ -18,13 +18,14 @@ use crate::dns::wire::{
 };
 use crate::plugins::{Mode, ReloadState};
 use crate::support::state_dir::StateDir;
+use crate::sys::allocations::count_allocations;
 use crate::upstream::{
     AttemptId, Dispatch, Fault, Forwarder, InFlightOwners, MONITOR_WORKER, Network, Routing,
     SentIdAndPort, WorkerMessage,
 };
 
 const WORKERS: usize = 2;
-const MAIL_DELAY: Duration = Duration::from_micros(20);
+const WORKER_MESSAGE_DELAY: Duration = Duration::from_micros(20);
 
 pub fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -74,9 +75,8 @@ impl Packet {
     }
 }
 
-/// What a client was told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Told {
+pub enum Got {
     /// The address that this upstream gives.
     AddressOf(u8),
     Code(Rcode),
@@ -88,11 +88,11 @@ pub struct Lookup {
     pub asked_at: Duration,
     pub took: Duration,
     /// `None` while it is pending.
-    pub told: Option<Told>,
+    pub got: Option<Got>,
     pub ttl: Option<u32>,
 }
 
-/// A traversal, and the position of its lookup unless it is a refresh.
+/// A pending query, and the index of its lookup unless it is a cache refresh.
 type Token = (PendingQuery, Option<usize>);
 
 enum Event {
@@ -101,12 +101,12 @@ enum Event {
 }
 
 #[derive(Default)]
-struct Wire {
+struct SimNet {
     unsent: Vec<(AttemptId, IpAddr, Protocol, Vec<u8>)>,
     in_flight: HashSet<AttemptId>,
 }
 
-impl Network for Wire {
+impl Network for SimNet {
     type SendHandle = AttemptId;
 
     fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
@@ -132,10 +132,10 @@ pub struct Rig {
     start: Instant,
     now: Instant,
     config: Config,
-    workers: Vec<Forwarder<Token, Wire>>,
+    workers: Vec<Forwarder<Token, SimNet>>,
     events: BTreeMap<(Instant, usize), Event>,
     scheduled: usize,
-    refreshes: Vec<PendingQuery>,
+    forks: Vec<PendingQuery>,
 }
 
 impl Rig {
@@ -150,7 +150,8 @@ impl Rig {
             let dir = tempfile::tempdir().unwrap();
             let state = StateDir::for_daemon(Some(dir.path()), None);
             std::fs::write(state.override_file(), overrides).unwrap();
-            let mut routing = Routing::new(state);
+            let (metrics, poller) = &Default::default();
+            let mut routing = Routing::new(state, metrics, poller);
             let text = format!(". {{\n{}\n}}", directives.replace(';', "\n"));
             let corefile = Corefile::parse(Path::new("Corefile"), text.as_bytes(), 53).unwrap();
             let (overridden, reload_state) =
@@ -158,6 +159,8 @@ impl Rig {
             let loading = Loading {
                 mode: Mode::Check,
                 api_context: &routing.api_context(),
+                metrics,
+                poller,
                 overridden,
                 reload_state,
             };
@@ -166,20 +169,21 @@ impl Rig {
             routing.refresh().await;
             (config, routing.routes().to_vec())
         });
-        // The cache distrusts replies to queries from the millisecond in which it was made.
+        // The cache rejects replies to queries sent in the millisecond of its creation.
         let (now, owners) =
             (Instant::now() + ms(10), Arc::new(InFlightOwners::new(WORKERS, [0; 4])));
         let worker = |index| {
             Forwarder::new(
                 index,
                 owners.clone(),
-                Wire::default(),
+                SimNet::default(),
                 StdRng::seed_from_u64(index as u64),
+                &Default::default(),
             )
         };
         let mut workers: Vec<_> = (0..WORKERS).map(worker).collect();
         workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(routes));
-        let (sent, lookups, events, refreshes) = Default::default();
+        let (sent, lookups, events, forks) = Default::default();
         let script = Box::new(script);
         Self {
             sent,
@@ -191,7 +195,7 @@ impl Rig {
             workers,
             events,
             scheduled: 0,
-            refreshes,
+            forks,
         }
     }
 
@@ -203,7 +207,6 @@ impl Rig {
         self.now - self.start
     }
 
-    /// The packets that carried this name.
     pub fn sent_for(&self, name: &str) -> Vec<&Packet> {
         self.sent.iter().filter(|packet| packet.name == name).collect()
     }
@@ -215,29 +218,36 @@ impl Rig {
             name: name.into(),
             asked_at,
             took: Duration::ZERO,
-            told: None,
+            got: None,
             ttl: None,
         });
-        let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
-        let address = SocketAddr::from(([127, 0, 0, 1], 53));
-        let client = Client {
-            peer: address,
-            local: address,
-            protocol,
-            received: self.now,
-            clock: Some(self.now),
-        };
-        let (mut query, mut reply) = (Query::parse(&bytes).unwrap(), Vec::new());
-        let served =
-            self.config.listeners[0].serve(&mut query, &client, &mut reply, &mut self.refreshes);
+        let mut reply = Vec::new();
+        let (served, _) = self.serve(name, protocol, &mut reply);
         self.dispatch(position % WORKERS, served, Some(position), &reply);
         position
+    }
+
+    /// Runs a query as far as it goes without waiting, and counts the allocations of that.
+    pub fn serve(
+        &mut self,
+        name: &str,
+        protocol: Protocol,
+        reply: &mut Vec<u8>,
+    ) -> (ChainResult, usize) {
+        let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
+        let (address, now) = (SocketAddr::from(([127, 0, 0, 1], 53)), self.now);
+        let client =
+            Client { peer: address, local: address, protocol, received: now, clock: Some(now) };
+        count_allocations(|| {
+            let mut query = Query::parse(&bytes).unwrap();
+            self.config.listeners[0].serve(&mut query, &client, reply, &mut self.forks)
+        })
     }
 
     /// Asks over UDP, and runs until the reply.
     pub fn resolve(&mut self, name: &str) -> Lookup {
         let position = self.ask(name, Protocol::Udp);
-        while self.lookups[position].told.is_none() {
+        while self.lookups[position].got.is_none() {
             assert!(
                 self.elapsed() < self.lookups[position].asked_at + ms(20_000),
                 "no reply for {name}"
@@ -273,7 +283,7 @@ impl Rig {
         }
     }
 
-    /// Takes what the forwarders have put out.
+    /// Handles the answers, worker messages and packets that the forwarders have produced.
     fn collect(&mut self) {
         for worker in 0..WORKERS {
             let mut reply = Vec::new();
@@ -282,17 +292,17 @@ impl Rig {
                     self.workers[worker].take_finished()
                 {
                     let served =
-                        pending_query.resume(self.now, answer, &mut reply, &mut self.refreshes);
+                        pending_query.resume(self.now, answer, &mut reply, &mut self.forks);
                     self.dispatch(worker, served, lookup, &reply);
-                } else if let Some(refresh) = self.refreshes.pop() {
-                    let served = refresh.start(&mut reply, &mut self.refreshes);
+                } else if let Some(refresh) = self.forks.pop() {
+                    let served = refresh.start(&mut reply, &mut self.forks);
                     self.dispatch(worker, served, None, &reply);
                 } else {
                     break;
                 }
             }
             while let Some((to, message)) = self.workers[worker].take_message() {
-                self.schedule(MAIL_DELAY, Event::WorkerMessage(to, message));
+                self.schedule(WORKER_MESSAGE_DELAY, Event::WorkerMessage(to, message));
             }
             for (attempt, ip, protocol, bytes) in
                 std::mem::take(&mut self.workers[worker].network.unsent)
@@ -340,12 +350,9 @@ impl Rig {
             (ChainResult::Reply, Some(position)) => {
                 let (message, elapsed) = (Message::parse(reply).unwrap(), self.elapsed());
                 let address =
-                    message.answers().next().map(|record| Told::AddressOf(reply[record.end - 1]));
+                    message.answers().next().map(|record| Got::AddressOf(reply[record.end - 1]));
                 let lookup = &mut self.lookups[position];
-                assert_eq!(
-                    lookup.told.replace(address.unwrap_or(Told::Code(message.rcode()))),
-                    None
-                );
+                assert_eq!(lookup.got.replace(address.unwrap_or(Got::Code(message.rcode()))), None);
                 (lookup.took, lookup.ttl) =
                     (elapsed - lookup.asked_at, message.records().next().map(|it| it.ttl));
             }

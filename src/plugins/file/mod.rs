@@ -17,7 +17,8 @@ use crate::dns::wire::{Name, Query, Rcode, header};
 const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let mut plugin = File::default();
+    let is_last = setup.directives.last() == Some(&"file");
+    let mut plugin = File { is_last, ..File::default() };
     for directive in directives {
         let arguments = directive.arguments(1.., "FILE [ZONES...]")?;
         let (path, origins) = (setup.path(&arguments[0]), setup.zones_or_default(&arguments[1..])?);
@@ -33,7 +34,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             }
         }
         for (position, origin) in origins.iter().enumerate() {
-            plugin.origins.insert(origin.clone(), Source { file: plugin.files.len(), position });
+            plugin.origins.insert(origin.clone(), ZoneIndex { file: plugin.files.len(), position });
         }
         plugin.files.push(Followed::start(ZoneFile(origins), path, refresh, directive, setup)?);
     }
@@ -44,12 +45,14 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
 #[derive(Default)]
 struct File {
     files: Vec<Followed<Vec<Zone>>>,
-    origins: AHashMap<Name, Source>,
+    origins: AHashMap<Name, ZoneIndex>,
     fallthrough: Fallthrough,
+    /// With no directive after it, names outside its zones get REFUSED, as in CoreDNS.
+    is_last: bool,
 }
 
-/// Which file holds a zone, and where among that file's zones it is.
-struct Source {
+/// A zone's index in `files`, and its index among that file's zones.
+struct ZoneIndex {
     file: usize,
     position: usize,
 }
@@ -57,11 +60,13 @@ struct Source {
 impl Plugin for File {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
         let query = request.query;
-        let Some(source) = self.source(query) else { return Step::Next };
+        let Some(source) = self.source(query) else {
+            return if self.is_last { refusal() } else { Step::Next };
+        };
         if query.qtype.is_transfer() {
             return refusal();
         }
-        // Only a secondary has a use for one.
+        // NOTIFY is for secondary servers, and unloop is never one.
         if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
             return Step::Drop;
         }
@@ -71,10 +76,6 @@ impl Plugin for File {
             Some(zone) => answer::answer(zone, request, reply),
         }
     }
-
-    fn dead_end(&self, request: &Request<'_>) -> Option<Step> {
-        self.source(request.query).is_none().then(refusal)
-    }
 }
 
 fn refusal() -> Step {
@@ -82,7 +83,7 @@ fn refusal() -> Step {
 }
 
 impl File {
-    fn source(&self, query: &Query<'_>) -> Option<&Source> {
+    fn source(&self, query: &Query<'_>) -> Option<&ZoneIndex> {
         query.name().ancestors().find_map(|origin| self.origins.get(origin.wire()))
     }
 

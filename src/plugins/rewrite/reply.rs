@@ -11,13 +11,13 @@ use hickory_proto::serialize::binary::BinDecodable;
 use super::edns::{Revert, read_options, write_options};
 use super::pattern::{NameText, Substitution};
 use crate::chain::{Outcome, Request, Step};
-use crate::dns::wire::{Message, Name, Query, Rcode, RecordType, Section, header};
+use crate::dns::wire::{Message, Name, Query, Rcode, RecordType, header};
 use crate::dns::{from_hickory, to_hickory};
 use crate::plugins::common::editing;
 
 /// Which of a record's names a rule changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum NameField {
     Owner,
     Value,
     Both,
@@ -25,13 +25,13 @@ pub enum Target {
 
 #[derive(Clone)]
 pub struct Rename {
-    pub target: Target,
+    pub target: NameField,
     pub names: Arc<Substitution>,
 }
 
-/// Each list is in the order of the rules, and is applied from its end.
+/// Changes to make to a reply. Each list is in rule order, and is applied in reverse.
 #[derive(Default)]
-pub struct Edits {
+pub struct ReplyEdits {
     /// Whether the question's name was changed, which moves everything after it.
     pub renamed_question: bool,
     pub renames: Vec<Rename>,
@@ -41,7 +41,7 @@ pub struct Edits {
     pub reverts: Vec<Revert>,
 }
 
-impl Edits {
+impl ReplyEdits {
     /// Turns the reply to the rewritten query into one to the client's.
     pub fn apply(self, request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>) -> Step {
         let replaces = |rcode| self.rcodes.iter().any(|&(from, _)| from == rcode);
@@ -84,8 +84,7 @@ impl Edits {
     /// The first CNAME among the answers that a `cname` rule changes, and its new target.
     fn retarget(&self, reply: &[u8]) -> Option<(usize, Name)> {
         let message = Message::parse(reply).ok().filter(|_| !self.aliases.is_empty())?;
-        let answers = message.records().take_while(|r| r.section == Section::Answer);
-        answers.enumerate().filter(|(_, record)| record.rtype == RecordType::CNAME).find_map(
+        message.answers().enumerate().filter(|(_, it)| it.rtype == RecordType::CNAME).find_map(
             |(index, record)| {
                 let old = message.name_at(record.rdata().start).ok()?;
                 Some((index, self.aliases.iter().rev().find_map(|rule| renamed(rule, &old))?))
@@ -94,7 +93,7 @@ impl Edits {
     }
 
     fn rebuild(self, query: &Query<'_>, mut message: Decoded, reply: &mut Vec<u8>) -> Step {
-        // The client's own spelling goes in first, so that only names spelled alike point into it.
+        // Use the client's question, so that compression cannot change a name's letter case.
         message.queries =
             hickory_proto::op::Query::from_bytes(query.question()).into_iter().collect();
         let sections = [&mut message.answers, &mut message.authorities, &mut message.additionals];
@@ -107,7 +106,7 @@ impl Edits {
         }
     }
 
-    /// The changes that leave every record where it is.
+    /// Applies the changes that move no record: ID, TTLs, EDNS options and response code.
     fn patch(self, query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
         query.adopt(reply);
         let Ok(message) = Message::parse(reply) else { return Step::servfail("malformed reply") };
@@ -151,10 +150,10 @@ fn set_rcode(reply: &mut Vec<u8>, rcode: Rcode) {
 
 impl Rename {
     fn apply(&self, record: &mut Record) {
-        if self.target != Target::Value {
+        if self.target != NameField::Value {
             self.change(&mut record.name);
         }
-        if self.target == Target::Owner {
+        if self.target == NameField::Owner {
             return;
         }
         match &mut record.data {

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use super::state::Worker;
 use super::tcp::TcpConnection;
 use crate::chain::{Client, Listener};
+use crate::corefile::Scheme;
 use crate::dns::wire::Protocol;
 use crate::server::connections::{Account, tls};
 use crate::server::heap;
@@ -21,7 +22,7 @@ use crate::sys;
 
 /// The kernel would otherwise hold megabytes for each client that does not read.
 const MAX_UNSENT_IN_KERNEL: u32 = 64 << 10;
-const PAUSE: Duration = Duration::from_millis(20);
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn serve(
@@ -41,11 +42,10 @@ pub async fn serve(
             Ok((stream, peer)) => {
                 let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
-                let talk =
-                    converse(worker.clone(), listener.clone(), stream, peer, account, closing);
-                let connection = admitted.during(talk);
+                let task = handle(worker.clone(), listener.clone(), stream, peer, account, closing);
+                let connection = admitted.during(task);
                 tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
-                // Lets an evicted connection close before the next is taken.
+                // Lets an evicted connection close before the next one is accepted.
                 tokio::task::yield_now().await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -60,13 +60,13 @@ pub async fn serve(
                 if sys::is_out_of_descriptors(&error) {
                     worker.pool.connections.evict_one();
                 }
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
     }
 }
 
-async fn converse(
+async fn handle(
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
     stream: TcpStream,
@@ -84,18 +84,23 @@ async fn converse(
         received: Instant::now(),
         clock: None,
     };
-    let (config, patience) = {
+    let (scheme, config, timeout) = {
         let listener = listener.load();
-        (listener.tls.clone(), listener.timeouts.read)
+        (listener.scheme, listener.tls.clone(), listener.timeouts.read)
     };
-    let Some(config) = config else {
-        return TcpConnection::new(worker, listener, stream, client, account).run(closing).await;
-    };
-    // TLS needs several kilobytes of state, which plain connections should not carry.
-    Box::pin(async {
-        let stream =
-            tokio::time::timeout(patience, tls::accept(config, stream, account.clone())).await??;
-        TcpConnection::new(worker, listener, stream, client, account).run(closing).await
-    })
-    .await
+    match scheme {
+        Scheme::Dns => {
+            TcpConnection::new(worker, listener, stream, client, account).run(closing).await
+        }
+        // TLS needs several kilobytes of state, which plain connections should not carry.
+        Scheme::Tls => {
+            Box::pin(async {
+                let config = config.ok_or_else(|| io::Error::other("no certificate"))?;
+                let handshake = tls::accept(config, stream, account.clone());
+                let stream = tokio::time::timeout(timeout, handshake).await??;
+                TcpConnection::new(worker, listener, stream, client, account).run(closing).await
+            })
+            .await
+        }
+    }
 }

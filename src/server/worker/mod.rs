@@ -20,7 +20,7 @@ use self::state::{Waiter, Worker, catch_panic};
 use super::connections::{Connections, Limits};
 use super::listen::sockets::ListenerSockets;
 use crate::chain::Listener;
-use crate::support::metrics::{self, Family, Gauge};
+use crate::support::metrics::{self, Family, Gauge, Registry};
 use crate::support::task::Task;
 use crate::sys::BATCH;
 use crate::upstream::{
@@ -28,14 +28,14 @@ use crate::upstream::{
     WorkerMessage,
 };
 
-/// How much mail that clients have caused may wait for one worker.
+/// The most messages caused by clients that may wait for one worker.
 const MAX_BACKLOG: usize = 4096;
 const MAX_CONNECTIONS: usize = 2048;
-/// What all clients' TCP and TLS connections may hold.
+/// The memory that all clients' TCP and TLS connections may hold.
 const MAX_CONNECTION_BYTES: usize = 22 << 20;
 /// A connection's task and socket, without its buffers.
 const BYTES_PER_CONNECTION: usize = 3 << 10;
-/// For clients' connections. The rest are for upstreams, files and HTTP.
+/// Clients' connections get a third of the descriptors. The rest are for upstreams, files and HTTP.
 const SHARE_OF_DESCRIPTORS: usize = 3;
 
 static PENDING: Family<Gauge> =
@@ -48,6 +48,7 @@ static CONNECTIONS: Family<Gauge> =
 pub struct WorkerPool {
     queues: Arc<[CommandQueue]>,
     connections: Arc<Connections>,
+    metrics: Registry,
 }
 
 #[repr(align(128))]
@@ -79,7 +80,11 @@ pub struct ListenerAssignment {
 }
 
 impl WorkerPool {
-    pub fn start(count: Option<NonZeroUsize>, descriptors: usize) -> anyhow::Result<Self> {
+    pub fn start(
+        count: Option<NonZeroUsize>,
+        descriptors: usize,
+        metrics: &Registry,
+    ) -> anyhow::Result<Self> {
         // This heeds both the affinity mask and a cgroup's CPU quota.
         let count = count.or(std::thread::available_parallelism().ok());
         let count = count.map_or(1, NonZeroUsize::get).min(MAX_WORKERS);
@@ -93,6 +98,7 @@ impl WorkerPool {
         let pool = Self {
             queues: senders.into_iter().map(queue).collect(),
             connections: Arc::new(Connections::new(limits)),
+            metrics: metrics.clone(),
         };
         let owners = Arc::new(InFlightOwners::new(count, rand::random()));
         let allowance = Allowance::new(descriptors);
@@ -117,8 +123,8 @@ impl WorkerPool {
                 .context("cannot start a worker")?;
         }
         let (pending, connections) = (pool.clone(), pool.connections.clone());
-        PENDING.with(&[]).follow(move || Some(pending.waiting_clients() as f64));
-        CONNECTIONS.with(&[]).follow(move || Some(connections.len() as f64));
+        PENDING.with(metrics, &[]).follow(move || Some(pending.waiting_clients() as f64));
+        CONNECTIONS.with(metrics, &[]).follow(move || Some(connections.len() as f64));
         Ok(pool)
     }
 
@@ -126,7 +132,7 @@ impl WorkerPool {
         self.queues.len()
     }
 
-    /// Gives a listener's pair of sockets number `position` to its worker.
+    /// Gives the sockets at `position` among a listener's to their worker.
     pub fn assign(&self, position: usize, assignment: ListenerAssignment) {
         self.command(position % self.len(), Command::Serve(assignment));
     }
@@ -137,7 +143,7 @@ impl WorkerPool {
         (0..self.len()).for_each(|worker| self.command(worker, Command::DropUnused));
     }
 
-    /// Waits until every worker has carried out its orders so far. Says whether all are alive.
+    /// Waits until every worker has run its queued commands. Says whether all are alive.
     pub async fn barrier(&self) -> bool {
         for worker in 0..self.len() {
             let (report, reported) = oneshot::channel();
@@ -169,7 +175,7 @@ impl WorkerPool {
         let _ = self.queues[worker].commands.send(command);
     }
 
-    /// Gives the mail back if it is expendable and the worker lags.
+    /// Gives the message back if it is expendable and the worker lags.
     fn deliver(
         &self,
         worker: usize,
@@ -202,7 +208,7 @@ fn work(
         let worker = Worker::new(
             index,
             pool.clone(),
-            Forwarder::new(index, owners, transports, rand::make_rng()),
+            Forwarder::new(index, owners, transports, rand::make_rng(), &pool.metrics),
         );
         let arrivals = Rc::new(arrivals);
         let _tasks = [
@@ -216,13 +222,13 @@ fn work(
             pool.queues[index].backlog.fetch_sub(batch.iter().map(Command::weight).sum(), Relaxed);
             worker.with(|state, now| {
                 for command in batch.drain(..) {
-                    // One by one, so that a panic loses no other order.
+                    // One by one, so that a panic loses no other command.
                     catch_panic(|| match command {
                         Command::WorkerMessage(message) => state.forwarder.receive(now, message),
                         Command::Serve(assignment) => {
                             _ = tokio::task::spawn_local(serve(worker.clone(), assignment))
                         }
-                        Command::DropUnused => state.forwarder.drop_unused(),
+                        Command::DropUnused => state.forwarder.network.drop_unused(),
                         Command::Barrier(report) => _ = report.send(()),
                     });
                 }
@@ -281,7 +287,7 @@ mod tests {
         }
     }
 
-    /// Makes worker 0 run `action` as part of an order, for as long as the result is kept.
+    /// Makes worker 0 run `action` as part of a command, for as long as the result is kept.
     fn run_in_worker(
         pool: &WorkerPool,
         action: impl Fn() + Send + Sync + 'static,
@@ -295,14 +301,14 @@ mod tests {
 
     #[test]
     fn a_panic_does_not_lose_the_other_orders_of_its_batch() {
-        let pool = WorkerPool::start(NonZeroUsize::new(1), 1024).unwrap();
+        let pool = WorkerPool::start(NonZeroUsize::new(1), 1024, &Registry::default()).unwrap();
         let barrier = Arc::new(Barrier::new(2));
         let for_worker = barrier.clone();
         let _blocking = run_in_worker(&pool, move || {
             for_worker.wait();
             for_worker.wait();
         });
-        // The worker is blocked between the two waits, so these orders form one batch.
+        // The worker is blocked between the two waits, so these commands form one batch.
         barrier.wait();
         let _faulty = run_in_worker(&pool, || panic!("a bug"));
         let (report, reported) = oneshot::channel();

@@ -16,7 +16,7 @@ use crate::dns::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::dns::resolve::{self, Destination};
 use crate::dns::wire::Name;
 use crate::k8s::{ApiContext, ServiceEndpoints, ServiceRef};
-use crate::support::watch;
+use crate::support::watch::{self, Poller};
 
 /// A server, with the file and line that named it.
 pub type Sourced = (Endpoint, String);
@@ -35,6 +35,7 @@ pub struct Sources<'a> {
 #[derive(Default)]
 pub struct DynamicSources {
     pub changed: Arc<Notify>,
+    pub poller: Poller,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
     files: HashMap<PathBuf, File>,
@@ -47,11 +48,13 @@ struct File {
 }
 
 impl File {
-    fn refreshed(known: Option<Self>, path: &Path) -> Self {
+    fn refreshed(known: Option<Self>, path: &Path, poller: &Poller) -> Self {
+        let read =
+            |path| ResolvConf::read(path).inspect_err(|error| poller.retry_later(path, error));
         let contents = match known {
-            None => ResolvConf::read(path),
+            None => read(path),
             Some(known) if !known.is_stale => known.contents,
-            Some(known) => match ResolvConf::read(path) {
+            Some(known) => match read(path) {
                 Err(error) if watch::may_pass(&error) => known.contents,
                 new => new,
             },
@@ -61,6 +64,10 @@ impl File {
 }
 
 impl DynamicSources {
+    pub fn new(poller: &Poller) -> Self {
+        Self { poller: poller.clone(), ..Self::default() }
+    }
+
     /// Makes the next pass read each file again, except those in `unchanged`.
     pub fn expire_files_but(&mut self, unchanged: &HashSet<PathBuf>) {
         self.files.iter_mut().for_each(|(path, file)| file.is_stale = !unchanged.contains(path));
@@ -84,7 +91,10 @@ impl<'a> Sources<'a> {
         listeners: &'a [SocketAddr],
         api_context: &'a Arc<ApiContext>,
     ) -> Self {
-        let asked = DynamicSources { changed: dynamic.changed.clone(), ..Default::default() };
+        let asked = DynamicSources {
+            changed: dynamic.changed.clone(),
+            ..DynamicSources::new(&dynamic.poller)
+        };
         Self { dynamic, listeners, api_context, asked, warnings: BTreeSet::new() }
     }
 
@@ -159,7 +169,7 @@ impl<'a> Sources<'a> {
     }
 
     fn file(&mut self, path: &Path) -> Option<&ResolvConf> {
-        let read = || File::refreshed(self.dynamic.files.remove(path), path);
+        let read = || File::refreshed(self.dynamic.files.remove(path), path, &self.dynamic.poller);
         self.asked.files.entry(path.to_owned()).or_insert_with(read).contents.as_ref().ok()
     }
 
