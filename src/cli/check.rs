@@ -1,13 +1,12 @@
 //! `unloop check`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
 
 use super::StateArgs;
-use super::output::{print, print_json};
+use super::output::{print, print_json, print_stderr};
 use super::serve::{self, DNS_PORT};
 use crate::corefile::{Corefile, Diagnostic, Severity};
 use crate::server::{self, Origin};
@@ -63,7 +62,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     } else {
         let warned = warnings.iter().map(|warning| warning.render(Severity::Warning));
         for text in warned.chain(errors.iter().map(|error| error.render(Severity::Error))) {
-            let _ = writeln!(anstream::stderr(), "{text}");
+            print_stderr(text);
         }
         if ok {
             let with = match warnings.len() {

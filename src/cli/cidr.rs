@@ -10,8 +10,8 @@ use clap::builder::RangedU64ValueParser;
 use ipnet::IpNet;
 use serde_json::json;
 
-use super::{StateArgs, output};
-use crate::ops::addresses::plan::{self, Tenant, Wish};
+use super::output;
+use crate::ops::addresses::plan::{self, Requirements, Tenant};
 use crate::ops::discovery::{Cluster, Kubeconfig, overlap};
 
 const MAX_TENANTS: u64 = 65_536;
@@ -67,7 +67,7 @@ pub(super) fn range(text: &str) -> Result<IpNet, &'static str> {
     range.map(|range| range.trunc()).or(Err("expected a range such as 10.43.0.0/16 or fd00::/56"))
 }
 
-pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     match arguments.command {
         Command::Check { ranges } => check(&ranges, arguments.json),
         Command::Suggest(wanted) => suggest(wanted, arguments.json),
@@ -100,7 +100,8 @@ fn suggest(wanted: Suggest, as_json: bool) -> anyhow::Result<ExitCode> {
         let ranges = parent.and_then(|parent| plan::ranges_of_parent(&parent));
         avoid.extend(ranges.context("cannot learn the parent cluster's ranges")?);
     }
-    let tenants = plan::suggest(&Wish { count, within, avoid, pod_prefix, service_prefix })?;
+    let tenants =
+        plan::suggest(&Requirements { count, within, avoid, pod_prefix, service_prefix })?;
     if as_json {
         output::print_json(&tenants)?;
     } else {

@@ -1,4 +1,4 @@
-//! The daemon called as CoreDNS is, so that swapping the image is enough.
+//! Running the daemon with CoreDNS's flags and no command, so that it can replace CoreDNS's image.
 
 use std::ffi::OsString;
 use std::net::Ipv4Addr;
@@ -18,7 +18,7 @@ const FLAGS: [&str; 6] = ["conf", "dns.port", "p", "pidfile", "plugins", "quiet"
 /// Run a Corefile, with CoreDNS's flags. Each may have one dash or two.
 #[derive(Parser)]
 #[command(name = "unloop", args_override_self = true)]
-struct Call {
+struct Arguments {
     /// The Corefile, or `stdin` [default: ./Corefile, else the built-in configuration]
     #[arg(long, value_name = "FILE")]
     conf: Option<OsString>,
@@ -46,18 +46,20 @@ struct Call {
 }
 
 /// Whether these arguments, after the program's name, have CoreDNS's form instead of a command.
-pub(super) fn is_call(arguments: &[OsString]) -> bool {
+pub(super) fn is_coredns_style(arguments: &[OsString]) -> bool {
     let Some((first, rest)) = arguments.split_first() else { return true };
     let word = first.to_string_lossy();
     let (flag, has_value) = word.split_once('=').map_or((&*word, false), |(flag, _)| (flag, true));
     match flag.strip_prefix("--") {
-        Some("state-dir" | "override") => rest.get(usize::from(!has_value)..).is_some_and(is_call),
+        Some("state-dir" | "override") => {
+            rest.get(usize::from(!has_value)..).is_some_and(is_coredns_style)
+        }
         Some(name) => FLAGS.contains(&name),
         None => is_go_flag(flag),
     }
 }
 
-/// One dash and a long name, or `-p`.
+/// Whether `word` is a flag in Go's style: one dash and a long name, or `-p`.
 fn is_go_flag(word: &str) -> bool {
     let name =
         word.strip_prefix('-').filter(|name| name.starts_with(|c: char| c.is_ascii_lowercase()));
@@ -65,35 +67,35 @@ fn is_go_flag(word: &str) -> bool {
 }
 
 pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
-    let call = Call::parse_from(arguments.into_iter().map(|argument| {
+    let flags = Arguments::parse_from(arguments.into_iter().map(|argument| {
         let dash = if is_go_flag(&argument.to_string_lossy()) { "-" } else { "" };
         OsString::from_iter([dash.into(), argument])
     }));
-    anyhow::ensure!(call.extra.is_empty(), "extra command line arguments: {:?}", call.extra);
-    if call.version == Some(true) {
+    anyhow::ensure!(flags.extra.is_empty(), "extra command line arguments: {:?}", flags.extra);
+    if flags.version == Some(true) {
         print(server::version_lines().join("\n") + "\n")?;
-    } else if call.plugins == Some(true) {
+    } else if flags.plugins == Some(true) {
         let mut names: Vec<_> = directive_names().collect();
         names.sort_unstable();
         print(names.join("\n") + "\n")?;
     } else {
-        let origin = match call
+        let origin = match flags
             .conf
             .filter(|path| !path.is_empty())
             .map(PathBuf::from)
             .or_else(serve::usual_corefile)
         {
-            Some(path) => serve::origin(path, call.port)?,
-            None => server::builtin(&[(Ipv4Addr::LOCALHOST, call.port).into()], &[])?,
+            Some(path) => serve::origin(path, flags.port)?,
+            None => server::builtin(&[(Ipv4Addr::LOCALHOST, flags.port).into()], &[])?,
         };
         server::run(ServeOptions {
             origin,
-            state: call.state.for_daemon(),
-            workers: call.workers.count,
+            state: flags.state.for_daemon(),
+            workers: flags.workers.count,
             keep_last_good: false,
             sharing: PortSharing::Allow,
-            pid_file: call.pidfile,
-            quiet: call.quiet == Some(true),
+            pid_file: flags.pidfile,
+            quiet: flags.quiet == Some(true),
         })?;
     }
     Ok(ExitCode::SUCCESS)
@@ -105,7 +107,9 @@ mod tests {
 
     #[test]
     fn flags_make_a_coredns_call_and_commands_do_not() {
-        let is = |line: &str| is_call(&line.split_whitespace().map(Into::into).collect::<Vec<_>>());
+        let is = |line: &str| {
+            is_coredns_style(&line.split_whitespace().map(Into::into).collect::<Vec<_>>())
+        };
         for line in
             ["", "-conf x", "--conf=x", "-p 53", "-version", "--state-dir d -quiet", "-localip x"]
         {

@@ -38,7 +38,7 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
     let root = Root::new(arguments.root.as_deref())?;
-    // This machine's daemon has nothing to say about the host in another tree.
+    // Under `--root`, use that tree's state directory, not that of this machine's daemon.
     let state_dir = match &state.state_dir {
         None if !root.is_live() => Some(root.locate(SYSTEM_DIR)?),
         named => named.clone(),

@@ -9,7 +9,7 @@ use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use super::{Cli, StateArgs};
+use super::Cli;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -32,8 +32,8 @@ enum Document {
     },
 }
 
-pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    // clap_complete panics if it cannot write, so it never sees stdout.
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    // clap_complete panics if it cannot write, so render into a buffer first.
     let mut text = Vec::new();
     let mut cli = Cli::command();
     match arguments.document {

@@ -8,8 +8,8 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::{StateArgs, check};
-use crate::ops::install::{self, Options, Plan, Site, Target, paths};
+use super::check;
+use crate::ops::install::{self, Destination, InstallTarget, Options, Plan, paths};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -35,7 +35,7 @@ pub(super) struct Arguments {
 #[derive(clap::Args)]
 pub(super) struct Common {
     /// The kind of host
-    pub target: Target,
+    pub target: InstallTarget,
     /// Only write files, under this directory; start and stop nothing
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -47,15 +47,15 @@ pub(super) struct Common {
     json: bool,
 }
 
-pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { common, listen, upstreams, take_over, cluster_dns, cluster_domain } = arguments;
     let options = Options { listen, upstreams, take_over, cluster_dns, cluster_domain };
-    common.carry_out(|site| {
-        let plan = install::plan(site, common.target, options)?;
+    common.plan_and_apply(|dest| {
+        let plan = install::plan(dest, common.target, options)?;
         if let Some(text) = &plan.corefile {
-            // Its warnings are about the running machine, which has yet to get the address.
-            check::corefile_text(Path::new(paths::COREFILE), text).map_err(|fault| {
-                anyhow!("the Corefile would not load, so nothing was written: {}", fault.message)
+            // Ignore the check's warnings: this machine does not have the listen address yet.
+            check::corefile_text(Path::new(paths::COREFILE), text).map_err(|error| {
+                anyhow!("the Corefile would not load, so nothing was written: {}", error.message)
             })?;
         }
         Ok(plan)
@@ -63,17 +63,17 @@ pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<Ex
 }
 
 impl Common {
-    pub fn carry_out(
+    pub fn plan_and_apply(
         &self,
-        make_plan: impl FnOnce(&Site) -> anyhow::Result<Plan>,
+        make_plan: impl FnOnce(&Destination) -> anyhow::Result<Plan>,
     ) -> anyhow::Result<ExitCode> {
-        let site = Site::new(self.root.as_deref())?;
-        let _claim = if self.dry_run { None } else { Some(site.claim()?) };
-        let mut plan = make_plan(&site)?;
+        let dest = Destination::new(self.root.as_deref())?;
+        let _lock = if self.dry_run { None } else { Some(dest.lock()?) };
+        let mut plan = make_plan(&dest)?;
         if !self.dry_run {
-            plan.apply(&site)?;
+            plan.apply(&dest)?;
         }
-        // The work is done whether or not anyone reads about it.
+        // The plan has been applied, so a failure to print must not fail the command.
         let out = &mut io::stdout().lock();
         let _ = if self.json { self.write_json(out, &plan) } else { self.write_text(out, &plan) };
         Ok(ExitCode::SUCCESS)

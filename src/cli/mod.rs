@@ -14,7 +14,6 @@ mod status;
 mod uninstall;
 
 use std::ffi::OsString;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -84,19 +83,18 @@ enum Command {
 
 /// Runs the command that `arguments` name, the first being the program's own name.
 ///
-/// The result is 0 for success, 1 for a failure or a finding, and 2 for a wrong call.
+/// The result is 0 for success, 1 for a failure or a finding, and 2 for a usage error.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let arguments = Vec::from_iter(arguments);
-    let outcome = match coredns::is_call(arguments.get(1..).unwrap_or_default()) {
+    let outcome = match coredns::is_coredns_style(arguments.get(1..).unwrap_or_default()) {
         true => coredns::run(arguments),
         false => dispatch(Cli::parse_from(arguments)),
     };
     outcome.unwrap_or_else(|error| {
-        let text = match error.downcast_ref::<Diagnostic>() {
+        output::print_stderr(match error.downcast_ref::<Diagnostic>() {
             Some(diagnostic) => diagnostic.render(Severity::Error),
             None => format!("error: {error:#}"),
-        };
-        let _ = writeln!(anstream::stderr(), "{text}");
+        });
         ExitCode::FAILURE
     })
 }
@@ -108,10 +106,10 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Override(arguments) => overrides::run(arguments, &state),
         Command::Status(arguments) => status::run(arguments, &state),
         Command::Doctor(arguments) => doctor::run(arguments, &state),
-        Command::Cidr(arguments) => cidr::run(arguments, &state),
-        Command::Reserve(arguments) => reserve::run(arguments, &state),
-        Command::Install(arguments) => install::run(arguments, &state),
-        Command::Uninstall(arguments) => uninstall::run(arguments, &state),
-        Command::Generate(arguments) => generate::run(arguments, &state),
+        Command::Cidr(arguments) => cidr::run(arguments),
+        Command::Reserve(arguments) => reserve::run(arguments),
+        Command::Install(arguments) => install::run(arguments),
+        Command::Uninstall(arguments) => uninstall::run(arguments),
+        Command::Generate(arguments) => generate::run(arguments),
     }
 }

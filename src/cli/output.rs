@@ -1,4 +1,4 @@
-//! Standard output for commands. A reader that has gone away is not an error.
+//! Output for commands. A closed pipe is not an error.
 
 use std::fmt::Display;
 use std::io::{ErrorKind, Write};
@@ -17,4 +17,9 @@ pub(super) fn print(text: impl Display) -> anyhow::Result<()> {
 
 pub(super) fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+/// Writes a line to standard error, ignoring failure.
+pub(super) fn print_stderr(text: impl Display) {
+    let _ = writeln!(anstream::stderr(), "{text}");
 }

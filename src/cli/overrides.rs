@@ -1,6 +1,5 @@
-//! `unloop override`. It only edits the file; a running daemon follows that by itself.
+//! `unloop override`. It only edits the file; a running daemon notices the change.
 
-use std::io::Write;
 use std::net::IpAddr;
 use std::process::ExitCode;
 
@@ -84,7 +83,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     let change = match arguments.action.change() {
         Ok(change) => change,
         Err(mistake) => {
-            complain(&mistake, Severity::Error);
+            output::print_stderr(mistake.render(Severity::Error));
             return Ok(ExitCode::from(2));
         }
     };
@@ -96,7 +95,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
             Ok(true) => format!("Updated {file}"),
             Ok(false) => format!("Nothing to change in {file}"),
             Err(error) => {
-                complain(&error.downcast()?, Severity::Error);
+                output::print_stderr(error.downcast::<Diagnostic>()?.render(Severity::Error));
                 anyhow::bail!("{file} was left as it is, because it would not load");
             }
         };
@@ -106,7 +105,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         Err(error) => (Override::last_good(&state), Some(error)),
     };
     if let Some(error) = &error {
-        complain(error, Severity::Error);
+        output::print_stderr(error.render(Severity::Error));
         heading = format!("{file} is broken, so its last good copy is in force");
     }
     warn_of_missing_files(&in_force);
@@ -119,10 +118,6 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     Ok(if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-fn complain(diagnostic: &Diagnostic, severity: Severity) {
-    let _ = writeln!(anstream::stderr(), "{}", diagnostic.render(severity));
-}
-
 fn warn_of_missing_files(parsed: &Override) {
     for (target, _) in parsed.zones.values().flatten().chain(&parsed.fallback) {
         let file = match target {
@@ -132,7 +127,7 @@ fn warn_of_missing_files(parsed: &Override) {
         };
         if let Some(file) = file.filter(|file| !file.exists()).map(|file| file.display()) {
             let message = format!("{file} does not exist, and gives no upstream until it does");
-            complain(&Diagnostic::unplaced(message), Severity::Warning);
+            output::print_stderr(Diagnostic::unplaced(message).render(Severity::Warning));
         }
     }
 }
@@ -187,7 +182,7 @@ impl Report {
         }
     }
 
-    /// In the file's own syntax, so that it can be saved as another host's override.
+    /// The report in the override file's syntax, so that it can be saved as another host's.
     fn text(&self, heading: &str) -> String {
         let mut lines = vec![format!("# {heading}")];
         lines.extend(self.upstreams.iter().map(|row| match row.zone.as_str() {

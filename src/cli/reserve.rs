@@ -1,6 +1,5 @@
 //! `unloop reserve`.
 
-use std::io::Write;
 use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -8,8 +7,8 @@ use std::process::ExitCode;
 use anyhow::{Context, ensure};
 use serde_json::json;
 
-use super::{StateArgs, output};
-use crate::ops::addresses::reservation::{Method, Reservation, ServiceName, eviction};
+use super::output;
+use crate::ops::addresses::reservation::{Method, Reservation, ServiceName, delete_command};
 use crate::ops::discovery::{Cluster, Site, listed};
 use crate::ops::host::Root;
 
@@ -38,7 +37,7 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let site = Site::survey(Root::new(arguments.root.as_deref())?, arguments.kubeconfig.as_deref());
     let cluster = match site.cluster() {
         Err(reason) if arguments.apply || arguments.kubeconfig.is_some() => {
@@ -51,29 +50,30 @@ pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<Ex
         (Some(method), _) => method,
         (None, Ok(cluster)) => Method::best_for(cluster)?,
         (None, Err(reason)) => {
-            remark(&format!(
+            output::print_stderr(format!(
                 "note: this is the placeholder Service, for want of a cluster ({reason})"
             ));
             Method::Placeholder
         }
     };
-    let complaints = cluster.as_ref().map_or(Ok(Vec::new()), |it| complaints(&reservation, it))?;
+    let conflict_errors =
+        cluster.as_ref().map_or(Ok(Vec::new()), |it| conflict_errors(&reservation, it))?;
 
     match cluster {
         Ok(cluster) if arguments.apply => {
             match method {
-                // It evicts nobody, and keeps the address from being taken again once it is free.
+                // A policy is safe despite a conflict: it protects the address once it is free.
                 Method::Policy => reservation.apply_policy(cluster)?,
-                Method::Placeholder if complaints.is_empty() => {
+                Method::Placeholder if conflict_errors.is_empty() => {
                     reservation.apply_placeholder(cluster)?
                 }
-                Method::Placeholder => anyhow::bail!(complaints.join("\n")),
+                Method::Placeholder => anyhow::bail!(conflict_errors.join("\n")),
             }
             print_applied(&reservation, method, cluster, arguments.json)?;
         }
         _ => print_manifest(&reservation, method, arguments.json)?,
     }
-    ensure!(complaints.is_empty(), complaints.join("\n"));
+    ensure!(conflict_errors.is_empty(), conflict_errors.join("\n"));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -106,17 +106,17 @@ fn reservation(arguments: &Arguments, site: &Site) -> anyhow::Result<Reservation
     Ok(Reservation { addresses, owner })
 }
 
-/// For each address that is held already: by whom, and what to run.
-fn complaints(reservation: &Reservation, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
-    let complaints = reservation.intruders(cluster)?.into_iter().map(|(address, holder)| {
+/// A message for each address that another Service holds, with the command that frees it.
+fn conflict_errors(reservation: &Reservation, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
+    let conflict_errors = reservation.conflicts(cluster)?.into_iter().map(|(address, holder)| {
         format!(
             "Service {} holds {address}. Save it and delete it, then create it again without its \
              clusterIP:\n  {}",
             holder.metadata,
-            eviction(cluster, holder)
+            delete_command(cluster, holder)
         )
     });
-    Ok(complaints.collect())
+    Ok(conflict_errors.collect())
 }
 
 fn print_manifest(reservation: &Reservation, method: Method, as_json: bool) -> anyhow::Result<()> {
@@ -159,8 +159,4 @@ fn print_applied(
         Method::Policy => format!("{server} now gives {addresses} to no Service but {owner}\n"),
         Method::Placeholder => format!("Service {owner} holds {addresses} at {server}\n"),
     })
-}
-
-fn remark(text: &str) {
-    let _ = writeln!(anstream::stderr(), "{text}");
 }

@@ -63,7 +63,8 @@ pub(super) fn usual_corefile() -> Option<PathBuf> {
     Some(PathBuf::from("Corefile")).filter(|path| path.exists())
 }
 
-/// As in CoreDNS, the word `stdin` stands for standard input. A pipe can be read only once.
+/// Where to load the Corefile from. As in CoreDNS, `stdin` means standard input. A pipe can be
+/// read only once, so it is parsed here and never reloaded.
 pub(super) fn origin(path: PathBuf, default_port: u16) -> anyhow::Result<Origin> {
     let is_pipe =
         (path == Path::new("/dev/stdin") || path.starts_with("/dev/fd")) && !path.is_file();

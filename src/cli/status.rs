@@ -53,21 +53,20 @@ impl Display for Page<'_> {
         cache(f, status.cache)?;
         table(f, &status.upstreams)?;
         for row in &status.upstreams {
-            row.evidence.iter().try_for_each(|evidence| explain(f, row, evidence))?;
+            if let Some(evidence) = &row.evidence {
+                explain(f, row, evidence)?;
+            }
         }
         let errors = [("Corefile", &status.load_error), ("override", &status.override_error)];
-        for (what, error) in errors.iter().filter_map(|(what, error)| Some((what, error.as_ref()?)))
-        {
-            writeln!(
-                f,
-                "\n{BAD}error{BAD:#}: the last good {what} is in force: {}",
-                OneLine(error)
-            )?;
+        for (what, error) in errors {
+            if let Some(error) = error.as_ref().map(OneLine) {
+                writeln!(f, "\n{BAD}error{BAD:#}: the last good {what} is in force: {error}")?;
+            }
         }
-        status
-            .warnings
-            .iter()
-            .try_for_each(|text| writeln!(f, "\n{WARNING}warning{WARNING:#}: {}", OneLine(text)))
+        for warning in &status.warnings {
+            writeln!(f, "\n{WARNING}warning{WARNING:#}: {}", OneLine(warning))?;
+        }
+        Ok(())
     }
 }
 

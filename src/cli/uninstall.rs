@@ -2,7 +2,6 @@
 
 use std::process::ExitCode;
 
-use super::StateArgs;
 use super::install::Common;
 use crate::ops::install::plan_removal;
 
@@ -15,7 +14,7 @@ pub(super) struct Arguments {
     now: bool,
 }
 
-pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Arguments { common, now } = arguments;
-    common.carry_out(|site| plan_removal(site, common.target, now))
+    common.plan_and_apply(|dest| plan_removal(dest, common.target, now))
 }

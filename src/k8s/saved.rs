@@ -6,8 +6,8 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use crate::support::atomic_file::write_atomically;
 use crate::support::log;
-use crate::support::state_dir::write_atomically;
 use crate::support::watch::read_small;
 
 const FOLDER: &str = "cluster";

@@ -1,5 +1,6 @@
 //! Services that know nothing of DNS: files, the log, metrics, TLS and tasks.
 
+pub mod atomic_file;
 pub mod log;
 pub mod metrics;
 pub mod rate;

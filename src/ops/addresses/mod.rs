@@ -1,4 +1,4 @@
-//! Keeping a cluster's addresses out of trouble: `unloop cidr` and `unloop reserve`.
+//! Preventing address conflicts in a cluster: `unloop cidr` and `unloop reserve`.
 
 pub mod plan;
 pub mod reservation;

@@ -13,7 +13,7 @@ use crate::ops::host::tenth_address;
 /// RFC 1918.
 const PRIVATE: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 
-/// Ranges that something nearby probably uses already. They are handed out last.
+/// Default ranges of common software and clouds. They are suggested last.
 const POPULAR: [&str; 11] = [
     "10.0.0.0/15",     // Cloud networks, Cilium's first nodes, MicroK8s's pods
     "10.42.0.0/15",    // k3s and RKE2
@@ -35,7 +35,7 @@ pub struct Tenant {
     pub dns_ip: IpAddr,
 }
 
-pub struct Wish {
+pub struct Requirements {
     pub count: usize,
     /// The range to divide up, instead of the private IPv4 ranges.
     pub within: Option<IpNet>,
@@ -47,26 +47,26 @@ pub struct Wish {
 /// The ranges that a tenant of this cluster must stay out of.
 pub fn ranges_of_parent(parent: &Cluster) -> Known<Vec<IpNet>> {
     let services = parent.service_ranges()?.iter().map(|range| range.net);
-    // Only today's slices and nodes are known, and tomorrow's will be their neighbours.
+    // Future nodes will get addresses near the present ones, so widen each to a /16 or /56.
     let growing = [parent.pod_ranges()?, parent.node_addresses()?].concat();
-    let neighbourhoods = growing.into_iter().map(|range| {
+    let widened = growing.into_iter().map(|range| {
         let usual = if range.net.addr().is_ipv4() { 16 } else { 56 };
         IpNet::new_assert(range.net.addr(), range.net.prefix_len().min(usual)).trunc()
     });
-    Ok(services.chain(neighbourhoods).collect())
+    Ok(services.chain(widened).collect())
 }
 
-pub fn suggest(wish: &Wish) -> anyhow::Result<Vec<Tenant>> {
-    let pools = wish.within.map_or_else(|| parse_all(&PRIVATE), |pool| vec![pool.trunc()]);
-    let is_ipv6 = wish.within.is_some_and(|pool| pool.addr().is_ipv6());
+pub fn suggest(wanted: &Requirements) -> anyhow::Result<Vec<Tenant>> {
+    let pools = wanted.within.map_or_else(|| parse_all(&PRIVATE), |pool| vec![pool.trunc()]);
+    let is_ipv6 = wanted.within.is_some_and(|pool| pool.addr().is_ipv6());
     let (usual_pods, usual_services, bits) = if is_ipv6 { (56, 112, 128) } else { (16, 20, 32) };
-    let pod_prefix = wish.pod_prefix.unwrap_or(usual_pods);
-    let service_prefix = wish.service_prefix.unwrap_or(usual_services);
+    let pod_prefix = wanted.pod_prefix.unwrap_or(usual_pods);
+    let service_prefix = wanted.service_prefix.unwrap_or(usual_services);
     ensure!(pod_prefix <= bits, "--pod-prefix must be at most {bits}");
     // In a smaller range, Kubernetes sets no address aside for cluster DNS.
     ensure!(service_prefix <= bits - 5, "--service-prefix must be at most {}", bits - 5);
 
-    let free = FreeSpace(pools.iter().copied().collect()).without(&wish.avoid);
+    let free = FreeSpace(pools.iter().copied().collect()).without(&wanted.avoid);
     let mut tiers = [free.clone().without(&parse_all(&POPULAR)), free];
     let mut take = |prefix| {
         let range = tiers.iter().find_map(|tier| tier.first(prefix))?;
@@ -84,10 +84,10 @@ pub fn suggest(wish: &Wish) -> anyhow::Result<Vec<Tenant>> {
              for pods and a /{service_prefix} for Services; avoid less, or ask for smaller ranges \
              with --pod-prefix and --service-prefix",
             listed(&pools),
-            wish.count,
+            wanted.count,
         )
     };
-    (0..wish.count).map(|fitted| next_tenant().with_context(|| no_room(fitted))).collect()
+    (0..wanted.count).map(|fitted| next_tenant().with_context(|| no_room(fitted))).collect()
 }
 
 fn parse_all(ranges: &[&str]) -> Vec<IpNet> {
@@ -137,10 +137,10 @@ mod tests {
             avoid in prop::collection::vec(range_in_ten(), 0..8),
             count in 1..12usize,
         ) {
-            let wish = Wish { count, within: None, avoid, pod_prefix: None, service_prefix: None };
-            let tenants = suggest(&wish).unwrap();
+            let wanted = Requirements { count, within: None, avoid, pod_prefix: None, service_prefix: None };
+            let tenants = suggest(&wanted).unwrap();
             prop_assert_eq!(tenants.len(), count);
-            let mut taken = wish.avoid;
+            let mut taken = wanted.avoid;
             for tenant in tenants {
                 for range in parse_all(&[&tenant.pod_cidr, &tenant.service_cidr]) {
                     prop_assert!(!taken.iter().any(|&other| overlap(range, other)), "{range}");

@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 
 use crate::ops::discovery::objects::{DNS_LABEL, Metadata, SYSTEM_NAMESPACE, Service, family};
 use crate::ops::discovery::{Cluster, Known, Site, listed, quoted};
-use crate::ops::host::Distribution;
+use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 const POLICIES: &str = "validatingadmissionpolicies";
 const BINDINGS: &str = "validatingadmissionpolicybindings";
 const RKE2_SERVICE: &str = "rke2-coredns-rke2-coredns";
 /// An API server takes about a second to start enforcing a policy.
-const ENFORCEMENT_PATIENCE: Duration = Duration::from_secs(15);
+const ENFORCEMENT_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -43,7 +43,7 @@ pub struct Reservation {
 }
 
 impl Method {
-    /// The policy, if the cluster has such things.
+    /// `Policy` if the cluster supports admission policies, or else `Placeholder`.
     pub fn best_for(cluster: &Cluster) -> Known<Self> {
         let group: Value = cluster.api.get(&format!("/apis/{ADMISSION}"))?.unwrap_or_default();
         let mut resources = group["resources"].as_array().into_iter().flatten();
@@ -53,7 +53,7 @@ impl Method {
 }
 
 impl ServiceName {
-    /// The DNS Service that a site has, or else the one that its distribution will create.
+    /// The DNS Service that the cluster has, or else the one that its distribution will create.
     pub fn of_cluster_dns(site: &Site, addresses: &[IpAddr]) -> Known<Self> {
         if let Ok(cluster) = site.cluster() {
             for &address in addresses {
@@ -67,8 +67,10 @@ impl ServiceName {
                 return Ok(Self::of(service));
             }
         }
-        let is_rke2 = site.distribution == Some(Distribution::Rke2);
-        let name = if is_rke2 { RKE2_SERVICE } else { "kube-dns" };
+        let name = match site.distribution {
+            Some(Rke2) => RKE2_SERVICE,
+            Some(K3s | MicroK8s | Kubeadm) | None => "kube-dns",
+        };
         Ok(Self { namespace: SYSTEM_NAMESPACE.to_owned(), name: name.to_owned() })
     }
 
@@ -108,13 +110,16 @@ impl Reservation {
     }
 
     /// Each reserved address that another Service holds already.
-    pub fn intruders<'a>(&self, cluster: &'a Cluster) -> Known<Vec<(IpAddr, &'a Service)>> {
-        let mut intruders = Vec::new();
+    pub fn conflicts<'a>(&self, cluster: &'a Cluster) -> Known<Vec<(IpAddr, &'a Service)>> {
+        let mut conflicts = Vec::new();
         for &address in &self.addresses {
-            let other = cluster.holder(address)?.filter(|held| ServiceName::of(held) != self.owner);
-            intruders.extend(other.map(|service| (address, service)));
+            if let Some(holder) = cluster.holder(address)?
+                && ServiceName::of(holder) != self.owner
+            {
+                conflicts.push((address, holder));
+            }
         }
-        Ok(intruders)
+        Ok(conflicts)
     }
 
     /// Creates or updates the policy, and returns once the API server enforces it.
@@ -133,7 +138,7 @@ impl Reservation {
         self.addresses.iter().try_for_each(|&address| self.await_enforcement(cluster, address))
     }
 
-    /// Creates the owner, unless it exists. An existing Service is never changed.
+    /// Creates the owning Service, unless it exists. An existing Service is never changed.
     pub fn apply_placeholder(&self, cluster: &Cluster) -> anyhow::Result<()> {
         let owner = &self.owner;
         if let Some(existing) = cluster.services()?.iter().find(|s| ServiceName::of(s) == *owner) {
@@ -152,8 +157,8 @@ impl Reservation {
     }
 
     fn await_enforcement(&self, cluster: &Cluster, address: IpAddr) -> anyhow::Result<()> {
-        let deadline = Instant::now() + ENFORCEMENT_PATIENCE;
-        // Any refusal ends the wait: one for lack of rights means that there is no way to tell.
+        let deadline = Instant::now() + ENFORCEMENT_TIMEOUT;
+        // Any refusal ends the wait. If it is for lack of rights, enforcement cannot be checked.
         while cluster.api.objection_to(address)?.is_none() {
             if Instant::now() > deadline {
                 bail!(
@@ -216,7 +221,7 @@ impl Reservation {
         json!({"apiVersion": ADMISSION, "kind": kind, "metadata": metadata, "spec": spec})
     }
 
-    /// A working DNS Service, in case the real one never manages to adopt it.
+    /// A DNS Service that works as it is, in case the distribution never updates it.
     fn placeholder(&self) -> anyhow::Result<Value> {
         let families: Vec<_> = self.addresses.iter().copied().map(family).collect();
         let policy = match families[..] {
@@ -243,7 +248,7 @@ impl Reservation {
             "ipFamilies": families,
             "ipFamilyPolicy": policy,
             "selector": labels,
-            // If either is missing, `kubectl apply` of the real Service silently leaves out TCP.
+            // If either port is missing, `kubectl apply` of the real Service silently leaves out TCP.
             "ports": [
                 {"name": port_names[0], "port": 53, "protocol": "UDP"},
                 {"name": port_names[1], "port": 53, "protocol": "TCP"},
@@ -273,7 +278,7 @@ pub fn is_reserved(cluster: &Cluster, address: IpAddr) -> Known<bool> {
 }
 
 /// The command that frees a Service's address, after saving the Service to a file.
-pub fn eviction(cluster: &Cluster, holder: &Service) -> String {
+pub fn delete_command(cluster: &Cluster, holder: &Service) -> String {
     let Metadata { namespace, name, .. } = &holder.metadata;
     let kubectl = cluster.kubectl(namespace);
     let (copy, name) = (quoted(format!("{namespace}.{name}.yaml")), quoted(name));

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::corefile::{Block, Corefile, Directive};
 use crate::dns::wire::Name;
 use crate::ops::discovery::{Cluster, Known, Unknown};
+use crate::plugins::forward;
 
 const CONFIG_MAPS: [&str; 2] = ["coredns", "rke2-coredns-rke2-coredns"];
 pub(super) const CUSTOM: &str = "coredns-custom";
@@ -14,13 +15,13 @@ pub(super) const CUSTOM: &str = "coredns-custom";
 pub(super) struct ClusterCorefile {
     pub config_map: &'static str,
     blocks: Vec<Block>,
-    /// Where each line of the pasted text came from.
-    places: Vec<Place>,
+    /// Where each line came from, once imports are expanded.
+    sources: Vec<ConfigMapLine>,
 }
 
 /// A line in a ConfigMap.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct ConfigMapLine {
     pub config_map: &'static str,
     pub key: String,
     line: usize,
@@ -28,7 +29,7 @@ pub(super) struct Place {
 
 pub(super) struct Forward<'a> {
     pub from: Name,
-    pub place: &'a Place,
+    pub source: &'a ConfigMapLine,
     directive: &'a Directive,
 }
 
@@ -56,9 +57,9 @@ impl ClusterCorefile {
         custom: &BTreeMap<String, String>,
     ) -> Known<Self> {
         let mut lines = Vec::new();
-        for (line, place) in numbered(config_map, "Corefile", text) {
+        for (line, source) in numbered(config_map, "Corefile", text) {
             let Some(pattern) = imported(line) else {
-                lines.push((line, place));
+                lines.push((line, source));
                 continue;
             };
             let Some((_, file)) = pattern.rsplit_once("custom/") else { continue };
@@ -70,13 +71,14 @@ impl ClusterCorefile {
                 lines.extend(numbered(CUSTOM, key, text).filter(|(it, _)| imported(it).is_none()));
             }
         }
-        let (lines, places): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
+        let (lines, sources): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
         match Corefile::parse(Path::new("Corefile"), lines.join("\n").as_bytes(), 53) {
-            Ok(Corefile { blocks, .. }) => Ok(Self { config_map, blocks, places }),
-            Err(fault) => {
-                let place = fault.at.and_then(|at| place_of(&places, at.line));
-                let place = place.map_or(format!("ConfigMap {config_map}"), Place::to_string);
-                Err(Unknown::new(format!("cannot parse {place}: {}", fault.message)))
+            Ok(Corefile { blocks, .. }) => Ok(Self { config_map, blocks, sources }),
+            Err(error) => {
+                let source = error.at.and_then(|at| source_of(&sources, at.line));
+                let source =
+                    source.map_or(format!("ConfigMap {config_map}"), ConfigMapLine::to_string);
+                Err(Unknown::new(format!("cannot parse {source}: {}", error.message)))
             }
         }
     }
@@ -86,7 +88,7 @@ impl ClusterCorefile {
         self.blocks.iter().map(|block| self.forwards_in(block))
     }
 
-    /// The `forward` that takes names which nothing else claims.
+    /// The `forward` for the root zone, in a block for the root zone.
     pub fn default_forward(&self) -> Option<Forward<'_>> {
         let serves_root = |block: &&Block| block.keys.iter().any(|key| key.zone == Name::root());
         let mut forwards =
@@ -97,8 +99,8 @@ impl ClusterCorefile {
     fn forwards_in<'a>(&'a self, block: &'a Block) -> Vec<Forward<'a>> {
         let forward = |directive: &'a Directive| {
             let from = directive.args.first()?.zones().ok()?.into_iter().next()?;
-            let place = place_of(&self.places, directive.name.at.line)?;
-            Some(Forward { from, place, directive })
+            let source = source_of(&self.sources, directive.name.at.line)?;
+            Some(Forward { from, source, directive })
         };
         block.directives.iter().filter(|it| it.name.text == "forward").filter_map(forward).collect()
     }
@@ -117,15 +119,12 @@ impl Forward<'_> {
         self.options("policy").flat_map(|policy| &policy.args).any(|it| it.text == "sequential")
     }
 
-    /// Whether every name in `zone` ends here, and never reaches a later `forward`.
-    pub fn captures(&self, zone: &Name) -> bool {
-        let within = |inner: &Name, outer: &Name| inner.as_ref().is_within(outer.as_ref());
+    /// Whether this takes every query that a later `forward` for `zone` would match.
+    pub fn shadows(&self, zone: &Name) -> bool {
         let excepted = self.options("except").flat_map(|except| &except.args);
-        let mut excepted = excepted.flat_map(|token| token.zones().unwrap_or_default());
-        let hands_on = self.directive.options.iter().any(|it| it.name.text.starts_with("next"));
-        within(zone, &self.from)
-            && !hands_on
-            && !excepted.any(|other| within(zone, &other) || within(&other, zone))
+        let except = Vec::from_iter(excepted.flat_map(|token| token.zones().unwrap_or_default()));
+        let has_next = self.directive.options.iter().any(|it| it.name.text.starts_with("next"));
+        !has_next && forward::shadows(&self.from, &except.into(), zone.as_ref())
     }
 
     fn options(&self, name: &'static str) -> impl Iterator<Item = &Directive> {
@@ -136,11 +135,11 @@ impl Forward<'_> {
 impl fmt::Display for Forward<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words: Vec<_> = self.directive.args.iter().map(|word| word.as_str()).collect();
-        write!(f, "`forward {}` ({})", words.join(" "), self.place)
+        write!(f, "`forward {}` ({})", words.join(" "), self.source)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for ConfigMapLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ConfigMap {}, {}:{}", self.config_map, self.key, self.line)
     }
@@ -150,9 +149,9 @@ fn numbered<'a>(
     config_map: &'static str,
     key: &'a str,
     text: &'a str,
-) -> impl Iterator<Item = (&'a str, Place)> {
-    let place = move |line| Place { config_map, key: key.to_owned(), line };
-    text.lines().zip((1..).map(place))
+) -> impl Iterator<Item = (&'a str, ConfigMapLine)> {
+    let source = move |line| ConfigMapLine { config_map, key: key.to_owned(), line };
+    text.lines().zip((1..).map(source))
 }
 
 fn imported(line: &str) -> Option<&str> {
@@ -160,6 +159,6 @@ fn imported(line: &str) -> Option<&str> {
     words.map(|word| word.trim_matches('"')).skip_while(|&word| word != "import").nth(1)
 }
 
-fn place_of(places: &[Place], line: u32) -> Option<&Place> {
-    places.get(usize::try_from(line).ok()?.checked_sub(1)?)
+fn source_of(sources: &[ConfigMapLine], line: u32) -> Option<&ConfigMapLine> {
+    sources.get(usize::try_from(line).ok()?.checked_sub(1)?)
 }

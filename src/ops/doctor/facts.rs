@@ -1,12 +1,12 @@
-//! Everything that the checks go by. A fact that cannot be had carries the reason.
+//! The inputs of the checks. An input that is unavailable carries the reason.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::live::QuerySource;
-use super::report::Subject;
+use super::queries::DnsClient;
+use super::report::Examined;
 use super::resolvers::ResolvFile;
 use crate::dns::wire::Name;
 use crate::ops::discovery::{Cluster, Known, Kubeconfig, Site, Unknown};
@@ -34,7 +34,7 @@ pub(super) struct Facts {
     pub state: Known<StateDir>,
     name: Option<Name>,
     daemon: Known<Status>,
-    query_source: Known<QuerySource>,
+    dns_client: Known<DnsClient>,
 }
 
 impl Facts {
@@ -44,10 +44,10 @@ impl Facts {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
             ask_status(&state)?.ok_or_else(|| Unknown::new(absent()))
         });
-        let query_source = if options.offline {
+        let dns_client = if options.offline {
             Err(Unknown::new("--offline sends no DNS queries"))
         } else {
-            QuerySource::new()
+            DnsClient::new()
         };
         Self {
             site: Site::survey(options.root, options.kubeconfig.as_deref()),
@@ -56,11 +56,11 @@ impl Facts {
             name: options.name,
             state,
             daemon,
-            query_source,
+            dns_client,
         }
     }
 
-    pub fn subject(&self) -> Subject {
+    pub fn examined(&self) -> Examined {
         let or_reason = |text: Known<String>| text.unwrap_or_else(|reason| reason.to_string());
         let host = self.site.node().map(|node| {
             let role = if node.role == Role::Server { "server" } else { "agent" };
@@ -70,7 +70,7 @@ impl Facts {
             format!("Kubernetes {version} at {}, from {kubeconfig}", api.server())
         });
         let daemon = self.daemon().map(|it| format!("unloop {}, process {}", it.version, it.pid));
-        Subject { host: or_reason(host), cluster: or_reason(cluster), daemon: or_reason(daemon) }
+        Examined { host: or_reason(host), cluster: or_reason(cluster), daemon: or_reason(daemon) }
     }
 
     pub fn name(&self) -> Known<&Name> {
@@ -81,11 +81,11 @@ impl Facts {
         Ok(self.daemon.as_ref()?)
     }
 
-    pub fn query_source(&self) -> Known<&QuerySource> {
-        Ok(self.query_source.as_ref()?)
+    pub fn dns_client(&self) -> Known<&DnsClient> {
+        Ok(self.dns_client.as_ref()?)
     }
 
-    /// The resolv.conf that the kubelet gives to CoreDNS, or that one would if it ran here.
+    /// The resolv.conf that the kubelet gives to CoreDNS, or would give if this were a node.
     /// It is `None` where k3s or RKE2 would write its own.
     pub fn inherited(&self) -> Known<Option<ResolvFile>> {
         if self.site.distribution.is_none() {
@@ -100,7 +100,7 @@ impl Facts {
         }
     }
 
-    /// The inherited file, or else the host's own: a public resolver that nobody chose is not asked.
+    /// The inherited file, or else the host's own, so that k3s's fallback 8.8.8.8 is never queried.
     pub fn chosen_resolvers(&self) -> Known<ResolvFile> {
         self.inherited()?.map_or_else(|| self.host_resolv_conf(), Ok)
     }
@@ -113,7 +113,7 @@ impl Facts {
         [paths::UNIT, paths::KUBELET_RESOLV_CONF].iter().any(|file| self.site.root.exists(file))
     }
 
-    /// Whether unloop listens on an address of this host, as installed or as it runs.
+    /// Whether unloop listens on `address`, going by the installed files or the running daemon.
     pub fn is_unloop(&self, address: IpAddr) -> bool {
         let installed = ResolvFile::read(&self.site.root, paths::KUBELET_RESOLV_CONF.as_ref());
         let listeners = self.daemon.iter().flat_map(|status| &status.listeners);

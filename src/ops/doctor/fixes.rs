@@ -9,46 +9,51 @@ use super::resolvers::Nameserver;
 use crate::dns::lookup::is_resolved_stub;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Known, listed, quoted};
-use crate::ops::host::{Distribution, Node, Origin};
+use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
+use crate::ops::host::{Node, Origin};
+use crate::ops::install::InstallTarget;
 
 /// Stands for an address that only the operator knows.
 const PLACEHOLDER: &str = "NAMESERVER";
 
-/// Installs unloop where the kubelet hands it to CoreDNS, on the distributions that have a target.
-pub(super) fn install(facts: &Facts) -> Option<String> {
-    let distribution = facts.site.distribution.filter(|&it| it != Distribution::Kubeadm)?;
-    Some(format!("sudo unloop install {}{}", distribution.id(), upstream_if_needed(facts)))
+/// The install target for this host's distribution, if it has one.
+fn cluster_target(facts: &Facts) -> Option<InstallTarget> {
+    InstallTarget::for_distribution(facts.site.distribution?)
 }
 
-/// `install` forwards to the host's former nameservers, and stops if none of them will do.
+/// The command that makes unloop the upstream of CoreDNS, if the distribution has a target.
+pub(super) fn install(facts: &Facts) -> Option<String> {
+    Some(format!("sudo unloop install {}{}", cluster_target(facts)?, upstream_if_needed(facts)))
+}
+
+/// `install` fails without `--upstream` if none of the host's nameservers is usable.
 fn upstream_if_needed(facts: &Facts) -> String {
     let shadowed = facts.site.service_ranges().unwrap_or_default();
-    let will_do = |server: &Nameserver| {
-        // It finds the servers behind a stub.
+    let is_usable = |server: &Nameserver| {
+        // `install` finds the servers behind systemd-resolved's stub.
         is_resolved_stub(server.ip())
             || !server.is_local() && !shadowed.iter().any(|it| it.net.contains(&server.ip()))
     };
     let is_needed = !facts.is_unloop_installed()
-        && facts.chosen_resolvers().is_ok_and(|file| !file.nameservers.iter().any(will_do));
+        && facts.chosen_resolvers().is_ok_and(|file| !file.nameservers.iter().any(is_usable));
     if is_needed { format!(" --upstream {PLACEHOLDER}") } else { String::new() }
 }
 
-/// The words of `unloop install` for this host, whatever runs on it.
-fn target(facts: &Facts) -> &'static str {
-    let distribution = facts.site.distribution.filter(|&it| it != Distribution::Kubeadm);
-    distribution.map_or("systemd --take-over", Distribution::id)
+/// The arguments of `unloop install` for this host, with or without a cluster.
+fn target(facts: &Facts) -> String {
+    cluster_target(facts).map_or("systemd --take-over".to_owned(), |target| target.to_string())
 }
 
 fn has_unloop(facts: &Facts) -> bool {
     facts.is_unloop_installed() || facts.daemon().is_ok()
 }
 
-/// Reserves every DNS address at once: each run of `reserve` replaces the one before.
+/// The `--ip` flags for every DNS address, because each run of `reserve` replaces the last.
 pub(super) fn addresses_to_reserve(addresses: &[IpAddr]) -> String {
     addresses.iter().map(|address| format!(" --ip {address}")).collect()
 }
 
-/// Runs `unloop override` with these words, installing unloop first if need be.
+/// The command `unloop override WORDS`, preceded by `unloop install` if that is needed.
 pub(super) fn with_override(facts: &Facts, words: &str) -> String {
     let edit = format!("sudo unloop override {words}");
     if has_unloop(facts) {
@@ -57,8 +62,8 @@ pub(super) fn with_override(facts: &Facts, words: &str) -> String {
     format!("sudo unloop install {}{} && {edit}", target(facts), upstream_if_needed(facts))
 }
 
-/// Has outside names go to these servers, in this order, instead of those in `file`. Any that
-/// the cluster's service range shadows are left out.
+/// The command that sends external names to `servers`, in order, instead of those in `file`.
+/// Servers inside the cluster's service range are left out.
 pub(super) fn use_servers<'a>(
     facts: &Facts,
     file: &Path,
@@ -67,7 +72,8 @@ pub(super) fn use_servers<'a>(
     let shadowed = facts.site.service_ranges().unwrap_or_default();
     let in_reach = |server: &&Nameserver| !shadowed.iter().any(|it| it.net.contains(&server.ip()));
     let servers = words(servers.into_iter().filter(in_reach).map(Nameserver::address));
-    if facts.site.distribution == Some(Distribution::Kubeadm) && !facts.is_unloop_installed() {
+    let lacks_target = facts.site.distribution.is_some() && cluster_target(facts).is_none();
+    if lacks_target && !facts.is_unloop_installed() {
         return edit(file, &format!("keep only: {servers}"));
     }
     // With no working server to start from, `install` itself must be given one.
@@ -83,42 +89,41 @@ pub(super) fn words(servers: impl IntoIterator<Item = impl Display>) -> String {
     if words.is_empty() { PLACEHOLDER.to_owned() } else { words.join(" ") }
 }
 
-/// Opens a file, with what to change in a comment.
+/// The command that edits a file, with `change` as a shell comment.
 pub(super) fn edit(file: &Path, change: &str) -> String {
     format!("sudoedit {}{}", quoted(file.display()), comment(change))
 }
 
-/// Opens the file that holds a node's setting, and then restarts the kubelet.
+/// The command that edits the file with a node's setting, and then restarts the kubelet.
 pub(super) fn change_setting(node: &Node, origin: &Origin, change: &str) -> String {
     let file = quoted(origin.file().unwrap_or(&node.config_file).display());
     let reload = "sudo systemctl daemon-reload";
     format!("sudoedit {file} && {reload} && {}{}", restart(node), comment(change))
 }
 
-/// Has the kubelet give pods these addresses: by this node's files, or else by kubeadm's ConfigMap.
+/// The command that sets the kubelet's cluster DNS, in this node's files or kubeadm's ConfigMap.
 pub(super) fn set_cluster_dns(facts: &Facts, addresses: &[IpAddr]) -> Known<String> {
     let change = format!("set the cluster DNS address to {}", listed(addresses));
-    Ok(match facts.site.node() {
-        Ok(node) if matches!(node.cluster_dns.origin, Origin::Generated(_)) => {
-            restart(node) + &comment(&format!("first, on every server, {change}"))
+    if let Ok(node) = facts.site.node() {
+        if matches!(node.cluster_dns.origin, Origin::Generated(_)) {
+            return Ok(restart(node) + &comment(&format!("first, on every server, {change}")));
         }
-        Ok(node)
-            if node.cluster_dns.known().is_some() || node.distribution != Distribution::Kubeadm =>
-        {
-            change_setting(node, &node.cluster_dns.origin, &change)
+        match node.distribution {
+            Kubeadm if node.cluster_dns.known().is_none() => {}
+            K3s | Rke2 | MicroK8s | Kubeadm => {
+                return Ok(change_setting(node, &node.cluster_dns.origin, &change));
+            }
         }
-        _ => {
-            let kubectl = facts.site.cluster()?.kubectl(SYSTEM_NAMESPACE);
-            format!("{kubectl} edit configmap kubelet-config{}", comment(&change))
-        }
-    })
+    }
+    let kubectl = facts.site.cluster()?.kubectl(SYSTEM_NAMESPACE);
+    Ok(format!("{kubectl} edit configmap kubelet-config{}", comment(&change)))
 }
 
 pub(super) fn restart(node: &Node) -> String {
     format!("sudo systemctl restart {}", quoted(&node.unit))
 }
 
-/// A remark to end a command with. No text can break out of it.
+/// A shell comment for the end of a command. Line breaks, which would end it, become spaces.
 pub(super) fn comment(text: &str) -> String {
     format!("  # {}", text.replace(char::is_control, " "))
 }

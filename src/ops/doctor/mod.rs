@@ -1,10 +1,10 @@
-//! `unloop doctor`: gathers the facts once, and puts each check to them. It changes nothing.
+//! `unloop doctor`: gathers the facts once, and runs each check on them. It changes nothing.
 
 mod checks;
 mod cluster_corefile;
 mod facts;
 mod fixes;
-mod live;
+mod queries;
 mod report;
 mod resolvers;
 
@@ -16,7 +16,7 @@ use report::Notes;
 
 pub fn examine(options: Options) -> Report {
     let facts = Facts::gather(options);
-    let mut report = Report::new(facts.subject());
+    let mut report = Report::new(facts.examined());
     for (id, check) in checks::ALL {
         let mut notes = Notes::new(id);
         if let Err(reason) = check(&facts, &mut notes) {

@@ -12,7 +12,7 @@ use crate::support::log::OneLine;
 /// It displays with colour codes, so print it through `anstream`.
 #[derive(Serialize)]
 pub struct Report {
-    examined: Subject,
+    examined: Examined,
     /// The worst first.
     findings: Vec<Finding>,
     skipped: Vec<Skipped>,
@@ -20,9 +20,9 @@ pub struct Report {
     passed: Vec<&'static str>,
 }
 
-/// What was looked at, or why it could not be.
+/// A description of each thing that was examined, or the reason why it was not.
 #[derive(Serialize)]
-pub(super) struct Subject {
+pub(super) struct Examined {
     pub host: String,
     pub cluster: String,
     pub daemon: String,
@@ -53,7 +53,7 @@ struct Skipped {
     reason: String,
 }
 
-/// What one check has to say.
+/// One check's findings, and its reasons for skipping any part.
 pub(super) struct Notes {
     id: &'static str,
     findings: Vec<Finding>,
@@ -77,14 +77,14 @@ impl Notes {
         }
     }
 
-    /// A fact that the check can go on without, though it then cannot pass.
+    /// The value of an optional fact. If it is unavailable, the check is marked as partly skipped.
     pub fn if_known<T>(&mut self, fact: Known<T>) -> Option<T> {
         fact.map_err(|reason| self.skip(reason)).ok()
     }
 }
 
 impl Report {
-    pub(super) fn new(examined: Subject) -> Self {
+    pub(super) fn new(examined: Examined) -> Self {
         Self { examined, findings: Vec::new(), skipped: Vec::new(), passed: Vec::new() }
     }
 
@@ -110,7 +110,7 @@ impl Report {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let bold = Style::new().bold();
-        let Subject { host, cluster, daemon } = &self.examined;
+        let Examined { host, cluster, daemon } = &self.examined;
         for (label, text) in [("Host", host), ("Cluster", cluster), ("Daemon", daemon)] {
             writeln!(f, "{bold}{label:8}{bold:#} {}", OneLine(text))?;
         }

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use crate::ops::discovery::{Known, Unknown};
-use crate::ops::host::Root;
-use crate::upstream::sources::address::{Endpoint, Scheme};
+use crate::ops::host::{Root, short_address};
+use crate::upstream::sources::address::Endpoint;
 use crate::upstream::sources::resolv_conf::ResolvConf;
 
 /// As many as libc and the kubelet keep.
@@ -34,7 +34,7 @@ impl ResolvFile {
 
     pub fn parse(path: &Path, bytes: &[u8]) -> Self {
         let ResolvConf { nameservers, search, .. } = ResolvConf::parse(bytes);
-        // A repeated server is listed once, but each of its lines uses up a place.
+        // A repeated server is listed once, but each of its lines counts towards the limit.
         let text = String::from_utf8_lossy(bytes);
         let is_entry = |line: &str| line.split_whitespace().next() == Some("nameserver");
         let mut entries = text.lines().zip(1..).filter(|(line, _)| is_entry(line));
@@ -47,7 +47,7 @@ impl ResolvFile {
         Self { path: path.to_owned(), nameservers: nameservers.collect(), search, kept }
     }
 
-    /// The nameservers that count.
+    /// The nameservers that libc and the kubelet use: those on the first three lines.
     pub fn kept(&self) -> &[Nameserver] {
         &self.nameservers[..self.kept]
     }
@@ -67,12 +67,8 @@ impl Nameserver {
         self.ip().is_loopback() || self.ip().is_unspecified()
     }
 
-    /// As people write it: without the usual port.
     pub fn address(&self) -> String {
-        match &self.endpoint {
-            Endpoint { scheme: Scheme::Dns, ip, port: 53, interface: None, .. } => ip.to_string(),
-            other => other.to_string(),
-        }
+        short_address(&self.endpoint)
     }
 }
 

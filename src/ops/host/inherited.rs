@@ -1,13 +1,13 @@
-//! Which resolv.conf the kubelet hands to pods that use the node's DNS, CoreDNS among them.
+//! Which resolv.conf the kubelet gives to pods that use the node's DNS, CoreDNS among them.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
-use super::{Node, Origin, Root, Setting};
+use super::{Node, Origin, Root, Setting, is_link_local};
 pub use crate::dns::lookup::{ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF};
 
-/// Link-local, but accepted by newer releases of k3s. The files do not say which one is installed.
+/// Link-local, but accepted by newer releases of k3s. A host's files do not show its release.
 const GOOGLE_CLOUD_RESOLVER: &str = "169.254.169.254";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,7 +17,7 @@ pub enum Inherited {
     PublicFallback(Vec<Rejection>),
 }
 
-/// Why k3s or RKE2 passes over a resolv.conf.
+/// Why k3s or RKE2 rejects a resolv.conf.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Rejection {
     Missing(&'static str),
@@ -31,7 +31,7 @@ impl Node {
         if let Some(setting) = self.resolv_conf() {
             return Ok(Inherited::File(setting.clone()));
         }
-        if !self.distribution.is_rancher() {
+        if !self.distribution.has_public_fallback() {
             return Ok(by_default(ETC_RESOLV_CONF));
         }
         let mut rejections = Vec::new();
@@ -45,7 +45,7 @@ impl Node {
     }
 }
 
-/// k3s is stricter than libc: one entry that is not a plain global unicast address spoils the file.
+/// Unlike libc, k3s rejects a whole file if one nameserver is not a global unicast address.
 fn rejection(file: &'static str, text: Option<&str>) -> Option<Rejection> {
     let Some(text) = text else { return Some(Rejection::Missing(file)) };
     let mut verdict = Some(Rejection::NoNameserver(file));
@@ -63,10 +63,7 @@ fn rejection(file: &'static str, text: Option<&str>) -> Option<Rejection> {
 
 fn is_accepted(address: IpAddr) -> bool {
     let address = address.to_canonical();
-    let special = match address {
-        IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
-        IpAddr::V6(v6) => v6.is_unicast_link_local(),
-    };
+    let special = is_link_local(address) || address == Ipv4Addr::BROADCAST;
     !(special || address.is_loopback() || address.is_multicast() || address.is_unspecified())
 }
 

@@ -1,13 +1,11 @@
 //! A host's files, read as the programs on it read them. `doctor` and `install` share this.
 
+mod distributions;
 mod flags;
 mod inherited;
-mod kubeadm;
 mod kubelet;
-mod microk8s;
 mod network;
 mod node;
-mod rancher;
 mod root;
 mod setting;
 #[cfg(test)]
@@ -15,8 +13,9 @@ mod tests;
 mod unit;
 pub mod yaml;
 
+pub use distributions::Distribution;
 pub use inherited::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF};
-pub use network::uplink_networks;
-pub use node::{Distribution, Node, Role, tenth_address};
+pub use network::{is_link_local, short_address, uplink_networks};
+pub use node::{Node, Role, tenth_address};
 pub use root::Root;
 pub use setting::{Origin, Setting};

@@ -1,10 +1,11 @@
-//! The networks that a host is plugged into.
+//! The networks that a host is attached to, and helpers for its addresses.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
 use super::Root;
+use crate::upstream::sources::address::{Endpoint, Scheme};
 
 struct Route {
     interface: String,
@@ -22,7 +23,7 @@ pub fn uplink_networks(root: &Root) -> anyhow::Result<Vec<(IpNet, String)>> {
         interface != "lo" && defaults.any(|route| route.interface == interface)
     };
     let on_link = routes.iter().filter(|Route { destination, has_gateway, .. }| {
-        // Anything wider is one half of a VPN's stand-in for the default route.
+        // Skip wider routes: a VPN overrides the default route with two /1 routes.
         destination.prefix_len() >= 8 && !destination.addr().is_multicast() && !has_gateway
     });
     let networks = on_link.filter(|route| is_uplink(&route.interface));
@@ -56,4 +57,19 @@ fn ipv6_route(fields: &[&str]) -> Option<Route> {
             .ok()?,
         has_gateway: !address(gateway)?.is_unspecified(),
     })
+}
+
+pub fn is_link_local(ip: IpAddr) -> bool {
+    match ip {
+        IpAddr::V4(v4) => v4.is_link_local(),
+        IpAddr::V6(v6) => v6.is_unicast_link_local(),
+    }
+}
+
+/// A server's address, as a bare IP address if it is plain DNS on port 53.
+pub fn short_address(server: &Endpoint) -> String {
+    match server {
+        Endpoint { scheme: Scheme::Dns, ip, port: 53, interface: None, .. } => ip.to_string(),
+        other => other.to_string(),
+    }
 }

@@ -6,8 +6,8 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-/// As many symbolic links as Linux follows in one path.
-const MAX_LINKS: usize = 40;
+use crate::support::atomic_file::MAX_LINKS;
+
 const MAX_FILE_SIZE: u64 = 4 << 20;
 
 /// A host's file system. Every path given to it is a path on that host, and neither `..` nor an
@@ -56,14 +56,14 @@ impl Root {
         Ok(Path::new("/").join(walked))
     }
 
-    /// Where to open the file that `path` leads to.
+    /// The path on this machine of the file that `path` leads to.
     pub fn locate(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let canonical = self.canonical(path)?;
         Ok(self.0.join(canonical.strip_prefix("/").unwrap_or(&canonical)))
     }
 
-    /// Where `path` itself is, even if it is a symbolic link.
-    pub fn locate_entry(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+    /// Like [`Self::locate`], but a symbolic link at the end of `path` is not followed.
+    pub fn locate_nofollow(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
         let path = path.as_ref();
         match (path.parent(), path.file_name()) {
             (Some(parent), Some(name)) => Ok(self.locate(parent)?.join(name)),

@@ -14,10 +14,10 @@ pub struct Setting<T> {
 
 /// Where a value was set. It displays as a phrase to put in brackets after the value.
 ///
-/// For k3s and RKE2, each kind outranks those before it.
+/// For k3s and RKE2, each variant overrides those above it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// The usual value, on a node that is told the real one by its server.
+    /// A guess at the usual value, because the real one is not in this node's files.
     Assumed,
     /// The program's own default.
     Default,

@@ -43,7 +43,7 @@ fn links_stay_inside_the_root() {
         assert_eq!(root.read_text(path).unwrap().as_deref(), Some("inside"), "{path}");
         assert_eq!(root.canonical(path).unwrap(), Path::new("/run/stub"));
     }
-    assert!(root.locate_entry("/etc/absolute").unwrap().is_symlink());
+    assert!(root.locate_nofollow("/etc/absolute").unwrap().is_symlink());
     assert_eq!(root.read("/etc/passwd").unwrap(), None);
     assert!(root.read("/etc/circle").is_err());
 }
@@ -152,7 +152,7 @@ fn errors_name_the_file_and_keep_the_token_out() {
 }
 
 #[test]
-fn one_unfit_nameserver_spoils_a_file_for_k3s() {
+fn k3s_rejects_a_file_with_one_bad_nameserver() {
     let inherited = |etc: &str| {
         let (_dir, root) = tree(&[(ETC_RESOLV_CONF, etc)]);
         Node::read(&root, Distribution::K3s).unwrap().inherited(&root).unwrap()

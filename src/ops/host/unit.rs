@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use super::flags::Flags;
 use super::{Origin, Root, Setting};
 
-/// Where units are, the directory that wins first.
+/// The directories that hold units, highest priority first.
 const UNIT_DIRS: [&str; 5] = [
     "/etc/systemd/system",
     "/run/systemd/system",
@@ -44,9 +44,13 @@ impl Unit {
         Ok(names)
     }
 
+    pub fn exists(root: &Root, prefix: &str) -> bool {
+        Self::names(root, prefix).is_ok_and(|names| !names.is_empty())
+    }
+
     pub fn is_enabled(root: &Root, name: &str) -> bool {
         let link = format!("/etc/systemd/system/multi-user.target.wants/{name}.service");
-        root.locate_entry(link).is_ok_and(|link| link.symlink_metadata().is_ok())
+        root.locate_nofollow(link).is_ok_and(|link| link.symlink_metadata().is_ok())
     }
 
     /// Reads `NAME.service` and its drop-ins. A unit that is not there is empty.
@@ -106,7 +110,7 @@ impl Environment {
     }
 
     /// Expands the words of a command in `file`: `$NAME` alone becomes any number of words, and
-    /// `${NAME}` is replaced where it stands.
+    /// `${NAME}` is replaced within its word.
     pub fn expand(&self, words: &[String], file: &Path) -> Flags {
         static BRACED: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"\$\{(\w+)\}").expect("the pattern is valid"));

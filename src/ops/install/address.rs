@@ -3,21 +3,22 @@
 use std::net::{IpAddr, Ipv4Addr};
 
 use anyhow::{bail, ensure};
+use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
-use super::former::Former;
+use super::original_resolv_conf::OriginalResolvConf;
 use super::plan::Command;
-use super::{Site, paths};
+use super::{Destination, paths};
 use crate::dns::lookup::is_resolved_stub;
-use crate::ops::host::Node;
+use crate::ops::host::{Node, is_link_local};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Listener {
+pub(super) struct ListenAddress {
     pub ip: IpAddr,
     pub provider: Provider,
 }
 
-/// What gives the host that address.
+/// What assigns the listen address to the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Provider {
@@ -27,13 +28,17 @@ pub(super) enum Provider {
     Unit,
     /// An interface has it once the network is up.
     Network,
-    /// From files alone, nobody can tell: the unit adds it if the network did not.
+    /// Unknown under `--root`, so the unit adds the address unless an interface has it.
     NetworkOrUnit,
 }
 
-impl Listener {
-    /// `node` is the cluster whose pods will ask, if any will.
-    pub fn choose(site: &Site, asked: Option<IpAddr>, node: Option<&Node>) -> anyhow::Result<Self> {
+impl ListenAddress {
+    /// `node` is given if its pods will query unloop.
+    pub fn choose(
+        dest: &Destination,
+        asked: Option<IpAddr>,
+        node: Option<&Node>,
+    ) -> anyhow::Result<Self> {
         let usual = if node.is_some() { paths::NODE_ADDRESS } else { Ipv4Addr::LOCALHOST };
         let ip = asked.map_or(usual.into(), |ip| ip.to_canonical());
         check(ip)?;
@@ -42,7 +47,7 @@ impl Listener {
         }
         let provider = if ip.is_loopback() {
             Provider::Kernel
-        } else if site.is_live {
+        } else if dest.is_live {
             if is_on_an_interface(ip)? { Provider::Network } else { Provider::Unit }
         } else if is_link_local(ip) {
             Provider::Unit
@@ -53,41 +58,30 @@ impl Listener {
     }
 
     /// Adding a nameserver's address to this host would cut the host off from that server.
-    pub fn check_hides_none_of(self, files: [&Former; 2]) -> anyhow::Result<()> {
+    pub fn check_hides_none_of(self, files: [&OriginalResolvConf; 2]) -> anyhow::Result<()> {
         let is_foreign = self.may_be_added() && self.ip != paths::NODE_ADDRESS;
         ensure!(
-            !(is_foreign && files.iter().any(|file| file.names(self.ip))),
+            !(is_foreign && files.iter().any(|file| file.has_nameserver(self.ip))),
             "--listen {} is one of this host's nameservers; did you mean --upstream?",
             self.ip
         );
         Ok(())
     }
 
-    /// Host scope keeps the kernel from using it as the source of other programs' packets.
+    /// `scope host` keeps the kernel from using the address as the source of other packets.
     pub fn add_command(self) -> Command {
-        Command::new(&format!("ip address replace {} dev lo scope host", self.network()))
+        Command(format!("ip address replace {} dev lo scope host", IpNet::from(self.ip)))
     }
 
     /// `None` if the unit never adds the address.
     pub fn remove_command(self) -> Option<Command> {
-        // Unlike `delete`, `flush` succeeds if it is gone already.
-        self.may_be_added()
-            .then(|| Command::new(&format!("ip address flush dev lo to {}", self.network())))
+        // Unlike `delete`, `flush` succeeds if the address is gone already.
+        let command = Command(format!("ip address flush dev lo to {}", IpNet::from(self.ip)));
+        self.may_be_added().then_some(command)
     }
 
     fn may_be_added(self) -> bool {
         matches!(self.provider, Provider::Unit | Provider::NetworkOrUnit)
-    }
-
-    fn network(self) -> ipnet::IpNet {
-        self.ip.into()
-    }
-}
-
-pub(super) fn is_link_local(ip: IpAddr) -> bool {
-    match ip {
-        IpAddr::V4(v4) => v4.is_link_local(),
-        IpAddr::V6(v6) => v6.is_unicast_link_local(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Carrying out a plan: all of it, or none.
+//! Applying a plan, and rolling it back if a step fails.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::{self, Stdio};
@@ -6,29 +6,29 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::Site;
+use super::Destination;
 use super::plan::{Command, Plan, Step};
 use crate::dns::lookup;
 use crate::dns::wire::{Name, Rcode, RecordType, build_query, header};
 use crate::ops::host::Root;
 
-/// Longer than the daemon takes to give up on a silent upstream and say so.
-const QUERY_PATIENCE: Duration = Duration::from_secs(7);
-const REPLY_PATIENCE: Duration = Duration::from_secs(10);
-const ANSWER_PATIENCE: Duration = Duration::from_secs(3);
+/// Longer than the daemon takes to time out on a silent upstream and reply SERVFAIL.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 impl Plan {
-    /// Takes each step. After a failure it undoes those that it took, newest first.
-    pub fn apply(&mut self, site: &Site) -> anyhow::Result<()> {
+    /// Runs each step. After a failure it undoes the completed steps, newest first.
+    pub fn apply(&mut self, dest: &Destination) -> anyhow::Result<()> {
         for (index, step) in self.steps.iter().enumerate() {
-            match take(step, &site.root) {
+            match run_step(step, &dest.root) {
                 Ok(()) => {}
                 Err(error) if matches!(step, Step::Try(_)) => {
                     self.warnings.push(format!("{error:#}"));
                 }
                 Err(error) => {
-                    let outcome = undo(&self.steps[..index], &site.root);
+                    let outcome = undo(&self.steps[..index], &dest.root);
                     return Err(anyhow!("{error:#}\n{outcome}"));
                 }
             }
@@ -37,26 +37,27 @@ impl Plan {
     }
 }
 
-fn take(step: &Step, root: &Root) -> anyhow::Result<()> {
+fn run_step(step: &Step, root: &Root) -> anyhow::Result<()> {
     match step {
         Step::Write(change) => change.after.write(root, &change.path),
         Step::Run(command) | Step::Try(command) => run(command),
         Step::OnUndo(_) => Ok(()),
-        Step::AwaitReply(ip) => await_reply(*ip, &[Name::root()], REPLY_PATIENCE, |_| true)
+        Step::AwaitReply(ip) => await_reply(*ip, &[Name::root()], REPLY_TIMEOUT, |_| true)
             .with_context(|| format!("unloop does not reply on {ip}; see `journalctl -u unloop`")),
         Step::AwaitAnswer(ip, zones) => {
             let is_answer = |code| code == Rcode::NOERROR || code == Rcode::NXDOMAIN;
-            await_reply(*ip, zones, ANSWER_PATIENCE, is_answer).context(
+            await_reply(*ip, zones, ANSWER_TIMEOUT, is_answer).context(
                 "no upstream answers unloop, so it cannot take over; name one with --upstream",
             )
         }
     }
 }
 
-/// Says how it went. It stops at a file that it cannot restore, which may need the earlier ones.
-fn undo(taken: &[Step], root: &Root) -> String {
+/// Returns a message for the user. It stops at a file that it cannot restore, because that file
+/// may depend on those written before it.
+fn undo(completed: &[Step], root: &Root) -> String {
     let mut outcome = "Every file is back as it was.".to_owned();
-    for step in taken.iter().rev() {
+    for step in completed.iter().rev() {
         match step {
             Step::Write(change) => {
                 if let Err(error) = change.before.write(root, &change.path) {
@@ -74,14 +75,15 @@ fn undo(taken: &[Step], root: &Root) -> String {
     outcome
 }
 
-fn run(command: &Command) -> anyhow::Result<()> {
-    let output = process::Command::new(&command.0[0])
-        .args(&command.0[1..])
+fn run(Command(command): &Command) -> anyhow::Result<()> {
+    let mut words = command.split(' ');
+    let output = process::Command::new(words.next().unwrap_or_default())
+        .args(words)
         .stdin(Stdio::null())
         .output()
         .with_context(|| format!("cannot run `{command}`"))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "`{command}` failed: {}", complaint.trim());
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "`{command}` failed: {}", stderr.trim());
     Ok(())
 }
 
@@ -89,16 +91,16 @@ fn run(command: &Command) -> anyhow::Result<()> {
 fn await_reply(
     ip: IpAddr,
     zones: &[Name],
-    patience: Duration,
+    timeout: Duration,
     wanted: impl Fn(Rcode) -> bool,
 ) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     loop {
         let mut last = anyhow!("there was nothing to ask");
         for zone in zones {
             let query = build_query(zone.as_ref(), RecordType::SOA);
-            let reply = lookup::ask(SocketAddr::new(ip, 53), &query, QUERY_PATIENCE);
+            let reply = lookup::ask(SocketAddr::new(ip, 53), &query, QUERY_TIMEOUT);
             last = match runtime.block_on(reply).map(|reply| header::rcode(&reply)) {
                 Ok(code) if wanted(code) => return Ok(()),
                 Ok(code) => anyhow!("the reply was {code}"),

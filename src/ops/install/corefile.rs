@@ -7,10 +7,8 @@ use std::path::Path;
 use anyhow::ensure;
 use ipnet::IpNet;
 
-use super::draft::Draft;
-use super::entry::Entry;
-use super::record::{Part, backup_path};
-use super::{HEADER, paths};
+use super::manifest::backup_path;
+use super::{FileKind, FileState, HEADER, PlanBuilder, paths};
 
 /// Loopback, RFC 1918, shared (RFC 6598), link-local, and their IPv6 counterparts.
 const PRIVATE_RANGES: &str = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 \
@@ -30,15 +28,15 @@ pub(super) struct ClusterZone {
 }
 
 impl Corefile {
-    /// Asks for it to be written, unless that would undo someone's edits.
-    pub fn put(&self, draft: &mut Draft<'_>) -> anyhow::Result<()> {
+    /// Plans writing the Corefile, unless that would overwrite someone's edits.
+    pub fn put(&self, builder: &mut PlanBuilder<'_>) -> anyhow::Result<()> {
         let path = Path::new(paths::COREFILE);
         let text = self.render();
-        let wanted = Entry::text(&text);
-        let found = draft.survey(path)?;
-        match draft.earlier.and_then(|record| Some((record, record.find(path)?))) {
+        let wanted = FileState::text(&text);
+        let found = builder.versions(path)?;
+        match builder.earlier.and_then(|manifest| Some((manifest, manifest.find(path)?))) {
             Some((earlier, file)) if found.has_edit => {
-                let now = &draft.record;
+                let now = &builder.manifest;
                 let asks_the_same = (earlier.target, &earlier.options, earlier.listener.ip)
                     == (now.target, &now.options, now.listener.ip);
                 ensure!(
@@ -47,18 +45,19 @@ impl Corefile {
                      again, and repeat your edits",
                     path.display()
                 );
-                draft.note(format!("{} has been edited, and stays as it is.", path.display()));
+                builder.note(format!("{} has been edited, and stays as it is.", path.display()));
                 return Ok(());
             }
-            None if found.current != Entry::Absent && !found.current.satisfies(&wanted) => {
+            None if found.current != FileState::Absent && !found.current.satisfies(&wanted) => {
                 let backup = backup_path(path);
-                draft.note(format!("The Corefile that was there is kept as {}.", backup.display()));
+                builder
+                    .note(format!("The Corefile that was there is kept as {}.", backup.display()));
             }
             _ => {}
         }
-        draft.note(format!("Upstreams, unless overridden: {}.", self.upstreams.join(" ")));
-        draft.plan.corefile = Some(text);
-        draft.put(Part::Corefile, path, wanted)
+        builder.note(format!("Upstreams, unless overridden: {}.", self.upstreams.join(" ")));
+        builder.plan.corefile = Some(text);
+        builder.put(FileKind::Corefile, path, wanted)
     }
 
     fn render(&self) -> String {
@@ -112,7 +111,7 @@ impl Corefile {
             self.listen
         );
         if !self.listen.is_loopback() {
-            // The host's own queries come from the address that they go to.
+            // The host's own queries have the listen address as their source.
             let clients = self.clients.iter().copied().chain([self.listen.into()]);
             let public = clients.filter(|range| !is_private(range)).map(|range| range.to_string());
             text += &format!(
@@ -128,7 +127,7 @@ impl Corefile {
     }
 }
 
-/// Whether `text` can be written as one argument that means just that.
+/// Whether `text` can be written as one Corefile argument, with no special meaning.
 pub(super) fn can_hold(text: &str) -> bool {
     !text.contains(|c: char| c.is_control() || "\"\\{}".contains(c))
 }

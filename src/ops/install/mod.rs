@@ -1,32 +1,35 @@
-//! Wiring unloop into a host, and taking it out again.
+//! Installing unloop on a host, and uninstalling it.
 //!
-//! [`plan`] and [`plan_removal`] only read the host. Each gives a [`Plan`], which can be shown as a
-//! diff or applied as one transaction. A record in `/etc/unloop` says what was replaced.
+//! [`plan`] and [`plan_removal`] only read the host. Each returns a [`Plan`], which can be shown as
+//! a diff or applied as one transaction. A manifest in `/etc/unloop` lists what was replaced.
 
 mod address;
 mod apply;
-mod cluster;
+mod builder;
 mod corefile;
-mod draft;
-mod entry;
-mod former;
-mod microk8s;
+mod destination;
+mod file_state;
+mod installation;
+mod manifest;
+mod options;
+mod original_resolv_conf;
 pub mod paths;
 mod plan;
-mod rancher;
-mod record;
 mod removal;
-mod request;
-mod setup;
-mod site;
-mod systemd;
+mod service;
 mod take_over;
+mod targets;
 
+pub use destination::Destination;
+pub use installation::plan;
+pub use options::{Options, parse_domain, parse_upstream};
 pub use plan::Plan;
 pub use removal::plan_removal;
-pub use request::{Options, Target, parse_domain, parse_upstream};
-pub use setup::plan;
-pub use site::Site;
+pub use targets::InstallTarget;
+
+use builder::PlanBuilder;
+use file_state::FileState;
+use manifest::FileKind;
 
 /// The first line of each file that is written.
 const HEADER: &str = "# Written by `unloop install`, and undone by `unloop uninstall`.\n";

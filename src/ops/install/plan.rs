@@ -1,13 +1,11 @@
 //! Everything that a run will do, worked out before any of it is done.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use similar::TextDiff;
 
-use super::entry::Entry;
-use super::paths;
+use super::{FileState, paths};
 use crate::dns::wire::Name;
 use crate::ops::host::Root;
 
@@ -27,7 +25,7 @@ pub(super) enum Step {
     Run(Command),
     /// Like `Run`, but nothing depends on it, so its failure is only a warning.
     Try(Command),
-    /// Runs only while a later failure is undone, in reverse order with the writes.
+    /// Runs only if a later step fails, as the steps are undone in reverse order.
     OnUndo(Command),
     /// Waits until unloop replies on this address.
     AwaitReply(IpAddr),
@@ -37,16 +35,16 @@ pub(super) enum Step {
 
 pub struct Change {
     pub path: PathBuf,
-    pub(super) before: Entry,
-    pub(super) after: Entry,
+    pub(super) before: FileState,
+    pub(super) after: FileState,
 }
 
-/// A program and its arguments.
+/// A program and its arguments, separated by spaces. No shell reads it.
 #[derive(Clone)]
-pub(super) struct Command(pub Vec<String>);
+pub(super) struct Command(pub String);
 
 impl Plan {
-    /// The changes that a user cares about: not directories, nor the record and its backups.
+    /// The changes that a user cares about: not directories, the manifest or its backups.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.steps.iter().filter_map(|step| match step {
             Step::Write(change) if !change.is_bookkeeping() => Some(change),
@@ -56,7 +54,7 @@ impl Plan {
 
     pub fn commands(&self) -> impl Iterator<Item = String> {
         self.steps.iter().filter_map(|step| match step {
-            Step::Run(command) | Step::Try(command) => Some(command.to_string()),
+            Step::Run(command) | Step::Try(command) => Some(command.0.clone()),
             _ => None,
         })
     }
@@ -69,79 +67,70 @@ impl Plan {
         self.steps.iter().any(|step| matches!(step, Step::Write(change) if change.path == path))
     }
 
-    /// Keeps an edited file that is about to go, under a name that nothing reads and that is free.
+    /// Saves a copy of an edited file that will be replaced or removed, under an unused name.
     pub(super) fn save_edit(
         &mut self,
         root: &Root,
         path: &Path,
-        edited: &Entry,
+        edited: &FileState,
     ) -> anyhow::Result<()> {
         let mut copy = path.with_added_extension("unloop-saved");
-        while Entry::read(root, &copy)? != Entry::Absent {
+        while FileState::read(root, &copy)? != FileState::Absent {
             copy.as_mut_os_string().push("~");
         }
         self.notes.push(format!("Your edited {} is kept as {}.", path.display(), copy.display()));
-        self.write_all(Change::new(copy, Entry::Absent, edited.clone()));
+        self.write_all(Change::new(copy, FileState::Absent, edited.clone()));
         Ok(())
     }
 }
 
 impl Change {
     /// `None` if there is nothing to change.
-    pub(super) fn new(path: impl Into<PathBuf>, before: Entry, after: Entry) -> Option<Self> {
+    pub(super) fn new(
+        path: impl Into<PathBuf>,
+        before: FileState,
+        after: FileState,
+    ) -> Option<Self> {
         (!before.satisfies(&after)).then(|| Self { path: path.into(), before, after })
     }
 
-    /// What it takes for `path` to become `after`.
-    pub(super) fn to(root: &Root, path: &Path, after: Entry) -> anyhow::Result<Option<Self>> {
-        Ok(Self::new(path, Entry::read(root, path)?, after))
+    /// The change from the present state of `path` to `after`.
+    pub(super) fn to(root: &Root, path: &Path, after: FileState) -> anyhow::Result<Option<Self>> {
+        Ok(Self::new(path, FileState::read(root, path)?, after))
     }
 
     pub fn action(&self) -> &'static str {
         match (&self.before, &self.after) {
-            (Entry::Absent, _) => "create",
-            (_, Entry::Absent) => "remove",
+            (FileState::Absent, _) => "create",
+            (_, FileState::Absent) => "remove",
             _ => "replace",
         }
     }
 
     /// A unified diff, in which a link or a program is one line that describes it.
     pub fn diff(&self) -> String {
-        let label = |entry: &Entry| match entry {
-            Entry::Absent => "/dev/null".to_owned(),
+        let label = |state: &FileState| match state {
+            FileState::Absent => "/dev/null".to_owned(),
             _ => self.path.display().to_string(),
         };
-        let (old, new) = (outline(&self.before), outline(&self.after));
+        let (old, new) = (diff_text(&self.before), diff_text(&self.after));
         let diff = TextDiff::from_lines(&old, &new);
         diff.unified_diff().header(&label(&self.before), &label(&self.after)).to_string()
     }
 
     fn is_bookkeeping(&self) -> bool {
-        [&self.before, &self.after].contains(&&Entry::Directory)
-            || self.path == Path::new(paths::RECORD)
+        [&self.before, &self.after].contains(&&FileState::Directory)
+            || self.path == Path::new(paths::MANIFEST)
             || self.path.starts_with(paths::REPLACED_DIR)
     }
 }
 
-fn outline(entry: &Entry) -> String {
-    match entry {
-        Entry::Link(target) => format!("(a link to {})\n", target.display()),
-        Entry::File { bytes, .. } if bytes.contains(&0) => {
-            format!("(a program of {} bytes, SHA-256 {})\n", bytes.len(), entry.fingerprint())
+fn diff_text(state: &FileState) -> String {
+    match state {
+        FileState::Symlink(target) => format!("(a link to {})\n", target.display()),
+        FileState::File { bytes, .. } if bytes.contains(&0) => {
+            format!("(a program of {} bytes, SHA-256 {})\n", bytes.len(), state.fingerprint())
         }
-        _ => String::from_utf8_lossy(entry.bytes()).into_owned(),
-    }
-}
-
-impl Command {
-    /// From words that hold no spaces.
-    pub fn new(line: &str) -> Self {
-        Self(line.split(' ').map(str::to_owned).collect())
-    }
-}
-
-impl fmt::Display for Command {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.join(" "))
+        _ => String::from_utf8_lossy(state.bytes()).into_owned(),
     }
 }

@@ -1,60 +1,64 @@
-//! `uninstall`: from the record to a plan that puts back what was there.
+//! `uninstall`: from the manifest to a plan that restores the original files.
 
 use std::path::Path;
 
 use anyhow::ensure;
 
-use super::entry::Entry;
+use super::manifest::{FileVersions, ManagedFile, Manifest, Stage, backup_path};
 use super::plan::{Change, Plan};
-use super::record::{Managed, Record, Stage, Survey, backup_path};
-use super::{Site, Target, cluster, paths, systemd, take_over};
+use super::targets::cluster;
+use super::{Destination, FileState, InstallTarget, paths, service, take_over};
 use crate::ops::host::{Distribution, Node};
 use crate::support::state_dir::SYSTEM_DIR;
 
-/// Unless `now`, a live cluster's node is only unwired: its running pods still ask the service.
-pub fn plan_removal(site: &Site, target: Target, now: bool) -> anyhow::Result<Plan> {
+/// Unless `now` is set, a live cluster node keeps the service, because running pods still use it.
+pub fn plan_removal(dest: &Destination, target: InstallTarget, now: bool) -> anyhow::Result<Plan> {
     let mut plan = Plan::default();
-    let Some(mut record) = Record::read(&site.root)? else {
+    let Some(mut manifest) = Manifest::read(&dest.root)? else {
         plan.notes.push("unloop is not installed here.".to_owned());
         return Ok(plan);
     };
-    let installed = record.target;
+    let installed = manifest.target;
     ensure!(installed == target, "unloop is installed for {installed}, not for {target}");
-    // A kubelet that came after the take-over has handed our address to pods all the same.
-    if record.kubelet_unit.is_none() && record.options.take_over {
-        record.kubelet_unit = Distribution::detect(&site.root).map(|distribution| {
-            let node = Node::read(&site.root, distribution);
+    // A kubelet installed after the take-over has also given unloop's address to pods.
+    if manifest.kubelet_unit.is_none() && manifest.options.take_over {
+        manifest.kubelet_unit = Distribution::detect(&dest.root).map(|distribution| {
+            let node = Node::read(&dest.root, distribution);
             node.map_or_else(|_| "kubelet".to_owned(), |node| node.unit)
         });
     }
-    let keeps_service = site.is_live && record.kubelet_unit.is_some() && !now;
-    let is_wired = record.files.iter().any(|file| file.part.stage() >= Stage::Cluster);
+    let keeps_service = dest.is_live && manifest.kubelet_unit.is_some() && !now;
+    let was_switched = manifest.files.iter().any(|file| file.part.stage() >= Stage::Cluster);
 
-    let host = restore(&mut plan, site, &record, Stage::Host)?;
-    take_over::switch(&mut plan, site, host);
-    let cluster = restore(&mut plan, site, &record, Stage::Cluster)?;
+    let host = restore(&mut plan, dest, &manifest, Stage::Host)?;
+    take_over::switch(&mut plan, dest, host);
+    let cluster = restore(&mut plan, dest, &manifest, Stage::Cluster)?;
     plan.write_all(cluster);
     if keeps_service {
         let restored: Vec<_> =
-            record.files.extract_if(.., |f| f.part.stage() >= Stage::Cluster).collect();
-        record.options.take_over = false;
-        forget(&mut plan, site, record.to_entry()?, &restored)?;
+            manifest.files.extract_if(.., |f| f.part.stage() >= Stage::Cluster).collect();
+        manifest.options.take_over = false;
+        drop_files(&mut plan, dest, manifest.to_file()?, &restored)?;
     } else {
-        let mut service = restore(&mut plan, site, &record, Stage::Pods)?;
-        service.extend(restore(&mut plan, site, &record, Stage::Service)?);
-        systemd::stop(&mut plan, site, record.listener, service);
-        forget(&mut plan, site, Entry::Absent, &record.files)?;
-        let made = record.directories.iter().rev().filter(|dir| site.root.exists(dir));
-        plan.write_all(made.filter_map(|dir| Change::new(dir, Entry::Directory, Entry::Absent)));
+        let mut files = restore(&mut plan, dest, &manifest, Stage::Pods)?;
+        files.extend(restore(&mut plan, dest, &manifest, Stage::Service)?);
+        service::stop(&mut plan, dest, manifest.listener, files);
+        drop_files(&mut plan, dest, FileState::Absent, &manifest.files)?;
+        let made = manifest.directories.iter().rev().filter(|dir| dest.root.exists(dir));
+        plan.write_all(
+            made.filter_map(|dir| Change::new(dir, FileState::Directory, FileState::Absent)),
+        );
         plan.notes.push(format!("The override, if there is one, stays in {SYSTEM_DIR}."));
     }
 
-    if let Some(unit) = record.kubelet_unit.filter(|_| keeps_service || is_wired) {
+    if (keeps_service || was_switched)
+        && let Some(unit) = manifest.kubelet_unit
+    {
         plan.left_to_do.extend(cluster::follow_up(&format!("uninstall {target}"), target, &unit));
         if keeps_service {
             plan.notes.push("unloop keeps running for the pods that still point at it.".to_owned());
             plan.left_to_do.push(format!("Then, on every node: unloop uninstall {target} --now"));
-        } else if site.is_live {
+        } else if dest.is_live {
             plan.warnings.push("CoreDNS has no upstream until you take the steps below".to_owned());
         }
     }
@@ -64,26 +68,33 @@ pub fn plan_removal(site: &Site, target: Target, now: bool) -> anyhow::Result<Pl
 /// The changes that undo one stage, newest file first.
 fn restore(
     plan: &mut Plan,
-    site: &Site,
-    record: &Record,
+    dest: &Destination,
+    manifest: &Manifest,
     stage: Stage,
 ) -> anyhow::Result<Vec<Change>> {
     let mut changes = Vec::new();
-    for Managed { path, .. } in record.files.iter().rev().filter(|f| f.part.stage() == stage) {
-        let Survey { current, original, has_edit } = Survey::new(&site.root, Some(record), path)?;
+    for ManagedFile { path, .. } in manifest.files.iter().rev().filter(|f| f.part.stage() == stage)
+    {
+        let FileVersions { current, original, has_edit } =
+            FileVersions::new(&dest.root, Some(manifest), path)?;
         if has_edit {
-            plan.save_edit(&site.root, path, &current)?;
+            plan.save_edit(&dest.root, path, &current)?;
         }
         changes.extend(Change::new(path, current, original));
     }
     Ok(changes)
 }
 
-/// Replaces the record, and only then drops the backups that the old one needed.
-fn forget(plan: &mut Plan, site: &Site, record: Entry, files: &[Managed]) -> anyhow::Result<()> {
-    plan.write_all(Change::to(&site.root, Path::new(paths::RECORD), record)?);
+/// Replaces the manifest, and only then removes the backups of `files`.
+fn drop_files(
+    plan: &mut Plan,
+    dest: &Destination,
+    manifest: FileState,
+    files: &[ManagedFile],
+) -> anyhow::Result<()> {
+    plan.write_all(Change::to(&dest.root, Path::new(paths::MANIFEST), manifest)?);
     for file in files {
-        plan.write_all(Change::to(&site.root, &backup_path(&file.path), Entry::Absent)?);
+        plan.write_all(Change::to(&dest.root, &backup_path(&file.path), FileState::Absent)?);
     }
     Ok(())
 }

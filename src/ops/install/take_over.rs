@@ -2,24 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::ensure;
-
-use super::address::is_link_local;
-use super::draft::Draft;
-use super::entry::Entry;
-use super::former::{Former, Keeper};
+use super::manifest::Stage;
+use super::original_resolv_conf::{ManagedBy, OriginalResolvConf};
 use super::plan::{Change, Plan, Step};
-use super::record::{Part, Stage};
-use super::systemd::systemctl;
-use super::{HEADER, Site, paths};
+use super::service::systemctl;
+use super::{Destination, FileKind, FileState, HEADER, PlanBuilder, paths};
 use crate::dns::wire::Name;
-use crate::ops::host::{ETC_RESOLV_CONF, Node};
+use crate::ops::host::ETC_RESOLV_CONF;
 
 const RESOLVED_DROP_IN: &str = "/etc/systemd/resolved.conf.d/zz-unloop.conf";
 const NETWORK_MANAGER_DIR: &str = "/etc/NetworkManager";
 const NETWORK_MANAGER_DROP_IN: &str = "/etc/NetworkManager/conf.d/zz-unloop.conf";
 const DHCLIENT_HOOKS: &str = "/etc/dhcp/dhclient-enter-hooks.d";
-/// Where the hook has dhclient list its lease's servers. Like the lease, it outlasts a boot.
+/// The hook writes the lease's servers here. It is in /etc because a lease survives a reboot.
 const DHCLIENT_RESOLV_CONF: &str = "/etc/unloop/dhclient-resolv.conf";
 /// Programs that write /etc/resolv.conf in place and take no drop-in, with the line that stops it.
 const OTHER_WRITERS: [(&str, &str); 2] =
@@ -35,60 +30,44 @@ const DHCLIENT_HOOK: &str = r#"make_resolv_conf() {
 }
 "#;
 
-/// Refuses to leave a cluster that is not being wired with a resolv.conf that it would reject.
-pub(super) fn check_bystander(draft: &mut Draft<'_>, node: &Node) -> anyhow::Result<()> {
-    let (name, ip) = (node.distribution, draft.record.listener.ip);
-    ensure!(
-        !(name.is_rancher() && node.resolv_conf().is_none() && is_link_local(ip)),
-        "with {ip} in {ETC_RESOLV_CONF}, {name} would send its pods to 8.8.8.8: \
-         use `unloop install {} --take-over`",
-        name.id()
-    );
-    if let Some(other) = node.resolv_conf().filter(|s| s.value != Path::new(ETC_RESOLV_CONF)) {
-        draft.warn(format!(
-            "the kubelet uses {} ({}); CoreDNS will ask only unloop if that is {ETC_RESOLV_CONF}",
-            other.value.display(),
-            other.origin
-        ));
-    }
-    Ok(())
-}
-
-/// Gives the file in which the host's DHCP client will list its servers from now on, if it is new.
-pub(super) fn put(draft: &mut Draft<'_>, host: &Former) -> anyhow::Result<Option<&'static str>> {
-    let ip = draft.record.listener.ip;
+/// Plans the take-over's files. If it hooks dhclient, it returns the file that the hook writes.
+pub(super) fn put(
+    builder: &mut PlanBuilder<'_>,
+    host: &OriginalResolvConf,
+) -> anyhow::Result<Option<&'static str>> {
+    let ip = builder.manifest.listener.ip;
     let mut lease_file = None;
-    if host.keeper == Keeper::Resolved {
-        // For the programs that ask resolved directly. `~.` draws every name to this server.
+    if host.managed_by == ManagedBy::Resolved {
+        // For the programs that ask resolved directly. `~.` routes every name to this server.
         let text = format!("{HEADER}[Resolve]\nDNS={ip}\nDomains=~.\n");
-        draft.put(Part::ResolverDropIn, RESOLVED_DROP_IN, Entry::text(text))?;
+        builder.put(FileKind::ResolverDropIn, RESOLVED_DROP_IN, FileState::text(text))?;
     }
-    // Whatever keeps the file now, NetworkManager would claim it once it is a plain file.
-    if host.keeper == Keeper::NetworkManager || draft.root.exists(NETWORK_MANAGER_DIR) {
+    // NetworkManager would overwrite resolv.conf once it is a plain file, whoever manages it now.
+    if host.managed_by == ManagedBy::NetworkManager || builder.root.exists(NETWORK_MANAGER_DIR) {
         let text = format!("{HEADER}[main]\nrc-manager=unmanaged\n");
-        draft.put(Part::ResolverDropIn, NETWORK_MANAGER_DROP_IN, Entry::text(text))?;
+        builder.put(FileKind::ResolverDropIn, NETWORK_MANAGER_DROP_IN, FileState::text(text))?;
     }
-    if host.keeper == Keeper::Unknown {
-        if draft.root.exists(DHCLIENT_HOOKS) {
+    if host.managed_by == ManagedBy::Unknown {
+        if builder.root.exists(DHCLIENT_HOOKS) {
             let text = HEADER.to_owned() + &DHCLIENT_HOOK.replace("@file@", DHCLIENT_RESOLV_CONF);
             let hook = Path::new(DHCLIENT_HOOKS).join("zz-unloop");
-            draft.put(Part::ResolverDropIn, hook, Entry::text(text))?;
-            if !draft.root.exists(DHCLIENT_RESOLV_CONF) {
-                draft.put(Part::LeaseFile, DHCLIENT_RESOLV_CONF, Entry::text(""))?;
+            builder.put(FileKind::ResolverDropIn, hook, FileState::text(text))?;
+            if !builder.root.exists(DHCLIENT_RESOLV_CONF) {
+                builder.put(FileKind::LeaseFile, DHCLIENT_RESOLV_CONF, FileState::text(""))?;
             }
             lease_file = Some(DHCLIENT_RESOLV_CONF);
         }
         for (file, line) in OTHER_WRITERS {
-            if draft.root.read_text(file)?.is_some_and(|text| !text.lines().any(|l| l == line)) {
-                draft.warn(format!(
+            if builder.root.read_text(file)?.is_some_and(|text| !text.lines().any(|l| l == line)) {
+                builder.warn(format!(
                     "a new lease may take {ETC_RESOLV_CONF} back; to stop it, add `{line}` to {file}"
                 ));
             }
         }
     }
-    draft.put(Part::HostResolvConf, ETC_RESOLV_CONF, host.redirected_to(ip))?;
+    builder.put(FileKind::HostResolvConf, ETC_RESOLV_CONF, host.redirected_to(ip))?;
     if ip.is_loopback() {
-        draft.note(
+        builder.note(
             "Containers cannot reach a loopback resolver. Before adding k3s or RKE2, run `unloop \
              install k3s` or `rke2`; for another runtime, add `--listen 169.254.53.53`.",
         );
@@ -97,27 +76,30 @@ pub(super) fn put(draft: &mut Draft<'_>, host: &Former) -> anyhow::Result<Option
 }
 
 /// Plans the switch, which on a live host waits for an answer from an upstream.
-pub(super) fn start(draft: &mut Draft<'_>, host: &Former) {
-    let changes = draft.take_changes(Stage::Host);
-    // A host that is taken over already must not be moved to upstreams that fail, either.
-    let is_new = draft.plan.writes(Path::new(paths::COREFILE));
-    if draft.site.is_live && draft.record.options.take_over && (is_new || !changes.is_empty()) {
-        // A server with no way out to the Internet still knows its own domain.
-        let local = host.search().iter().filter_map(|domain| domain.parse().ok());
+pub(super) fn start(builder: &mut PlanBuilder<'_>, host: &OriginalResolvConf) {
+    let changes = builder.take_changes(Stage::Host);
+    // On a host that is already taken over, a new Corefile must be tested too.
+    let has_new_corefile = builder.plan.writes(Path::new(paths::COREFILE));
+    if builder.dest.is_live
+        && builder.manifest.options.take_over
+        && (has_new_corefile || !changes.is_empty())
+    {
+        // Ask for the search domains too: an upstream without Internet access still answers those.
+        let local = host.conf.search.iter().filter_map(|domain| domain.parse().ok());
         let zones = [Name::root()].into_iter().chain(local).collect();
-        draft.plan.steps.push(Step::AwaitAnswer(draft.record.listener.ip, zones));
+        builder.plan.steps.push(Step::AwaitAnswer(builder.manifest.listener.ip, zones));
     }
-    switch(&mut draft.plan, draft.site, changes);
+    switch(&mut builder.plan, builder.dest, changes);
 }
 
-/// Plans `changes` in either direction, and then tells the programs whose drop-ins changed.
-pub(super) fn switch(plan: &mut Plan, site: &Site, changes: Vec<Change>) {
+/// Plans `changes`, for install or uninstall, and reloads the programs whose drop-ins change.
+pub(super) fn switch(plan: &mut Plan, dest: &Destination, changes: Vec<Change>) {
     let readers = [
         (RESOLVED_DROP_IN, "try-restart systemd-resolved"),
         (NETWORK_MANAGER_DROP_IN, "try-reload-or-restart NetworkManager"),
     ];
     let is_changed = |path: &str| changes.iter().any(|change| change.path == Path::new(path));
-    let stale = readers.into_iter().filter(|(path, _)| site.is_live && is_changed(path));
+    let stale = readers.into_iter().filter(|(path, _)| dest.is_live && is_changed(path));
     let reloads: Vec<_> = stale.map(|(_, words)| systemctl(words)).collect();
     plan.steps.extend(reloads.iter().cloned().map(Step::OnUndo));
     plan.write_all(changes);

@@ -48,22 +48,19 @@ struct HandOn {
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let mut stanzas = Vec::<Stanza>::new();
-    // The stanzas that hand nothing on, by FROM.
-    let mut keepers = HashMap::<Name, Vec<usize>>::new();
+    // The stanzas that never pass a query to a later one, by FROM.
+    let mut final_stanzas = HashMap::<Name, Vec<usize>>::new();
     for (number, directive) in directives.iter().enumerate() {
         let stanza = load_stanza(number, directive, setup)?;
         let from = stanza.from.as_ref();
-        let above = from.ancestors().filter_map(|zone| keepers.get(zone.wire())).flatten();
-        let exceptions = |earlier: usize| &stanzas[earlier].except;
-        let is_spared =
-            |earlier| exceptions(earlier).covers(from) || exceptions(earlier).any_within(from);
-        let shadow = above.copied().find(|&earlier| !is_spared(earlier));
+        let above = from.ancestors().filter_map(|zone| final_stanzas.get(zone.wire())).flatten();
+        let shadow = above.copied().find(|&i| shadows(&stanzas[i].from, &stanzas[i].except, from));
         if let Some(earlier) = shadow {
             let at = &directives[earlier].name.at;
             let warning = directive.error(format!("this `forward` is shadowed by the one at {at}"));
             setup.warn(warning.help("the first stanza that matches wins: move this one above it"));
         } else if stanza.hand_on.is_never() {
-            keepers.entry(stanza.from.clone()).or_default().push(number);
+            final_stanzas.entry(stanza.from.clone()).or_default().push(number);
         }
         stanzas.push(stanza);
     }
@@ -71,6 +68,12 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     setup.settings.all_classes = true;
     setup.add(Forward { stanzas, overridden: setup.overridden.clone() });
     Ok(())
+}
+
+/// Whether a `forward` with this FROM and `except`, and with no `next` or `next_on_nodata`, takes
+/// every query that a later `forward` for `later` would match.
+pub fn shadows(from: &Name, except: &Zones, later: NameRef<'_>) -> bool {
+    later.is_within(from.as_ref()) && !except.covers(later) && !except.any_within(later)
 }
 
 fn load_stanza(

@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-use super::{StateDir, write_atomically};
+use super::StateDir;
+use crate::support::atomic_file::write_atomically;
 use crate::support::log;
 use crate::support::task::Task;
 
-/// On a disk that works, the copy is safe before the change that it records is in force.
+/// How long `save` waits. A healthy disk has the copy by then, before the change takes effect.
 const MAX_WAIT: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
-/// Numbered from 1.
+/// A sequence number, from 1, and the contents to write.
 type Version = (u64, Arc<[u8]>);
 
 pub struct LastGoodCopy {
@@ -30,11 +31,11 @@ impl LastGoodCopy {
     pub fn new(state: StateDir, path: PathBuf, original: &'static str) -> Self {
         let (wanted, versions) = watch::channel(Version::default());
         let (report, tried) = watch::channel(0);
-        let writer = keep_written(state, path, original, versions, report);
+        let writer = write_versions(state, path, original, versions, report);
         Self { wanted, tried, _writer: Task::spawn(writer) }
     }
 
-    /// Waits briefly for the write. One that is slow goes on, and one that fails is repeated.
+    /// Waits briefly for the write. A slow write continues, and a failed one is retried.
     pub async fn save(&mut self, contents: impl Into<Arc<[u8]>>) {
         let number = self.wanted.borrow().0 + 1;
         self.wanted.send_replace((number, contents.into()));
@@ -42,7 +43,7 @@ impl LastGoodCopy {
     }
 }
 
-async fn keep_written(
+async fn write_versions(
     state: StateDir,
     path: PathBuf,
     original: &'static str,

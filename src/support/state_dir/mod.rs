@@ -1,6 +1,5 @@
 //! The state directory: the override, its last good copy and the control socket.
 
-mod files;
 mod last_good;
 
 use std::fs::DirBuilder;
@@ -13,7 +12,6 @@ use ring::digest::{SHA256, digest};
 use rustix::fs::Access;
 use rustix::process::geteuid;
 
-pub use files::{LockedFile, write_atomically};
 pub use last_good::LastGoodCopy;
 
 pub const SYSTEM_DIR: &str = "/var/lib/unloop";
@@ -33,7 +31,7 @@ impl StateDir {
         Self { dir, override_file }
     }
 
-    /// The directory for commands that address a daemon: a system installation's, if none is named.
+    /// The directory for commands that address a daemon: the system's, if none is named.
     pub fn for_command(dir: Option<&Path>, override_file: Option<&Path>) -> anyhow::Result<Self> {
         let system = Path::new(SYSTEM_DIR);
         // systemd may make it a link into a directory that only root can enter.
@@ -56,7 +54,7 @@ impl StateDir {
         &self.override_file
     }
 
-    /// Each override file has a copy of its own, so that one never stands in for another.
+    /// Each override file has a copy of its own, so that one file's copy never replaces another's.
     pub fn last_good_override(&self) -> PathBuf {
         let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         let file = absolute(&self.override_file);
@@ -72,8 +70,8 @@ impl StateDir {
         self.dir.join("control.sock")
     }
 
-    /// Makes the directory unless it is there. Root's can be read by all, because a daemon
-    /// without privileges follows what root writes in it.
+    /// Makes the directory unless it is there. Root makes it world-readable, because an
+    /// unprivileged daemon reads what root writes in it.
     pub fn create(&self) -> io::Result<()> {
         self.dir.parent().map_or(Ok(()), std::fs::create_dir_all)?;
         let mode = if geteuid().is_root() { 0o755 } else { 0o700 };

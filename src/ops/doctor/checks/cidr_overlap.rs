@@ -1,4 +1,4 @@
-//! Two kinds of address share a range, so that one shadows the other.
+//! The service or pod range overlaps the other one, the node network or the parent's ranges.
 
 use crate::ops::discovery::{Cluster, Known, Range, overlap, quoted};
 use crate::ops::doctor::report::Severity;
@@ -12,19 +12,21 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let site = &facts.site;
     let services = ("service range", notes.if_known(site.service_ranges()).unwrap_or_default());
     let pods = ("pod range", notes.if_known(site.pod_ranges()).unwrap_or_default());
-    // The nodes of a tenant are pods of its parent, so those two are never compared.
-    let mut routing_input = vec![("node network", node_ranges(facts, notes))];
-    routing_input.extend(parent_ranges(facts, notes));
+    // A tenant's nodes are its parent's pods, so these ranges are not compared with each other.
+    let mut external = vec![("node network", node_ranges(facts, notes))];
+    external.extend(parent_ranges(facts, notes));
 
-    report(facts, notes, &services, &pods, &routing_input);
+    report(facts, notes, &services, &pods, &external);
     for own in [&services, &pods] {
-        routing_input.iter().for_each(|other| report(facts, notes, own, other, &routing_input));
+        for other in &external {
+            report(facts, notes, own, other, &external);
+        }
     }
     Ok(())
 }
 
 /// One finding for each address family, however many nodes are involved.
-fn report(facts: &Facts, notes: &mut Notes, own: &Kind, other: &Kind, routing_input: &[Kind]) {
+fn report(facts: &Facts, notes: &mut Notes, own: &Kind, other: &Kind, external: &[Kind]) {
     for is_ipv4 in [true, false] {
         let ours = own.1.iter().filter(|range| range.net.addr().is_ipv4() == is_ipv4);
         let mut pairs = ours
@@ -38,16 +40,16 @@ fn report(facts: &Facts, notes: &mut Notes, own: &Kind, other: &Kind, routing_in
             "the {} {a} overlaps the {} {b}{more}, so packets for one can end up in the other",
             own.0, other.0
         );
-        notes.add(Severity::Error, message, suggestion(facts, b, routing_input));
+        notes.add(Severity::Error, message, suggestion(facts, b, external));
     }
 }
 
-fn suggestion(facts: &Facts, clash: &Range, routing_input: &[Kind]) -> String {
+fn suggestion(facts: &Facts, clash: &Range, external: &[Kind]) -> String {
     let mut command = "unloop cidr suggest".to_owned();
     if clash.net.addr().is_ipv6() {
         command += " --within fd00::/8";
     }
-    let networks = routing_input.iter().flat_map(|(_, ranges)| ranges).map(|range| range.net);
+    let networks = external.iter().flat_map(|(_, ranges)| ranges).map(|range| range.net);
     let wide = networks.filter(|net| net.prefix_len() < net.max_prefix_len());
     for net in ipnet::IpNet::aggregate(&wide.chain([clash.net]).collect()) {
         command += &format!(" --avoid {net}");

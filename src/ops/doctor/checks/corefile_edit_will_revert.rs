@@ -5,7 +5,8 @@ use crate::ops::discovery::{Known, Unknown, listed};
 use crate::ops::doctor::cluster_corefile::{self, CUSTOM};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
-use crate::ops::host::{Distribution, yaml};
+use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
+use crate::ops::host::yaml;
 
 /// How many changed lines are quoted.
 const SHOWN: usize = 4;
@@ -14,8 +15,9 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let (root, node) = (&facts.site.root, facts.site.node()?);
     let manifest = node.data_dir.join("server/manifests/coredns.yaml");
     let is_skipped = root.exists(manifest.with_extension("yaml.skip"));
-    if node.distribution != Distribution::K3s || !node.deploys_coredns() || is_skipped {
-        return Ok(());
+    match node.distribution {
+        K3s if node.deploys_coredns() && !is_skipped => {}
+        K3s | Rke2 | MicroK8s | Kubeadm => return Ok(()),
     }
     let cluster = facts.site.cluster()?;
     let documents = yaml::documents(root, &manifest)?;
@@ -47,7 +49,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         changes.into_iter().flatten().collect::<Vec<_>>().join(", and "),
         manifest.display()
     );
-    // Only the stock `forward` cannot be replaced from coredns-custom.
+    // coredns-custom cannot replace the stock `forward`, so that edit needs the override.
     let replaces_forward = removed.iter().any(|line| line.starts_with("forward . "));
     let upstreams = added.iter().find_map(|line| line.strip_prefix("forward . "));
     let fix = match upstreams.filter(|_| replaces_forward) {
@@ -65,7 +67,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     Ok(())
 }
 
-/// The lines that mean something, whatever their spacing and comments.
+/// A Corefile's non-empty lines, without comments and with spacing normalised.
 fn statements(corefile: &str) -> Vec<String> {
     let drop_unused = |line: &str| {
         let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));

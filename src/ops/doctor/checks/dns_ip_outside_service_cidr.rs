@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use crate::ops::discovery::{Known, Range, listed};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
-use crate::ops::host::{Node, Origin};
+use crate::ops::host::{Node, Origin, is_link_local};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let site = &facts.site;
@@ -49,11 +49,4 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
 fn is_requested_for_service(node: &Node, address: IpAddr) -> bool {
     node.deploys_coredns()
         && node.dns_service_ips.as_ref().is_some_and(|ips| ips.value.contains(&address))
-}
-
-fn is_link_local(address: IpAddr) -> bool {
-    match address {
-        IpAddr::V4(v4) => v4.is_link_local(),
-        IpAddr::V6(v6) => v6.is_unicast_link_local(),
-    }
 }

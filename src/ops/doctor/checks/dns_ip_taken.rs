@@ -1,6 +1,6 @@
 //! Another Service holds the cluster DNS address.
 
-use crate::ops::addresses::reservation::eviction;
+use crate::ops::addresses::reservation::delete_command;
 use crate::ops::discovery::Known;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
@@ -21,7 +21,11 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             holder.metadata
         );
         let reserve = format!("unloop reserve{}{to_reserve} --apply", cluster.kubeconfig.flag());
-        notes.add(Severity::Error, message, format!("{} && {reserve}", eviction(cluster, holder)));
+        notes.add(
+            Severity::Error,
+            message,
+            format!("{} && {reserve}", delete_command(cluster, holder)),
+        );
     }
     Ok(())
 }

@@ -39,8 +39,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     Ok(())
 }
 
-/// Why `address` can be drawn at random. The allocator spares a band at the bottom of the range
-/// until the rest is used up: a sixteenth of it, and from 16 to 256 addresses (KEP-3070).
+/// Why a new Service may be given `address`, if it may. Kubernetes allocates the "static band"
+/// last: the lowest sixteenth of the range, and from 16 to 256 addresses (KEP-3070).
 fn exposure(
     address: IpAddr,
     range: IpNet,

@@ -4,7 +4,7 @@ use crate::ops::discovery::objects::{Endpoint, SYSTEM_NAMESPACE, Service};
 use crate::ops::discovery::{Cluster, Known, Unknown, listed, quoted};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
-use crate::ops::host::Distribution;
+use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let cluster = facts.site.cluster()?;
@@ -71,13 +71,15 @@ pub(super) fn lack_of_endpoints(
     Ok(Some((format!("Service {metadata} has no ready endpoint{cause}"), fix)))
 }
 
-/// The command that has the distribution create its DNS Service.
+/// The command that makes the distribution create its DNS Service.
 fn deploy(facts: &Facts, cluster: &Cluster) -> String {
-    match facts.site.node().map(|node| (node, node.distribution)) {
-        Ok((_, Distribution::MicroK8s)) => "sudo microk8s enable dns".to_owned(),
-        Ok((_, Distribution::Kubeadm)) => "sudo kubeadm init phase addon coredns".to_owned(),
-        Ok((node, _)) if node.deploys_coredns() => fixes::restart(node),
-        Ok((node, _)) => fixes::edit(&node.config_file, "take CoreDNS out of `disable`"),
-        Err(_) => format!("{} get services,events", cluster.kubectl(SYSTEM_NAMESPACE)),
+    let Ok(node) = facts.site.node() else {
+        return format!("{} get services,events", cluster.kubectl(SYSTEM_NAMESPACE));
+    };
+    match node.distribution {
+        MicroK8s => "sudo microk8s enable dns".to_owned(),
+        Kubeadm => "sudo kubeadm init phase addon coredns".to_owned(),
+        K3s | Rke2 if node.deploys_coredns() => fixes::restart(node),
+        K3s | Rke2 => fixes::edit(&node.config_file, "take CoreDNS out of `disable`"),
     }
 }

@@ -12,12 +12,12 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let corefile = ClusterCorefile::read(cluster)?;
     for forwards in corefile.forwards() {
         for (index, late) in forwards.iter().enumerate() {
-            let Some(early) = forwards[..index].iter().find(|it| it.captures(&late.from)) else {
+            let Some(early) = forwards[..index].iter().find(|it| it.shadows(&late.from)) else {
                 continue;
             };
             // Importing ahead of the stock `forward` is the supported way to replace it.
-            if late.place.config_map == corefile.config_map
-                && early.place.config_map != corefile.config_map
+            if late.source.config_map == corefile.config_map
+                && early.source.config_map != corefile.config_map
             {
                 continue;
             }
@@ -29,7 +29,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
                 let words = format!("set --zone {} {targets}", quoted(&late.from));
                 let kubectl = cluster.kubectl(SYSTEM_NAMESPACE);
                 let own_block = format!("give {} a server block of its own", late.from);
-                let edit = format!("{kubectl} edit configmap {}", late.place.config_map);
+                let edit = format!("{kubectl} edit configmap {}", late.source.config_map);
                 match fixes::install(facts) {
                     Some(_) => fixes::with_override(facts, &words),
                     None => edit + &fixes::comment(&own_block),

@@ -21,7 +21,7 @@ mod upstreams_disagree;
 use super::{Facts, Notes};
 use crate::ops::discovery::Known;
 
-/// An error means that the check could go no further. What it noted until then stands.
+/// An error means that the check could not finish. Its findings until then are still reported.
 type Check = fn(&Facts, &mut Notes) -> Known<()>;
 
 /// Causes come before their effects, and findings of one severity are reported in this order.

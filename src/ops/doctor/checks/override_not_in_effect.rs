@@ -18,7 +18,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     }
     let node = facts.site.node()?;
     let Some(file) = facts.inherited()?.filter(|file| names_only_unloop(facts, file)) else {
-        return kubelet_is_not_told(facts, node, notes);
+        return report_kubelet_setting(facts, node, notes);
     };
     if let Some(old) = node.started_with.as_ref().filter(|old| old.value != file.path) {
         let message = format!(
@@ -32,7 +32,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         return Ok(());
     }
 
-    // Where this user may look into a CoreDNS process, that settles what it uses.
+    // A running CoreDNS's own resolv.conf is the best evidence, if this user may read it.
     let processes = facts.site.root.read_in_processes("coredns", ETC_RESOLV_CONF);
     for (process, bytes) in &processes {
         let seen = ResolvFile::parse(ETC_RESOLV_CONF.as_ref(), bytes);
@@ -52,7 +52,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         let message = format!("CoreDNS goes around unloop, by {forward}");
         let kubectl = cluster.kubectl(SYSTEM_NAMESPACE);
         let change = fixes::comment("forward . /etc/resolv.conf");
-        let fix = format!("{kubectl} edit configmap {}{change}", forward.place.config_map);
+        let fix = format!("{kubectl} edit configmap {}{change}", forward.source.config_map);
         notes.add(Severity::Warning, message, fix);
     }
 
@@ -89,7 +89,7 @@ fn names_only_unloop(facts: &Facts, file: &ResolvFile) -> bool {
     !file.kept().is_empty() && file.kept().iter().all(|server| facts.is_unloop(server.ip()))
 }
 
-fn kubelet_is_not_told(facts: &Facts, node: &Node, notes: &mut Notes) -> Known<()> {
+fn report_kubelet_setting(facts: &Facts, node: &Node, notes: &mut Notes) -> Known<()> {
     let is_ours = |path: &Path| path == Path::new(KUBELET_RESOLV_CONF);
     let is_outranked = node.resolv_confs.iter().any(|setting| is_ours(&setting.value));
     match node.resolv_conf() {
@@ -119,7 +119,7 @@ fn kubelet_is_not_told(facts: &Facts, node: &Node, notes: &mut Notes) -> Known<(
     Ok(())
 }
 
-/// Recreates the pods, after restarting the kubelet unless it is known to be up to date.
+/// The command that recreates the pods, after restarting the kubelet unless it is known to be up to date.
 fn restart_all(facts: &Facts, node: &Node) -> String {
     match node.started_with {
         Some(_) => recreate_pods(facts),

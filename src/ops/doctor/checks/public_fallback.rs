@@ -1,4 +1,4 @@
-//! k3s or RKE2 passes over the host's resolv.conf files, and gives pods a public resolver.
+//! k3s or RKE2 rejects the host's resolv.conf files, and gives pods a public resolver.
 
 use crate::ops::discovery::Known;
 use crate::ops::doctor::report::Severity;

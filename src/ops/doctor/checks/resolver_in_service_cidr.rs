@@ -1,4 +1,4 @@
-//! Cluster DNS forwards to an address that the cluster itself answers for.
+//! Cluster DNS forwards to an address inside the cluster's own service range.
 
 use crate::ops::discovery::Known;
 use crate::ops::doctor::report::Severity;
@@ -10,7 +10,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let site = &facts.site;
     let ranges = site.service_ranges()?;
     let Some(mut file) = facts.inherited()? else { return Ok(()) };
-    // A stub is no use to pods, and whatever replaces it will name the servers behind it.
+    // Pods cannot use a loopback stub, so check the servers behind it, which will replace it.
     if file.kept().iter().all(Nameserver::is_local) {
         file = ResolvFile::read(&site.root, RESOLVED_RESOLV_CONF.as_ref()).unwrap_or(file);
     }

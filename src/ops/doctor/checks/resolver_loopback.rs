@@ -1,10 +1,11 @@
-//! Pods inherit a nameserver that, to a pod, means the pod itself.
+//! Pods inherit a loopback nameserver, which in a pod is the pod itself.
 
 use crate::ops::discovery::{Known, listed};
 use crate::ops::doctor::cluster_corefile::ClusterCorefile;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
-use crate::ops::host::{Distribution, Origin, RESOLVED_RESOLV_CONF};
+use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
+use crate::ops::host::{Origin, RESOLVED_RESOLV_CONF};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let Some(file) = facts.inherited()? else { return Ok(()) };
@@ -25,10 +26,11 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     };
     let origin = node.resolv_conf().map_or(&Origin::Default, |setting| &setting.origin);
     let corefile = facts.site.cluster().and_then(ClusterCorefile::read);
-    let is_used_by_coredns = match &corefile {
-        Ok(corefile) => corefile.default_forward().is_some_and(|it| it.uses_resolv_conf()),
-        // Left with a stub, MicroK8s's add-on names servers in the Corefile instead.
-        Err(_) => node.distribution != Distribution::MicroK8s || *origin != Origin::Default,
+    let is_used_by_coredns = match (&corefile, node.distribution) {
+        (Ok(corefile), _) => corefile.default_forward().is_some_and(|it| it.uses_resolv_conf()),
+        // If the default file names a stub, MicroK8s writes real servers into the Corefile.
+        (Err(_), MicroK8s) => *origin != Origin::Default,
+        (Err(_), K3s | Rke2 | Kubeadm) => true,
     };
     let (severity, consequence) = if is_used_by_coredns {
         (Severity::Error, "so CoreDNS forwards to itself, and exits when it detects the loop")

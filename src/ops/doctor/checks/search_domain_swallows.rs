@@ -2,7 +2,7 @@
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::Known;
-use crate::ops::doctor::live::Outcome;
+use crate::ops::doctor::queries::QueryResult;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
@@ -22,13 +22,14 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         return Ok(());
     }
     let questions = names.iter().flat_map(|(name, _)| servers.iter().map(move |it| (it, name)));
-    let outcomes = facts.query_source()?.resolve(questions);
+    let outcomes = facts.dns_client()?.resolve(questions);
 
     for ((name, domain), outcomes) in names.iter().zip(outcomes.chunks(servers.len())) {
-        let swallows = |outcome: &Outcome| outcome.has_address() || *outcome == Outcome::NoAddress;
+        let swallows =
+            |outcome: &QueryResult| outcome.has_address() || *outcome == QueryResult::NoAddress;
         let Some((server, outcome)) = servers.iter().zip(outcomes).find(|(_, it)| swallows(it))
         else {
-            if !outcomes.contains(&Outcome::NoSuchName) {
+            if !outcomes.contains(&QueryResult::NoSuchName) {
                 notes.skip(format!("no nameserver gave an answer for the search domain {domain}"));
             }
             continue;

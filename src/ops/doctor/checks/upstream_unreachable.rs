@@ -1,7 +1,7 @@
 //! A nameserver that this host relies on does not answer, or gives an error for nearly everything.
 
 use crate::ops::discovery::{Known, Unknown, quoted};
-use crate::ops::doctor::live::Outcome;
+use crate::ops::doctor::queries::QueryResult;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::resolvers::Nameserver;
 use crate::ops::doctor::{Facts, Notes, fixes};
@@ -10,13 +10,13 @@ use crate::upstream::UsualError;
 use crate::upstream::sources::address::{Scheme, Target};
 use crate::upstream::sources::override_file::Override;
 
-/// A server that stands in for the others of its zone.
-struct Upstream {
+/// A nameserver to test. Those with the same zone are alternatives to each other.
+struct TestedServer {
     zone: String,
     address: String,
     source: String,
-    /// Why it is of no use, as a phrase.
-    fault: Option<String>,
+    /// Why the server is unusable, as a phrase to follow its address.
+    problem: Option<String>,
 }
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
@@ -27,24 +27,26 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         notes.add(Severity::Error, message, fixes::use_servers(facts, &file.path, []));
     }
     let inherited = notes.if_known(inherited(facts)).unwrap_or_default();
-    let own = notes.if_known(unloops_own(facts)).unwrap_or_default();
+    let own = notes.if_known(unloop_upstreams(facts)).unwrap_or_default();
     let mut reported = Vec::new();
     for mut upstreams in [own, inherited] {
-        for upstream in upstreams.iter_mut().filter(|it| it.fault.is_some()) {
-            upstream.fault.take_if(|_| answers_its_own_names(facts, &upstream.address));
+        for upstream in &mut upstreams {
+            if upstream.problem.is_some() && answers_known_name(facts, &upstream.address) {
+                upstream.problem = None;
+            }
         }
-        for Upstream { zone, address, source, fault } in &upstreams {
-            let Some(fault) = fault.as_ref().filter(|_| !reported.contains(address)) else {
+        for TestedServer { zone, address, source, problem } in &upstreams {
+            let Some(problem) = problem.as_ref().filter(|_| !reported.contains(address)) else {
                 continue;
             };
             reported.push(address.clone());
-            let working = upstreams.iter().filter(|it| it.zone == *zone && it.fault.is_none());
+            let working = upstreams.iter().filter(|it| it.zone == *zone && it.problem.is_none());
             let working: Vec<_> = working.map(|it| &it.address).collect();
             let (severity, consequence) = match working[..] {
                 [] => (Severity::Error, "No other is left"),
                 _ => (Severity::Warning, "Queries that try it first are delayed, or fail"),
             };
-            let message = format!("the nameserver {address} ({source}) {fault}. {consequence}");
+            let message = format!("the nameserver {address} ({source}) {problem}. {consequence}");
             let fix = if address.parse().is_ok_and(|address| facts.is_unloop(address)) {
                 "sudo systemctl restart unloop".to_owned()
             } else {
@@ -58,19 +60,23 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     Ok(())
 }
 
-/// A DNS firewall drops the test question, and a resolver may fail just one busy zone.
-fn answers_its_own_names(facts: &Facts, address: &str) -> bool {
+/// Retests a failing server with a name that it has answered for the daemon. A DNS firewall may
+/// drop only the test query, and a resolver may fail for only one zone.
+fn answers_known_name(facts: &Facts, address: &str) -> bool {
     let asked = || {
         let row = facts.daemon().ok()?.upstreams.iter().find(|row| row.address == address)?;
         let name = row.answered_name.as_ref()?.parse().ok()?;
         let server = plain_server(address.parse().ok()?, String::new())?;
-        facts.query_source().ok()?.resolve([(&server, &name)]).pop()
+        facts.dns_client().ok()?.resolve([(&server, &name)]).pop()
     };
-    matches!(asked(), Some(Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName))
+    matches!(
+        asked(),
+        Some(QueryResult::Addresses(_) | QueryResult::NoAddress | QueryResult::NoSuchName)
+    )
 }
 
-fn inherited(facts: &Facts) -> Known<Vec<Upstream>> {
-    facts.query_source()?;
+fn inherited(facts: &Facts) -> Known<Vec<TestedServer>> {
+    facts.dns_client()?;
     let file = facts.chosen_resolvers()?;
     if file.kept().is_empty() {
         return Err(Unknown::new(format!("{} names no nameserver", file.path.display())));
@@ -79,7 +85,7 @@ fn inherited(facts: &Facts) -> Known<Vec<Upstream>> {
 }
 
 /// The upstreams of the running daemon, or else those that the override would give it.
-fn unloops_own(facts: &Facts) -> Known<Vec<Upstream>> {
+fn unloop_upstreams(facts: &Facts) -> Known<Vec<TestedServer>> {
     let Ok(status) = facts.daemon() else {
         let current = Override::read(facts.state.as_ref()?).map_err(Unknown::new)?;
         let targets = current.zones.iter().flat_map(|(zone, targets)| {
@@ -90,25 +96,25 @@ fn unloops_own(facts: &Facts) -> Known<Vec<Upstream>> {
         });
         return ask(facts, targets.collect());
     };
-    let (mut to_ask, mut judged) = (Vec::new(), Vec::new());
+    let (mut to_ask, mut tested) = (Vec::new(), Vec::new());
     // A looping upstream has a check of its own.
     for row in status.upstreams.iter().filter(|row| row.state != State::Looping) {
         let UpstreamRow { zone, address, source, .. } = row.clone();
         let server = address.parse().ok().and_then(|target| plain_server(target, source.clone()));
         let error = row.failing_with.as_ref().and_then(|code| code.parse().ok()).map(UsualError);
-        match server.filter(|_| facts.query_source().is_ok() && error.is_none()) {
+        match server.filter(|_| facts.dns_client().is_ok() && error.is_none()) {
             Some(server) => to_ask.push((zone, server)),
             None => {
-                let fault = match row.state {
+                let problem = match row.state {
                     State::Down => Some("is down, says the daemon".to_owned()),
                     State::Healthy | State::Looping => error.map(|error| error.to_string()),
                 };
-                judged.push(Upstream { zone, address, source, fault });
+                tested.push(TestedServer { zone, address, source, problem });
             }
         }
     }
-    judged.extend(ask(facts, to_ask)?);
-    Ok(judged)
+    tested.extend(ask(facts, to_ask)?);
+    Ok(tested)
 }
 
 fn plain_server(target: Target, source: String) -> Option<Nameserver> {
@@ -120,16 +126,16 @@ fn plain_server(target: Target, source: String) -> Option<Nameserver> {
     }
 }
 
-/// Any reply to the question will do: a server for private zones may well refuse the question.
-fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Known<Vec<Upstream>> {
+/// Tests each server. An error reply passes, as a server for private zones may refuse the query.
+fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Known<Vec<TestedServer>> {
     if servers.is_empty() {
         return Ok(Vec::new());
     }
-    let outcomes = facts.query_source()?.greet(servers.iter().map(|(_, server)| server));
-    let judge = |((zone, server), outcome): ((String, Nameserver), Outcome)| {
-        let fault =
-            (!outcome.is_reply() || outcome == Outcome::AccessDenied).then(|| outcome.to_string());
-        Upstream { zone, address: server.address(), source: server.source, fault }
+    let outcomes = facts.dns_client()?.health_check(servers.iter().map(|(_, server)| server));
+    let result = |((zone, server), outcome): ((String, Nameserver), QueryResult)| {
+        let problem = (!outcome.is_reply() || outcome == QueryResult::AccessDenied)
+            .then(|| outcome.to_string());
+        TestedServer { zone, address: server.address(), source: server.source, problem }
     };
-    Ok(servers.into_iter().zip(outcomes).map(judge).collect())
+    Ok(servers.into_iter().zip(outcomes).map(result).collect())
 }

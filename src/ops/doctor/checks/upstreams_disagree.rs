@@ -2,18 +2,17 @@
 
 use crate::ops::discovery::{Known, Unknown};
 use crate::ops::doctor::cluster_corefile::ClusterCorefile;
-use crate::ops::doctor::live::{Outcome, evidence};
+use crate::ops::doctor::queries::{QueryResult, evidence};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
-    let (name, query_source, file) =
-        (facts.name()?, facts.query_source()?, facts.chosen_resolvers()?);
+    let (name, dns_client, file) = (facts.name()?, facts.dns_client()?, facts.chosen_resolvers()?);
     let servers = file.kept();
     if servers.len() < 2 {
         return Ok(());
     }
-    let outcomes = query_source.resolve(servers.iter().map(|server| (server, name)));
+    let outcomes = dns_client.resolve(servers.iter().map(|server| (server, name)));
     if let Some((silent, _)) = servers.iter().zip(&outcomes).find(|(_, it)| !it.is_reply()) {
         notes.skip(Unknown::new(format!("{silent} did not answer for {name}")));
     }
@@ -35,16 +34,16 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let message =
         format!("nameservers differ on {name}: {}. {consequence}", evidence(servers, &outcomes));
     let first = outcomes.iter().find(|outcome| outcome.has_address());
-    let like_first = |outcome: &Outcome| first.is_some_and(|first| agree(first, outcome));
+    let like_first = |outcome: &QueryResult| first.is_some_and(|first| agree(first, outcome));
     let chosen = servers.iter().zip(&outcomes).filter(|(_, it)| like_first(it)).map(|(it, _)| it);
     notes.add(severity, message, fixes::use_servers(facts, &file.path, chosen));
     Ok(())
 }
 
-/// Servers often give different parts of one large set of addresses.
-fn agree(a: &Outcome, b: &Outcome) -> bool {
+/// One shared address counts as agreement: servers often return subsets of one large set.
+fn agree(a: &QueryResult, b: &QueryResult) -> bool {
     match (a, b) {
-        (Outcome::Addresses(a), Outcome::Addresses(b)) => !a.is_disjoint(b),
+        (QueryResult::Addresses(a), QueryResult::Addresses(b)) => !a.is_disjoint(b),
         _ => a.has_address() == b.has_address(),
     }
 }

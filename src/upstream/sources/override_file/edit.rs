@@ -9,7 +9,8 @@ use super::line::{self, BOM, Line, Statement};
 use super::{MAX_SIZE, Override};
 use crate::corefile::{Diagnostic, Source};
 use crate::dns::wire::Name;
-use crate::support::state_dir::{LockedFile, StateDir};
+use crate::support::atomic_file::LockedFile;
+use crate::support::state_dir::StateDir;
 use crate::support::watch;
 
 /// What an edit is about.

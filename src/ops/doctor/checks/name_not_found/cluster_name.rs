@@ -13,23 +13,24 @@ pub(super) struct ClusterName {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Reading {
+pub(super) enum NameKind {
     /// `SERVICE.NAMESPACE.svc.DOMAIN`.
     Full(ClusterName),
-    /// What a pod's search list completes.
+    /// A partial name that a pod's search list completes.
     Short(ClusterName),
     /// Meant for a Service, but with `svc` missing or under the wrong domain.
     Misspelt(ClusterName),
+    /// Not a Service's name.
     Outside,
 }
 
-impl Reading {
+impl NameKind {
     pub fn of(name: &Name, domain: &str, is_namespace: impl Fn(&str) -> bool) -> Self {
         let labels = name.as_ref().labels().map(|it| String::from_utf8_lossy(it).to_lowercase());
         let labels: Vec<_> = labels.collect();
         let labels: Vec<_> = labels.iter().map(String::as_str).collect();
         let under = |domain| labels.strip_suffix(&*Vec::from_iter(str::split(domain, '.')));
-        let reading = match (under(domain), under(USUAL_DOMAIN), &labels[..]) {
+        let kind = match (under(domain), under(USUAL_DOMAIN), &labels[..]) {
             (Some([.., "pod"]), ..) => None,
             (Some([rest @ .., "svc"]), ..) if rest.len() > 1 => {
                 ClusterName::of(rest).map(Self::Full)
@@ -43,7 +44,7 @@ impl Reading {
             }
             _ => None,
         };
-        reading.unwrap_or(Self::Outside)
+        kind.unwrap_or(Self::Outside)
     }
 }
 
@@ -73,11 +74,11 @@ mod tests {
     use super::*;
 
     fn read(name: &str) -> String {
-        match Reading::of(&name.parse().unwrap(), "k8s.example", |label| label == "shop") {
-            Reading::Full(meant) => format!("full {}", meant.in_domain("D")),
-            Reading::Short(meant) => format!("short {}", meant.in_domain("D")),
-            Reading::Misspelt(meant) => format!("misspelt {}", meant.in_domain("D")),
-            Reading::Outside => "outside".to_owned(),
+        match NameKind::of(&name.parse().unwrap(), "k8s.example", |label| label == "shop") {
+            NameKind::Full(meant) => format!("full {}", meant.in_domain("D")),
+            NameKind::Short(meant) => format!("short {}", meant.in_domain("D")),
+            NameKind::Misspelt(meant) => format!("misspelt {}", meant.in_domain("D")),
+            NameKind::Outside => "outside".to_owned(),
         }
     }
 

@@ -1,4 +1,4 @@
-//! What the cluster has, or lacks, behind a Service's name.
+//! Checks that the Service behind a name exists and has ready endpoints.
 
 use super::cluster_name::ClusterName;
 use crate::ops::discovery::objects::Service;
@@ -7,7 +7,7 @@ use crate::ops::doctor::checks::dns_no_endpoints::lack_of_endpoints;
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes};
 
-/// Things that people take to have DNS names: the API, the plural and the kind.
+/// Objects often mistaken for having DNS names: their API path, plural and kind.
 const WORKLOADS: [(&str, &str, &str); 2] =
     [("/apis/apps/v1", "deployments", "Deployment"), ("/api/v1", "pods", "pod")];
 
@@ -21,8 +21,8 @@ pub(super) fn check(
     let found = cluster.services()?.iter().find(|Service { metadata, .. }| {
         metadata.name == name.service && metadata.namespace == name.namespace
     });
-    let fault = match found {
-        None => Some(absence(facts, cluster, name, domain)?),
+    let problem = match found {
+        None => Some(missing_service(facts, cluster, name, domain)?),
         Some(alias) if alias.spec.external_name.is_some() => None,
         Some(service) => match lack_of_endpoints(cluster, service)? {
             Some((message, fix)) if service.addresses().is_empty() => {
@@ -32,7 +32,7 @@ pub(super) fn check(
             None => missing_endpoint(cluster, service, &name.prefix)?,
         },
     };
-    if let Some((message, fix)) = fault {
+    if let Some((message, fix)) = problem {
         notes.add(Severity::Error, format!("{}: {message}", name.in_domain(domain)), fix);
     }
     Ok(())
@@ -43,7 +43,7 @@ pub(super) fn ask_again(facts: &Facts, name: &str) -> String {
     format!("unloop doctor{flag} --name {}", quoted(name))
 }
 
-fn absence(
+fn missing_service(
     facts: &Facts,
     cluster: &Cluster,
     name: &ClusterName,
@@ -75,7 +75,7 @@ fn absence(
     }
     let similar = nearest(cluster.services()?.iter().filter_map(|Service { metadata, .. }| {
         let apart = distance(service, &metadata.name)?;
-        // Elsewhere, only the very name is worth a mention.
+        // In an unrelated namespace, suggest only an exact match, and rank it last.
         let away = distance(namespace, &metadata.namespace).or((apart == 0).then_some(9))?;
         let (service, namespace) = (metadata.name.clone(), metadata.namespace.clone());
         let other = ClusterName { service, namespace, ..name.clone() };
@@ -88,7 +88,7 @@ fn absence(
     Ok((message, fix))
 }
 
-/// For a name such as `db-0.db`: whether a ready endpoint bears its first label.
+/// For a name such as `db-0.db`: whether a ready endpoint is called `db-0`.
 fn missing_endpoint(
     cluster: &Cluster,
     service: &Service,
@@ -109,7 +109,7 @@ fn missing_endpoint(
     Ok(Some((message, format!("{kubectl} describe endpointslices -l {selector}"))))
 }
 
-/// How far apart two names are, if one could be meant for the other.
+/// The edit distance between two names, if `typed` could be a mistake for `real`.
 fn distance(typed: &str, real: &str) -> Option<usize> {
     let edits = strsim::damerau_levenshtein(typed, real);
     let is_part = |part: &str, whole: &str| whole.split('-').any(|word| word == part);
@@ -117,7 +117,7 @@ fn distance(typed: &str, real: &str) -> Option<usize> {
         .then_some(edits)
 }
 
-/// The three with the least distance.
+/// The three candidates with the least distance.
 fn nearest<T: Ord>(candidates: impl Iterator<Item = (usize, T)>) -> Vec<T> {
     let mut candidates: Vec<_> = candidates.collect();
     candidates.sort();

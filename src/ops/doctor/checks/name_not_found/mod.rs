@@ -5,12 +5,12 @@ mod in_cluster;
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::{Known, Unknown, quoted};
-use crate::ops::doctor::live::{Outcome, evidence};
+use crate::ops::doctor::queries::{QueryResult, evidence};
 use crate::ops::doctor::report::Severity;
 use crate::ops::doctor::{Facts, Notes, fixes};
 use crate::ops::install::paths::COREFILE;
 use crate::upstream::sources::override_file::Override;
-use cluster_name::{ClusterName, Reading};
+use cluster_name::{ClusterName, NameKind};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let name = facts.name()?;
@@ -19,17 +19,17 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
         let namespaces = facts.site.cluster().and_then(|cluster| cluster.namespaces());
         namespaces.is_ok_and(|all| all.iter().any(|namespace| namespace == label))
     };
-    let meant = match Reading::of(name, &domain, is_namespace) {
-        Reading::Outside => return outside_name(facts, name, notes),
-        Reading::Short(meant) => meant,
-        Reading::Misspelt(meant) => {
+    let meant = match NameKind::of(name, &domain, is_namespace) {
+        NameKind::Outside => return outside_name(facts, name, notes),
+        NameKind::Short(meant) => meant,
+        NameKind::Misspelt(meant) => {
             let full = meant.in_domain(&domain);
             let message = format!("{name} is not a Service's name in this cluster: try {full}");
             notes.add(Severity::Error, message, in_cluster::ask_again(facts, &full));
             meant
         }
-        Reading::Full(meant) => {
-            let outcome = host_route(facts, &domain, notes);
+        NameKind::Full(meant) => {
+            let outcome = check_host_resolver(facts, &domain, notes);
             notes.if_known(outcome);
             meant
         }
@@ -38,12 +38,12 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
 }
 
 fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
-    let (query_source, file) = (facts.query_source()?, facts.chosen_resolvers()?);
-    let outcomes = query_source.resolve(file.kept().iter().map(|server| (server, name)));
-    if !outcomes.iter().any(Outcome::is_reply) {
+    let (dns_client, file) = (facts.dns_client()?, facts.chosen_resolvers()?);
+    let outcomes = dns_client.resolve(file.kept().iter().map(|server| (server, name)));
+    if !outcomes.iter().any(QueryResult::is_reply) {
         return Err(Unknown::new(format!("no nameserver answered for {name}")));
     }
-    if !outcomes.iter().any(Outcome::has_address) {
+    if !outcomes.iter().any(QueryResult::has_address) {
         let message = format!("no nameserver knows {name}: {}", evidence(file.kept(), &outcomes));
         let zone = name.as_ref().parent().filter(|zone| !zone.is_root()).unwrap_or(name.as_ref());
         let words = format!("set --zone {} NAMESERVER", quoted(zone));
@@ -53,7 +53,7 @@ fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
 }
 
 /// Whether programs on the host itself, such as the one that pulls images, can resolve Services.
-fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
+fn check_host_resolver(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
     let file = facts.host_resolv_conf()?;
     let Some(first) = file.kept().first() else {
         return Err(Unknown::new(format!("{} names no nameserver", file.path.display())));
@@ -62,13 +62,13 @@ fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
     if dns_addresses.contains(&first.ip()) {
         return Ok(());
     }
-    let detail = match facts.query_source() {
-        Ok(query_source) => {
-            // The name in question may be missing, but every cluster has this one.
+    let detail = match facts.dns_client() {
+        Ok(dns_client) => {
+            // `--name` may not exist, so also ask for the API server's Service, which always does.
             let control = ClusterName::api_server().in_domain(domain);
             let control: Name = control.parse().map_err(Unknown::new)?;
-            let outcomes = query_source.resolve([(first, &control), (first, facts.name()?)]);
-            if outcomes.iter().any(Outcome::has_address) {
+            let outcomes = dns_client.resolve([(first, &control), (first, facts.name()?)]);
+            if outcomes.iter().any(QueryResult::has_address) {
                 return Ok(());
             }
             format!("for {control}, {}", evidence(&file.kept()[..1], &outcomes))
@@ -92,7 +92,7 @@ fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<()> {
     Ok(())
 }
 
-/// Whether the installed Corefile or the override treats the cluster domain apart.
+/// Whether the installed Corefile or the override has a zone for the cluster domain.
 fn unloop_has_zone(facts: &Facts, domain: &str) -> bool {
     let Ok(zone) = domain.parse::<Name>() else { return false };
     let text = facts.site.root.read_text(COREFILE).ok().flatten().unwrap_or_default();

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::flags::Flags;
-use super::setting::parse_list;
-use super::unit::{Environment, Unit};
-use super::{Distribution, Node, Origin, Role, Root, Setting, kubelet, yaml};
+use crate::ops::host::flags::Flags;
+use crate::ops::host::setting::parse_list;
+use crate::ops::host::unit::{Environment, Unit};
+use crate::ops::host::{Distribution, Node, Origin, Role, Root, Setting, kubelet, yaml};
 
 pub(super) const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub(super) const FLAGS_FILE: &str = "/var/lib/kubelet/kubeadm-flags.env";
@@ -29,7 +29,7 @@ pub(super) fn read(root: &Root) -> anyhow::Result<Node> {
     }
 
     let mut flags = Unit::read(root, "kubelet")?.command;
-    // The bare unit has no flags: they come with kubeadm's drop-in.
+    // kubelet.service itself has no flags: they come with kubeadm's drop-in.
     if flags.0.len() <= 1 {
         flags = stock_flags(root)?;
     }

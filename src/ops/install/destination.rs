@@ -10,20 +10,20 @@ use crate::ops::host::Root;
 /// Exists only while systemd is the init system: see sd_booted(3).
 const SYSTEMD_RUNTIME_DIR: &str = "/run/systemd/system";
 
-pub struct Site {
+pub struct Destination {
     pub(super) root: Root,
-    /// Whether services are started and asked too. Otherwise only files are written.
+    /// Whether services are also started and queried. Under `--root`, only files are written.
     pub(super) is_live: bool,
 }
 
-impl Site {
+impl Destination {
     /// The files under `dir`, or else this running host.
     pub fn new(dir: Option<&Path>) -> anyhow::Result<Self> {
         Ok(Self { root: Root::new(dir)?, is_live: dir.is_none() })
     }
 
-    /// Checks that the host can be changed, and keeps other runs out until the result is dropped.
-    pub fn claim(&self) -> anyhow::Result<File> {
+    /// Checks that the host can be changed, and locks out other runs until the result is dropped.
+    pub fn lock(&self) -> anyhow::Result<File> {
         if self.is_live {
             ensure!(
                 rustix::process::geteuid().is_root(),
@@ -34,7 +34,7 @@ impl Site {
                 "systemd is not running here; `--root /` writes the files without starting anything"
             );
         }
-        // A lock file would be one more thing to take away again.
+        // Lock a directory, because a lock file would have to be removed afterwards.
         let dir = if self.root.exists("/etc") { "/etc" } else { "/" };
         let lock = self.root.locate(dir).and_then(File::open);
         let lock = lock.with_context(|| format!("cannot open {dir}"))?;

@@ -1,4 +1,4 @@
-//! What the user asked for.
+//! The options of `install`. The manifest stores them, so the field names are fixed.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -6,48 +6,17 @@ use std::net::IpAddr;
 use serde::{Deserialize, Serialize};
 
 use crate::dns::wire::Name;
-use crate::ops::host::Distribution;
 use crate::upstream::sources::address;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Target {
-    /// A service for a tenant VM or any other host
-    Systemd,
-    /// The service, as the upstream of k3s's CoreDNS
-    K3s,
-    /// The service, as the upstream of RKE2's CoreDNS
-    Rke2,
-    /// The service, as the upstream of MicroK8s's CoreDNS
-    Microk8s,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Options {
     pub listen: Option<IpAddr>,
-    /// Each as [`parse_upstream`] gives it.
+    /// Normalised by [`parse_upstream`].
     pub upstreams: Vec<String>,
     pub take_over: bool,
     pub cluster_dns: Option<IpAddr>,
-    /// As [`parse_domain`] gives it.
+    /// Normalised by [`parse_domain`].
     pub cluster_domain: Option<String>,
-}
-
-impl Target {
-    pub(super) fn distribution(self) -> Option<Distribution> {
-        match self {
-            Self::Systemd => None,
-            Self::K3s => Some(Distribution::K3s),
-            Self::Rke2 => Some(Distribution::Rke2),
-            Self::Microk8s => Some(Distribution::MicroK8s),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.distribution().map_or("systemd", Distribution::id))
-    }
 }
 
 impl Options {
@@ -64,22 +33,29 @@ impl Options {
     }
 }
 
-/// As they would be typed, each after a space.
+/// The options as command-line flags, each after a space.
 impl fmt::Display for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.take_over {
             f.write_str(" --take-over")?;
         }
-        self.listen.iter().try_for_each(|ip| write!(f, " --listen {ip}"))?;
+        if let Some(ip) = self.listen {
+            write!(f, " --listen {ip}")?;
+        }
         for upstream in &self.upstreams {
             write!(f, " --upstream {}", shlex::try_quote(upstream).unwrap_or_default())?;
         }
-        self.cluster_dns.iter().try_for_each(|ip| write!(f, " --cluster-dns {ip}"))?;
-        self.cluster_domain.iter().try_for_each(|name| write!(f, " --cluster-domain {name}"))
+        if let Some(ip) = self.cluster_dns {
+            write!(f, " --cluster-dns {ip}")?;
+        }
+        if let Some(name) = &self.cluster_domain {
+            write!(f, " --cluster-domain {name}")?;
+        }
+        Ok(())
     }
 }
 
-/// Checks an UPSTREAM, and gives its usual spelling.
+/// Checks an UPSTREAM, and returns its canonical spelling.
 pub fn parse_upstream(text: &str) -> Result<String, String> {
     let upstream: address::Target = text.parse().map_err(|error: address::TargetError| {
         error.help.as_ref().map_or_else(|| error.to_string(), |help| format!("{error} ({help})"))
@@ -94,7 +70,7 @@ pub fn parse_upstream(text: &str) -> Result<String, String> {
     Ok(text)
 }
 
-/// Checks a cluster's domain, and gives it in lower case without a final dot.
+/// Checks a cluster's domain, and returns it in lower case without a final dot.
 pub fn parse_domain(text: &str) -> Result<String, String> {
     let domain = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let is_plain = domain.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));

@@ -1,9 +1,9 @@
-//! What stands at a path, in enough detail to put it back.
+//! The state of a path, in enough detail to restore it.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -11,12 +11,13 @@ use data_encoding::HEXLOWER;
 use ring::digest::{SHA256, digest};
 
 use crate::ops::host::Root;
+use crate::support::atomic_file::AtomicFile;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Entry {
+pub(super) enum FileState {
     Absent,
     Directory,
-    Link(PathBuf),
+    Symlink(PathBuf),
     File { bytes: Vec<u8>, mode: u32, owner: Option<Owner> },
 }
 
@@ -26,7 +27,7 @@ pub(super) struct Owner {
     group: u32,
 }
 
-impl Entry {
+impl FileState {
     /// A file that anyone may read.
     pub fn text(text: impl Into<String>) -> Self {
         Self::File { bytes: text.into().into_bytes(), mode: 0o644, owner: None }
@@ -35,13 +36,13 @@ impl Entry {
     /// Reads `path` itself, without following a link there.
     pub fn read(root: &Root, path: &Path) -> anyhow::Result<Self> {
         let read = || {
-            let real = root.locate_entry(path)?;
+            let real = root.locate_nofollow(path)?;
             let found = match real.symlink_metadata() {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::Absent),
                 other => other?,
             };
             if found.is_symlink() {
-                real.read_link().map(Self::Link)
+                real.read_link().map(Self::Symlink)
             } else if found.is_file() {
                 let owner = Some(Owner { user: found.uid(), group: found.gid() });
                 Ok(Self::File { bytes: fs::read(real)?, mode: found.mode() & 0o7777, owner })
@@ -78,58 +79,46 @@ impl Entry {
         }
     }
 
-    /// Tells contents apart, whatever their mode and owner.
+    /// A hash of the contents, or of a link's destination. Mode and owner are left out.
     pub fn fingerprint(&self) -> String {
         let contents = match self {
-            Self::Link(target) => target.as_os_str().as_bytes(),
+            Self::Symlink(target) => target.as_os_str().as_bytes(),
             other => other.bytes(),
         };
         HEXLOWER.encode(digest(&SHA256, contents).as_ref())
     }
 
-    /// Puts this at `path`, so that a reader or a crash finds the old entry or the new one.
+    /// Puts this at `path`, so that a reader or a crash finds the old state or the new one.
     pub fn write(&self, root: &Root, path: &Path) -> anyhow::Result<()> {
         let verb = if *self == Self::Absent { "remove" } else { "write" };
-        root.locate_entry(path)
+        root.locate_nofollow(path)
             .and_then(|real| self.write_at(&real))
             .with_context(|| format!("cannot {verb} {}", path.display()))
     }
 
     fn write_at(&self, real: &Path) -> io::Result<()> {
+        // Hidden, and with an ending that programs which read drop-in directories ignore.
+        let temporary = ".unloop-draft~".as_ref();
         match self {
-            Self::Absent => return remove(real),
+            Self::Absent => remove(real),
             Self::Directory => {
                 fs::create_dir(real)?;
-                // Whatever the umask, the service's user must get through.
+                // Whatever the umask, the service's user must be able to enter the directory.
                 fs::set_permissions(real, Permissions::from_mode(0o755))?;
+                real.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
             }
-            Self::Link(target) => replace(real, |draft| symlink(target, draft))?,
+            Self::Symlink(target) => AtomicFile::at(real)?.symlink(temporary, target),
             Self::File { bytes, mode, owner } => {
-                replace(real, |draft| create_file(draft, bytes, *mode, *owner))?;
+                let set_owner = |file: &File| {
+                    owner.map_or(Ok(()), |it| fchown(file, Some(it.user), Some(it.group)))
+                };
+                AtomicFile::at(real)?.write(temporary, bytes, *mode, set_owner)
             }
         }
-        real.parent().map_or(Ok(()), |dir| File::open(dir)?.sync_all())
     }
 }
 
-fn replace(real: &Path, create: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-    // Hidden, and with an ending that no reader of drop-in directories takes up.
-    let draft = real.with_file_name(".unloop-draft~");
-    remove(&draft)?;
-    create(&draft).and_then(|()| fs::rename(&draft, real)).inspect_err(|_| drop(remove(&draft)))
-}
-
-fn create_file(path: &Path, bytes: &[u8], mode: u32, owner: Option<Owner>) -> io::Result<()> {
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
-    file.write_all(bytes)?;
-    if let Some(Owner { user, group }) = owner {
-        fchown(&file, Some(user), Some(group))?;
-    }
-    file.set_permissions(Permissions::from_mode(mode))?;
-    file.sync_all()
-}
-
-/// A directory that holds someone else's files stays.
+/// Removes a file or an empty directory. A directory that still has files is left in place.
 fn remove(real: &Path) -> io::Result<()> {
     let is_dir = real.symlink_metadata().is_ok_and(|found| found.is_dir());
     match if is_dir { fs::remove_dir(real) } else { fs::remove_file(real) } {

@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::flags::Flags;
-use super::setting::parse_list;
-use super::unit::Environment;
-use super::{Distribution, Node, Origin, Role, Root, kubelet};
+use crate::ops::host::flags::Flags;
+use crate::ops::host::setting::parse_list;
+use crate::ops::host::unit::Environment;
+use crate::ops::host::{Distribution, Node, Origin, Role, Root, kubelet};
 
 pub(super) const DATA_DIR: &str = "/var/snap/microk8s/current";
 pub(super) const KUBELET_ARGS: &str = "/var/snap/microk8s/current/args/kubelet";

@@ -5,40 +5,51 @@ use std::sync::LazyLock;
 use anyhow::ensure;
 use regex::bytes::{Captures, Regex};
 
-use super::draft::Draft;
-use super::entry::Entry;
-use super::paths;
-use super::record::Part;
-use crate::ops::host::Node;
+use super::ClusterTarget;
+use crate::ops::host::{Distribution, Node};
+use crate::ops::install::{FileKind, FileState, PlanBuilder, paths};
 
-/// The flag and its value, with its line break if it has the line to itself. Not in a comment.
+pub(super) const TARGET: ClusterTarget = ClusterTarget {
+    distribution: Distribution::MicroK8s,
+    name: "MicroK8s",
+    kubectl: "microk8s kubectl",
+    units: &[],
+    overwrites_resolv_conf_setting: true,
+    configure_kubelet,
+};
+
+/// Matches `--resolv-conf VALUE` outside comments, and its line break if it is alone on its line.
 static FLAG: LazyLock<Regex> = LazyLock::new(|| {
     let flag = r#"--resolv-conf(?:=|\s+)(?:"[^"\n]*"|'[^'\n]*'|\S*)"#;
     let pattern = format!(r"(?m-u)^[ \t]*{flag}[ \t]*\r?(?:\n|\z)|^(?<kept>[^#\n]*[ \t]|){flag}");
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
-pub(super) fn wire(draft: &mut Draft<'_>, node: &Node) -> anyhow::Result<()> {
-    let found = draft.survey(&node.config_file)?;
+fn configure_kubelet(builder: &mut PlanBuilder<'_>, node: &Node) -> anyhow::Result<()> {
+    let found = builder.versions(&node.config_file)?;
     ensure!(
-        matches!(found.current, Entry::File { .. }),
+        matches!(found.current, FileState::File { .. }),
         "{} is not there: install MicroK8s first",
         node.config_file.display()
     );
     let flag = format!("--resolv-conf={}\n", paths::KUBELET_RESOLV_CONF);
     let arguments = with_flag(found.original.bytes(), flag.as_bytes());
-    draft.put(Part::KubeletArguments, &node.config_file, found.current.with_bytes(arguments))?;
-    draft.note(
+    builder.put(
+        FileKind::Microk8sArguments,
+        &node.config_file,
+        found.current.with_bytes(arguments),
+    )?;
+    builder.note(
         "CoreDNS must forward to /etc/resolv.conf, not to addresses given to `microk8s enable \
          dns`. To see: microk8s kubectl -n kube-system get configmap coredns -o yaml",
     );
     Ok(())
 }
 
-/// A file that has changed since it was wired, with only our own change taken back.
-pub(super) fn unwired(current: &Entry, original: &Entry) -> Entry {
-    let flags = |entry: &Entry| -> Vec<Vec<u8>> {
-        let found = FLAG.captures_iter(entry.bytes());
+/// Restores the original `--resolv-conf` in `current`, and keeps any other edits made since.
+pub fn restore_flag(current: &FileState, original: &FileState) -> FileState {
+    let flags = |state: &FileState| -> Vec<Vec<u8>> {
+        let found = FLAG.captures_iter(state.bytes());
         let flag = |c: Captures<'_>| {
             let start = c.name("kept").map_or(0, |kept| kept.len());
             [c[0][start..].trim_ascii(), b"\n"].concat()

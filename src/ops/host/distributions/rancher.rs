@@ -1,4 +1,4 @@
-//! k3s and RKE2. Both turn their configuration files into flags, and put those before the real ones.
+//! k3s and RKE2. Both treat their configuration files as flags that precede the command line.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,23 +6,26 @@ use std::path::{Path, PathBuf};
 use anyhow::bail;
 use serde_json::Value;
 
-use super::flags::Flags;
-use super::setting::parse_list;
-use super::unit::Unit;
-use super::{Distribution, Node, Origin, Role, Root, Setting, kubelet, yaml};
+use crate::ops::host::flags::Flags;
+use crate::ops::host::setting::parse_list;
+use crate::ops::host::unit::Unit;
+use crate::ops::host::{Distribution, Node, Origin, Role, Root, Setting, kubelet, yaml};
 
-pub(super) fn read(root: &Root, distribution: Distribution) -> anyhow::Result<Node> {
+pub(super) fn read(
+    root: &Root,
+    distribution: Distribution,
+    server_unit: &str,
+) -> anyhow::Result<Node> {
     let id = distribution.id();
     let mut units = Unit::names(root, id)?;
     if units.iter().any(|name| Unit::is_enabled(root, name)) {
         units.retain(|name| Unit::is_enabled(root, name));
     }
-    let server_unit = if distribution == Distribution::K3s { "k3s" } else { "rke2-server" };
 
     // RKE2 ships both units, so until one is enabled only the configuration tells the role.
     let unit = match units.as_slice() {
         [only] => only.clone(),
-        _ if Options::read(root, id, server_unit)?.suggest_agent(root) => format!("{id}-agent"),
+        _ if Options::read(root, id, server_unit)?.look_like_agent(root) => format!("{id}-agent"),
         _ => server_unit.to_owned(),
     };
     let options = Options::read(root, id, &unit)?;
@@ -38,7 +41,7 @@ pub(super) fn read(root: &Root, distribution: Distribution) -> anyhow::Result<No
     node.data_dir = options.data_dir();
     let resolv_confs = options.all("resolv-conf").into_iter();
     node.resolv_confs = resolv_confs.map(|path| path.map(PathBuf::from)).collect();
-    // An empty value undoes the earlier ones.
+    // An empty `resolv-conf` cancels the earlier ones.
     if node.resolv_conf().is_some_and(|path| path.value.as_os_str().is_empty()) {
         node.resolv_confs.clear();
     }
@@ -138,7 +141,7 @@ impl Options {
         Ok(())
     }
 
-    /// Every value given to an option that takes one, the winner last.
+    /// Every value given to a single-valued option. The last one is in force.
     fn all(&self, name: &str) -> Vec<Setting<String>> {
         let has_variable = ["resolv-conf", "node-name", "data-dir"].contains(&name);
         let variable = format!("{}_{name}", self.id).to_uppercase().replace('-', "_");
@@ -162,11 +165,11 @@ impl Options {
         named.map_or_else(|| format!("/var/lib/rancher/{}", self.id), |dir| dir.value).into()
     }
 
-    fn suggest_agent(&self, root: &Root) -> bool {
+    fn look_like_agent(&self, root: &Root) -> bool {
         self.last("server").is_some() && !root.exists(self.data_dir().join("server"))
     }
 
-    /// Each `kubelet-arg` is `NAME=VALUE`, with or without dashes. Of one name, the last is kept.
+    /// Each `kubelet-arg` is `NAME=VALUE`, with or without dashes. A repeated name keeps its last.
     fn kubelet_flags(&self) -> Flags {
         let mut flags = BTreeMap::new();
         for Setting { value, origin } in self.list("kubelet-arg") {

@@ -14,23 +14,23 @@ use crate::dns::wire::{Message, Name, Rcode, RecordType, Section, bare_error, bu
 use crate::ops::discovery::{Known, Unknown, listed};
 
 /// As long as CoreDNS waits for its only upstream.
-const PATIENCE: Duration = Duration::from_secs(4);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) struct QuerySource(Runtime);
+pub(super) struct DnsClient(Runtime);
 
-/// What a server says of a name. It displays as a phrase to follow the server's address.
+/// The result of querying a server. It displays as a phrase to follow the server's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Outcome {
+pub(super) enum QueryResult {
     Addresses(BTreeSet<IpAddr>),
     NoAddress,
     NoSuchName,
     Failure(Rcode),
-    /// REFUSED without the question: the server turns this host away, whatever it asks.
+    /// REFUSED without the question: the server refuses every query from this host.
     AccessDenied,
     NoReply(String),
 }
 
-impl QuerySource {
+impl DnsClient {
     pub fn new() -> Known<Self> {
         Builder::new_current_thread().enable_all().build().map(Self).map_err(Unknown::new)
     }
@@ -39,12 +39,14 @@ impl QuerySource {
     pub fn resolve<'a>(
         &self,
         questions: impl IntoIterator<Item = (&'a Nameserver, &'a Name)>,
-    ) -> Vec<Outcome> {
+    ) -> Vec<QueryResult> {
         let both = |(server, name)| async move {
             let of_type = |qtype| ask(server, name, qtype);
             match join(of_type(RecordType::A), of_type(RecordType::AAAA)).await {
-                (Outcome::Addresses(v4), Outcome::Addresses(v6)) => Outcome::Addresses(&v4 | &v6),
-                (_, v6 @ Outcome::Addresses(_)) => v6,
+                (QueryResult::Addresses(v4), QueryResult::Addresses(v6)) => {
+                    QueryResult::Addresses(&v4 | &v6)
+                }
+                (_, v6 @ QueryResult::Addresses(_)) => v6,
                 (v4, _) => v4,
             }
         };
@@ -52,20 +54,26 @@ impl QuerySource {
     }
 
     /// Sends each server the query of CoreDNS's health check, all at once.
-    pub fn greet<'a>(&self, servers: impl IntoIterator<Item = &'a Nameserver>) -> Vec<Outcome> {
+    pub fn health_check<'a>(
+        &self,
+        servers: impl IntoIterator<Item = &'a Nameserver>,
+    ) -> Vec<QueryResult> {
         let root = Name::root();
         self.0.block_on(join_all(servers.into_iter().map(|it| ask(it, &root, RecordType::NS))))
     }
 }
 
-async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> Outcome {
+async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> QueryResult {
     let query = build_query(name.as_ref(), qtype);
     let reply =
-        async { lookup::ask(server.endpoint.socket_address()?, &query, PATIENCE).await }.await;
-    reply.map_or_else(|error| Outcome::NoReply(error.to_string()), |reply| Outcome::of(&reply))
+        async { lookup::ask(server.endpoint.socket_address()?, &query, QUERY_TIMEOUT).await }.await;
+    reply.map_or_else(
+        |error| QueryResult::NoReply(error.to_string()),
+        |reply| QueryResult::of(&reply),
+    )
 }
 
-impl Outcome {
+impl QueryResult {
     fn of(reply: &[u8]) -> Self {
         match bare_error(reply) {
             Some(Rcode::REFUSED) => return Self::AccessDenied,
@@ -100,7 +108,7 @@ impl Outcome {
     }
 }
 
-impl fmt::Display for Outcome {
+impl fmt::Display for QueryResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Addresses(addresses) => write!(f, "answers {}", listed(addresses)),
@@ -114,7 +122,7 @@ impl fmt::Display for Outcome {
 }
 
 /// What each server said, as one sentence.
-pub(super) fn evidence(servers: &[Nameserver], outcomes: &[Outcome]) -> String {
+pub(super) fn evidence(servers: &[Nameserver], outcomes: &[QueryResult]) -> String {
     let said = servers.iter().zip(outcomes).map(|(server, outcome)| format!("{server} {outcome}"));
     said.collect::<Vec<_>>().join("; ")
 }

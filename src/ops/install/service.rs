@@ -4,57 +4,51 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::address::{Listener, Provider};
-use super::draft::Draft;
-use super::entry::Entry;
+use super::address::{ListenAddress, Provider};
+use super::manifest::{Manifest, Stage};
 use super::plan::{Change, Command, Plan, Step};
-use super::record::{Part, Record, Stage};
-use super::{HEADER, Site, Target, paths};
+use super::{Destination, FileKind, FileState, HEADER, PlanBuilder, paths};
 
 const UNIT_TEMPLATE: &str = include_str!("unloop.service");
 /// The link that `systemctl enable` would make.
 const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
-pub(super) fn put(draft: &mut Draft<'_>) -> anyhow::Result<()> {
-    let binary = put_binary(draft)?;
-    let unit = unit(binary, draft.record.listener, &cluster_units(&draft.record));
-    draft.put(Part::Unit, paths::UNIT, Entry::text(unit))?;
-    draft.put(Part::Unit, ENABLING_LINK, Entry::Link(paths::UNIT.into()))
+pub(super) fn put(builder: &mut PlanBuilder<'_>) -> anyhow::Result<()> {
+    let binary = put_binary(builder)?;
+    let unit = unit(binary, builder.manifest.listener, &cluster_units(&builder.manifest));
+    builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
+    builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))
 }
 
-/// Gives the path that the unit is to run.
-fn put_binary(draft: &mut Draft<'_>) -> anyhow::Result<&'static str> {
+/// Plans the copy of the running binary, and returns the path that the unit must run.
+fn put_binary(builder: &mut PlanBuilder<'_>) -> anyhow::Result<&'static str> {
     let bytes = std::env::current_exe()
         .and_then(std::fs::read)
         .context("cannot read the running program, to copy it")?;
-    let binary = Entry::File { bytes, mode: 0o755, owner: None };
+    let binary = FileState::File { bytes, mode: 0o755, owner: None };
     // A copy of the package's binary would miss its upgrades, and hide them on the PATH.
-    if Entry::read(draft.root, Path::new(paths::PACKAGED_BINARY))?.satisfies(&binary) {
+    if FileState::read(builder.root, Path::new(paths::PACKAGED_BINARY))?.satisfies(&binary) {
         return Ok(paths::PACKAGED_BINARY);
     }
-    draft.put(Part::Binary, paths::BINARY, binary)?;
+    builder.put(FileKind::Binary, paths::BINARY, binary)?;
     Ok(paths::BINARY)
 }
 
-/// A host without its distribution yet may become a server or an agent.
-fn cluster_units(record: &Record) -> Vec<&str> {
-    let mut units = match record.target {
-        Target::K3s => vec!["k3s", "k3s-agent"],
-        Target::Rke2 => vec!["rke2-server", "rke2-agent"],
-        Target::Systemd | Target::Microk8s => Vec::new(),
-    };
-    let found = record.kubelet_unit.as_deref().filter(|unit| !units.contains(unit));
+/// The services that unloop must start before.
+fn cluster_units(manifest: &Manifest) -> Vec<&str> {
+    let mut units = manifest.target.cluster().map_or(Vec::new(), |target| target.units.to_vec());
+    let found = manifest.kubelet_unit.as_deref().filter(|unit| !units.contains(unit));
     units.extend(found);
     units
 }
 
-fn unit(binary: &str, listener: Listener, before: &[&str]) -> String {
+fn unit(binary: &str, listener: ListenAddress, before: &[&str]) -> String {
     let mut ordering: String = before.iter().map(|u| format!("Before={u}.service\n")).collect();
     if matches!(listener.provider, Provider::Network | Provider::NetworkOrUnit) {
         ordering += "After=network-online.target\nWants=network-online.target\n";
     }
     // `+` runs this one command outside the sandbox.
-    let (ip, add) = (listener.ip, listener.add_command());
+    let (ip, Command(add)) = (listener.ip, listener.add_command());
     let preparation = match listener.provider {
         Provider::Kernel | Provider::Network => String::new(),
         Provider::Unit => format!("ExecStartPre=+{add}\n"),
@@ -67,17 +61,17 @@ fn unit(binary: &str, listener: Listener, before: &[&str]) -> String {
 }
 
 /// Plans the writing of the service's files and, on a live host, its start.
-pub(super) fn start(draft: &mut Draft<'_>) {
-    let changes = draft.take_changes(Stage::Service);
-    if !draft.site.is_live {
-        return draft.plan.write_all(changes);
+pub(super) fn start(builder: &mut PlanBuilder<'_>) {
+    let changes = builder.take_changes(Stage::Service);
+    if !builder.dest.is_live {
+        return builder.plan.write_all(changes);
     }
-    let (listener, plan) = (draft.record.listener, &mut draft.plan);
-    let former = draft.earlier.map(|record| record.listener);
-    let replaces_a_unit = draft.root.exists(paths::UNIT);
+    let (listener, plan) = (builder.manifest.listener, &mut builder.plan);
+    let previous = builder.earlier.map(|manifest| manifest.listener);
+    let replaces_a_unit = builder.root.exists(paths::UNIT);
     let is_stale = !changes.is_empty() || runs_a_replaced_binary();
 
-    if former.is_none_or(|former| former.ip != listener.ip) {
+    if previous.is_none_or(|previous| previous.ip != listener.ip) {
         plan.steps.extend(listener.remove_command().map(Step::OnUndo));
     }
     if !changes.is_empty() {
@@ -95,12 +89,17 @@ pub(super) fn start(draft: &mut Draft<'_>) {
     plan.steps.push(Step::AwaitReply(listener.ip));
 }
 
-/// Plans the end of the service, around the `changes` that take its files away.
-pub(super) fn stop(plan: &mut Plan, site: &Site, listener: Listener, changes: Vec<Change>) {
-    if !site.is_live {
+/// Plans stopping the service, and then the `changes` that remove its files.
+pub(super) fn stop(
+    plan: &mut Plan,
+    dest: &Destination,
+    listener: ListenAddress,
+    changes: Vec<Change>,
+) {
+    if !dest.is_live {
         return plan.write_all(changes);
     }
-    if site.root.exists(paths::UNIT) {
+    if dest.root.exists(paths::UNIT) {
         plan.steps.push(Step::OnUndo(systemctl("start unloop")));
         plan.steps.push(Step::Run(systemctl("stop unloop")));
     }
@@ -111,10 +110,10 @@ pub(super) fn stop(plan: &mut Plan, site: &Site, listener: Listener, changes: Ve
 }
 
 pub(super) fn systemctl(words: &str) -> Command {
-    Command::new(&format!("systemctl {words}"))
+    Command(format!("systemctl {words}"))
 }
 
-/// Whether the binary was replaced by hand while the service ran, so that only a restart is left.
+/// Whether the binary was replaced by hand while the service ran, which calls for a restart.
 fn runs_a_replaced_binary() -> bool {
     let shown = std::process::Command::new("systemctl")
         .args(["show", "--property=MainPID", "--value", "unloop"])
