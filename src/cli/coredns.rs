@@ -79,12 +79,8 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         names.sort_unstable();
         print(names.join("\n") + "\n")?;
     } else {
-        let origin = match flags
-            .conf
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
-            .or_else(serve::usual_corefile)
-        {
+        let named = flags.conf.filter(|path| !path.is_empty()).map(PathBuf::from);
+        let origin = match named.or_else(serve::usual_corefile) {
             Some(path) => serve::origin(path, flags.port)?,
             None => server::builtin(&[(Ipv4Addr::LOCALHOST, flags.port).into()], &[])?,
         };

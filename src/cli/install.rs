@@ -1,7 +1,6 @@
 //! `unloop install`, and the report that it shares with `uninstall`.
 
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -15,21 +14,8 @@ use crate::ops::install::{self, Destination, InstallTarget, Options, Plan, paths
 pub(super) struct Arguments {
     #[command(flatten)]
     common: Common,
-    /// The address to listen on [default: 169.254.53.53 where pods will ask, otherwise 127.0.0.1]
-    #[arg(long, value_name = "IP")]
-    listen: Option<IpAddr>,
-    /// Where to forward, in order [default: the host's present nameservers]
-    #[arg(long = "upstream", value_name = "UPSTREAM", value_parser = install::parse_upstream)]
-    upstreams: Vec<String>,
-    /// Also make unloop the host's own resolver, once it answers
-    #[arg(long)]
-    take_over: bool,
-    /// The address of the cluster's DNS Service [default: from the cluster's configuration]
-    #[arg(long, value_name = "IP")]
-    cluster_dns: Option<IpAddr>,
-    /// The cluster's domain [default: from the cluster's configuration]
-    #[arg(long, value_name = "NAME", value_parser = install::parse_domain)]
-    cluster_domain: Option<String>,
+    #[command(flatten)]
+    options: Options,
 }
 
 #[derive(clap::Args)]
@@ -47,9 +33,7 @@ pub(super) struct Common {
     json: bool,
 }
 
-pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { common, listen, upstreams, take_over, cluster_dns, cluster_domain } = arguments;
-    let options = Options { listen, upstreams, take_over, cluster_dns, cluster_domain };
+pub(super) fn run(Arguments { common, options }: Arguments) -> anyhow::Result<ExitCode> {
     common.plan_and_apply(|dest| {
         let plan = install::plan(dest, common.target, options)?;
         if let Some(text) = &plan.corefile {
@@ -65,13 +49,13 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
 impl Common {
     pub fn plan_and_apply(
         &self,
-        make_plan: impl FnOnce(&Destination) -> anyhow::Result<Plan>,
+        make_plan: impl FnOnce(Destination) -> anyhow::Result<Plan>,
     ) -> anyhow::Result<ExitCode> {
         let dest = Destination::new(self.root.as_deref())?;
         let _lock = if self.dry_run { None } else { Some(dest.lock()?) };
-        let mut plan = make_plan(&dest)?;
+        let mut plan = make_plan(dest)?;
         if !self.dry_run {
-            plan.apply(&dest)?;
+            plan.apply()?;
         }
         // The plan has been applied, so a failure to print must not fail the command.
         let out = &mut io::stdout().lock();

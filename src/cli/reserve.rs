@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::output;
-use crate::ops::addresses::reservation::{Method, Reservation, ServiceName, delete_command};
+use crate::ops::addresses::reservation::{Method, Reservation, ServiceName};
 use crate::ops::discovery::{Cluster, Site, listed};
 use crate::ops::host::Root;
 
@@ -56,24 +56,23 @@ pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             Method::Placeholder
         }
     };
-    let conflict_errors =
-        cluster.as_ref().map_or(Ok(Vec::new()), |it| conflict_errors(&reservation, it))?;
+    let conflicts = cluster.as_ref().map_or(Ok(Vec::new()), |it| reservation.conflicts(it))?;
 
     match cluster {
         Ok(cluster) if arguments.apply => {
             match method {
                 // A policy is safe despite a conflict: it protects the address once it is free.
                 Method::Policy => reservation.apply_policy(cluster)?,
-                Method::Placeholder if conflict_errors.is_empty() => {
+                Method::Placeholder if conflicts.is_empty() => {
                     reservation.apply_placeholder(cluster)?
                 }
-                Method::Placeholder => anyhow::bail!(conflict_errors.join("\n")),
+                Method::Placeholder => anyhow::bail!(conflicts.join("\n")),
             }
             print_applied(&reservation, method, cluster, arguments.json)?;
         }
         _ => print_manifest(&reservation, method, arguments.json)?,
     }
-    ensure!(conflict_errors.is_empty(), conflict_errors.join("\n"));
+    ensure!(conflicts.is_empty(), conflicts.join("\n"));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -104,19 +103,6 @@ fn reservation(arguments: &Arguments, site: &Site) -> anyhow::Result<Reservation
         None => ServiceName::of_cluster_dns(site, &addresses)?,
     };
     Ok(Reservation { addresses, owner })
-}
-
-/// A message for each address that another Service holds, with the command that frees it.
-fn conflict_errors(reservation: &Reservation, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
-    let conflict_errors = reservation.conflicts(cluster)?.into_iter().map(|(address, holder)| {
-        format!(
-            "Service {} holds {address}. Save it and delete it, then create it again without its \
-             clusterIP:\n  {}",
-            holder.metadata,
-            delete_command(cluster, holder)
-        )
-    });
-    Ok(conflict_errors.collect())
 }
 
 fn print_manifest(reservation: &Reservation, method: Method, as_json: bool) -> anyhow::Result<()> {

@@ -14,7 +14,6 @@ pub(super) struct Arguments {
     now: bool,
 }
 
-pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { common, now } = arguments;
+pub(super) fn run(Arguments { common, now }: Arguments) -> anyhow::Result<ExitCode> {
     common.plan_and_apply(|dest| plan_removal(dest, common.target, now))
 }

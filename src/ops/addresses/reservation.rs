@@ -109,14 +109,18 @@ impl Reservation {
         })
     }
 
-    /// Each reserved address that another Service holds already.
-    pub fn conflicts<'a>(&self, cluster: &'a Cluster) -> Known<Vec<(IpAddr, &'a Service)>> {
+    /// A message for each address that another Service holds, with the command that frees it.
+    pub fn conflicts(&self, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
         let mut conflicts = Vec::new();
         for &address in &self.addresses {
-            if let Some(holder) = cluster.holder(address)?
-                && ServiceName::of(holder) != self.owner
-            {
-                conflicts.push((address, holder));
+            let Some(holder) = cluster.holder(address)? else { continue };
+            if ServiceName::of(holder) != self.owner {
+                conflicts.push(format!(
+                    "Service {} holds {address}. Save it and delete it, then create it again \
+                     without its clusterIP:\n  {}",
+                    holder.metadata,
+                    delete_command(cluster, holder)
+                ));
             }
         }
         Ok(conflicts)

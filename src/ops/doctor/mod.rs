@@ -11,8 +11,11 @@ mod resolvers;
 pub use facts::Options;
 pub use report::Report;
 
+use cluster_corefile::ClusterCorefile;
 use facts::Facts;
-use report::Notes;
+use queries::Outcome;
+use report::{Notes, Severity};
+use resolvers::{Nameserver, ResolvFile};
 
 pub fn examine(options: Options) -> Report {
     let facts = Facts::gather(options);

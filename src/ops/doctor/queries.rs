@@ -20,7 +20,7 @@ pub(super) struct DnsClient(Runtime);
 
 /// The result of querying a server. It displays as a phrase to follow the server's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum QueryResult {
+pub(super) enum Outcome {
     Addresses(BTreeSet<IpAddr>),
     NoAddress,
     NoSuchName,
@@ -39,14 +39,12 @@ impl DnsClient {
     pub fn resolve<'a>(
         &self,
         questions: impl IntoIterator<Item = (&'a Nameserver, &'a Name)>,
-    ) -> Vec<QueryResult> {
+    ) -> Vec<Outcome> {
         let both = |(server, name)| async move {
             let of_type = |qtype| ask(server, name, qtype);
             match join(of_type(RecordType::A), of_type(RecordType::AAAA)).await {
-                (QueryResult::Addresses(v4), QueryResult::Addresses(v6)) => {
-                    QueryResult::Addresses(&v4 | &v6)
-                }
-                (_, v6 @ QueryResult::Addresses(_)) => v6,
+                (Outcome::Addresses(v4), Outcome::Addresses(v6)) => Outcome::Addresses(&v4 | &v6),
+                (_, v6 @ Outcome::Addresses(_)) => v6,
                 (v4, _) => v4,
             }
         };
@@ -57,23 +55,20 @@ impl DnsClient {
     pub fn health_check<'a>(
         &self,
         servers: impl IntoIterator<Item = &'a Nameserver>,
-    ) -> Vec<QueryResult> {
+    ) -> Vec<Outcome> {
         let root = Name::root();
         self.0.block_on(join_all(servers.into_iter().map(|it| ask(it, &root, RecordType::NS))))
     }
 }
 
-async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> QueryResult {
+async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
     let reply =
         async { lookup::ask(server.endpoint.socket_address()?, &query, QUERY_TIMEOUT).await }.await;
-    reply.map_or_else(
-        |error| QueryResult::NoReply(error.to_string()),
-        |reply| QueryResult::of(&reply),
-    )
+    reply.map_or_else(|error| Outcome::NoReply(error.to_string()), |reply| Outcome::of(&reply))
 }
 
-impl QueryResult {
+impl Outcome {
     fn of(reply: &[u8]) -> Self {
         match bare_error(reply) {
             Some(Rcode::REFUSED) => return Self::AccessDenied,
@@ -108,7 +103,7 @@ impl QueryResult {
     }
 }
 
-impl fmt::Display for QueryResult {
+impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Addresses(addresses) => write!(f, "answers {}", listed(addresses)),
@@ -122,7 +117,7 @@ impl fmt::Display for QueryResult {
 }
 
 /// What each server said, as one sentence.
-pub(super) fn evidence(servers: &[Nameserver], outcomes: &[QueryResult]) -> String {
+pub(super) fn evidence(servers: &[Nameserver], outcomes: &[Outcome]) -> String {
     let said = servers.iter().zip(outcomes).map(|(server, outcome)| format!("{server} {outcome}"));
     said.collect::<Vec<_>>().join("; ")
 }

@@ -66,8 +66,9 @@ impl Node {
         }
     }
 
-    /// Sets the service ranges, and with them the DNS addresses that they imply.
-    pub(super) fn set_service_cidrs(&mut self, cidrs: Setting<Vec<IpNet>>) {
+    /// Sets the service ranges, if given, and with them the DNS addresses that they imply.
+    pub(super) fn set_service_cidrs(&mut self, cidrs: Option<Setting<Vec<IpNet>>>) {
+        let Some(cidrs) = cidrs else { return };
         let implied: Vec<_> = cidrs.value.iter().copied().filter_map(tenth_address).collect();
         if !implied.is_empty() {
             self.cluster_dns.value = implied;

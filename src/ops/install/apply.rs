@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
 
-use super::Destination;
 use super::plan::{Command, Plan, Step};
 use crate::dns::lookup;
 use crate::dns::wire::{Name, Rcode, RecordType, build_query, header};
@@ -20,15 +19,15 @@ const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 impl Plan {
     /// Runs each step. After a failure it undoes the completed steps, newest first.
-    pub fn apply(&mut self, dest: &Destination) -> anyhow::Result<()> {
+    pub fn apply(&mut self) -> anyhow::Result<()> {
         for (index, step) in self.steps.iter().enumerate() {
-            match run_step(step, &dest.root) {
+            match run_step(step, &self.dest.root) {
                 Ok(()) => {}
                 Err(error) if matches!(step, Step::Try(_)) => {
                     self.warnings.push(format!("{error:#}"));
                 }
                 Err(error) => {
-                    let outcome = undo(&self.steps[..index], &dest.root);
+                    let outcome = undo(&self.steps[..index], &self.dest.root);
                     return Err(anyhow!("{error:#}\n{outcome}"));
                 }
             }

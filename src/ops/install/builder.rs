@@ -4,28 +4,26 @@ use std::path::Path;
 
 use super::manifest::{FileVersions, ManagedFile, Manifest, Stage, backup_path};
 use super::plan::{Change, Plan};
-use super::{Destination, FileKind, FileState, paths};
+use super::{FileKind, FileState, paths};
 use crate::ops::host::Root;
 
-pub(super) struct PlanBuilder<'a> {
-    pub dest: &'a Destination,
-    pub root: &'a Root,
+pub(super) struct PlanBuilder {
+    pub root: Root,
     /// The manifest of the previous install, if there was one.
-    pub earlier: Option<&'a Manifest>,
+    pub earlier: Option<Manifest>,
     pub manifest: Manifest,
     /// The messages, and the steps that precede `changes`: directories and backups.
     pub plan: Plan,
     changes: Vec<(Stage, Change)>,
 }
 
-impl<'a> PlanBuilder<'a> {
-    pub fn new(dest: &'a Destination, earlier: Option<&'a Manifest>, manifest: Manifest) -> Self {
-        let (plan, changes) = Default::default();
-        Self { dest, root: &dest.root, earlier, manifest, plan, changes }
+impl PlanBuilder {
+    pub fn new(plan: Plan, earlier: Option<Manifest>, manifest: Manifest) -> Self {
+        Self { root: plan.dest.root.clone(), earlier, manifest, plan, changes: Vec::new() }
     }
 
     pub fn versions(&self, path: impl AsRef<Path>) -> anyhow::Result<FileVersions> {
-        FileVersions::new(self.root, self.earlier, path.as_ref())
+        FileVersions::new(&self.root, self.earlier.as_ref(), path.as_ref())
     }
 
     pub fn note(&mut self, text: impl Into<String>) {
@@ -51,13 +49,13 @@ impl<'a> PlanBuilder<'a> {
             return Ok(());
         }
         if has_edit && !is_in_place {
-            self.plan.save_edit(self.root, path, &current)?;
+            self.plan.save_edit(path, &current)?;
         }
         let replaced = original != FileState::Absent;
         if replaced {
             let backup = backup_path(path);
             self.make_parents(&backup)?;
-            self.plan.write_all(Change::to(self.root, &backup, original)?);
+            self.plan.write(&backup, original)?;
         }
         self.make_parents(path)?;
 
@@ -80,8 +78,7 @@ impl<'a> PlanBuilder<'a> {
     pub fn write_manifest(&mut self) -> anyhow::Result<()> {
         let path = Path::new(paths::MANIFEST);
         self.make_parents(path)?;
-        self.plan.write_all(Change::to(self.root, path, self.manifest.to_file()?)?);
-        Ok(())
+        self.plan.write(path, self.manifest.to_file()?)
     }
 
     pub fn take_changes(&mut self, stage: Stage) -> Vec<Change> {

@@ -29,12 +29,12 @@ pub(super) struct ClusterZone {
 
 impl Corefile {
     /// Plans writing the Corefile, unless that would overwrite someone's edits.
-    pub fn put(&self, builder: &mut PlanBuilder<'_>) -> anyhow::Result<()> {
+    pub fn put(&self, builder: &mut PlanBuilder) -> anyhow::Result<()> {
         let path = Path::new(paths::COREFILE);
         let text = self.render();
         let wanted = FileState::text(&text);
         let found = builder.versions(path)?;
-        match builder.earlier.and_then(|manifest| Some((manifest, manifest.find(path)?))) {
+        match builder.earlier.as_ref().and_then(|manifest| Some((manifest, manifest.find(path)?))) {
             Some((earlier, file)) if found.has_edit => {
                 let now = &builder.manifest;
                 let asks_the_same = (earlier.target, &earlier.options, earlier.listener.ip)

@@ -10,6 +10,7 @@ use crate::ops::host::Root;
 /// Exists only while systemd is the init system: see sd_booted(3).
 const SYSTEMD_RUNTIME_DIR: &str = "/run/systemd/system";
 
+#[derive(Clone)]
 pub struct Destination {
     pub(super) root: Root,
     /// Whether services are also started and queried. Under `--root`, only files are written.

@@ -13,18 +13,13 @@ use ring::digest::{SHA256, digest};
 use crate::ops::host::Root;
 use crate::support::atomic_file::AtomicFile;
 
+/// `owner` is a user ID and a group ID, or `None` for whoever writes the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum FileState {
     Absent,
     Directory,
     Symlink(PathBuf),
-    File { bytes: Vec<u8>, mode: u32, owner: Option<Owner> },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Owner {
-    user: u32,
-    group: u32,
+    File { bytes: Vec<u8>, mode: u32, owner: Option<(u32, u32)> },
 }
 
 impl FileState {
@@ -44,7 +39,7 @@ impl FileState {
             if found.is_symlink() {
                 real.read_link().map(Self::Symlink)
             } else if found.is_file() {
-                let owner = Some(Owner { user: found.uid(), group: found.gid() });
+                let owner = Some((found.uid(), found.gid()));
                 Ok(Self::File { bytes: fs::read(real)?, mode: found.mode() & 0o7777, owner })
             } else {
                 Err(io::Error::other("it is not a regular file"))
@@ -110,7 +105,7 @@ impl FileState {
             Self::Symlink(target) => AtomicFile::at(real)?.symlink(temporary, target),
             Self::File { bytes, mode, owner } => {
                 let set_owner = |file: &File| {
-                    owner.map_or(Ok(()), |it| fchown(file, Some(it.user), Some(it.group)))
+                    owner.map_or(Ok(()), |(user, group)| fchown(file, Some(user), Some(group)))
                 };
                 AtomicFile::at(real)?.write(temporary, bytes, *mode, set_owner)
             }

@@ -16,17 +16,17 @@ use super::{
 };
 use crate::ops::host::{Distribution, ETC_RESOLV_CONF, Node};
 
-pub fn plan(dest: &Destination, target: InstallTarget, options: Options) -> anyhow::Result<Plan> {
+pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyhow::Result<Plan> {
     let earlier = Manifest::read(&dest.root)?;
-    let (manifest, node) = new_manifest(dest, target, options, earlier.as_ref())?;
-    let mut builder = PlanBuilder::new(dest, earlier.as_ref(), manifest);
+    let (manifest, node) = new_manifest(&dest, target, options, earlier.as_ref())?;
+    let mut builder = PlanBuilder::new(Plan::new(dest), earlier, manifest);
 
     let host = OriginalResolvConf::read(&builder, Path::new(ETC_RESOLV_CONF))?;
     let kubelet_file = builder.manifest.former_resolv_conf.as_ref();
     let kubelet = kubelet_file.map(|path| OriginalResolvConf::read(&builder, path)).transpose()?;
     let inherited = kubelet.as_ref().unwrap_or(&host);
     let listener = builder.manifest.listener;
-    if earlier.as_ref().is_none_or(|earlier| earlier.listener.ip != listener.ip) {
+    if builder.earlier.as_ref().is_none_or(|earlier| earlier.listener.ip != listener.ip) {
         listener.check_hides_none_of([&host, inherited])?;
     }
 
@@ -104,7 +104,7 @@ fn new_manifest(
 
 /// The arguments of `forward .`.
 fn upstreams(
-    builder: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder,
     original: &OriginalResolvConf,
     lease_file: Option<&str>,
     zone: Option<&ClusterZone>,
@@ -127,7 +127,7 @@ fn upstreams(
 }
 
 /// Orders the steps so that no client is switched to the service until it replies.
-fn order_steps(builder: &mut PlanBuilder<'_>, host: &OriginalResolvConf) -> anyhow::Result<()> {
+fn order_steps(builder: &mut PlanBuilder, host: &OriginalResolvConf) -> anyhow::Result<()> {
     builder.write_manifest()?;
     service::start(builder);
     for stage in [Stage::Pods, Stage::Cluster] {
@@ -135,7 +135,7 @@ fn order_steps(builder: &mut PlanBuilder<'_>, host: &OriginalResolvConf) -> anyh
         builder.plan.write_all(changes);
     }
     take_over::start(builder, host);
-    if builder.dest.is_live
+    if builder.plan.dest.is_live
         && let Some(old) = previous_address(builder)
     {
         builder.plan.steps.extend(old.remove_command().map(Step::Try));
@@ -144,16 +144,14 @@ fn order_steps(builder: &mut PlanBuilder<'_>, host: &OriginalResolvConf) -> anyh
 }
 
 /// The address of the previous install, if this one changes it.
-fn previous_address(builder: &PlanBuilder<'_>) -> Option<ListenAddress> {
-    builder
-        .earlier
-        .map(|manifest| manifest.listener)
-        .filter(|old| old.ip != builder.manifest.listener.ip)
+fn previous_address(builder: &PlanBuilder) -> Option<ListenAddress> {
+    Some(builder.earlier.as_ref()?.listener).filter(|old| old.ip != builder.manifest.listener.ip)
 }
 
-fn add_notes(builder: &mut PlanBuilder<'_>) {
+fn add_notes(builder: &mut PlanBuilder) {
     let Manifest { target, listener, kubelet_unit, options, .. } = builder.manifest.clone();
-    let state = if builder.dest.is_live { "listens" } else { "will, from the next boot, listen" };
+    let state =
+        if builder.plan.dest.is_live { "listens" } else { "will, from the next boot, listen" };
     builder.plan.notes.insert(0, format!("unloop {state} on {}, port 53.", listener.ip));
     builder.note("To choose other upstreams: sudo unloop override set ADDRESS");
     if !options.take_over {
@@ -162,7 +160,7 @@ fn add_notes(builder: &mut PlanBuilder<'_>) {
              the node, go through unloop only with --take-over.",
         );
     }
-    let had_pods = builder.earlier.is_some_and(|manifest| manifest.kubelet_unit.is_some());
+    let had_pods = builder.earlier.as_ref().is_some_and(|manifest| manifest.kubelet_unit.is_some());
     if had_pods && let Some(old) = previous_address(builder) {
         builder.warn(format!("running CoreDNS pods still ask {}: recreate them now", old.ip));
     }

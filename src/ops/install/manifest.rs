@@ -103,9 +103,7 @@ impl Manifest {
 impl FileVersions {
     pub fn new(root: &Root, manifest: Option<&Manifest>, path: &Path) -> anyhow::Result<Self> {
         let current = FileState::read(root, path)?;
-        let Some((manifest, file)) =
-            manifest.and_then(|manifest| Some((manifest, manifest.find(path)?)))
-        else {
+        let Some((manifest, file)) = manifest.zip(manifest.and_then(|it| it.find(path))) else {
             return Ok(Self { original: current.clone(), current, has_edit: false });
         };
         let backup = read_backup(root, file)?;

@@ -22,7 +22,7 @@ mod targets;
 
 pub use destination::Destination;
 pub use installation::plan;
-pub use options::{Options, parse_domain, parse_upstream};
+pub use options::Options;
 pub use plan::Plan;
 pub use removal::plan_removal;
 pub use targets::InstallTarget;

@@ -8,14 +8,22 @@ use serde::{Deserialize, Serialize};
 use crate::dns::wire::Name;
 use crate::upstream::sources::address;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct Options {
+    /// The address to listen on [default: 169.254.53.53 where pods will ask, otherwise 127.0.0.1]
+    #[arg(long, value_name = "IP")]
     pub listen: Option<IpAddr>,
-    /// Normalised by [`parse_upstream`].
+    /// Where to forward, in order [default: the host's present nameservers]
+    #[arg(long = "upstream", value_name = "UPSTREAM", value_parser = parse_upstream)]
     pub upstreams: Vec<String>,
+    /// Also make unloop the host's own resolver, once it answers
+    #[arg(long)]
     pub take_over: bool,
+    /// The address of the cluster's DNS Service [default: from the cluster's configuration]
+    #[arg(long, value_name = "IP")]
     pub cluster_dns: Option<IpAddr>,
-    /// Normalised by [`parse_domain`].
+    /// The cluster's domain [default: from the cluster's configuration]
+    #[arg(long, value_name = "NAME", value_parser = parse_domain)]
     pub cluster_domain: Option<String>,
 }
 
@@ -56,7 +64,7 @@ impl fmt::Display for Options {
 }
 
 /// Checks an UPSTREAM, and returns its canonical spelling.
-pub fn parse_upstream(text: &str) -> Result<String, String> {
+fn parse_upstream(text: &str) -> Result<String, String> {
     let upstream: address::Target = text.parse().map_err(|error: address::TargetError| {
         error.help.as_ref().map_or_else(|| error.to_string(), |help| format!("{error} ({help})"))
     })?;
@@ -71,7 +79,7 @@ pub fn parse_upstream(text: &str) -> Result<String, String> {
 }
 
 /// Checks a cluster's domain, and returns it in lower case without a final dot.
-pub fn parse_domain(text: &str) -> Result<String, String> {
+pub(super) fn parse_domain(text: &str) -> Result<String, String> {
     let domain = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
     let is_plain = domain.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
     if is_plain && domain.split('.').all(|l| !l.is_empty()) && domain.parse::<Name>().is_ok() {

@@ -44,8 +44,8 @@ pub(super) enum ManagedBy {
 }
 
 impl OriginalResolvConf {
-    pub fn read(builder: &PlanBuilder<'_>, path: &Path) -> anyhow::Result<Self> {
-        let root = builder.root;
+    pub fn read(builder: &PlanBuilder, path: &Path) -> anyhow::Result<Self> {
+        let root = &builder.root;
         let path = if is_etc_resolv_conf(root, path) { Path::new(ETC_RESOLV_CONF) } else { path };
         let (link, bytes) = match builder.versions(path)?.original {
             FileState::Symlink(target) => {
@@ -104,15 +104,24 @@ impl OriginalResolvConf {
     }
 
     /// Its servers as `forward` arguments: a file that stays current if there is one, or else
-    /// `lease_file` and a copy of their addresses. Stubs and `looping` are left out.
+    /// `lease_file` and a copy of their addresses. Stubs are left out, and so are `looping`,
+    /// the addresses that lead back to unloop.
     pub fn upstreams(
         &self,
-        builder: &mut PlanBuilder<'_>,
+        builder: &mut PlanBuilder,
         looping: &[IpAddr],
         lease_file: Option<&str>,
     ) -> anyhow::Result<Vec<String>> {
         if self.managed_by == ManagedBy::Resolved {
-            return self.resolved_upstreams(builder, looping);
+            let copies = usable_addresses(&self.conf.nameservers, looping);
+            if copies.is_empty() && self.behind_stub.iter().all(|ip| looping.contains(ip)) {
+                let problem = format!("{RESOLVED_RESOLV_CONF} names no nameserver");
+                let is_live = builder.plan.dest.is_live;
+                ensure!(!is_live, "{problem}: say where to forward with --upstream");
+                builder.warn(format!("{problem} yet, so unloop has no upstream until it does"));
+            }
+            // After a take-over this file lists unloop too, and the daemon skips that line.
+            return Ok([vec![RESOLVED_RESOLV_CONF.to_owned()], copies].concat());
         }
         let is_replaced = builder.manifest.options.take_over && self.is_host_file();
         let mut files = if is_replaced { Vec::new() } else { vec![self.path.clone()] };
@@ -123,10 +132,10 @@ impl OriginalResolvConf {
         }
         let mut servers = self.conf.nameservers.clone();
         for file in &files {
-            let listed = parse(builder.root, file)?.nameservers;
+            let listed = parse(&builder.root, file)?.nameservers;
             let all_usable =
                 !listed.is_empty() && listed.iter().all(|(s, _)| is_usable(s, looping));
-            if all_usable && is_readable(builder.root, file) && fits_in_corefile(file) {
+            if all_usable && is_readable(&builder.root, file) && fits_in_corefile(file) {
                 return Ok(vec![file.display().to_string()]);
             }
             servers.extend(listed);
@@ -145,21 +154,6 @@ impl OriginalResolvConf {
              unloop: say where to forward with --upstream"
         );
         Ok(lease_file.map(str::to_owned).into_iter().chain(copies).collect())
-    }
-
-    /// After a take-over, systemd-resolved's file lists unloop too. The daemon skips that line.
-    fn resolved_upstreams(
-        &self,
-        builder: &mut PlanBuilder<'_>,
-        looping: &[IpAddr],
-    ) -> anyhow::Result<Vec<String>> {
-        let copies = usable_addresses(&self.conf.nameservers, looping);
-        if copies.is_empty() && self.behind_stub.iter().all(|ip| looping.contains(ip)) {
-            let problem = format!("{RESOLVED_RESOLV_CONF} names no nameserver");
-            ensure!(!builder.dest.is_live, "{problem}: say where to forward with --upstream");
-            builder.warn(format!("{problem} yet, so unloop has no upstream until it does"));
-        }
-        Ok([vec![RESOLVED_RESOLV_CONF.to_owned()], copies].concat())
     }
 }
 
@@ -190,7 +184,7 @@ fn is_etc_resolv_conf(root: &Root, path: &Path) -> bool {
 }
 
 /// Refuses an `--upstream` that is unloop itself, and warns of a file that the service cannot read.
-pub(super) fn check_upstream(builder: &mut PlanBuilder<'_>, upstream: &str) -> anyhow::Result<()> {
+pub(super) fn check_upstream(builder: &mut PlanBuilder, upstream: &str) -> anyhow::Result<()> {
     let file = match upstream.parse()? {
         Target::Server(Endpoint { scheme: Scheme::Dns, ip, port: 53, .. }) => {
             ensure!(
@@ -201,7 +195,7 @@ pub(super) fn check_upstream(builder: &mut PlanBuilder<'_>, upstream: &str) -> a
         }
         Target::ResolvConf(file) => {
             let is_ours = file == Path::new(paths::KUBELET_RESOLV_CONF)
-                || (is_etc_resolv_conf(builder.root, &file) && builder.manifest.options.take_over);
+                || (is_etc_resolv_conf(&builder.root, &file) && builder.manifest.options.take_over);
             ensure!(!is_ours, "--upstream {upstream} will name only unloop itself");
             Some(file)
         }
@@ -210,7 +204,7 @@ pub(super) fn check_upstream(builder: &mut PlanBuilder<'_>, upstream: &str) -> a
     };
     // The state directory belongs to the service, whatever its mode.
     let file = file.filter(|file| !file.starts_with(SYSTEM_DIR));
-    if let Some(file) = file.filter(|file| !is_readable(builder.root, file)) {
+    if let Some(file) = file.filter(|file| !is_readable(&builder.root, file)) {
         builder.warn(format!(
             "the service runs unprivileged and cannot read {}; a secret belongs in {SYSTEM_DIR}",
             file.display()

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 
 use similar::TextDiff;
 
-use super::{FileState, paths};
+use super::{Destination, FileState, paths};
 use crate::dns::wire::Name;
-use crate::ops::host::Root;
 
-#[derive(Default)]
 pub struct Plan {
+    pub(super) dest: Destination,
     pub(super) steps: Vec<Step>,
     /// The Corefile that will be written, for the caller to validate.
     pub corefile: Option<String>,
@@ -44,6 +43,11 @@ pub struct Change {
 pub(super) struct Command(pub String);
 
 impl Plan {
+    pub fn new(dest: Destination) -> Self {
+        let (steps, corefile, notes, warnings, left_to_do) = Default::default();
+        Self { dest, steps, corefile, notes, warnings, left_to_do }
+    }
+
     /// The changes that a user cares about: not directories, the manifest or its backups.
     pub fn changes(&self) -> impl Iterator<Item = &Change> {
         self.steps.iter().filter_map(|step| match step {
@@ -59,6 +63,12 @@ impl Plan {
         })
     }
 
+    /// Plans whatever change makes `path` become `after`.
+    pub(super) fn write(&mut self, path: &Path, after: FileState) -> anyhow::Result<()> {
+        self.write_all(Change::new(path, FileState::read(&self.dest.root, path)?, after));
+        Ok(())
+    }
+
     pub(super) fn write_all(&mut self, changes: impl IntoIterator<Item = Change>) {
         self.steps.extend(changes.into_iter().map(Step::Write));
     }
@@ -68,35 +78,20 @@ impl Plan {
     }
 
     /// Saves a copy of an edited file that will be replaced or removed, under an unused name.
-    pub(super) fn save_edit(
-        &mut self,
-        root: &Root,
-        path: &Path,
-        edited: &FileState,
-    ) -> anyhow::Result<()> {
+    pub(super) fn save_edit(&mut self, path: &Path, edited: &FileState) -> anyhow::Result<()> {
         let mut copy = path.with_added_extension("unloop-saved");
-        while FileState::read(root, &copy)? != FileState::Absent {
+        while FileState::read(&self.dest.root, &copy)? != FileState::Absent {
             copy.as_mut_os_string().push("~");
         }
         self.notes.push(format!("Your edited {} is kept as {}.", path.display(), copy.display()));
-        self.write_all(Change::new(copy, FileState::Absent, edited.clone()));
-        Ok(())
+        self.write(&copy, edited.clone())
     }
 }
 
 impl Change {
     /// `None` if there is nothing to change.
-    pub(super) fn new(
-        path: impl Into<PathBuf>,
-        before: FileState,
-        after: FileState,
-    ) -> Option<Self> {
+    pub(super) fn new(path: &Path, before: FileState, after: FileState) -> Option<Self> {
         (!before.satisfies(&after)).then(|| Self { path: path.into(), before, after })
-    }
-
-    /// The change from the present state of `path` to `after`.
-    pub(super) fn to(root: &Root, path: &Path, after: FileState) -> anyhow::Result<Option<Self>> {
-        Ok(Self::new(path, FileState::read(root, path)?, after))
     }
 
     pub fn action(&self) -> &'static str {

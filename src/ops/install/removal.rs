@@ -12,8 +12,8 @@ use crate::ops::host::{Distribution, Node};
 use crate::support::state_dir::SYSTEM_DIR;
 
 /// Unless `now` is set, a live cluster node keeps the service, because running pods still use it.
-pub fn plan_removal(dest: &Destination, target: InstallTarget, now: bool) -> anyhow::Result<Plan> {
-    let mut plan = Plan::default();
+pub fn plan_removal(dest: Destination, target: InstallTarget, now: bool) -> anyhow::Result<Plan> {
+    let mut plan = Plan::new(dest.clone());
     let Some(mut manifest) = Manifest::read(&dest.root)? else {
         plan.notes.push("unloop is not installed here.".to_owned());
         return Ok(plan);
@@ -30,24 +30,23 @@ pub fn plan_removal(dest: &Destination, target: InstallTarget, now: bool) -> any
     let keeps_service = dest.is_live && manifest.kubelet_unit.is_some() && !now;
     let was_switched = manifest.files.iter().any(|file| file.part.stage() >= Stage::Cluster);
 
-    let host = restore(&mut plan, dest, &manifest, Stage::Host)?;
-    take_over::switch(&mut plan, dest, host);
-    let cluster = restore(&mut plan, dest, &manifest, Stage::Cluster)?;
+    let host = restore(&mut plan, &manifest, Stage::Host)?;
+    take_over::switch(&mut plan, host);
+    let cluster = restore(&mut plan, &manifest, Stage::Cluster)?;
     plan.write_all(cluster);
     if keeps_service {
         let restored: Vec<_> =
             manifest.files.extract_if(.., |f| f.part.stage() >= Stage::Cluster).collect();
         manifest.options.take_over = false;
-        drop_files(&mut plan, dest, manifest.to_file()?, &restored)?;
+        drop_files(&mut plan, manifest.to_file()?, &restored)?;
     } else {
-        let mut files = restore(&mut plan, dest, &manifest, Stage::Pods)?;
-        files.extend(restore(&mut plan, dest, &manifest, Stage::Service)?);
-        service::stop(&mut plan, dest, manifest.listener, files);
-        drop_files(&mut plan, dest, FileState::Absent, &manifest.files)?;
-        let made = manifest.directories.iter().rev().filter(|dir| dest.root.exists(dir));
-        plan.write_all(
-            made.filter_map(|dir| Change::new(dir, FileState::Directory, FileState::Absent)),
-        );
+        let mut files = restore(&mut plan, &manifest, Stage::Pods)?;
+        files.extend(restore(&mut plan, &manifest, Stage::Service)?);
+        service::stop(&mut plan, manifest.listener, files);
+        drop_files(&mut plan, FileState::Absent, &manifest.files)?;
+        for dir in manifest.directories.iter().rev().filter(|dir| dest.root.exists(dir)) {
+            plan.write_all(Change::new(dir, FileState::Directory, FileState::Absent));
+        }
         plan.notes.push(format!("The override, if there is one, stays in {SYSTEM_DIR}."));
     }
 
@@ -66,35 +65,20 @@ pub fn plan_removal(dest: &Destination, target: InstallTarget, now: bool) -> any
 }
 
 /// The changes that undo one stage, newest file first.
-fn restore(
-    plan: &mut Plan,
-    dest: &Destination,
-    manifest: &Manifest,
-    stage: Stage,
-) -> anyhow::Result<Vec<Change>> {
+fn restore(plan: &mut Plan, manifest: &Manifest, stage: Stage) -> anyhow::Result<Vec<Change>> {
     let mut changes = Vec::new();
-    for ManagedFile { path, .. } in manifest.files.iter().rev().filter(|f| f.part.stage() == stage)
-    {
-        let FileVersions { current, original, has_edit } =
-            FileVersions::new(&dest.root, Some(manifest), path)?;
-        if has_edit {
-            plan.save_edit(&dest.root, path, &current)?;
+    for file in manifest.files.iter().rev().filter(|file| file.part.stage() == stage) {
+        let found = FileVersions::new(&plan.dest.root, Some(manifest), &file.path)?;
+        if found.has_edit {
+            plan.save_edit(&file.path, &found.current)?;
         }
-        changes.extend(Change::new(path, current, original));
+        changes.extend(Change::new(&file.path, found.current, found.original));
     }
     Ok(changes)
 }
 
 /// Replaces the manifest, and only then removes the backups of `files`.
-fn drop_files(
-    plan: &mut Plan,
-    dest: &Destination,
-    manifest: FileState,
-    files: &[ManagedFile],
-) -> anyhow::Result<()> {
-    plan.write_all(Change::to(&dest.root, Path::new(paths::MANIFEST), manifest)?);
-    for file in files {
-        plan.write_all(Change::to(&dest.root, &backup_path(&file.path), FileState::Absent)?);
-    }
-    Ok(())
+fn drop_files(plan: &mut Plan, manifest: FileState, files: &[ManagedFile]) -> anyhow::Result<()> {
+    plan.write(Path::new(paths::MANIFEST), manifest)?;
+    files.iter().try_for_each(|file| plan.write(&backup_path(&file.path), FileState::Absent))
 }

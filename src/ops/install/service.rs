@@ -7,13 +7,13 @@ use anyhow::Context;
 use super::address::{ListenAddress, Provider};
 use super::manifest::{Manifest, Stage};
 use super::plan::{Change, Command, Plan, Step};
-use super::{Destination, FileKind, FileState, HEADER, PlanBuilder, paths};
+use super::{FileKind, FileState, HEADER, PlanBuilder, paths};
 
 const UNIT_TEMPLATE: &str = include_str!("unloop.service");
 /// The link that `systemctl enable` would make.
 const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
-pub(super) fn put(builder: &mut PlanBuilder<'_>) -> anyhow::Result<()> {
+pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<()> {
     let binary = put_binary(builder)?;
     let unit = unit(binary, builder.manifest.listener, &cluster_units(&builder.manifest));
     builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
@@ -21,13 +21,13 @@ pub(super) fn put(builder: &mut PlanBuilder<'_>) -> anyhow::Result<()> {
 }
 
 /// Plans the copy of the running binary, and returns the path that the unit must run.
-fn put_binary(builder: &mut PlanBuilder<'_>) -> anyhow::Result<&'static str> {
+fn put_binary(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
     let bytes = std::env::current_exe()
         .and_then(std::fs::read)
         .context("cannot read the running program, to copy it")?;
     let binary = FileState::File { bytes, mode: 0o755, owner: None };
     // A copy of the package's binary would miss its upgrades, and hide them on the PATH.
-    if FileState::read(builder.root, Path::new(paths::PACKAGED_BINARY))?.satisfies(&binary) {
+    if FileState::read(&builder.root, Path::new(paths::PACKAGED_BINARY))?.satisfies(&binary) {
         return Ok(paths::PACKAGED_BINARY);
     }
     builder.put(FileKind::Binary, paths::BINARY, binary)?;
@@ -61,13 +61,13 @@ fn unit(binary: &str, listener: ListenAddress, before: &[&str]) -> String {
 }
 
 /// Plans the writing of the service's files and, on a live host, its start.
-pub(super) fn start(builder: &mut PlanBuilder<'_>) {
+pub(super) fn start(builder: &mut PlanBuilder) {
     let changes = builder.take_changes(Stage::Service);
-    if !builder.dest.is_live {
+    if !builder.plan.dest.is_live {
         return builder.plan.write_all(changes);
     }
     let (listener, plan) = (builder.manifest.listener, &mut builder.plan);
-    let previous = builder.earlier.map(|manifest| manifest.listener);
+    let previous = builder.earlier.as_ref().map(|manifest| manifest.listener);
     let replaces_a_unit = builder.root.exists(paths::UNIT);
     let is_stale = !changes.is_empty() || runs_a_replaced_binary();
 
@@ -90,16 +90,11 @@ pub(super) fn start(builder: &mut PlanBuilder<'_>) {
 }
 
 /// Plans stopping the service, and then the `changes` that remove its files.
-pub(super) fn stop(
-    plan: &mut Plan,
-    dest: &Destination,
-    listener: ListenAddress,
-    changes: Vec<Change>,
-) {
-    if !dest.is_live {
+pub(super) fn stop(plan: &mut Plan, listener: ListenAddress, changes: Vec<Change>) {
+    if !plan.dest.is_live {
         return plan.write_all(changes);
     }
-    if dest.root.exists(paths::UNIT) {
+    if plan.dest.root.exists(paths::UNIT) {
         plan.steps.push(Step::OnUndo(systemctl("start unloop")));
         plan.steps.push(Step::Run(systemctl("stop unloop")));
     }

@@ -6,7 +6,7 @@ use super::manifest::Stage;
 use super::original_resolv_conf::{ManagedBy, OriginalResolvConf};
 use super::plan::{Change, Plan, Step};
 use super::service::systemctl;
-use super::{Destination, FileKind, FileState, HEADER, PlanBuilder, paths};
+use super::{FileKind, FileState, HEADER, PlanBuilder, paths};
 use crate::dns::wire::Name;
 use crate::ops::host::ETC_RESOLV_CONF;
 
@@ -32,7 +32,7 @@ const DHCLIENT_HOOK: &str = r#"make_resolv_conf() {
 
 /// Plans the take-over's files. If it hooks dhclient, it returns the file that the hook writes.
 pub(super) fn put(
-    builder: &mut PlanBuilder<'_>,
+    builder: &mut PlanBuilder,
     host: &OriginalResolvConf,
 ) -> anyhow::Result<Option<&'static str>> {
     let ip = builder.manifest.listener.ip;
@@ -76,11 +76,11 @@ pub(super) fn put(
 }
 
 /// Plans the switch, which on a live host waits for an answer from an upstream.
-pub(super) fn start(builder: &mut PlanBuilder<'_>, host: &OriginalResolvConf) {
+pub(super) fn start(builder: &mut PlanBuilder, host: &OriginalResolvConf) {
     let changes = builder.take_changes(Stage::Host);
     // On a host that is already taken over, a new Corefile must be tested too.
     let has_new_corefile = builder.plan.writes(Path::new(paths::COREFILE));
-    if builder.dest.is_live
+    if builder.plan.dest.is_live
         && builder.manifest.options.take_over
         && (has_new_corefile || !changes.is_empty())
     {
@@ -89,17 +89,17 @@ pub(super) fn start(builder: &mut PlanBuilder<'_>, host: &OriginalResolvConf) {
         let zones = [Name::root()].into_iter().chain(local).collect();
         builder.plan.steps.push(Step::AwaitAnswer(builder.manifest.listener.ip, zones));
     }
-    switch(&mut builder.plan, builder.dest, changes);
+    switch(&mut builder.plan, changes);
 }
 
 /// Plans `changes`, for install or uninstall, and reloads the programs whose drop-ins change.
-pub(super) fn switch(plan: &mut Plan, dest: &Destination, changes: Vec<Change>) {
+pub(super) fn switch(plan: &mut Plan, changes: Vec<Change>) {
     let readers = [
         (RESOLVED_DROP_IN, "try-restart systemd-resolved"),
         (NETWORK_MANAGER_DROP_IN, "try-reload-or-restart NetworkManager"),
     ];
     let is_changed = |path: &str| changes.iter().any(|change| change.path == Path::new(path));
-    let stale = readers.into_iter().filter(|(path, _)| dest.is_live && is_changed(path));
+    let stale = readers.into_iter().filter(|(path, _)| plan.dest.is_live && is_changed(path));
     let reloads: Vec<_> = stale.map(|(_, words)| systemctl(words)).collect();
     plan.steps.extend(reloads.iter().cloned().map(Step::OnUndo));
     plan.write_all(changes);

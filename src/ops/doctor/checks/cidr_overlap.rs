@@ -1,8 +1,7 @@
 //! The service or pod range overlaps the other one, the node network or the parent's ranges.
 
 use crate::ops::discovery::{Cluster, Known, Range, overlap, quoted};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::host::uplink_networks;
 
 /// A kind of address, and its ranges.

@@ -3,8 +3,7 @@
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Known, Unknown, listed};
 use crate::ops::doctor::cluster_corefile::{self, CUSTOM};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
 use crate::ops::host::yaml;
 

@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use crate::ops::discovery::{Known, Range, listed};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::host::{Node, Origin, is_link_local};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {

@@ -2,8 +2,7 @@
 
 use crate::ops::addresses::reservation::delete_command;
 use crate::ops::discovery::Known;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let cluster = facts.site.cluster()?;
@@ -21,11 +20,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             holder.metadata
         );
         let reserve = format!("unloop reserve{}{to_reserve} --apply", cluster.kubeconfig.flag());
-        notes.add(
-            Severity::Error,
-            message,
-            format!("{} && {reserve}", delete_command(cluster, holder)),
-        );
+        let fix = format!("{} && {reserve}", delete_command(cluster, holder));
+        notes.add(Severity::Error, message, fix);
     }
     Ok(())
 }

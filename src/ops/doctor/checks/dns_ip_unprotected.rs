@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use crate::ops::addresses::reservation::is_reserved;
 use crate::ops::discovery::objects::Service;
 use crate::ops::discovery::{Known, Version};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 
 /// The first release in which the static band cannot be switched off.
 const STATIC_BAND_SINCE: Version = Version { major: 1, minor: 26 };

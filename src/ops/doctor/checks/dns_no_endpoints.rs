@@ -2,8 +2,7 @@
 
 use crate::ops::discovery::objects::{Endpoint, SYSTEM_NAMESPACE, Service};
 use crate::ops::discovery::{Cluster, Known, Unknown, listed, quoted};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {

@@ -3,9 +3,7 @@
 use crate::dns::wire::Name;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Known, quoted};
-use crate::ops::doctor::cluster_corefile::ClusterCorefile;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{ClusterCorefile, Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let cluster = facts.site.cluster()?;

@@ -1,8 +1,7 @@
 //! The daemon has proved that an upstream sends its queries back.
 
 use crate::ops::discovery::Known;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes};
+use crate::ops::doctor::{Facts, Notes, Severity};
 use crate::server::status::{State, UpstreamRow};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {

@@ -5,10 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use crate::ops::discovery::objects::{DNS_LABEL, Pod, SYSTEM_NAMESPACE};
 use crate::ops::discovery::{Known, Unknown, listed};
-use crate::ops::doctor::cluster_corefile::ClusterCorefile;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::resolvers::ResolvFile;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{ClusterCorefile, Facts, Notes, ResolvFile, Severity, fixes};
 use crate::ops::host::{ETC_RESOLV_CONF, Node, Origin};
 use crate::ops::install::paths::KUBELET_RESOLV_CONF;
 

@@ -1,14 +1,12 @@
 //! k3s or RKE2 rejects the host's resolv.conf files, and gives pods a public resolver.
 
 use crate::ops::discovery::Known;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::host::Inherited;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let node = facts.site.node()?;
-    if let Inherited::PublicFallback(rejections) = node.inherited(&facts.site.root)? {
-        let reasons: Vec<_> = rejections.iter().map(ToString::to_string).collect();
+    if let Inherited::PublicFallback(reasons) = node.inherited(&facts.site.root)? {
         let message = format!(
             "{} will silently give pods 8.8.8.8, which knows no private name, because {}",
             node.distribution,

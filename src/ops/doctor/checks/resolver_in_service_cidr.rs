@@ -1,9 +1,7 @@
 //! Cluster DNS forwards to an address inside the cluster's own service range.
 
 use crate::ops::discovery::Known;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::resolvers::{Nameserver, ResolvFile};
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Nameserver, Notes, ResolvFile, Severity, fixes};
 use crate::ops::host::RESOLVED_RESOLV_CONF;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {

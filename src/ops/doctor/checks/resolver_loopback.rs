@@ -1,9 +1,7 @@
 //! Pods inherit a loopback nameserver, which in a pod is the pod itself.
 
 use crate::ops::discovery::{Known, listed};
-use crate::ops::doctor::cluster_corefile::ClusterCorefile;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{ClusterCorefile, Facts, Notes, Severity, fixes};
 use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
 use crate::ops::host::{Origin, RESOLVED_RESOLV_CONF};
 

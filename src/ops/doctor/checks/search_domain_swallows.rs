@@ -2,9 +2,7 @@
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::Known;
-use crate::ops::doctor::queries::QueryResult;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Outcome, Severity, fixes};
 
 /// As many search domains as the kubelet passes on.
 const MAX_DOMAINS: usize = 32;
@@ -25,11 +23,10 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let outcomes = facts.dns_client()?.resolve(questions);
 
     for ((name, domain), outcomes) in names.iter().zip(outcomes.chunks(servers.len())) {
-        let swallows =
-            |outcome: &QueryResult| outcome.has_address() || *outcome == QueryResult::NoAddress;
+        let swallows = |outcome: &Outcome| outcome.has_address() || *outcome == Outcome::NoAddress;
         let Some((server, outcome)) = servers.iter().zip(outcomes).find(|(_, it)| swallows(it))
         else {
-            if !outcomes.contains(&QueryResult::NoSuchName) {
+            if !outcomes.contains(&Outcome::NoSuchName) {
                 notes.skip(format!("no nameserver gave an answer for the search domain {domain}"));
             }
             continue;

@@ -1,8 +1,7 @@
 //! A resolv.conf names more servers than are used.
 
 use crate::ops::discovery::{Known, listed};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let file = facts.chosen_resolvers()?;

@@ -1,10 +1,7 @@
 //! A nameserver that this host relies on does not answer, or gives an error for nearly everything.
 
 use crate::ops::discovery::{Known, Unknown, quoted};
-use crate::ops::doctor::queries::QueryResult;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::resolvers::Nameserver;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Nameserver, Notes, Outcome, Severity, fixes};
 use crate::server::status::{State, UpstreamRow};
 use crate::upstream::UsualError;
 use crate::upstream::sources::address::{Scheme, Target};
@@ -69,10 +66,7 @@ fn answers_known_name(facts: &Facts, address: &str) -> bool {
         let server = plain_server(address.parse().ok()?, String::new())?;
         facts.dns_client().ok()?.resolve([(&server, &name)]).pop()
     };
-    matches!(
-        asked(),
-        Some(QueryResult::Addresses(_) | QueryResult::NoAddress | QueryResult::NoSuchName)
-    )
+    matches!(asked(), Some(Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName))
 }
 
 fn inherited(facts: &Facts) -> Known<Vec<TestedServer>> {
@@ -132,9 +126,9 @@ fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Known<Vec<TestedSer
         return Ok(Vec::new());
     }
     let outcomes = facts.dns_client()?.health_check(servers.iter().map(|(_, server)| server));
-    let result = |((zone, server), outcome): ((String, Nameserver), QueryResult)| {
-        let problem = (!outcome.is_reply() || outcome == QueryResult::AccessDenied)
-            .then(|| outcome.to_string());
+    let result = |((zone, server), outcome): ((String, Nameserver), Outcome)| {
+        let problem =
+            (!outcome.is_reply() || outcome == Outcome::AccessDenied).then(|| outcome.to_string());
         TestedServer { zone, address: server.address(), source: server.source, problem }
     };
     Ok(servers.into_iter().zip(outcomes).map(result).collect())

@@ -1,10 +1,8 @@
 //! The inherited nameservers give different answers, and CoreDNS takes any one of them.
 
 use crate::ops::discovery::{Known, Unknown};
-use crate::ops::doctor::cluster_corefile::ClusterCorefile;
-use crate::ops::doctor::queries::{QueryResult, evidence};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::queries::{Outcome, evidence};
+use crate::ops::doctor::{ClusterCorefile, Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let (name, dns_client, file) = (facts.name()?, facts.dns_client()?, facts.chosen_resolvers()?);
@@ -34,16 +32,16 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let message =
         format!("nameservers differ on {name}: {}. {consequence}", evidence(servers, &outcomes));
     let first = outcomes.iter().find(|outcome| outcome.has_address());
-    let like_first = |outcome: &QueryResult| first.is_some_and(|first| agree(first, outcome));
+    let like_first = |outcome: &Outcome| first.is_some_and(|first| agree(first, outcome));
     let chosen = servers.iter().zip(&outcomes).filter(|(_, it)| like_first(it)).map(|(it, _)| it);
     notes.add(severity, message, fixes::use_servers(facts, &file.path, chosen));
     Ok(())
 }
 
 /// One shared address counts as agreement: servers often return subsets of one large set.
-fn agree(a: &QueryResult, b: &QueryResult) -> bool {
+fn agree(a: &Outcome, b: &Outcome) -> bool {
     match (a, b) {
-        (QueryResult::Addresses(a), QueryResult::Addresses(b)) => !a.is_disjoint(b),
+        (Outcome::Addresses(a), Outcome::Addresses(b)) => !a.is_disjoint(b),
         _ => a.has_address() == b.has_address(),
     }
 }

@@ -20,9 +20,7 @@ pub(super) fn read(root: &Root) -> anyhow::Result<Node> {
         node.role = Role::Agent;
     }
     let name = "service-cluster-ip-range";
-    if let Some(cidrs) = parse_list(name, api_server.last(name))? {
-        node.set_service_cidrs(cidrs);
-    }
+    node.set_service_cidrs(parse_list(name, api_server.last(name))?);
     let controllers = static_pod_flags(root, "kube-controller-manager")?;
     if let Some(cidrs) = parse_list("cluster-cidr", controllers.last("cluster-cidr"))? {
         node.pod_cidrs = cidrs;

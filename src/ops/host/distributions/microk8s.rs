@@ -23,9 +23,7 @@ pub(super) fn read(root: &Root) -> anyhow::Result<Node> {
         node.role = Role::Agent;
     } else {
         let name = "service-cluster-ip-range";
-        if let Some(cidrs) = parse_list(name, arguments(root, "kube-apiserver")?.last(name))? {
-            node.set_service_cidrs(cidrs);
-        }
+        node.set_service_cidrs(parse_list(name, arguments(root, "kube-apiserver")?.last(name))?);
     }
     let proxy = arguments(root, "kube-proxy")?;
     if let Some(cidrs) = parse_list("cluster-cidr", proxy.last("cluster-cidr"))? {

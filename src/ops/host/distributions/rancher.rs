@@ -59,9 +59,7 @@ fn apply_server_options(node: &mut Node, options: &Options) -> anyhow::Result<()
     if let Some(cidrs) = parse_list("cluster-cidr", options.list("cluster-cidr"))? {
         node.pod_cidrs = cidrs;
     }
-    if let Some(cidrs) = parse_list("service-cidr", options.list("service-cidr"))? {
-        node.set_service_cidrs(cidrs);
-    }
+    node.set_service_cidrs(parse_list("service-cidr", options.list("service-cidr"))?);
     if let Some(addresses) = parse_list("cluster-dns", options.list("cluster-dns"))? {
         node.cluster_dns = addresses;
     }

@@ -7,7 +7,7 @@ use anyhow::anyhow;
 use super::InstallTarget;
 use crate::ops::host::{Distribution, Node, Origin, Setting};
 use crate::ops::install::corefile::{ClusterZone, join};
-use crate::ops::install::{PlanBuilder, parse_domain, paths};
+use crate::ops::install::{PlanBuilder, options::parse_domain, paths};
 
 /// Everything in which the cluster targets differ.
 pub struct ClusterTarget {
@@ -20,7 +20,7 @@ pub struct ClusterTarget {
     /// Whether the kubelet's original setting is replaced, so that only the manifest has it.
     pub overwrites_resolv_conf_setting: bool,
     /// Plans the change that makes the kubelet use [`paths::KUBELET_RESOLV_CONF`].
-    pub configure_kubelet: fn(&mut PlanBuilder<'_>, &Node) -> anyhow::Result<()>,
+    pub configure_kubelet: fn(&mut PlanBuilder, &Node) -> anyhow::Result<()>,
 }
 
 /// The resolv.conf that the kubelet would be told to use, were it not for unloop.
@@ -34,7 +34,7 @@ pub fn is_ours(setting: &Setting<PathBuf>) -> bool {
 }
 
 /// The cluster's domain and its servers, from the options or else from the node's files.
-pub fn zone(builder: &mut PlanBuilder<'_>, node: &Node) -> anyhow::Result<ClusterZone> {
+pub fn zone(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result<ClusterZone> {
     let options = &builder.manifest.options;
     // Prefer the DNS Service's address: the kubelet's may be that of a node-local cache.
     let dns = node.dns_service_ips.as_ref().unwrap_or(&node.cluster_dns);

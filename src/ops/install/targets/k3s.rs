@@ -15,7 +15,7 @@ pub(super) const TARGET: ClusterTarget = ClusterTarget {
     configure_kubelet,
 };
 
-pub(super) fn configure_kubelet(builder: &mut PlanBuilder<'_>, node: &Node) -> anyhow::Result<()> {
+pub(super) fn configure_kubelet(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result<()> {
     let drop_in = node.config_file.with_added_extension("d").join(paths::DROP_IN_NAME);
     let text = format!("{HEADER}resolv-conf: {}\n", paths::KUBELET_RESOLV_CONF);
     builder.put(FileKind::ClusterDropIn, &drop_in, FileState::text(text))?;

@@ -25,7 +25,7 @@ static FLAG: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&pattern).expect("the pattern is valid")
 });
 
-fn configure_kubelet(builder: &mut PlanBuilder<'_>, node: &Node) -> anyhow::Result<()> {
+fn configure_kubelet(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result<()> {
     let found = builder.versions(&node.config_file)?;
     ensure!(
         matches!(found.current, FileState::File { .. }),

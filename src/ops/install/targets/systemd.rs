@@ -9,7 +9,7 @@ use crate::ops::install::corefile::ClusterZone;
 use crate::ops::install::{Options, PlanBuilder};
 
 /// A kubelet on this host inherits the resolv.conf that `--take-over` writes, and must accept it.
-pub fn check_take_over(builder: &mut PlanBuilder<'_>, node: &Node) -> anyhow::Result<()> {
+pub fn check_take_over(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result<()> {
     let (name, ip) = (node.distribution, builder.manifest.listener.ip);
     ensure!(
         !(name.has_public_fallback() && node.resolv_conf().is_none() && is_link_local(ip)),

@@ -49,10 +49,6 @@ impl NameKind {
 }
 
 impl ClusterName {
-    pub fn api_server() -> Self {
-        Self { prefix: Vec::new(), service: "kubernetes".into(), namespace: "default".into() }
-    }
-
     fn of(labels: &[&str]) -> Option<Self> {
         let (prefix, service, namespace) = match labels {
             [] => return None,

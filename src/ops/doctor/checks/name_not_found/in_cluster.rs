@@ -4,8 +4,7 @@ use super::cluster_name::ClusterName;
 use crate::ops::discovery::objects::Service;
 use crate::ops::discovery::{Cluster, Known, listed, quoted};
 use crate::ops::doctor::checks::dns_no_endpoints::lack_of_endpoints;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes};
+use crate::ops::doctor::{Facts, Notes, Severity};
 
 /// Objects often mistaken for having DNS names: their API path, plural and kind.
 const WORKLOADS: [(&str, &str, &str); 2] =

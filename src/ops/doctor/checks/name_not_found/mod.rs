@@ -5,12 +5,11 @@ mod in_cluster;
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::{Known, Unknown, quoted};
-use crate::ops::doctor::queries::{QueryResult, evidence};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::queries::{Outcome, evidence};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::install::paths::COREFILE;
 use crate::upstream::sources::override_file::Override;
-use cluster_name::{ClusterName, NameKind};
+use cluster_name::NameKind;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
     let name = facts.name()?;
@@ -40,10 +39,10 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
 fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Known<()> {
     let (dns_client, file) = (facts.dns_client()?, facts.chosen_resolvers()?);
     let outcomes = dns_client.resolve(file.kept().iter().map(|server| (server, name)));
-    if !outcomes.iter().any(QueryResult::is_reply) {
+    if !outcomes.iter().any(Outcome::is_reply) {
         return Err(Unknown::new(format!("no nameserver answered for {name}")));
     }
-    if !outcomes.iter().any(QueryResult::has_address) {
+    if !outcomes.iter().any(Outcome::has_address) {
         let message = format!("no nameserver knows {name}: {}", evidence(file.kept(), &outcomes));
         let zone = name.as_ref().parent().filter(|zone| !zone.is_root()).unwrap_or(name.as_ref());
         let words = format!("set --zone {} NAMESERVER", quoted(zone));
@@ -65,10 +64,10 @@ fn check_host_resolver(facts: &Facts, domain: &str, notes: &mut Notes) -> Known<
     let detail = match facts.dns_client() {
         Ok(dns_client) => {
             // `--name` may not exist, so also ask for the API server's Service, which always does.
-            let control = ClusterName::api_server().in_domain(domain);
+            let control = format!("kubernetes.default.svc.{domain}");
             let control: Name = control.parse().map_err(Unknown::new)?;
             let outcomes = dns_client.resolve([(first, &control), (first, facts.name()?)]);
-            if outcomes.iter().any(QueryResult::has_address) {
+            if outcomes.iter().any(Outcome::has_address) {
                 return Ok(());
             }
             format!("for {control}, {}", evidence(&file.kept()[..1], &outcomes))
