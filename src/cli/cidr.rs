@@ -1,7 +1,6 @@
 //! `unloop cidr`.
 
 use std::fmt::Write;
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,7 +10,7 @@ use ipnet::IpNet;
 use serde_json::json;
 
 use super::output;
-use crate::ops::addresses::plan::{self, Requirements, Tenant};
+use crate::ops::addresses::plan::{self, Requirements, Tenant, parse_range};
 use crate::ops::discovery::{Cluster, Kubeconfig, overlap};
 
 const MAX_TENANTS: u64 = 65_536;
@@ -30,7 +29,7 @@ enum Command {
     /// Name each pair of ranges that overlap, and exit 1 if there is one
     Check {
         /// IPv4 or IPv6 ranges, or single addresses
-        #[arg(required = true, value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+        #[arg(required = true, value_name = "CIDR", value_delimiter = ',', value_parser = parse_range)]
         ranges: Vec<IpNet>,
     },
     /// Print free pod and service ranges for tenant clusters, each with its DNS address
@@ -40,7 +39,7 @@ enum Command {
 #[derive(clap::Args)]
 struct Suggest {
     /// A range to stay out of
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = range)]
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_range)]
     avoid: Vec<IpNet>,
     /// Stay out of this cluster's service, pod and node ranges
     #[arg(long, value_name = "FILE")]
@@ -50,7 +49,7 @@ struct Suggest {
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_TENANTS))]
     count: usize,
     /// The range to divide up, which may be IPv6 [default: the private IPv4 ranges]
-    #[arg(long, value_name = "CIDR", value_parser = range)]
+    #[arg(long, value_name = "CIDR", value_parser = parse_range)]
     within: Option<IpNet>,
     /// The prefix length of each pod range [default: 16, or 56 for IPv6]
     #[arg(long, value_name = "BITS")]
@@ -58,13 +57,6 @@ struct Suggest {
     /// The prefix length of each service range [default: 20, or 112 for IPv6]
     #[arg(long, value_name = "BITS")]
     service_prefix: Option<u8>,
-}
-
-/// Parses a range or a single address. As in Kubernetes, the bits after the prefix are ignored.
-pub(super) fn range(text: &str) -> Result<IpNet, &'static str> {
-    let text = text.trim();
-    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    range.map(|range| range.trunc()).or(Err("expected a range such as 10.43.0.0/16 or fd00::/56"))
 }
 
 pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {

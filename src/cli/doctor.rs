@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use ipnet::IpNet;
-
-use super::{StateArgs, cidr, output};
-use crate::dns::wire::Name;
+use super::{StateArgs, output};
 use crate::ops::doctor::{self, Options};
 use crate::ops::host::Root;
 use crate::support::state_dir::{SYSTEM_DIR, StateDir};
@@ -16,21 +13,8 @@ pub(super) struct Arguments {
     /// Read the host's files under this directory
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
-    /// The cluster [default: kubectl's, or else the one that the host's distribution keeps]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The cluster that this one runs inside, whose ranges must not overlap its own
-    #[arg(long, value_name = "FILE")]
-    parent_kubeconfig: Option<PathBuf>,
-    /// A range of the cluster that this one runs inside
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = cidr::range)]
-    parent_cidr: Vec<IpNet>,
-    /// A name that fails to resolve
-    #[arg(long)]
-    name: Option<Name>,
-    /// Send no DNS queries
-    #[arg(long)]
-    offline: bool,
+    #[command(flatten)]
+    options: Options,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -43,15 +27,8 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         None if !root.is_live() => Some(root.locate(SYSTEM_DIR)?),
         named => named.clone(),
     };
-    let report = doctor::examine(Options {
-        root,
-        state: StateDir::for_command(state_dir.as_deref(), state.override_file.as_deref()),
-        kubeconfig: arguments.kubeconfig,
-        parent_kubeconfig: arguments.parent_kubeconfig,
-        parent_cidrs: arguments.parent_cidr,
-        name: arguments.name,
-        offline: arguments.offline,
-    });
+    let state = StateDir::for_command(state_dir.as_deref(), state.override_file.as_deref());
+    let report = doctor::examine(root, state, arguments.options);
     if arguments.json {
         output::print_json(&report)?;
     } else {

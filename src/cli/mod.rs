@@ -86,10 +86,9 @@ enum Command {
 /// The result is 0 for success, 1 for a failure or a finding, and 2 for a usage error.
 pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
     let arguments = Vec::from_iter(arguments);
-    let outcome = match coredns::is_coredns_style(arguments.get(1..).unwrap_or_default()) {
-        true => coredns::run(arguments),
-        false => dispatch(Cli::parse_from(arguments)),
-    };
+    let has_no_command = coredns::is_coredns_style(arguments.get(1..).unwrap_or_default());
+    let outcome =
+        if has_no_command { coredns::run(arguments) } else { dispatch(Cli::parse_from(arguments)) };
     outcome.unwrap_or_else(|error| {
         output::print_stderr(match error.downcast_ref::<Diagnostic>() {
             Some(diagnostic) => diagnostic.render(Severity::Error),

@@ -44,6 +44,13 @@ pub struct Requirements {
     pub service_prefix: Option<u8>,
 }
 
+/// Parses a range or a single address. As in Kubernetes, the bits after the prefix are ignored.
+pub fn parse_range(text: &str) -> Result<IpNet, &'static str> {
+    let text = text.trim();
+    let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    range.map(|range| range.trunc()).or(Err("expected a range such as 10.43.0.0/16 or fd00::/56"))
+}
+
 /// The ranges that a tenant of this cluster must stay out of.
 pub fn ranges_of_parent(parent: &Cluster) -> Known<Vec<IpNet>> {
     let services = parent.service_ranges()?.iter().map(|range| range.net);
@@ -66,8 +73,11 @@ pub fn suggest(wanted: &Requirements) -> anyhow::Result<Vec<Tenant>> {
     // In a smaller range, Kubernetes sets no address aside for cluster DNS.
     ensure!(service_prefix <= bits - 5, "--service-prefix must be at most {}", bits - 5);
 
-    let free = FreeSpace(pools.iter().copied().collect()).without(&wanted.avoid);
-    let mut tiers = [free.clone().without(&parse_all(&POPULAR)), free];
+    let mut free = FreeSpace(pools.iter().copied().collect());
+    wanted.avoid.iter().for_each(|&range| free.remove(range));
+    // The first tier lacks the popular ranges, so those are used only when it is full.
+    let mut tiers = [free.clone(), free];
+    parse_all(&POPULAR).into_iter().for_each(|range| tiers[0].remove(range));
     let mut take = |prefix| {
         let range = tiers.iter().find_map(|tier| tier.first(prefix))?;
         tiers.iter_mut().for_each(|tier| tier.remove(range));
@@ -99,11 +109,6 @@ fn parse_all(ranges: &[&str]) -> Vec<IpNet> {
 struct FreeSpace(BTreeSet<IpNet>);
 
 impl FreeSpace {
-    fn without(mut self, ranges: &[IpNet]) -> Self {
-        ranges.iter().for_each(|&range| self.remove(range));
-        self
-    }
-
     /// Halves each block around `range` until none of it is left.
     fn remove(&mut self, range: IpNet) {
         while let Some(&block) = self.0.iter().find(|&&block| overlap(block, range)) {

@@ -9,6 +9,7 @@ use super::queries::DnsClient;
 use super::report::Examined;
 use super::resolvers::ResolvFile;
 use crate::dns::wire::Name;
+use crate::ops::addresses::plan::parse_range;
 use crate::ops::discovery::{Cluster, Known, Kubeconfig, Site, Unknown};
 use crate::ops::host::{ETC_RESOLV_CONF, Inherited, Role, Root};
 use crate::ops::install::paths;
@@ -16,14 +17,23 @@ use crate::server::control::ask_status;
 use crate::server::status::Status;
 use crate::support::state_dir::StateDir;
 
+#[derive(clap::Args)]
 pub struct Options {
-    pub root: Root,
-    pub state: anyhow::Result<StateDir>,
-    pub kubeconfig: Option<PathBuf>,
-    pub parent_kubeconfig: Option<PathBuf>,
-    pub parent_cidrs: Vec<IpNet>,
-    pub name: Option<Name>,
-    pub offline: bool,
+    /// The cluster [default: kubectl's, or else the one that the host's distribution keeps]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The cluster that this one runs inside, whose ranges must not overlap its own
+    #[arg(long, value_name = "FILE")]
+    parent_kubeconfig: Option<PathBuf>,
+    /// A range of the cluster that this one runs inside
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_range)]
+    parent_cidr: Vec<IpNet>,
+    /// A name that fails to resolve
+    #[arg(long)]
+    name: Option<Name>,
+    /// Send no DNS queries
+    #[arg(long)]
+    offline: bool,
 }
 
 pub(super) struct Facts {
@@ -38,8 +48,8 @@ pub(super) struct Facts {
 }
 
 impl Facts {
-    pub fn gather(options: Options) -> Self {
-        let state = options.state.map_err(Unknown::from);
+    pub fn gather(root: Root, state: anyhow::Result<StateDir>, options: Options) -> Self {
+        let state = state.map_err(Unknown::from);
         let daemon = state.clone().and_then(|state| {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
             ask_status(&state)?.ok_or_else(|| Unknown::new(absent()))
@@ -50,9 +60,9 @@ impl Facts {
             DnsClient::new()
         };
         Self {
-            site: Site::survey(options.root, options.kubeconfig.as_deref()),
+            site: Site::survey(root, options.kubeconfig.as_deref()),
             parent: options.parent_kubeconfig.map(Kubeconfig::File).map(Cluster::connect),
-            parent_cidrs: options.parent_cidrs,
+            parent_cidrs: options.parent_cidr,
             name: options.name,
             state,
             daemon,

@@ -11,14 +11,16 @@ mod resolvers;
 pub use facts::Options;
 pub use report::Report;
 
+use crate::ops::host::Root;
+use crate::support::state_dir::StateDir;
 use cluster_corefile::ClusterCorefile;
 use facts::Facts;
 use queries::Outcome;
 use report::{Notes, Severity};
 use resolvers::{Nameserver, ResolvFile};
 
-pub fn examine(options: Options) -> Report {
-    let facts = Facts::gather(options);
+pub fn examine(root: Root, state: anyhow::Result<StateDir>, options: Options) -> Report {
+    let facts = Facts::gather(root, state, options);
     let mut report = Report::new(facts.examined());
     for (id, check) in checks::ALL {
         let mut notes = Notes::new(id);

@@ -44,10 +44,6 @@ impl Unit {
         Ok(names)
     }
 
-    pub fn exists(root: &Root, prefix: &str) -> bool {
-        Self::names(root, prefix).is_ok_and(|names| !names.is_empty())
-    }
-
     pub fn is_enabled(root: &Root, name: &str) -> bool {
         let link = format!("/etc/systemd/system/multi-user.target.wants/{name}.service");
         root.locate_nofollow(link).is_ok_and(|link| link.symlink_metadata().is_ok())
@@ -103,7 +99,7 @@ impl Environment {
     /// Adds the variables of an environment file, if it exists.
     pub fn load(&mut self, root: &Root, file: &Path) -> anyhow::Result<()> {
         for (variable, value) in assignments(&root.read_text(file)?.unwrap_or_default()) {
-            let unquoted = value.starts_with(['"', '\'']).then(|| shlex::split(&value)).flatten();
+            let unquoted = if value.starts_with(['"', '\'']) { shlex::split(&value) } else { None };
             self.set(&variable, &unquoted.map_or(value, |words| words.join(" ")), file);
         }
         Ok(())

@@ -37,7 +37,7 @@ impl PlanBuilder {
     /// Plans writing `wanted` at `path`, with a backup of the original.
     pub fn put(
         &mut self,
-        part: FileKind,
+        kind: FileKind,
         path: impl AsRef<Path>,
         wanted: FileState,
     ) -> anyhow::Result<()> {
@@ -63,13 +63,13 @@ impl PlanBuilder {
         let mut written = known.map_or_else(Vec::new, |i| self.manifest.files[i].written.clone());
         written.retain(|earlier| *earlier != fingerprint);
         written.push(fingerprint);
-        let file = ManagedFile { path: path.to_owned(), part, replaced, written };
+        let file = ManagedFile { path: path.to_owned(), part: kind, replaced, written };
         match known {
             Some(index) => self.manifest.files[index] = file,
             None => self.manifest.files.push(file),
         }
         if let Some(change) = Change::new(path, current, wanted) {
-            self.changes.push((part.stage(), change));
+            self.changes.push((kind.stage(), change));
         }
         Ok(())
     }

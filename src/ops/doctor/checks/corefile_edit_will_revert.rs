@@ -37,15 +37,18 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Known<()> {
             added.extend(&live[new]);
         }
     }
-    let changes = [("adds", &added), ("lacks", &removed)].map(|(verb, lines)| {
-        let shown = listed(lines.iter().take(SHOWN).map(|line| format!("`{line}`")));
-        let more = if lines.len() > SHOWN { " and more" } else { "" };
-        (!lines.is_empty()).then(|| format!("{verb} {shown}{more}"))
-    });
+    let mut changes = Vec::new();
+    for (verb, lines) in [("adds", &added), ("lacks", &removed)] {
+        if !lines.is_empty() {
+            let shown = listed(lines.iter().take(SHOWN).map(|line| format!("`{line}`")));
+            let more = if lines.len() > SHOWN { " and more" } else { "" };
+            changes.push(format!("{verb} {shown}{more}"));
+        }
+    }
     let message = format!(
         "the Corefile in ConfigMap {SYSTEM_NAMESPACE}/coredns {}. k3s will undo that when it next \
          starts, by applying {}",
-        changes.into_iter().flatten().collect::<Vec<_>>().join(", and "),
+        changes.join(", and "),
         manifest.display()
     );
     // coredns-custom cannot replace the stock `forward`, so that edit needs the override.

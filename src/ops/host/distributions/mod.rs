@@ -25,23 +25,24 @@ impl Distribution {
 
     /// The distribution on a host. One that has a service wins over one that only has files.
     pub fn detect(root: &Root) -> Option<Self> {
-        let has_unit = |distribution: &Self| match distribution {
+        let has_units = |prefix| Unit::names(root, prefix).is_ok_and(|names| !names.is_empty());
+        let has_service = |distribution: &Self| match distribution {
             Self::MicroK8s => root.exists(microk8s::KUBELET_ARGS),
             Self::Kubeadm => Unit::is_enabled(root, "kubelet"),
-            Self::K3s | Self::Rke2 => Unit::exists(root, distribution.id()),
+            Self::K3s | Self::Rke2 => has_units(distribution.id()),
         };
         let has_files = |distribution: &Self| match distribution {
             Self::MicroK8s => root.exists(microk8s::DATA_DIR),
             Self::Kubeadm => {
                 root.exists(kubeadm::KUBELET_CONFIG)
                     || root.exists(kubeadm::FLAGS_FILE)
-                    || Unit::exists(root, "kubelet")
+                    || has_units("kubelet")
             }
             Self::K3s | Self::Rke2 => ["/etc/rancher", "/var/lib/rancher"]
                 .iter()
                 .any(|dir| root.exists(format!("{dir}/{}", distribution.id()))),
         };
-        Self::ALL.into_iter().find(has_unit).or_else(|| Self::ALL.into_iter().find(has_files))
+        Self::ALL.into_iter().find(has_service).or_else(|| Self::ALL.into_iter().find(has_files))
     }
 
     /// Its name in paths and commands.
