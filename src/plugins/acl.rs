@@ -1,4 +1,4 @@
-//! `acl`: lets queries in or keeps them out, by zone, type and client address.
+//! `acl`: allows or denies queries by zone, type and client address.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::wire::{ExtendedError, Name, Rcode, RecordType, Reply};
-use crate::support::metrics::{Counter, Family};
+use crate::support::metrics::{Counter, Family, Registry};
 
 const DENIAL_LABELS: &[&str] = &["server", "zone", "view"];
 
@@ -63,37 +63,38 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     let mut rules = Vec::new();
     for directive in directives {
         let zones = setup.zones_or_default(&directive.args)?;
-        let counters =
-            |zone: &Name| servers.iter().map(|server| Denials::new(server, zone)).collect();
-        rules.push(Rule {
-            policies: directive.options.iter().map(Policy::parse).collect::<Result<_, _>>()?,
+        let counters = |zone: &Name| {
+            servers.iter().map(|server| Denials::new(setup.metrics, server, zone)).collect()
+        };
+        rules.push(AclRule {
+            policies: directive.options.iter().map(AclPolicy::parse).collect::<Result<_, _>>()?,
             denials: zones.iter().map(|zone| (zone.clone(), counters(zone))).collect(),
             zones: zones.into(),
         });
     }
     let server_zones = setup.server_zones.iter().map(|server_zone| ZoneCounts {
         server: servers.partition_point(|&server| server < server_zone.server.as_str()),
-        allowed: ALLOWED.with(&[&server_zone.server, ""]),
+        allowed: ALLOWED.with(setup.metrics, &[&server_zone.server, ""]),
     });
     setup.add(Acl { rules, server_zones: server_zones.collect() });
     Ok(())
 }
 
 struct Acl {
-    rules: Vec<Rule>,
+    rules: Vec<AclRule>,
     server_zones: Vec<ZoneCounts>,
 }
 
 struct ZoneCounts {
-    /// The place's listener, as an index into [`Rule::denials`].
+    /// The index of the server zone's listener in each list of [`AclRule::denials`].
     server: usize,
     allowed: Arc<Counter>,
 }
 
 /// One `acl` directive.
-struct Rule {
+struct AclRule {
     zones: Zones,
-    policies: Vec<Policy>,
+    policies: Vec<AclPolicy>,
     /// For each zone, the counters of each listener.
     denials: AHashMap<Name, Vec<Denials>>,
 }
@@ -102,9 +103,12 @@ struct Rule {
 struct Denials([Arc<Counter>; 3]);
 
 impl Denials {
-    fn new(server: &str, zone: &Name) -> Self {
+    fn new(registry: &Registry, server: &str, zone: &Name) -> Self {
         let zone = zone.to_string();
-        Self([&BLOCKED, &FILTERED, &DROPPED].map(|family| family.with(&[server, &zone, ""])))
+        Self(
+            [&BLOCKED, &FILTERED, &DROPPED]
+                .map(|family| family.with(registry, &[server, &zone, ""])),
+        )
     }
 }
 
@@ -132,15 +136,15 @@ impl Plugin for Acl {
     }
 }
 
-/// One line of a block. `None` stands for every type, or every client.
-struct Policy {
+/// One line of an `acl` block. `None` means allow, every type or every client, respectively.
+struct AclPolicy {
     denial: Option<Denial>,
     types: Option<Vec<RecordType>>,
     /// Sorted, and without overlaps.
     networks: Option<Vec<IpNet>>,
 }
 
-impl Policy {
+impl AclPolicy {
     fn parse(line: &Directive) -> Result<Self, Diagnostic> {
         line.no_options()?;
         let denial = lowered(&line.name).choice("action", &ACTIONS)?;
@@ -196,7 +200,7 @@ mod tests {
     fn clients_are_found_among_overlapping_networks_of_both_families() {
         let networks = ["2001:db8::/32", "10.1.2.3/16", "10.0.0.0/8", "192.0.2.7/32"];
         let networks = IpNet::aggregate(&networks.map(|text| text.parse().unwrap()).to_vec());
-        let policy = Policy { denial: None, types: None, networks: Some(networks) };
+        let policy = AclPolicy { denial: None, types: None, networks: Some(networks) };
         let matches = |client: &str| policy.matches(RecordType::A, client.parse().unwrap());
         for inside in ["10.0.0.0", "10.255.255.255", "192.0.2.7", "2001:db8::1"] {
             assert!(matches(inside), "{inside}");

@@ -1,4 +1,4 @@
-//! The directives. A directive's name finds its file, and `common/` has what several share.
+//! The directives, each in a module of its name. `common/` has code that several share.
 
 pub mod acl;
 pub mod any;
@@ -37,5 +37,5 @@ pub mod tls;
 pub mod whoami;
 
 pub use cache::cache_totals;
-pub use common::settings::{BlockSettings, Monitor, Readiness, Timeouts};
+pub use common::settings::{BlockSettings, Readiness, ReadyMode};
 pub use common::setup::{Mode, ReloadState, Setup};

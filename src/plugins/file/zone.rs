@@ -1,7 +1,7 @@
 //! One zone's records, held and searched by hickory-server.
 //!
-//! An index of the names beside it decides what exists. hickory-server would scan the whole zone
-//! for each denial, and would let a wildcard answer for a name that has records of another type.
+//! A separate index decides which names exist. hickory-server would scan the whole zone for each
+//! denial, and would let a wildcard answer for a name that has records of another type.
 
 use ahash::AHashMap;
 use futures_util::FutureExt;
@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 use crate::dns::wire::{Name, NameRef, RecordType};
 use crate::dns::{from_hickory, to_hickory};
 
-/// hickory-server copies a set for each record that joins it.
+/// Limits load time: hickory-server copies a record set each time that a record is added.
 const MAX_SET: u16 = 1000;
 
 /// The types that a name has, each with its number of records. Empty if it only has descendants.
@@ -45,7 +45,7 @@ impl Zone {
         self.origin.as_ref()
     }
 
-    /// Adds a record. One that lies outside the zone can never be asked for, and is skipped.
+    /// Adds a record. A record outside the zone can never be asked for, and is skipped.
     pub fn insert(&mut self, record: Record) -> Result<(), String> {
         let (owner, rtype) = (from_hickory(&record.name), type_of(&record));
         if rtype == RecordType::SOA && owner != self.origin {
@@ -74,7 +74,7 @@ impl Zone {
             Some((_, count)) => *count += 1,
             None => node.push((rtype, 1)),
         }
-        // All that it can still refuse is a repeat.
+        // After the checks above, the store can reject only a duplicate, which is harmless.
         self.store.upsert_mut(record, 0);
         Ok(())
     }
@@ -107,12 +107,11 @@ impl Zone {
         }
     }
 
-    /// A node's records of one type.
     pub fn records(&self, node: NameRef<'_>, rtype: RecordType) -> Vec<Record> {
         self.lookup(node, rtype).iter().flatten().cloned().collect()
     }
 
-    /// The zone's addresses for the hosts that those records name.
+    /// The zone's addresses for the hosts named in a node's records of one type.
     pub fn additionals(&self, node: NameRef<'_>, rtype: RecordType) -> Vec<Record> {
         let lookup = self.lookup(node, rtype);
         let found = lookup.iter().filter_map(AuthLookup::additionals).flatten();
@@ -129,7 +128,7 @@ impl Zone {
         }
         let name = LowerName::from(to_hickory(node));
         let lookup = self.store.lookup(&name, rtype.0.into(), None, LookupOptions::default());
-        // It only awaits a lock that nobody writes to, but tokio could still make it yield.
+        // The lookup awaits only a free lock, but tokio's task budget could still make it yield.
         tokio::task::unconstrained(lookup).now_or_never()?.map_result()?.ok()
     }
 }

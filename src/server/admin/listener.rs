@@ -16,12 +16,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::pages::{Pages, Site};
+use super::pages::{Pages, ServedPaths};
 use crate::server::connections::{Account, Connections, Limits, tls};
 use crate::server::listen::sockets::on_supported_family;
 use crate::support::log::{info, warning};
 
-/// Only TLS can reach the limit on bytes. hyper's buffers count as full from the start.
+/// Only TLS connections can reach the limit on bytes. hyper's buffers count as full from the start.
 const LIMITS: Limits = Limits { connections: 32, bytes: 2 << 20, bytes_each: 2 * MAX_REQUEST };
 const BACKLOG: u32 = 128;
 const MAX_REQUEST: usize = 16 << 10;
@@ -30,11 +30,11 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// A failure is explained as the fault of `directive`, with its cure.
+/// An error names `directive`, and says how to fix it.
 pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener> {
     let port = address.port();
     on_supported_family(address, listen).map_err(|error| {
-        let cure = match error.kind() {
+        let fix = match error.kind() {
             io::ErrorKind::AddrInUse => format!(
                 "; `ss -ltnp 'sport = :{port}'` shows which program has it: stop that, or give \
                  `{directive}` another port"
@@ -47,7 +47,7 @@ pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener>
             }
             _ => String::new(),
         };
-        anyhow!("plugin/{directive}: cannot listen on {address}: {error}{cure}")
+        anyhow!("plugin/{directive}: cannot listen on {address}: {error}{fix}")
     })
 }
 
@@ -63,28 +63,28 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pages>) {
+pub async fn serve(socket: TcpListener, paths: Arc<ArcSwap<ServedPaths>>, pages: Arc<Pages>) {
     // Refusing newcomers instead would let idle connections fail a liveness probe.
     let connections = Arc::new(Connections::new(LIMITS));
     let mut failing = false;
     loop {
         let accepted = socket.accept().await;
-        let site = site.load_full();
+        let paths = paths.load_full();
         let was_failing = std::mem::replace(&mut failing, accepted.is_err());
         match accepted {
             Ok((stream, peer)) => {
                 if was_failing {
-                    info!("plugin/{}: accepting connections again", site.directive());
+                    info!("plugin/{}: accepting connections again", paths.directive());
                 }
                 let admitted = connections.admit(peer.ip().to_canonical());
-                let connection = greet(stream, site, pages.clone(), admitted.account.clone());
+                let connection = handshake(stream, paths, pages.clone(), admitted.account.clone());
                 tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, connection)));
                 // Its request has probably arrived: serve it before a newcomer can evict it.
                 tokio::task::yield_now().await;
             }
             Err(error) => {
                 if !was_failing {
-                    warning!("plugin/{}: cannot accept a connection: {error}", site.directive());
+                    warning!("plugin/{}: cannot accept a connection: {error}", paths.directive());
                 }
                 // Descriptors have probably run out, and the connection stays in the queue.
                 sleep(ACCEPT_PAUSE).await;
@@ -94,16 +94,21 @@ pub async fn serve(socket: TcpListener, site: Arc<ArcSwap<Site>>, pages: Arc<Pag
     }
 }
 
-async fn greet(stream: TcpStream, site: Arc<Site>, pages: Arc<Pages>, account: Arc<Account>) {
-    let Some(config) = site.tls.clone() else { return answer(stream, &site, &pages).await };
+async fn handshake(
+    stream: TcpStream,
+    paths: Arc<ServedPaths>,
+    pages: Arc<Pages>,
+    account: Arc<Account>,
+) {
+    let Some(config) = paths.tls.clone() else { return answer(stream, &paths, &pages).await };
     if let Ok(stream) = tls::accept(config, stream, account).await {
-        answer(stream, &site, &pages).await;
+        answer(stream, &paths, &pages).await;
     }
 }
 
-async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, site: &Site, pages: &Pages) {
+async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, paths: &ServedPaths, pages: &Pages) {
     let service = service_fn(|request: http::Request<_>| {
-        std::future::ready(Ok::<_, Infallible>(pages.respond(site, request.uri().path())))
+        std::future::ready(Ok::<_, Infallible>(pages.respond(paths, request.uri().path())))
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
@@ -114,6 +119,6 @@ async fn answer(stream: impl AsyncRead + AsyncWrite + Unpin, site: &Site, pages:
         .keep_alive(false)
         .half_close(true)
         .serve_connection(TokioIo::new(stream), service);
-    // A client's mistakes are its own affair.
+    // A client's malformed request is not worth a log line.
     let _ = connection.await;
 }

@@ -1,4 +1,4 @@
-//! What all the tasks of one worker share, and how they take turns with it.
+//! The state that all the tasks of one worker share.
 
 use std::cell::RefCell;
 use std::net::UdpSocket;
@@ -17,10 +17,7 @@ use crate::dns::wire::{Query, Rcode, Refusal, Reply};
 use crate::sys::{BATCH, ReplyAddr, SendBatch};
 use crate::upstream::{Forwarder, Transports};
 
-/// A smaller batch gains nothing from prefetching.
-pub const MIN_BATCH_TO_WARM: usize = 4;
-
-/// A query that is with the forwarder. Any worker can carry it on and send its reply.
+/// A query that waits for the forwarder. Any worker can resume it and send its reply.
 pub struct Waiter {
     pending_query: PendingQuery,
     reply_path: ReplyPath,
@@ -44,24 +41,24 @@ pub struct WorkerState {
     index: usize,
     pub forwarder: Forwarder<Waiter, Transports>,
     reply: Vec<u8>,
-    refreshes: Vec<PendingQuery>,
-    /// Replies that came late, by the socket that they leave through.
+    forks: Vec<PendingQuery>,
+    /// Replies to queries that had to wait, by the socket that they leave through.
     late: Vec<(Arc<UdpSocket>, SendBatch)>,
     spare_batches: Vec<SendBatch>,
-    /// When the timekeeper will next wake.
+    /// When `run_timers` will next wake.
     wake_at: Option<Instant>,
 }
 
 impl Worker {
     pub fn new(index: usize, pool: WorkerPool, forwarder: Forwarder<Waiter, Transports>) -> Self {
-        let (reply, refreshes, late, spare_batches) = Default::default();
+        let (reply, forks, late, spare_batches) = Default::default();
         let state =
-            WorkerState { index, forwarder, reply, refreshes, late, spare_batches, wake_at: None };
+            WorkerState { index, forwarder, reply, forks, late, spare_batches, wake_at: None };
         Self { state: Rc::new(state.into()), wake_at_moved: Rc::default(), pool }
     }
 
-    /// Does some work, and then everything that follows from it. `None` if there was a panic: the
-    /// node's DNS must outlive a bug.
+    /// Runs `work`, and then drains what it has made ready. `None` if there was a panic, which is
+    /// caught because the node's DNS must outlive a bug.
     #[inline]
     pub fn with<T>(&self, work: impl FnOnce(&mut WorkerState, Instant) -> T) -> Option<T> {
         let (state, now) = (&mut *self.state.borrow_mut(), Instant::now());
@@ -109,7 +106,7 @@ impl WorkerState {
                 return Some(&self.reply);
             }
         };
-        match catch_panic(|| listener.serve(query, client, &mut self.reply, &mut self.refreshes)) {
+        match catch_panic(|| listener.serve(query, client, &mut self.reply, &mut self.forks)) {
             Some(ChainResult::Reply) => {}
             Some(ChainResult::Silence) => return None,
             Some(ChainResult::Waiting(waiting)) => {
@@ -136,22 +133,16 @@ impl WorkerState {
 
     /// Runs whatever is ready to run, and sends whatever is ready to go.
     fn drain(&mut self, now: Instant, pool: &WorkerPool) {
-        if self.forwarder.finished().len() >= MIN_BATCH_TO_WARM {
-            let finished = self.forwarder.finished();
-            PendingQuery::warm_cpu_cache(
-                finished.map(|(waiter, answer)| (&waiter.pending_query, answer)),
-            );
-        }
         loop {
             if let Some((Waiter { pending_query, reply_path }, answer)) =
                 self.forwarder.take_finished()
             {
                 let served = catch_panic(|| {
-                    pending_query.resume(now, answer, &mut self.reply, &mut self.refreshes)
+                    pending_query.resume(now, answer, &mut self.reply, &mut self.forks)
                 });
                 self.dispatch(now, served, reply_path);
-            } else if let Some(refresh) = self.refreshes.pop() {
-                let served = catch_panic(|| refresh.start(&mut self.reply, &mut self.refreshes));
+            } else if let Some(refresh) = self.forks.pop() {
+                let served = catch_panic(|| refresh.start(&mut self.reply, &mut self.forks));
                 self.dispatch(now, served, ReplyPath::NoClient);
             } else if let Some((worker, message)) = self.forwarder.take_message() {
                 if worker == self.index {
@@ -196,7 +187,7 @@ impl WorkerState {
     }
 }
 
-/// The panic hook has logged and counted it.
+/// `None` after a panic, which the panic hook has logged and counted.
 #[inline]
 pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Option<T> {
     catch_unwind(AssertUnwindSafe(work)).ok()
