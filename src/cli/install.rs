@@ -1,41 +1,27 @@
 //! `unloop install`, and the report that it shares with `uninstall`.
 
 use std::io::{self, Write};
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::anyhow;
 use serde_json::json;
 
-use super::{StateArgs, check};
-use crate::ops::install::{self, Options, Plan, Site, Target, paths};
+use super::check;
+use crate::ops::install::{self, Destination, InstallTarget, Options, Plan, paths};
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     #[command(flatten)]
     common: Common,
-    /// The address to listen on [default: 169.254.53.53 where pods will ask, otherwise 127.0.0.1]
-    #[arg(long, value_name = "IP")]
-    listen: Option<IpAddr>,
-    /// Where to forward, in order [default: the host's present nameservers]
-    #[arg(long = "upstream", value_name = "UPSTREAM", value_parser = install::parse_upstream)]
-    upstreams: Vec<String>,
-    /// Also make unloop the host's own resolver, once it answers
-    #[arg(long)]
-    take_over: bool,
-    /// The address of the cluster's DNS Service [default: from the cluster's configuration]
-    #[arg(long, value_name = "IP")]
-    cluster_dns: Option<IpAddr>,
-    /// The cluster's domain [default: from the cluster's configuration]
-    #[arg(long, value_name = "NAME", value_parser = install::parse_domain)]
-    cluster_domain: Option<String>,
+    #[command(flatten)]
+    options: Options,
 }
 
 #[derive(clap::Args)]
 pub(super) struct Common {
     /// The kind of host
-    pub target: Target,
+    pub target: InstallTarget,
     /// Only write files, under this directory; start and stop nothing
     #[arg(long, value_name = "DIR")]
     root: Option<PathBuf>,
@@ -47,15 +33,13 @@ pub(super) struct Common {
     json: bool,
 }
 
-pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<ExitCode> {
-    let Arguments { common, listen, upstreams, take_over, cluster_dns, cluster_domain } = arguments;
-    let options = Options { listen, upstreams, take_over, cluster_dns, cluster_domain };
-    common.carry_out(|site| {
-        let plan = install::plan(site, common.target, options)?;
+pub(super) fn run(Arguments { common, options }: Arguments) -> anyhow::Result<ExitCode> {
+    common.plan_and_apply(|dest| {
+        let plan = install::plan(dest, common.target, options)?;
         if let Some(text) = &plan.corefile {
-            // Its warnings are about the running machine, which has yet to get the address.
-            check::corefile_text(Path::new(paths::COREFILE), text).map_err(|fault| {
-                anyhow!("the Corefile would not load, so nothing was written: {}", fault.message)
+            // Ignore the check's warnings: this machine does not have the listen address yet.
+            check::corefile_text(Path::new(paths::COREFILE), text).map_err(|error| {
+                anyhow!("the Corefile would not load, so nothing was written: {}", error.message)
             })?;
         }
         Ok(plan)
@@ -63,17 +47,17 @@ pub(super) fn run(arguments: Arguments, _state: &StateArgs) -> anyhow::Result<Ex
 }
 
 impl Common {
-    pub fn carry_out(
+    pub fn plan_and_apply(
         &self,
-        make_plan: impl FnOnce(&Site) -> anyhow::Result<Plan>,
+        make_plan: impl FnOnce(Destination) -> anyhow::Result<Plan>,
     ) -> anyhow::Result<ExitCode> {
-        let site = Site::new(self.root.as_deref())?;
-        let _claim = if self.dry_run { None } else { Some(site.claim()?) };
-        let mut plan = make_plan(&site)?;
+        let dest = Destination::new(self.root.as_deref())?;
+        let _lock = if self.dry_run { None } else { Some(dest.lock()?) };
+        let mut plan = make_plan(dest)?;
         if !self.dry_run {
-            plan.apply(&site)?;
+            plan.apply()?;
         }
-        // The work is done whether or not anyone reads about it.
+        // The plan has been applied, so a failure to print must not fail the command.
         let out = &mut io::stdout().lock();
         let _ = if self.json { self.write_json(out, &plan) } else { self.write_text(out, &plan) };
         Ok(ExitCode::SUCCESS)

@@ -17,8 +17,7 @@ use crate::dns::lookup::ETC_RESOLV_CONF;
 use crate::dns::to_hickory;
 use crate::dns::wire::{Name, NameRef, Query, Rcode, header};
 use crate::support::metrics::{Counter, Family};
-use crate::support::watch;
-use crate::upstream::sources::resolv_conf::{MAX_SIZE, ResolvConf};
+use crate::upstream::sources::resolv_conf::ResolvConf;
 
 static SUCCESSES: Family<Counter> = Family::counter(
     "coredns_autopath_success_total",
@@ -61,7 +60,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
 }
 
 fn search_domains(path: &Path) -> io::Result<Vec<Name>> {
-    let conf = ResolvConf::parse(&watch::read(path, MAX_SIZE)?);
+    let conf = ResolvConf::read(path)?;
     let domains = conf.search.iter().flat_map(|domain| domain.parse::<Name>());
     Ok(domains.filter(|domain| !domain.as_ref().is_root()).collect())
 }

@@ -1,14 +1,15 @@
-//! Everything that the checks go by. A fact that cannot be had carries the reason.
+//! The inputs of the checks. An input that is unavailable carries the reason.
 
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 
-use super::live::QuerySource;
-use super::report::Subject;
+use super::queries::DnsClient;
+use super::report::Examined;
 use super::resolvers::ResolvFile;
 use crate::dns::wire::Name;
+use crate::ops::addresses::plan::parse_range;
 use crate::ops::discovery::{Cluster, Fact, Kubeconfig, Site, Unavailable};
 use crate::ops::host::{ETC_RESOLV_CONF, Inherited, Role, Root};
 use crate::ops::install::paths;
@@ -16,14 +17,23 @@ use crate::server::control::ask_status;
 use crate::server::status::Status;
 use crate::support::state_dir::StateDir;
 
+#[derive(clap::Args)]
 pub struct Options {
-    pub root: Root,
-    pub state: anyhow::Result<StateDir>,
-    pub kubeconfig: Option<PathBuf>,
-    pub parent_kubeconfig: Option<PathBuf>,
-    pub parent_cidrs: Vec<IpNet>,
-    pub name: Option<Name>,
-    pub offline: bool,
+    /// The cluster [default: kubectl's, or else the one that the host's distribution keeps]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The cluster that this one runs inside, whose ranges must not overlap its own
+    #[arg(long, value_name = "FILE")]
+    parent_kubeconfig: Option<PathBuf>,
+    /// A range of the cluster that this one runs inside
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_range)]
+    parent_cidr: Vec<IpNet>,
+    /// A name that fails to resolve
+    #[arg(long)]
+    name: Option<Name>,
+    /// Send no DNS queries
+    #[arg(long)]
+    offline: bool,
 }
 
 pub(super) struct Facts {
@@ -34,33 +44,33 @@ pub(super) struct Facts {
     pub state: Fact<StateDir>,
     name: Option<Name>,
     daemon: Fact<Status>,
-    query_source: Fact<QuerySource>,
+    dns_client: Fact<DnsClient>,
 }
 
 impl Facts {
-    pub fn gather(options: Options) -> Self {
-        let state = options.state.map_err(Unavailable::from);
+    pub fn gather(root: Root, state: anyhow::Result<StateDir>, options: Options) -> Self {
+        let state = state.map_err(Unavailable::from);
         let daemon = state.clone().and_then(|state| {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
             ask_status(&state)?.ok_or_else(|| Unavailable::new(absent()))
         });
-        let query_source = if options.offline {
+        let dns_client = if options.offline {
             Err(Unavailable::new("--offline sends no DNS queries"))
         } else {
-            QuerySource::new()
+            DnsClient::new()
         };
         Self {
-            site: Site::survey(options.root, options.kubeconfig.as_deref()),
+            site: Site::survey(root, options.kubeconfig.as_deref()),
             parent: options.parent_kubeconfig.map(Kubeconfig::File).map(Cluster::connect),
-            parent_cidrs: options.parent_cidrs,
+            parent_cidrs: options.parent_cidr,
             name: options.name,
             state,
             daemon,
-            query_source,
+            dns_client,
         }
     }
 
-    pub fn subject(&self) -> Subject {
+    pub fn examined(&self) -> Examined {
         let or_reason = |text: Fact<String>| text.unwrap_or_else(|reason| reason.to_string());
         let host = self.site.node().map(|node| {
             let role = if node.role == Role::Server { "server" } else { "agent" };
@@ -70,7 +80,7 @@ impl Facts {
             format!("Kubernetes {version} at {}, from {kubeconfig}", api.server())
         });
         let daemon = self.daemon().map(|it| format!("unloop {}, process {}", it.version, it.pid));
-        Subject { host: or_reason(host), cluster: or_reason(cluster), daemon: or_reason(daemon) }
+        Examined { host: or_reason(host), cluster: or_reason(cluster), daemon: or_reason(daemon) }
     }
 
     pub fn name(&self) -> Fact<&Name> {
@@ -81,11 +91,11 @@ impl Facts {
         Ok(self.daemon.as_ref()?)
     }
 
-    pub fn query_source(&self) -> Fact<&QuerySource> {
-        Ok(self.query_source.as_ref()?)
+    pub fn dns_client(&self) -> Fact<&DnsClient> {
+        Ok(self.dns_client.as_ref()?)
     }
 
-    /// The resolv.conf that the kubelet gives to CoreDNS, or that one would if it ran here.
+    /// The resolv.conf that the kubelet gives to CoreDNS, or would give if this were a node.
     /// It is `None` where k3s or RKE2 would write its own.
     pub fn inherited(&self) -> Fact<Option<ResolvFile>> {
         if self.site.distribution.is_none() {
@@ -100,7 +110,7 @@ impl Facts {
         }
     }
 
-    /// The inherited file, or else the host's own: a public resolver that nobody chose is not asked.
+    /// The inherited file, or else the host's own, so that k3s's fallback 8.8.8.8 is never queried.
     pub fn chosen_resolvers(&self) -> Fact<ResolvFile> {
         self.inherited()?.map_or_else(|| self.host_resolv_conf(), Ok)
     }
@@ -113,7 +123,7 @@ impl Facts {
         [paths::UNIT, paths::KUBELET_RESOLV_CONF].iter().any(|file| self.site.root.exists(file))
     }
 
-    /// Whether unloop listens on an address of this host, as installed or as it runs.
+    /// Whether unloop listens on `address`, going by the installed files or the running daemon.
     pub fn is_unloop(&self, address: IpAddr) -> bool {
         let installed = ResolvFile::read(&self.site.root, paths::KUBELET_RESOLV_CONF.as_ref());
         let listeners = self.daemon.iter().flat_map(|status| &status.listeners);

@@ -111,7 +111,7 @@ impl Routing {
             private: Arc::default(),
             upstreams: Upstreams::default(),
             routes: Vec::new(),
-            dynamic: DynamicSources::new(poller),
+            dynamic: DynamicSources::new(metrics, poller),
             watcher: Watcher::new(poller),
             followed: Vec::new(),
             warnings: BTreeSet::new(),

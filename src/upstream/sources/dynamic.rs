@@ -16,6 +16,7 @@ use crate::dns::lookup::{RESOLV_CONFS, RESOLVED_RESOLV_CONF};
 use crate::dns::resolve::{self, Destination};
 use crate::dns::wire::Name;
 use crate::k8s::{ApiContext, ServiceEndpoints, ServiceRef};
+use crate::support::metrics::Registry;
 use crate::support::watch::{self, Poller};
 
 /// A server, with the file and line that named it.
@@ -35,6 +36,7 @@ pub struct Sources<'a> {
 #[derive(Default)]
 pub struct DynamicSources {
     pub changed: Arc<Notify>,
+    pub metrics: Registry,
     pub poller: Poller,
     services: HashMap<ServiceRef, ServiceEndpoints>,
     hosts: HashMap<HostQuestion, HostAddresses>,
@@ -64,8 +66,8 @@ impl File {
 }
 
 impl DynamicSources {
-    pub fn new(poller: &Poller) -> Self {
-        Self { poller: poller.clone(), ..Self::default() }
+    pub fn new(metrics: &Registry, poller: &Poller) -> Self {
+        Self { metrics: metrics.clone(), poller: poller.clone(), ..Self::default() }
     }
 
     /// Makes the next pass read each file again, except those in `unchanged`.
@@ -91,10 +93,8 @@ impl<'a> Sources<'a> {
         listeners: &'a [SocketAddr],
         api_context: &'a Arc<ApiContext>,
     ) -> Self {
-        let asked = DynamicSources {
-            changed: dynamic.changed.clone(),
-            ..DynamicSources::new(&dynamic.poller)
-        };
+        let mut asked = DynamicSources::new(&dynamic.metrics, &dynamic.poller);
+        asked.changed = dynamic.changed.clone();
         Self { dynamic, listeners, api_context, asked, warnings: BTreeSet::new() }
     }
 

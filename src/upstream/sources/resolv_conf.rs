@@ -6,7 +6,7 @@ use std::path::Path;
 use super::address::{Endpoint, MAX_UPSTREAMS, Scheme, Target};
 use crate::support::watch;
 
-pub const MAX_SIZE: u64 = 1 << 20;
+const MAX_SIZE: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ResolvConf {

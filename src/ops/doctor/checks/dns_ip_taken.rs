@@ -1,9 +1,8 @@
 //! Another Service holds the cluster DNS address.
 
-use crate::ops::addresses::reservation::eviction;
+use crate::ops::addresses::reservation::delete_command;
 use crate::ops::discovery::Fact;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let cluster = facts.site.cluster()?;
@@ -21,7 +20,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             holder.metadata
         );
         let reserve = format!("unloop reserve{}{to_reserve} --apply", cluster.kubeconfig.flag());
-        notes.add(Severity::Error, message, format!("{} && {reserve}", eviction(cluster, holder)));
+        let fix = format!("{} && {reserve}", delete_command(cluster, holder));
+        notes.add(Severity::Error, message, fix);
     }
     Ok(())
 }

@@ -7,8 +7,7 @@ use ipnet::IpNet;
 use crate::ops::addresses::reservation::is_reserved;
 use crate::ops::discovery::objects::Service;
 use crate::ops::discovery::{Fact, Version};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 
 /// The first release in which the static band cannot be switched off.
 const STATIC_BAND_SINCE: Version = Version { major: 1, minor: 26 };
@@ -39,8 +38,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     Ok(())
 }
 
-/// Why `address` can be drawn at random. The allocator spares a band at the bottom of the range
-/// until the rest is used up: a sixteenth of it, and from 16 to 256 addresses (KEP-3070).
+/// Why a new Service may be given `address`, if it may. Kubernetes allocates the "static band"
+/// last: the lowest sixteenth of the range, and from 16 to 256 addresses (KEP-3070).
 fn exposure(
     address: IpAddr,
     range: IpNet,

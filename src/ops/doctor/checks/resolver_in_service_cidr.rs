@@ -1,16 +1,14 @@
-//! Cluster DNS forwards to an address that the cluster itself answers for.
+//! Cluster DNS forwards to an address inside the cluster's own service range.
 
 use crate::ops::discovery::Fact;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::resolvers::{Nameserver, ResolvFile};
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Nameserver, Notes, ResolvFile, Severity, fixes};
 use crate::ops::host::RESOLVED_RESOLV_CONF;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let site = &facts.site;
     let ranges = site.service_ranges()?;
     let Some(mut file) = facts.inherited()? else { return Ok(()) };
-    // A stub is no use to pods, and whatever replaces it will name the servers behind it.
+    // Pods cannot use a loopback stub, so check the servers behind it, which will replace it.
     if file.kept().iter().all(Nameserver::is_local) {
         file = ResolvFile::read(&site.root, RESOLVED_RESOLV_CONF.as_ref()).unwrap_or(file);
     }

@@ -2,9 +2,7 @@
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::Fact;
-use crate::ops::doctor::live::Outcome;
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::{Facts, Notes, Outcome, Severity, fixes};
 
 /// As many search domains as the kubelet passes on.
 const MAX_DOMAINS: usize = 32;
@@ -22,7 +20,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         return Ok(());
     }
     let questions = names.iter().flat_map(|(name, _)| servers.iter().map(move |it| (it, name)));
-    let outcomes = facts.query_source()?.resolve(questions);
+    let outcomes = facts.dns_client()?.resolve(questions);
 
     for ((name, domain), outcomes) in names.iter().zip(outcomes.chunks(servers.len())) {
         let swallows = |outcome: &Outcome| outcome.has_address() || *outcome == Outcome::NoAddress;

@@ -1,19 +1,16 @@
 //! The inherited nameservers give different answers, and CoreDNS takes any one of them.
 
 use crate::ops::discovery::{Fact, Unavailable};
-use crate::ops::doctor::cluster_corefile::ClusterCorefile;
-use crate::ops::doctor::live::{Outcome, evidence};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::queries::{Outcome, evidence};
+use crate::ops::doctor::{ClusterCorefile, Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
-    let (name, query_source, file) =
-        (facts.name()?, facts.query_source()?, facts.chosen_resolvers()?);
+    let (name, dns_client, file) = (facts.name()?, facts.dns_client()?, facts.chosen_resolvers()?);
     let servers = file.kept();
     if servers.len() < 2 {
         return Ok(());
     }
-    let outcomes = query_source.resolve(servers.iter().map(|server| (server, name)));
+    let outcomes = dns_client.resolve(servers.iter().map(|server| (server, name)));
     if let Some((silent, _)) = servers.iter().zip(&outcomes).find(|(_, it)| !it.is_reply()) {
         notes.skip(Unavailable::new(format!("{silent} did not answer for {name}")));
     }
@@ -41,7 +38,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     Ok(())
 }
 
-/// Servers often give different parts of one large set of addresses.
+/// One shared address counts as agreement: servers often return subsets of one large set.
 fn agree(a: &Outcome, b: &Outcome) -> bool {
     match (a, b) {
         (Outcome::Addresses(a), Outcome::Addresses(b)) => !a.is_disjoint(b),

@@ -5,12 +5,11 @@ mod in_cluster;
 
 use crate::dns::wire::Name;
 use crate::ops::discovery::{Fact, Unavailable, quoted};
-use crate::ops::doctor::live::{Outcome, evidence};
-use crate::ops::doctor::report::Severity;
-use crate::ops::doctor::{Facts, Notes, fixes};
+use crate::ops::doctor::queries::{Outcome, evidence};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::ops::install::paths::COREFILE;
 use crate::upstream::sources::override_file::Override;
-use cluster_name::{ClusterName, Reading};
+use cluster_name::NameKind;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let name = facts.name()?;
@@ -19,17 +18,17 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         let namespaces = facts.site.cluster().and_then(|cluster| cluster.namespaces());
         namespaces.is_ok_and(|all| all.iter().any(|namespace| namespace == label))
     };
-    let meant = match Reading::of(name, &domain, is_namespace) {
-        Reading::Outside => return outside_name(facts, name, notes),
-        Reading::Short(meant) => meant,
-        Reading::Misspelt(meant) => {
+    let meant = match NameKind::of(name, &domain, is_namespace) {
+        NameKind::Outside => return outside_name(facts, name, notes),
+        NameKind::Short(meant) => meant,
+        NameKind::Misspelt(meant) => {
             let full = meant.in_domain(&domain);
             let message = format!("{name} is not a Service's name in this cluster: try {full}");
             notes.add(Severity::Error, message, in_cluster::ask_again(facts, &full));
             meant
         }
-        Reading::Full(meant) => {
-            let outcome = host_route(facts, &domain, notes);
+        NameKind::Full(meant) => {
+            let outcome = check_host_resolver(facts, &domain, notes);
             notes.if_known(outcome);
             meant
         }
@@ -38,8 +37,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
 }
 
 fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Fact<()> {
-    let (query_source, file) = (facts.query_source()?, facts.chosen_resolvers()?);
-    let outcomes = query_source.resolve(file.kept().iter().map(|server| (server, name)));
+    let (dns_client, file) = (facts.dns_client()?, facts.chosen_resolvers()?);
+    let outcomes = dns_client.resolve(file.kept().iter().map(|server| (server, name)));
     if !outcomes.iter().any(Outcome::is_reply) {
         return Err(Unavailable::new(format!("no nameserver answered for {name}")));
     }
@@ -53,7 +52,7 @@ fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Fact<()> {
 }
 
 /// Whether programs on the host itself, such as the one that pulls images, can resolve Services.
-fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Fact<()> {
+fn check_host_resolver(facts: &Facts, domain: &str, notes: &mut Notes) -> Fact<()> {
     let file = facts.host_resolv_conf()?;
     let Some(first) = file.kept().first() else {
         return Err(Unavailable::new(format!("{} names no nameserver", file.path.display())));
@@ -62,12 +61,12 @@ fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Fact<()> {
     if dns_addresses.contains(&first.ip()) {
         return Ok(());
     }
-    let detail = match facts.query_source() {
-        Ok(query_source) => {
-            // The name in question may be missing, but every cluster has this one.
-            let control = ClusterName::api_server().in_domain(domain);
+    let detail = match facts.dns_client() {
+        Ok(dns_client) => {
+            // `--name` may not exist, so also ask for the API server's Service, which always does.
+            let control = format!("kubernetes.default.svc.{domain}");
             let control: Name = control.parse().map_err(Unavailable::new)?;
-            let outcomes = query_source.resolve([(first, &control), (first, facts.name()?)]);
+            let outcomes = dns_client.resolve([(first, &control), (first, facts.name()?)]);
             if outcomes.iter().any(Outcome::has_address) {
                 return Ok(());
             }
@@ -92,7 +91,7 @@ fn host_route(facts: &Facts, domain: &str, notes: &mut Notes) -> Fact<()> {
     Ok(())
 }
 
-/// Whether the installed Corefile or the override treats the cluster domain apart.
+/// Whether the installed Corefile or the override has a zone for the cluster domain.
 fn unloop_has_zone(facts: &Facts, domain: &str) -> bool {
     let Ok(zone) = domain.parse::<Name>() else { return false };
     let text = facts.site.root.read_text(COREFILE).ok().flatten().unwrap_or_default();

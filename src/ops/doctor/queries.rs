@@ -14,23 +14,23 @@ use crate::dns::wire::{Message, Name, Rcode, RecordType, Section, bare_error, bu
 use crate::ops::discovery::{Fact, Unavailable, listed};
 
 /// As long as CoreDNS waits for its only upstream.
-const PATIENCE: Duration = Duration::from_secs(4);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) struct QuerySource(Runtime);
+pub(super) struct DnsClient(Runtime);
 
-/// What a server says of a name. It displays as a phrase to follow the server's address.
+/// The result of querying a server. It displays as a phrase to follow the server's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Outcome {
     Addresses(BTreeSet<IpAddr>),
     NoAddress,
     NoSuchName,
     Failure(Rcode),
-    /// REFUSED without the question: the server turns this host away, whatever it asks.
+    /// REFUSED without the question: the server refuses every query from this host.
     AccessDenied,
     NoReply(String),
 }
 
-impl QuerySource {
+impl DnsClient {
     pub fn new() -> Fact<Self> {
         Builder::new_current_thread().enable_all().build().map(Self).map_err(Unavailable::new)
     }
@@ -52,7 +52,10 @@ impl QuerySource {
     }
 
     /// Sends each server the query of CoreDNS's health check, all at once.
-    pub fn greet<'a>(&self, servers: impl IntoIterator<Item = &'a Nameserver>) -> Vec<Outcome> {
+    pub fn health_check<'a>(
+        &self,
+        servers: impl IntoIterator<Item = &'a Nameserver>,
+    ) -> Vec<Outcome> {
         let root = Name::root();
         self.0.block_on(join_all(servers.into_iter().map(|it| ask(it, &root, RecordType::NS))))
     }
@@ -61,7 +64,7 @@ impl QuerySource {
 async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
     let reply =
-        async { lookup::ask(server.endpoint.socket_address()?, &query, PATIENCE).await }.await;
+        async { lookup::ask(server.endpoint.socket_address()?, &query, QUERY_TIMEOUT).await }.await;
     reply.map_or_else(|error| Outcome::NoReply(error.to_string()), |reply| Outcome::of(&reply))
 }
 

@@ -1,4 +1,4 @@
-//! What earlier runs did to a host.
+//! `installed.json`: what `install` did to a host. Its field and variant names must not change.
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
@@ -6,32 +6,32 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::address::Listener;
-use super::entry::Entry;
-use super::{Options, Target, microk8s, paths};
+use super::address::ListenAddress;
+use super::targets::microk8s;
+use super::{FileState, InstallTarget, Options, paths};
 use crate::ops::host::Root;
 use crate::upstream::sources::resolv_conf::ResolvConf;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Record {
-    pub target: Target,
+pub(super) struct Manifest {
+    pub target: InstallTarget,
     pub options: Options,
-    pub listener: Listener,
+    pub listener: ListenAddress,
     /// The kubelet's service, if pods are pointed at unloop.
     pub kubelet_unit: Option<String>,
     /// The resolv.conf that the kubelet was told to use before.
     pub former_resolv_conf: Option<PathBuf>,
     /// In the order in which they were first written.
-    pub files: Vec<Managed>,
-    /// Those that had to be made, parents first.
+    pub files: Vec<ManagedFile>,
+    /// The directories that `install` created, parents first.
     pub directories: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Managed {
+pub(super) struct ManagedFile {
     pub path: PathBuf,
-    pub part: Part,
-    /// Whether something stood here before, and is kept at [`backup_path`].
+    pub part: FileKind,
+    /// Whether the path existed before. The original is kept at [`backup_path`].
     pub replaced: bool,
     /// The fingerprint of each version written, newest last. Anything else is someone's edit.
     pub written: Vec<String>,
@@ -39,104 +39,108 @@ pub(super) struct Managed {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Part {
+pub(super) enum FileKind {
     Binary,
     Corefile,
     Unit,
-    /// Started by us, and then rewritten by the DHCP client.
+    /// Created empty by `install`, and then rewritten by the DHCP client.
     LeaseFile,
     PodResolvConf,
     ClusterDropIn,
-    KubeletArguments,
+    #[serde(rename = "kubelet-arguments")]
+    Microk8sArguments,
     ResolverDropIn,
     HostResolvConf,
 }
 
-/// Each stage depends on those before it: they go in in this order, and come out in reverse.
+/// Each stage depends on those before it: they are installed in order, and removed in reverse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stage {
     Service,
     /// The file that a running kubelet reads for each new pod.
     Pods,
-    /// What tells the kubelet to use that file.
+    /// The setting that makes the kubelet use that file.
     Cluster,
     Host,
 }
 
 /// A path as it is, and as it would be without unloop.
-pub(super) struct Survey {
-    pub current: Entry,
-    pub original: Entry,
+pub(super) struct FileVersions {
+    pub current: FileState,
+    pub original: FileState,
     /// Whether `current` holds someone's edit that `original` lacks.
     pub has_edit: bool,
 }
 
-impl Part {
+impl FileKind {
     pub fn stage(self) -> Stage {
         match self {
             Self::Binary | Self::Corefile | Self::Unit | Self::LeaseFile => Stage::Service,
             Self::PodResolvConf => Stage::Pods,
-            Self::ClusterDropIn | Self::KubeletArguments => Stage::Cluster,
+            Self::ClusterDropIn | Self::Microk8sArguments => Stage::Cluster,
             Self::ResolverDropIn | Self::HostResolvConf => Stage::Host,
         }
     }
 }
 
-impl Record {
+impl Manifest {
     pub fn read(root: &Root) -> anyhow::Result<Option<Self>> {
         let parse = |bytes: Vec<u8>| serde_json::from_slice(&bytes);
-        root.read(paths::RECORD)?.map(parse).transpose().with_context(|| {
-            format!("{} is damaged; the originals are in {}", paths::RECORD, paths::REPLACED_DIR)
+        root.read(paths::MANIFEST)?.map(parse).transpose().with_context(|| {
+            format!("{} is damaged; the originals are in {}", paths::MANIFEST, paths::REPLACED_DIR)
         })
     }
 
-    pub fn to_entry(&self) -> anyhow::Result<Entry> {
-        Ok(Entry::text(serde_json::to_string_pretty(self)? + "\n"))
+    pub fn to_file(&self) -> anyhow::Result<FileState> {
+        Ok(FileState::text(serde_json::to_string_pretty(self)? + "\n"))
     }
 
-    pub fn find(&self, path: &Path) -> Option<&Managed> {
+    pub fn find(&self, path: &Path) -> Option<&ManagedFile> {
         self.files.iter().find(|file| file.path == path)
     }
 }
 
-impl Survey {
-    pub fn new(root: &Root, record: Option<&Record>, path: &Path) -> anyhow::Result<Self> {
-        let current = Entry::read(root, path)?;
-        let Some((record, file)) = record.and_then(|record| Some((record, record.find(path)?)))
-        else {
+impl FileVersions {
+    pub fn new(root: &Root, manifest: Option<&Manifest>, path: &Path) -> anyhow::Result<Self> {
+        let current = FileState::read(root, path)?;
+        let Some((manifest, file)) = manifest.zip(manifest.and_then(|it| it.find(path))) else {
             return Ok(Self { original: current.clone(), current, has_edit: false });
         };
         let backup = read_backup(root, file)?;
+        let hash = current.fingerprint();
+        let is_edited =
+            !file.written.contains(&hash) && current != FileState::Absent && current != backup;
         let (original, has_edit) = match file.part {
-            // The backup goes with the newest version only: older ones held other arguments.
-            Part::KubeletArguments if file.written.last() != Some(&current.fingerprint()) => {
-                (microk8s::unwired(&current, &backup), false)
+            // The backup matches only the newest version written, so derive the original.
+            FileKind::Microk8sArguments if file.written.last() != Some(&hash) => {
+                (microk8s::restore_flag(&current, &backup), false)
             }
-            _ if file.written.contains(&current.fingerprint()) => (backup, false),
-            _ if current == Entry::Absent || current == backup => (backup, false),
-            Part::Binary | Part::LeaseFile => (backup, false),
-            // A DHCP client or the administrator has taken it back, and knows better than we do.
-            Part::HostResolvConf if !names(&current, record.listener.ip) => {
+            // A DHCP client or the administrator has rewritten the file without unloop: keep it.
+            FileKind::HostResolvConf
+                if is_edited && !has_nameserver(&current, manifest.listener.ip) =>
+            {
                 (current.clone(), false)
             }
-            _ => (backup, true),
+            // These are expected to change, so no copy of the change is saved.
+            FileKind::Binary | FileKind::LeaseFile => (backup, false),
+            _ => (backup, is_edited),
         };
         Ok(Self { current, original, has_edit })
     }
 }
 
-fn names(resolv_conf: &Entry, ip: IpAddr) -> bool {
+fn has_nameserver(resolv_conf: &FileState, ip: IpAddr) -> bool {
     ResolvConf::parse(resolv_conf.bytes()).nameservers.iter().any(|(server, _)| server.ip == ip)
 }
 
-fn read_backup(root: &Root, file: &Managed) -> anyhow::Result<Entry> {
+fn read_backup(root: &Root, file: &ManagedFile) -> anyhow::Result<FileState> {
     if !file.replaced {
-        return Ok(Entry::Absent);
+        return Ok(FileState::Absent);
     }
     let path = backup_path(&file.path);
-    let backup = Entry::read(root, &path)?;
+    let backup = FileState::read(root, &path)?;
     ensure!(
-        backup != Entry::Absent,
+        backup != FileState::Absent,
         "{} is gone; put there what {} should go back to",
         path.display(),
         file.path.display()

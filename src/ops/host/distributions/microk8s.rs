@@ -4,10 +4,10 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::flags::Flags;
-use super::setting::parse_list;
-use super::unit::Environment;
-use super::{Distribution, Node, Origin, Role, Root, kubelet};
+use crate::ops::host::flags::Flags;
+use crate::ops::host::setting::parse_list;
+use crate::ops::host::unit::Environment;
+use crate::ops::host::{Distribution, Node, Origin, Role, Root, kubelet};
 
 pub(super) const DATA_DIR: &str = "/var/snap/microk8s/current";
 pub(super) const KUBELET_ARGS: &str = "/var/snap/microk8s/current/args/kubelet";
@@ -23,9 +23,7 @@ pub(super) fn read(root: &Root) -> anyhow::Result<Node> {
         node.role = Role::Agent;
     } else {
         let name = "service-cluster-ip-range";
-        if let Some(cidrs) = parse_list(name, arguments(root, "kube-apiserver")?.last(name))? {
-            node.set_service_cidrs(cidrs);
-        }
+        node.set_service_cidrs(parse_list(name, arguments(root, "kube-apiserver")?.last(name))?);
     }
     let proxy = arguments(root, "kube-proxy")?;
     if let Some(cidrs) = parse_list("cluster-cidr", proxy.last("cluster-cidr"))? {
