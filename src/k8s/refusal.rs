@@ -22,7 +22,7 @@ const MAX_STATUS_SIZE: usize = 1 << 16;
 pub struct Refusal {
     code: u16,
     message: String,
-    details: Option<StatusDetails>,
+    details: Option<Box<StatusDetails>>,
     #[serde(skip)]
     retry_after_header: Option<Duration>,
 }
