@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::lifetime::Lifetime;
 use crate::dns::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Section, header};
 use crate::sys;
-use crate::upstream::StandIn;
+use crate::upstream::Backup;
 
 /// Milliseconds since a cache was made, on the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -87,7 +87,7 @@ struct Extended {
     bytes: Box<[u8]>,
     /// See [`Query::selectors`].
     selectors: Option<Vec<u8>>,
-    stand_in: Option<Arc<StandIn>>,
+    backup: Option<Arc<Backup>>,
 }
 
 impl Entry {
@@ -96,7 +96,7 @@ impl Entry {
         query: &Query<'_>,
         reply: &Message<'_>,
         lifetime: &Lifetime,
-        stand_in: Option<&Arc<StandIn>>,
+        backup: Option<&Arc<Backup>>,
         now: Tick,
     ) -> Option<Self> {
         let kind = lifetime.kind?;
@@ -112,10 +112,10 @@ impl Entry {
         if header::flag(&bytes, Flag::RecursionAvailable) {
             header::set_flag(&mut bytes, Flag::Authoritative, false);
         }
-        let body = match (bytes.into(), query.selectors(), stand_in.cloned()) {
+        let body = match (bytes.into(), query.selectors(), backup.cloned()) {
             (bytes, None, None) => Body::Plain(bytes),
-            (bytes, selectors, stand_in) => {
-                Body::Extended(Box::new(Extended { bytes, selectors, stand_in }))
+            (bytes, selectors, backup) => {
+                Body::Extended(Box::new(Extended { bytes, selectors, backup }))
             }
         };
         Some(Self {
@@ -177,8 +177,8 @@ impl Entry {
     }
 
     #[inline]
-    pub fn stand_in(&self) -> Option<&Arc<StandIn>> {
-        self.extended()?.stand_in.as_ref()
+    pub fn backup(&self) -> Option<&Arc<Backup>> {
+        self.extended()?.backup.as_ref()
     }
 
     /// The name asked for, and the others that the reply leads to or has addresses for.
@@ -213,7 +213,7 @@ impl Entry {
         }
     }
 
-    /// Writes the reply for one client, with this TTL on every record, or less if it is a stand-in's.
+    /// Writes the reply for one client, with this TTL on every record, or less if it is a backup's.
     #[inline]
     pub fn write(
         &self,
@@ -224,7 +224,7 @@ impl Entry {
         reply: &mut Vec<u8>,
     ) {
         let ttl =
-            self.stand_in().map_or(ttl, |it| ttl.min(it.max_client_ttl(self.kind == Kind::Answer)));
+            self.backup().map_or(ttl, |it| ttl.min(it.max_client_ttl(self.kind == Kind::Answer)));
         let (bytes, offsets) = self.bytes().split_at(self.reply_len.into());
         let mut offsets = offsets.as_chunks().0;
         reply.clear();

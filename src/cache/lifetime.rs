@@ -62,8 +62,8 @@ pub fn lifetime(
         }
         ReplyKind::Incomplete | ReplyKind::OtherNoDomain | ReplyKind::Error => None,
     };
-    if let Some(stand_in) = &provenance.stand_in {
-        ttl = ttl.min(stand_in.max_cache_ttl(reply_kind == ReplyKind::Answer));
+    if let Some(backup) = &provenance.backup {
+        ttl = ttl.min(backup.max_cache_ttl(reply_kind == ReplyKind::Answer));
     }
     let is_fit = |kind: &Kind| {
         ttl > 0

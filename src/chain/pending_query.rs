@@ -12,7 +12,7 @@ use smallvec::{SmallVec, smallvec};
 use super::listener::{Listener, conclude};
 use super::{Client, Failure, Outcome, Request, Resume, Step};
 use crate::dns::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, header};
-use crate::upstream::{Answer, Provenance, QuerySource, Question, StandIn, UpstreamReply};
+use crate::upstream::{Answer, Backup, Provenance, QuerySource, Question, UpstreamReply};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
 const MAX_DEPTH: usize = 16;
@@ -170,8 +170,8 @@ impl PendingQuery {
                     match depth {
                         1 if *background => return ChainResult::Silence,
                         1 => {
-                            if let Some(stand_in) = &provenance.stand_in {
-                                limit_ttls(stand_in, &query, reply);
+                            if let Some(backup) = &provenance.backup {
+                                limit_ttls(backup, &query, reply);
                             }
                             return conclude(&request, &outcome, reply);
                         }
@@ -268,10 +268,10 @@ impl PendingQuery {
     }
 }
 
-/// A client's own cache must not keep a stand-in's reply for long after the earlier upstream is back.
-fn limit_ttls(stand_in: &StandIn, query: &Query<'_>, reply: &mut [u8]) {
+/// A client's own cache must not keep a backup's reply for long after the earlier upstream is back.
+fn limit_ttls(backup: &Backup, query: &Query<'_>, reply: &mut [u8]) {
     let Some(message) = Message::parse(reply).ok().filter(|it| !it.is_signed()) else { return };
-    let most = stand_in.max_client_ttl(message.kind(query.qtype) == ReplyKind::Answer);
+    let most = backup.max_client_ttl(message.kind(query.qtype) == ReplyKind::Answer);
     let too_long: Vec<_> =
         message.records().filter(|it| it.rtype != RecordType::OPT && it.ttl > most).collect();
     too_long.iter().for_each(|record| record.set_ttl(reply, most));

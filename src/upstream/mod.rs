@@ -31,7 +31,7 @@ pub use forwarder::{
 pub use health::{HealthState, UsualError};
 pub use loops::Explanation;
 pub use options::{DohMethod, Options, Policy, Trust};
-pub use route::stand_in::{Provenance, StandIn};
+pub use route::backup::{Backup, Provenance};
 pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
 pub use routing::{Changes, OverriddenNames, Routing, RoutingInput, Stanza, StanzaSpec};

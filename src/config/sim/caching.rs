@@ -59,7 +59,7 @@ fn a_stale_answer_comes_after_the_wait_then_at_once_and_only_within_its_window()
 }
 
 #[test]
-fn a_stand_ins_answer_lives_thirty_seconds_and_its_denial_five() {
+fn a_backups_answer_lives_thirty_seconds_and_its_denial_five() {
     let mut rig = cached("", first_down(answering));
     let seen = [0, 29, 1].map(|seconds| after(&mut rig, seconds));
     assert_eq!(
@@ -73,7 +73,7 @@ fn a_stand_ins_answer_lives_thirty_seconds_and_its_denial_five() {
 }
 
 #[test]
-fn a_stand_ins_entry_ends_within_a_second_of_recovery_with_no_other_traffic() {
+fn a_backups_entry_ends_within_a_second_of_recovery_with_no_other_traffic() {
     let mut rig = cached("serve_stale", first_down(answering));
     after(&mut rig, 0);
     assert_eq!(after(&mut rig, 3).0, SECOND);
@@ -82,7 +82,7 @@ fn a_stand_ins_entry_ends_within_a_second_of_recovery_with_no_other_traffic() {
 }
 
 #[test]
-fn a_stand_ins_entry_for_one_failed_query_is_served_stale_only_when_all_else_fails() {
+fn a_backups_entry_for_one_failed_query_is_served_stale_only_when_all_else_fails() {
     let mut rig = cached("serve_stale 1h immediate 30", |packet| {
         if packet.upstream == 1 { packet.fail(ms(1)) } else { answering(packet) }
     });
@@ -94,7 +94,7 @@ fn a_stand_ins_entry_for_one_failed_query_is_served_stale_only_when_all_else_fai
 }
 
 #[test]
-fn a_stand_ins_denial_waits_for_the_end_of_the_stale_window_but_its_answer_does_not() {
+fn a_backups_denial_waits_for_the_end_of_the_stale_window_but_its_answer_does_not() {
     let mut rig = cached(STALE, answering);
     after(&mut rig, 0);
     rig.script(first_down(|packet| packet.deny(ms(1), 900)));
@@ -108,7 +108,7 @@ fn a_stand_ins_denial_waits_for_the_end_of_the_stale_window_but_its_answer_does_
 }
 
 #[test]
-fn a_prefetch_that_a_stand_in_answers_leaves_the_fresh_entry() {
+fn a_prefetch_that_a_backup_answers_leaves_the_fresh_entry() {
     let mut rig = cached("prefetch 1 2m 90%", answering);
     after(&mut rig, 0);
     rig.script(first_down(answering));

@@ -97,7 +97,7 @@ fn an_upstream_that_is_slow_with_everything_is_not_taken_for_silent() {
 }
 
 #[test]
-fn a_stand_ins_reply_waits_if_the_first_upstream_turns_out_to_be_alive() {
+fn a_backups_reply_waits_if_the_first_upstream_turns_out_to_be_alive() {
     let mut rig = warmed_up(IN_ORDER, "", |packet| match (packet.upstream, packet.name.as_str()) {
         (1, "a.test") => packet.answer(ms(1500), 300),
         // The first check's reply: after the upstream is marked silent, before the second
@@ -214,7 +214,7 @@ fn a_reply_that_udp_always_loses_comes_over_tcp() {
 }
 
 #[test]
-fn a_firewall_that_has_never_answered_is_found_by_a_name_that_the_stand_in_denies() {
+fn a_firewall_that_has_never_answered_is_found_by_a_name_that_the_backup_denies() {
     let mut rig = Rig::new(&format!("cache; {IN_ORDER}"), "", |packet| {
         match (packet.upstream, packet.name == "own.test") {
             (1, false) => Response::Lost,

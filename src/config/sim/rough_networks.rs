@@ -166,8 +166,8 @@ impl Scenario {
 }
 
 #[test]
-fn a_stand_in_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cost() {
-    let (mut stand_ins, mut lossy_lookups, mut failures) = (0, 0, 0);
+fn a_backup_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cost() {
+    let (mut backups, mut lossy_lookups, mut failures) = (0, 0, 0);
     for seed in simulation_seeds() {
         let scenario = Scenario::new(seed);
         println!("{scenario:?}");
@@ -180,7 +180,7 @@ fn a_stand_in_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cos
                 Got::AddressOf(_) | Got::Code(_) => u32::MAX,
             };
             assert!(lookup.ttl <= Some(most_ttl), "{lookup:?}");
-            stand_ins += usize::from(most_ttl < u32::MAX);
+            backups += usize::from(most_ttl < u32::MAX);
             let is_right = lookup.got == Some(Got::AddressOf(1));
             if scenario.touches_outage(lookup) {
                 continue;
@@ -194,5 +194,5 @@ fn a_stand_in_is_used_only_while_the_first_upstream_is_down_and_at_a_bounded_cos
     }
     assert!(1000 * failures <= lossy_lookups, "{failures} of {lossy_lookups} under loss");
     println!("{failures} of {lossy_lookups} lookups under loss went wrong");
-    assert!(stand_ins > 10 * simulation_seeds().count(), "too few outages to prove anything");
+    assert!(backups > 10 * simulation_seeds().count(), "too few outages to prove anything");
 }

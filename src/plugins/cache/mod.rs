@@ -74,7 +74,7 @@ impl Plugin for Cache {
                     self.serve_fresh(entry, seconds_left, request, now, reply)
                 }
                 // The earlier upstream is healthy, so it must have its full time to answer.
-                Age::Expired { .. } if entry.stand_in().is_some_and(|it| it.is_for_one_query()) => {
+                Age::Expired { .. } if entry.backup().is_some_and(|it| it.is_for_one_query()) => {
                     return None;
                 }
                 Age::Expired { since } => {
@@ -224,26 +224,25 @@ impl Cache {
         now: Tick,
         reply: &mut Vec<u8>,
     ) -> bool {
-        let is_stand_ins = provenance.stand_in.is_some();
-        if !is_stand_ins && !self.settings.prefer_positive {
+        let is_backups = provenance.backup.is_some();
+        if !is_backups && !self.settings.prefer_positive {
             return false;
         }
         let kind = Message::parse(reply).map(|reply| reply.kind(request.query.qtype));
         let is_answer = kind == Ok(ReplyKind::Answer);
         let served = self.store.visit(slot, |entry| {
             let ttl = self.ttl_now(entry, now).filter(|_| entry.kind == Kind::Answer)?;
-            // A stand-in may deny a private name, and its answer is not needed while the entry is fresh.
-            let beats_stand_in = is_stand_ins
-                && entry.stand_in().is_none()
+            // A backup may deny a private name, and its answer is not needed while the entry is fresh.
+            let beats_backup = is_backups
+                && entry.backup().is_none()
                 && (!is_answer || matches!(entry.age(now), Age::Fresh { .. }));
             let is_preferred = self.settings.prefer_positive
                 && !is_answer
-                && (is_stand_ins || entry.stand_in().is_none());
-            (beats_stand_in || is_preferred).then(|| {
+                && (is_backups || entry.backup().is_none());
+            (beats_backup || is_preferred).then(|| {
                 self.serve_instead(entry, ttl, request, now, reply);
                 // While an upstream is known to be down, asking again costs no client a wait.
-                let is_outage =
-                    provenance.stand_in.as_ref().is_some_and(|it| !it.is_for_one_query());
+                let is_outage = provenance.backup.as_ref().is_some_and(|it| !it.is_for_one_query());
                 if is_outage || !entry.is_backing_off(now) {
                     end_refresh(entry, request.query, now, REFRESH_PAUSE);
                 }
@@ -306,7 +305,7 @@ impl Cache {
         }
 
         if wants_recursion(query) {
-            let new = Entry::new(query, &message, &lifetime, provenance.stand_in.as_ref(), now);
+            let new = Entry::new(query, &message, &lifetime, provenance.backup.as_ref(), now);
             let asked = self.store.tick(request.client.received);
             // Storing our own answer as new would keep it alive for as long as a loop lasts.
             let evicted = self.store.replace(slot, asked, new, |old| {
@@ -357,15 +356,15 @@ fn serve_stale(
     }
 }
 
-/// The entry, unless it is a stand-in's and the upstream that it stood in for is back.
+/// The entry, unless it is a backup's and the upstream that it stood in for is back.
 #[inline]
 fn current(entry: &Entry) -> Option<&Entry> {
-    entry.stand_in().is_none_or(|it| !it.has_ended()).then_some(entry)
+    entry.backup().is_none_or(|it| !it.has_ended()).then_some(entry)
 }
 
 #[inline]
 fn hit(entry: &Entry) -> Step {
-    Step::Relay(Provenance { stand_in: entry.stand_in().cloned(), is_bare_error: false })
+    Step::Relay(Provenance { backup: entry.backup().cloned(), is_bare_error: false })
 }
 
 /// Without RD, an upstream may refuse, or tell only what it has cached. So such a query reads the

@@ -10,7 +10,7 @@ use crate::dns::wire::{
     RecordType, SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
 };
 use crate::upstream::route::Route;
-use crate::upstream::route::stand_in::Provenance;
+use crate::upstream::route::backup::Provenance;
 use crate::upstream::{ForwardError, Id};
 
 /// The route, name, type and class. A query that comes back through a loop has the same key.

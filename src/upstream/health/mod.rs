@@ -59,7 +59,7 @@ impl Recoveries {
 pub enum Trial {
     /// To an upstream that is silent or down.
     AnyName,
-    /// The same, for a name that a stand-in has denied: a DNS firewall may answer only such names.
+    /// The same, for a name that a backup has denied: a DNS firewall may answer only such names.
     DeniedName,
     /// To a live upstream whose reply over UDP never comes, perhaps because it is too large.
     OverTcp,

@@ -324,7 +324,7 @@ impl Prober {
             self.try_other_type(probe.watch, active, output);
         }
         if has_room {
-            self.wake_stand_ins(now, &route, probe.watch);
+            self.wake_backups(now, &route, probe.watch);
         }
         self.reschedule(probe.watch);
         has_room
@@ -341,7 +341,7 @@ impl Prober {
         self.send(probe, output);
     }
 
-    fn wake_stand_ins(&mut self, now: Instant, route: &Route, looping: Id) {
+    fn wake_backups(&mut self, now: Instant, route: &Route, looping: Id) {
         for member in &route.members {
             if matches!(member.role, Role::BehindStub { stub } if route.members[stub].loops.id == looping)
             {

@@ -1,7 +1,7 @@
 //! The upstreams of one zone of one `forward` stanza.
 
+pub mod backup;
 pub mod private_zones;
-pub mod stand_in;
 pub mod verdicts;
 
 use std::sync::Arc;

@@ -234,7 +234,7 @@ impl Exchange {
                 Next::Ask(member) => may_ask = self.start_turn(now, member, &candidates, actions),
                 Next::Wait { until } => break until,
                 Next::Answer => {
-                    if self.best.as_ref().is_some_and(|best| best.is_denial_from_stand_in()) {
+                    if self.best.as_ref().is_some_and(|best| best.is_denial_from_backup()) {
                         self.send_trials(now, Trial::DeniedName, &candidates, actions);
                     }
                     let answer = self.best_answer(&candidates);

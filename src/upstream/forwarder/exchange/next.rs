@@ -13,7 +13,7 @@ use crate::upstream::forwarder::{Answer, ForwardError};
 use crate::upstream::health::Trial;
 use crate::upstream::limits::QueueLimit;
 use crate::upstream::options::Policy;
-use crate::upstream::route::stand_in::StandIn;
+use crate::upstream::route::backup::Backup;
 use crate::upstream::route::{Members, Role};
 use crate::upstream::transport::Lane;
 
@@ -180,14 +180,14 @@ impl Exchange {
                 was_refused: false,
             }));
         }
-        let stand_in = self.stand_in(member, candidates);
+        let backup = self.backup(member, candidates);
         let default_deadline = self.default_deadline();
         let Some(turn) =
             self.send_first(now, member, Lane::Shared, self.settings.queue_limit, actions)
         else {
             return false;
         };
-        turn.stand_in = stand_in;
+        turn.backup = backup;
         if candidates.looping.has(member) {
             // A looping upstream gets only one turn, so give a slow loop the time of two.
             (turn.is_looping, turn.deadline) = (true, turn.deadline.max(default_deadline));
@@ -195,12 +195,12 @@ impl Exchange {
         true
     }
 
-    fn stand_in(&self, member: usize, candidates: &Candidates) -> Option<Arc<StandIn>> {
+    fn backup(&self, member: usize, candidates: &Candidates) -> Option<Arc<Backup>> {
         let route = &self.question.route;
         let earlier = Members::before(member).and(candidates.eligible.or(candidates.held));
         let stands_in = route.members[member].role == Role::Fallback
             || self.is_ordered() && !earlier.is_empty();
-        stands_in.then(|| Arc::new(StandIn::new(route, member, earlier, candidates.looping)))
+        stands_in.then(|| Arc::new(Backup::new(route, member, earlier, candidates.looping)))
     }
 
     /// Sends the question to skipped silent or down upstreams that are due for a recovery trial.
@@ -223,10 +223,10 @@ impl Exchange {
         }
         for member in passed_over.without(self.asked()).iter() {
             if self.question.route.members[member].upstream.health.take_trial(now, kind) {
-                let stand_in = self.stand_in(member, candidates);
+                let backup = self.backup(member, candidates);
                 if let Some(turn) = self.send_first(now, member, Lane::Shared, TRIAL_QUEUE, actions)
                 {
-                    (turn.is_trial, turn.stand_in) = (true, stand_in);
+                    (turn.is_trial, turn.backup) = (true, backup);
                 }
             }
         }
@@ -272,7 +272,7 @@ impl Exchange {
             has_replied: false,
             is_looping: false,
             is_trial: false,
-            stand_in: None,
+            backup: None,
         };
         turn.note_sent(mode, leaves_at);
         if let Some(earlier) = self.turn_of(member) {

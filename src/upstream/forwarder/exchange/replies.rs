@@ -9,7 +9,7 @@ use crate::upstream::forwarder::question::Form;
 use crate::upstream::forwarder::received::{Received, Reply, ReplyClass};
 use crate::upstream::forwarder::{ForwardError, UpstreamReply};
 use crate::upstream::limits::QueueLimit;
-use crate::upstream::route::stand_in::Provenance;
+use crate::upstream::route::backup::Provenance;
 use crate::upstream::transport::{Fault, Lane};
 
 /// A long wait, to resend a query that passed `max_qps` once but met a closing connection.
@@ -36,9 +36,9 @@ pub enum ReplyRank {
 }
 
 impl BestReply {
-    pub fn is_denial_from_stand_in(&self) -> bool {
+    pub fn is_denial_from_backup(&self) -> bool {
         let UpstreamReply { bytes, provenance } = &self.reply;
-        provenance.stand_in.is_some() && header::count(bytes, Section::Answer) == 0
+        provenance.backup.is_some() && header::count(bytes, Section::Answer) == 0
     }
 }
 
@@ -153,7 +153,7 @@ impl Exchange {
 
     fn with_provenance(&self, index: usize, reply: Reply) -> UpstreamReply {
         let provenance = Provenance {
-            stand_in: self.turns[index].stand_in.clone(),
+            backup: self.turns[index].backup.clone(),
             is_bare_error: reply.class == ReplyClass::BareError,
         };
         UpstreamReply { bytes: reply.bytes, provenance }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::dns::wire::Protocol;
 use crate::upstream::forwarder::question::Form;
-use crate::upstream::route::stand_in::StandIn;
+use crate::upstream::route::backup::Backup;
 
 pub struct Turn {
     pub member: usize,
@@ -30,7 +30,7 @@ pub struct Turn {
     pub is_looping: bool,
     /// The upstream is silent or down, and is asked only to see whether it has recovered.
     pub is_trial: bool,
-    pub stand_in: Option<Arc<StandIn>>,
+    pub backup: Option<Arc<Backup>>,
 }
 
 /// The diagram is in the parent module.

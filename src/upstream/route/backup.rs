@@ -1,4 +1,4 @@
-//! Stand-ins: later upstreams or fallbacks, whose replies hold only until an earlier one recovers.
+//! Backups: later upstreams or fallbacks, whose replies hold only until an earlier one recovers.
 
 use std::sync::{Arc, Weak};
 
@@ -6,7 +6,7 @@ use super::{Members, Route};
 use crate::upstream::health::{HealthState, Recoveries};
 use crate::upstream::server::Upstream;
 
-/// The most seconds that a client may keep a stand-in's answer.
+/// The most seconds that a client may keep a backup's answer.
 const ANSWER_TTL: u32 = 30;
 /// The same for a denial, and for any reply if nothing will signal an earlier upstream's return.
 const BRIEF_TTL: u32 = 5;
@@ -14,7 +14,7 @@ const BRIEF_TTL: u32 = 5;
 /// Where a reply came from, as far as that limits its use.
 #[derive(Clone, Debug, Default)]
 pub struct Provenance {
-    pub stand_in: Option<Arc<StandIn>>,
+    pub backup: Option<Arc<Backup>>,
     /// The error came without a question section, so it is not specific to the question.
     pub is_bare_error: bool,
 }
@@ -22,15 +22,15 @@ pub struct Provenance {
 impl Provenance {
     /// Adds the provenance of another reply that went into the same answer.
     pub fn merge(&mut self, other: Self) {
-        self.stand_in = other.stand_in.or(self.stand_in.take());
+        self.backup = other.backup.or(self.backup.take());
         self.is_bare_error |= other.is_bare_error;
     }
 }
 
 #[derive(Debug)]
-pub struct StandIn {
+pub struct Backup {
     answered_by: Weak<Upstream>,
-    /// The earlier upstreams' recoveries, with their counts when the stand-in was asked.
+    /// The earlier upstreams' recoveries, with their counts when the backup was asked.
     earlier: Box<[(Recoveries, u32)]>,
     reason: Reason,
 }
@@ -44,7 +44,7 @@ enum Reason {
     Loop,
 }
 
-impl StandIn {
+impl Backup {
     /// `member` is asked instead of `earlier`, of which `looping` loop for the question.
     pub fn new(route: &Route, member: usize, earlier: Members, looping: Members) -> Self {
         let reason = |index: usize| match route.members[index].upstream.health.state() {
@@ -62,7 +62,7 @@ impl StandIn {
         }
     }
 
-    /// Whether an earlier upstream has come back, or the stand-in is no longer configured.
+    /// Whether an earlier upstream has come back, or the backup is no longer configured.
     pub fn has_ended(&self) -> bool {
         self.answered_by.strong_count() == 0
             || self.earlier.iter().any(|(counter, before)| counter.count() != *before)
