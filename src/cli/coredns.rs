@@ -9,7 +9,7 @@ use clap::Parser;
 
 use super::StateArgs;
 use super::output::print;
-use super::serve::{self, DNS_PORT, Workers};
+use super::serve::{self, DNS_PORT, DaemonArgs};
 use crate::config::directive_names;
 use crate::server::{self, PortSharing, ServeOptions};
 
@@ -40,7 +40,7 @@ struct Arguments {
     #[arg(hide = true)]
     extra: Vec<OsString>,
     #[command(flatten)]
-    workers: Workers,
+    daemon: DaemonArgs,
     #[command(flatten)]
     state: StateArgs,
 }
@@ -87,7 +87,8 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         server::run(ServeOptions {
             origin,
             state: flags.state.for_daemon(),
-            workers: flags.workers.count,
+            workers: flags.daemon.workers,
+            replace: flags.daemon.replace,
             keep_last_good: false,
             sharing: PortSharing::Allow,
             pid_file: flags.pidfile,

@@ -9,6 +9,7 @@ mod install;
 mod output;
 mod overrides;
 mod reserve;
+mod restart;
 mod serve;
 mod status;
 mod uninstall;
@@ -67,7 +68,9 @@ enum Command {
     Override(overrides::Arguments),
     /// Show the running daemon's upstreams, loops and cache
     Status(status::Arguments),
-    /// Find the cause of a cluster's DNS trouble, and its cure
+    /// Have the running daemon start its binary again, with no gap in DNS
+    Restart,
+    /// Find the cause of a cluster's DNS trouble, and its fix
     Doctor(doctor::Arguments),
     /// Check address ranges for overlaps, or suggest free ones
     Cidr(cidr::Arguments),
@@ -104,6 +107,7 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Check(arguments) => check::run(arguments, &state),
         Command::Override(arguments) => overrides::run(arguments, &state),
         Command::Status(arguments) => status::run(arguments, &state),
+        Command::Restart => restart::run(&state),
         Command::Doctor(arguments) => doctor::run(arguments, &state),
         Command::Cidr(arguments) => cidr::run(arguments),
         Command::Reserve(arguments) => reserve::run(arguments),

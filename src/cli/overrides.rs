@@ -102,12 +102,16 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     }
     let (in_force, error) = match Override::read(&state) {
         Ok(parsed) => (parsed, None),
-        Err(error) => (Override::last_good(&state), Some(error)),
+        Err(error) => {
+            output::print_stderr(error.render(Severity::Error));
+            let copy = Override::last_good(&state);
+            heading = match copy {
+                Some(_) => format!("{file} is broken, so its last good copy is in force"),
+                None => format!("{file} is broken and has no good copy, so nothing is overridden"),
+            };
+            (copy.unwrap_or_default(), Some(error))
+        }
     };
-    if let Some(error) = &error {
-        output::print_stderr(error.render(Severity::Error));
-        heading = format!("{file} is broken, so its last good copy is in force");
-    }
     warn_of_missing_files(&in_force);
     let report = Report::new(&state, &in_force, error.as_ref());
     if arguments.json {

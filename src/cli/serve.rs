@@ -31,14 +31,18 @@ pub(super) struct Arguments {
     #[arg(long, requires = "conf")]
     keep_last_good: bool,
     #[command(flatten)]
-    workers: Workers,
+    daemon: DaemonArgs,
 }
 
+/// The flags that both `serve` and CoreDNS's form of call take.
 #[derive(clap::Args)]
-pub(super) struct Workers {
+pub(super) struct DaemonArgs {
     /// How many threads answer queries [default: one for each core that the process may use]
-    #[arg(long = "workers", env = "UNLOOP_WORKERS", value_name = "N", value_parser = worker_count)]
-    pub count: Option<NonZeroUsize>,
+    #[arg(long, env = "UNLOOP_WORKERS", value_name = "N", value_parser = worker_count)]
+    pub workers: Option<NonZeroUsize>,
+    /// Take over from the daemon that has the same state directory, if one is running
+    #[arg(long, env = server::REPLACE_VARIABLE, hide_env = true)]
+    pub replace: bool,
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
@@ -49,7 +53,8 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     server::run(ServeOptions {
         origin,
         state: state.for_daemon(),
-        workers: arguments.workers.count,
+        workers: arguments.daemon.workers,
+        replace: arguments.daemon.replace,
         keep_last_good: arguments.keep_last_good,
         sharing: PortSharing::Refuse,
         pid_file: None,

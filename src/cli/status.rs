@@ -57,10 +57,16 @@ impl Display for Page<'_> {
                 explain(f, row, evidence)?;
             }
         }
-        let errors = [("Corefile", &status.load_error), ("override", &status.override_error)];
-        for (what, error) in errors {
+        let for_override = match status.override_lost {
+            true => "no override is in force, and /ready fails, as the file has no good copy",
+            false => "the last good override is in force",
+        };
+        let for_corefile = "the last good Corefile is in force";
+        for (effect, error) in
+            [(for_corefile, &status.load_error), (for_override, &status.override_error)]
+        {
             if let Some(error) = error.as_ref().map(OneLine) {
-                writeln!(f, "\n{BAD}error{BAD:#}: the last good {what} is in force: {error}")?;
+                writeln!(f, "\n{BAD}error{BAD:#}: {effect}: {error}")?;
             }
         }
         for warning in &status.warnings {

@@ -41,6 +41,14 @@ impl Origin {
         }
     }
 
+    /// Whether another process with the same arguments would get the same Corefile.
+    pub(super) fn can_be_read_again(&self) -> bool {
+        match self {
+            Self::File { .. } => true,
+            Self::Fixed { name, .. } => name == BUILTIN_NAME,
+        }
+    }
+
     fn read(&self) -> Result<Corefile, Diagnostic> {
         match self {
             Self::File { path, default_port } => Corefile::read(path, *default_port),

@@ -7,6 +7,7 @@ mod admin;
 mod connections;
 pub mod control;
 mod daemon;
+mod handover;
 mod heap;
 mod listen;
 mod loader;
@@ -14,16 +15,19 @@ mod process;
 mod signals;
 pub mod status;
 mod status_report;
+mod systemd;
 mod worker;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+pub use daemon::{REPLACE_VARIABLE, RESTART_TIMEOUT};
 pub use listen::PortSharing;
 pub use loader::{Origin, builtin, check};
 
 use crate::support::log;
 use crate::support::state_dir::StateDir;
+use crate::sys;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -34,6 +38,8 @@ pub struct ServeOptions {
     /// `None` for one on each core that the process may use.
     pub workers: Option<NonZeroUsize>,
     pub keep_last_good: bool,
+    /// Whether to take over from a daemon that runs with the same state directory.
+    pub replace: bool,
     pub sharing: PortSharing,
     pub pid_file: Option<PathBuf>,
     /// Whether to leave out the start-up banner.
@@ -42,8 +48,10 @@ pub struct ServeOptions {
 
 /// Serves until a signal says to stop.
 pub fn run(options: ServeOptions) -> anyhow::Result<()> {
+    // Before any descriptor of our own is opened, which could get one of their numbers.
+    let passed = sys::take_passed_descriptors();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(daemon::run(options));
+    let outcome = runtime.block_on(daemon::run(options, passed));
     // A load that is under way must not hold up the exit.
     runtime.shutdown_background();
     log::flush();

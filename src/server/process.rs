@@ -1,18 +1,14 @@
-//! Resource limits, the pid file, the panic hook and notifications to systemd.
+//! Resource limits, the panic hook and the pid file.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use sd_notify::NotifyState;
 
-use super::worker::WorkerPool;
-use crate::support::log;
 use crate::support::metrics::{Counter, Family, Registry};
-use crate::support::task::Task;
+use crate::support::{log, watch};
 
 /// Far more than every limit of ours adds up to.
 const ENOUGH_DESCRIPTORS: u64 = 1 << 16;
@@ -40,61 +36,26 @@ pub fn report_panics(metrics: &Registry) {
     }));
 }
 
-pub struct PidFile {
-    path: Option<PathBuf>,
-    is_written: AtomicBool,
-}
+#[derive(Clone)]
+pub struct PidFile(pub Option<PathBuf>);
 
 impl PidFile {
-    pub fn new(path: Option<PathBuf>) -> Self {
-        Self { path, is_written: AtomicBool::new(false) }
-    }
-
     pub fn write(&self) -> anyhow::Result<()> {
-        let Some(path) = &self.path else { return Ok(()) };
-        fs::write(path, format!("{}\n", std::process::id()))
+        let Some(path) = &self.0 else { return Ok(()) };
+        fs::write(path, Self::contents())
             .and_then(|()| fs::set_permissions(path, fs::Permissions::from_mode(0o644)))
-            .with_context(|| format!("cannot write the pid file {}", path.display()))?;
-        self.is_written.store(true, Relaxed);
-        Ok(())
+            .with_context(|| format!("cannot write the pid file {}", path.display()))
     }
 
+    /// Leaves a file that names another process, such as our successor.
     pub fn remove(&self) {
-        if let Some(path) = self.path.as_ref().filter(|_| self.is_written.swap(false, Relaxed)) {
+        let Some(path) = &self.0 else { return };
+        if watch::read_small(path).is_ok_and(|found| found == Self::contents().as_bytes()) {
             let _ = fs::remove_file(path);
         }
     }
-}
 
-/// What systemd is told. Outside systemd, announcing does nothing.
-pub enum Phase {
-    Ready,
-    Reloading,
-    Stopping,
-}
-
-impl Phase {
-    pub fn announce(self) {
-        let states = match self {
-            Self::Ready => vec![NotifyState::Ready],
-            Self::Stopping => vec![NotifyState::Stopping],
-            Self::Reloading => [NotifyState::Reloading]
-                .into_iter()
-                .chain(NotifyState::monotonic_usec_now())
-                .collect(),
-        };
-        let _ = sd_notify::notify(&states);
+    fn contents() -> String {
+        format!("{}\n", std::process::id())
     }
-}
-
-/// Feeds systemd's watchdog for as long as this thread and every worker are responsive.
-pub fn feed_watchdog(pool: &WorkerPool) -> Task {
-    let Some(period) = sd_notify::watchdog_enabled() else { return Task::default() };
-    let pool = pool.clone();
-    Task::spawn(async move {
-        while pool.barrier().await {
-            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-            tokio::time::sleep(period / 3).await;
-        }
-    })
 }

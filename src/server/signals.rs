@@ -1,4 +1,4 @@
-//! CoreDNS's signals. HUP reloads too, and USR2, which there re-executes the binary, does nothing.
+//! CoreDNS's signals. Here HUP reloads too.
 
 use std::io;
 use std::sync::Arc;
@@ -22,11 +22,12 @@ pub enum Stop {
 pub struct Signals {
     stop: watch::Receiver<Option<Stop>>,
     reload: Arc<Notify>,
+    restart: Arc<Notify>,
     _listening: Arc<Task>,
 }
 
 impl Signals {
-    pub fn listen(pid_file: Arc<PidFile>) -> io::Result<Self> {
+    pub fn listen(pid_file: PidFile) -> io::Result<Self> {
         let mut terminate = signal(SignalKind::terminate())?;
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut quit = signal(SignalKind::quit())?;
@@ -37,8 +38,8 @@ impl Signals {
         // The handler stays installed after this value is dropped.
         drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let (stopping, stop) = watch::channel(None);
-        let reload = Arc::new(Notify::new());
-        let reloading = reload.clone();
+        let (reload, restart): (Arc<Notify>, Arc<Notify>) = Default::default();
+        let (reloading, restarting) = (reload.clone(), restart.clone());
         let listening = Task::spawn(async move {
             let exit = |code, why| {
                 log::info!("{why}");
@@ -61,16 +62,20 @@ impl Signals {
                     _ = quit.recv() => exit(0, "SIGQUIT: Quitting process immediately"),
                     _ = hang_up.recv() => reloading.notify_one(),
                     _ = user_1.recv() => reloading.notify_one(),
-                    _ = user_2.recv() => log::warning!("SIGUSR2 is not supported: restart to upgrade"),
+                    _ = user_2.recv() => restarting.notify_one(),
                 }
             }
         });
-        Ok(Self { stop, reload, _listening: Arc::new(listening) })
+        Ok(Self { stop, reload, restart, _listening: Arc::new(listening) })
     }
 
     pub async fn stopped(&self) -> Stop {
         let stop = self.stop.clone().wait_for(Option::is_some).await.map(|stop| *stop);
         stop.ok().flatten().unwrap_or(Stop::Drain)
+    }
+
+    pub async fn restart_asked(&self) {
+        self.restart.notified().await;
     }
 
     /// Signals that come during a reload cause one more reload.

@@ -20,6 +20,10 @@ pub struct Status {
     pub load_error: Option<String>,
     /// Why the override file on disk is not the one in force.
     pub override_error: Option<String>,
+    /// Whether the override is broken and has no good copy, so that none is in force.
+    pub override_lost: bool,
+    /// Whether `restart` and `serve --replace` work. They do not with the first release.
+    pub can_hand_over: bool,
     /// Anything else that is wrong: a missing resolv.conf, an API server out of reach.
     pub warnings: Vec<String>,
 }

@@ -8,6 +8,8 @@ pub mod allocations;
 mod batch;
 #[allow(unsafe_code)]
 mod heap;
+#[allow(unsafe_code)]
+mod inherited;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod linux;
@@ -21,6 +23,7 @@ mod sockets;
 
 pub use batch::{Datagram, Queued, RecvBatch, ReplyAddr, SendBatch};
 pub use heap::{fix_heap_thresholds, trim_heap, unused_heap};
+pub use inherited::take_passed_descriptors;
 #[cfg(target_os = "linux")]
 use linux as platform;
 pub use platform::{can_segment, report_destinations, send};

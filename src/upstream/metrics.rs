@@ -72,11 +72,8 @@ pub static LOOPING: Family<Gauge> = Family::gauge(
 );
 pub static LOOPS_DETECTED: Family<Counter> =
     Family::counter("unloop_loops_detected_total", "Forwarding loops proved.", &["zone", "to"]);
-pub static OVERRIDE_BROKEN: Family<Gauge> = Family::gauge(
-    "unloop_override_broken",
-    "1 while the override file is refused and the last good one is in force, else 0.",
-    &[],
-);
+pub static OVERRIDE_BROKEN: Family<Gauge> =
+    Family::gauge("unloop_override_broken", "1 while the override file is broken, else 0.", &[]);
 
 static ALL_DOWN: Family<Counter> = Family::counter(
     "coredns_forward_healthcheck_broken_total",

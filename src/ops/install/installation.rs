@@ -51,10 +51,10 @@ pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyho
         cluster: zone,
         clients: node.map_or_else(Vec::new, |node| node.pod_cidrs.value),
     };
-    service::put(&mut builder)?;
+    let binary = service::put(&mut builder)?;
     corefile.put(&mut builder)?;
 
-    order_steps(&mut builder, &host)?;
+    order_steps(&mut builder, &host, binary)?;
     add_notes(&mut builder);
     Ok(builder.plan)
 }
@@ -127,9 +127,13 @@ fn upstreams(
 }
 
 /// Orders the steps so that no client is switched to the service until it replies.
-fn order_steps(builder: &mut PlanBuilder, host: &OriginalResolvConf) -> anyhow::Result<()> {
+fn order_steps(
+    builder: &mut PlanBuilder,
+    host: &OriginalResolvConf,
+    binary: &str,
+) -> anyhow::Result<()> {
     builder.write_manifest()?;
-    service::start(builder);
+    service::start(builder, binary);
     for stage in [Stage::Pods, Stage::Cluster] {
         let changes = builder.take_changes(stage);
         builder.plan.write_all(changes);

@@ -8,16 +8,20 @@ use super::address::{ListenAddress, Provider};
 use super::manifest::{Manifest, Stage};
 use super::plan::{Change, Command, Plan, Step};
 use super::{FileKind, FileState, HEADER, PlanBuilder, paths};
+use crate::server::control;
+use crate::support::state_dir::{SYSTEM_DIR, StateDir};
 
 const UNIT_TEMPLATE: &str = include_str!("unloop.service");
 /// The link that `systemctl enable` would make.
 const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
-pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<()> {
+/// Returns the path of the binary.
+pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
     let binary = put_binary(builder)?;
     let unit = unit(binary, builder.manifest.listener, &cluster_units(&builder.manifest));
     builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
-    builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))
+    builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))?;
+    Ok(binary)
 }
 
 /// Plans the copy of the running binary, and returns the path that the unit must run.
@@ -61,7 +65,7 @@ fn unit(binary: &str, listener: ListenAddress, before: &[&str]) -> String {
 }
 
 /// Plans the writing of the service's files and, on a live host, its start.
-pub(super) fn start(builder: &mut PlanBuilder) {
+pub(super) fn start(builder: &mut PlanBuilder, binary: &str) {
     let changes = builder.take_changes(Stage::Service);
     if !builder.plan.dest.is_live {
         return builder.plan.write_all(changes);
@@ -70,6 +74,8 @@ pub(super) fn start(builder: &mut PlanBuilder) {
     let previous = builder.earlier.as_ref().map(|manifest| manifest.listener);
     let replaces_a_unit = builder.root.exists(paths::UNIT);
     let is_stale = !changes.is_empty() || runs_a_replaced_binary();
+    // Only a restart puts a new unit in force.
+    let keeps_unit = changes.iter().all(|change| change.path != Path::new(paths::UNIT));
 
     if previous.is_none_or(|previous| previous.ip != listener.ip) {
         plan.steps.extend(listener.remove_command().map(Step::OnUndo));
@@ -85,7 +91,13 @@ pub(super) fn start(builder: &mut PlanBuilder) {
     if !replaces_a_unit {
         plan.steps.push(Step::OnUndo(systemctl("stop unloop")));
     }
-    plan.steps.push(Step::Run(systemctl(if is_stale { "restart unloop" } else { "start unloop" })));
+    plan.steps.push(Step::Run(match is_stale {
+        false => systemctl("start unloop"),
+        true if keeps_unit && can_hand_over() => {
+            Command(format!("{binary} restart --state-dir {SYSTEM_DIR}"))
+        }
+        true => systemctl("restart unloop"),
+    }));
     plan.steps.push(Step::AwaitReply(listener.ip));
 }
 
@@ -106,6 +118,11 @@ pub(super) fn stop(plan: &mut Plan, listener: ListenAddress, changes: Vec<Change
 
 pub(super) fn systemctl(words: &str) -> Command {
     Command(format!("systemctl {words}"))
+}
+
+fn can_hand_over() -> bool {
+    let status = control::ask_status(&StateDir::for_daemon(Some(SYSTEM_DIR.as_ref()), None));
+    matches!(status, Ok(Some(status)) if status.can_hand_over)
 }
 
 /// Whether the binary was replaced by hand while the service ran, which calls for a restart.

@@ -31,7 +31,7 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// An error names `directive`, and says how to fix it.
-pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener> {
+pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<std::net::TcpListener> {
     let port = address.port();
     on_supported_family(address, listen).map_err(|error| {
         let fix = match error.kind() {
@@ -51,7 +51,7 @@ pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<TcpListener>
     })
 }
 
-fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     if address.is_ipv6() {
         SockRef::from(&socket).set_only_v6(false)?;
@@ -60,10 +60,20 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     // Lets a new instance start beside the old one during an upgrade.
     socket.set_reuseport(true)?;
     socket.bind(address)?;
-    socket.listen(BACKLOG)
+    socket.listen(BACKLOG)?.into_std()
 }
 
-pub async fn serve(socket: TcpListener, paths: Arc<ArcSwap<ServedPaths>>, pages: Arc<Pages>) {
+pub async fn serve(
+    socket: Arc<std::net::TcpListener>,
+    paths: Arc<ArcSwap<ServedPaths>>,
+    pages: Arc<Pages>,
+) {
+    let socket = match socket.try_clone().and_then(TcpListener::from_std) {
+        Ok(socket) => socket,
+        Err(error) => {
+            return warning!("plugin/{}: cannot serve: {error}", paths.load().directive());
+        }
+    };
     // Refusing newcomers instead would let idle connections fail a liveness probe.
     let connections = Arc::new(Connections::new(LIMITS));
     let mut failing = false;

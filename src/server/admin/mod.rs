@@ -6,15 +6,16 @@ mod readiness;
 mod self_check;
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
-use tokio::net::TcpListener;
 
 use self::pages::{Pages, ServedPaths};
 use self::readiness::Check;
+use super::listen::Inherited;
 use crate::plugins::BlockSettings;
 use crate::support::metrics::Registry;
 use crate::support::task::Task;
@@ -29,13 +30,14 @@ pub struct Endpoints {
 
 struct Listener {
     paths: Arc<ArcSwap<ServedPaths>>,
+    socket: Arc<TcpListener>,
     _serving: Task,
 }
 
 /// The listeners that a new configuration needs, bound but not yet serving.
 pub struct Prepared {
     paths_by_address: BTreeMap<SocketAddr, ServedPaths>,
-    sockets: BTreeMap<SocketAddr, TcpListener>,
+    sockets: BTreeMap<SocketAddr, Arc<TcpListener>>,
     checks: Vec<Check>,
 }
 
@@ -46,12 +48,15 @@ impl Endpoints {
     }
 
     /// Binds whatever is new, and changes nothing: dropping the result abandons the reload.
-    pub fn prepare(&self, blocks: &[&BlockSettings]) -> Result<Prepared> {
+    pub fn prepare(&self, blocks: &[&BlockSettings], inherited: &Inherited) -> Result<Prepared> {
         let paths_by_address = paths_by_address(blocks)?;
         let new =
             paths_by_address.iter().filter(|(address, _)| !self.listeners.contains_key(address));
         let sockets = new
-            .map(|(&address, paths)| Ok((address, listener::bind(address, paths.directive())?)))
+            .map(|(&address, paths)| match inherited.tcp_at(address).next() {
+                Some(socket) => Ok((address, socket)),
+                None => Ok((address, listener::bind(address, paths.directive())?.into())),
+            })
             .collect::<Result<_>>()?;
         let checks = blocks.iter().flat_map(|block| Check::all_of(block)).collect();
         Ok(Prepared { paths_by_address, sockets, checks })
@@ -76,10 +81,24 @@ impl Endpoints {
             } else if let Some(socket) = sockets.remove(&address) {
                 let paths = Arc::new(ArcSwap::from_pointee(paths));
                 let _serving =
-                    Task::spawn(listener::serve(socket, paths.clone(), self.pages.clone()));
-                self.listeners.insert(address, Listener { paths, _serving });
+                    Task::spawn(listener::serve(socket.clone(), paths.clone(), self.pages.clone()));
+                self.listeners.insert(address, Listener { paths, socket, _serving });
             }
         }
+    }
+
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.listeners.values().map(|listener| listener.socket.as_fd())
+    }
+
+    /// Accepts no more connections.
+    pub fn close(&mut self) {
+        (self.listeners, self._self_check) = Default::default();
+    }
+
+    /// Makes `/ready` fail for as long as the override is broken and has no good copy.
+    pub fn set_override_lost(&self, is_lost: bool) {
+        self.pages.ready.set_override_lost(is_lost);
     }
 
     /// Makes `/ready` fail from now on.

@@ -29,6 +29,7 @@ struct State {
     /// The directives that have been ready, under this configuration or an earlier one.
     have_passed: BTreeSet<&'static str>,
     stopping: bool,
+    is_override_lost: bool,
 }
 
 impl Ready {
@@ -37,6 +38,10 @@ impl Ready {
         let mut state = self.0.lock();
         state.note_passes();
         state.checks = checks;
+    }
+
+    pub fn set_override_lost(&self, is_lost: bool) {
+        self.0.lock().is_override_lost = is_lost;
     }
 
     pub fn begin_shutdown(&self) {
@@ -48,6 +53,9 @@ impl Ready {
         let mut state = self.0.lock();
         if state.stopping {
             return Some("Shutting down".to_owned());
+        }
+        if state.is_override_lost {
+            return Some("The override is broken, and has no good copy".to_owned());
         }
         state.note_passes();
         let counts = |check: &&Check| {

@@ -1,18 +1,20 @@
 //! The DNS sockets of the running configuration. They outlive every reload that keeps their address.
 
+mod inherited;
 pub mod sockets;
-
-pub use sockets::PortSharing;
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
+pub use self::inherited::Inherited;
 use self::sockets::ListenerSockets;
-use super::worker::{ListenerAssignment, WorkerPool};
+pub use self::sockets::PortSharing;
+use super::worker::{ListenerAssignment, Release, WorkerPool};
 use crate::chain::Listener;
 use crate::corefile::Scheme;
 
@@ -23,12 +25,22 @@ pub struct Listeners(BTreeMap<Key, Bound>);
 
 struct Bound {
     current: Arc<ArcSwap<Listener>>,
-    /// One for each worker's sockets. Dropping it closes them.
-    leases: Vec<watch::Sender<()>>,
+    /// Each worker's sockets. Dropping the sender makes the worker release them.
+    assigned: Vec<(ListenerSockets, watch::Sender<Release>)>,
+    /// How many were inherited. They are all kept, as closing one would lose what waits in it.
+    inherited: usize,
 }
 
-/// The listeners of a new configuration, each with its number of sockets and the newly bound ones.
-pub struct Prepared(Vec<(Arc<Listener>, usize, Vec<ListenerSockets>)>);
+/// The listeners of a new configuration, bound but not yet served.
+pub struct Prepared(Vec<PreparedListener>);
+
+struct PreparedListener {
+    listener: Arc<Listener>,
+    /// How many of the present sockets stay.
+    kept: usize,
+    added: Vec<ListenerSockets>,
+    inherited: usize,
+}
 
 impl Listeners {
     /// Binds whatever is new, and changes nothing: dropping the result abandons the reload.
@@ -37,52 +49,74 @@ impl Listeners {
         wanted: &[Arc<Listener>],
         workers: usize,
         sharing: PortSharing,
+        inherited: &Inherited,
     ) -> anyhow::Result<Prepared> {
         // On a port that we hold already, our own sockets would look like another process's.
-        let held: HashSet<_> = self.0.keys().map(|(address, _)| address.port()).collect();
+        let ports = self.0.keys().map(|(address, _)| address.port());
+        let held: HashSet<_> = ports.chain(inherited.ports()).collect();
         for listener in wanted.iter().filter(|listener| !held.contains(&listener.address.port())) {
             sockets::ensure_alone(listener.scheme, listener.address, sharing)?;
         }
         // Only Linux spreads a port's traffic over its sockets.
         let usual = if cfg!(target_os = "linux") { workers } else { 1 };
         let prepared = wanted.iter().map(|listener| {
-            let count = listener.sockets.unwrap_or(usual);
-            let have = self.0.get(&key(listener)).map_or(0, |bound| bound.leases.len());
-            let pairs = (have..count).map(|_| sockets::bind(listener.scheme, listener.address));
-            Ok((listener.clone(), count, pairs.collect::<anyhow::Result<_>>()?))
+            let bound = self.0.get(&key(listener));
+            let mut added = inherited.of_listener(listener.scheme, listener.address);
+            let inherited = bound.map_or(added.len(), |bound| bound.inherited);
+            let count = listener.sockets.unwrap_or(usual).max(inherited);
+            let kept = bound.map_or(0, |bound| bound.assigned.len()).min(count);
+            while kept + added.len() < count {
+                match sockets::bind(listener.scheme, listener.address) {
+                    Ok(sockets) => added.push(sockets),
+                    // Only the user who bound a port may add sockets to it.
+                    Err(_) if inherited > 0 => break,
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(PreparedListener { listener: listener.clone(), kept, added, inherited })
         });
         prepared.collect::<anyhow::Result<_>>().map(Prepared)
     }
 
     pub fn commit(&mut self, prepared: Prepared, pool: &WorkerPool) {
         let mut old = std::mem::take(&mut self.0);
-        for (listener, count, pairs) in prepared.0 {
+        for PreparedListener { listener, kept, added, inherited } in prepared.0 {
             let key = key(&listener);
             let mut bound = old.remove(&key).unwrap_or_else(|| Bound {
                 current: Arc::new(ArcSwap::new(listener.clone())),
-                leases: Vec::new(),
+                assigned: Vec::new(),
+                inherited,
             });
             bound.current.store(listener);
-            bound.leases.truncate(count);
-            for sockets in pairs {
-                let (lease, closing) = watch::channel(());
-                pool.assign(
-                    bound.leases.len(),
-                    ListenerAssignment { listener: bound.current.clone(), sockets, closing },
-                );
-                bound.leases.push(lease);
+            for (_, release) in bound.assigned.drain(kept..) {
+                release.send_replace(Release::Close);
+            }
+            for sockets in added {
+                let (release, closing) = watch::channel(Release::Leave);
+                let listener = bound.current.clone();
+                let assignment = ListenerAssignment { listener, sockets: sockets.clone(), closing };
+                pool.assign(bound.assigned.len(), assignment);
+                bound.assigned.push((sockets, release));
             }
             self.0.insert(key, bound);
         }
+        Self(old).release(Release::Close);
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let all = self.0.values().flat_map(|bound| &bound.assigned);
+        all.flat_map(|(it, _)| it.udp.iter().map(AsFd::as_fd).chain([it.tcp.as_fd()]))
+    }
+
     /// Takes no more queries. Those already taken are still answered.
-    pub fn close(&mut self) {
-        self.0.clear();
+    pub fn release(&mut self, how: Release) {
+        for (_, release) in std::mem::take(&mut self.0).into_values().flat_map(|it| it.assigned) {
+            release.send_replace(how);
+        }
     }
 }
 

@@ -24,10 +24,11 @@ pub enum PortSharing {
 }
 
 /// What one worker serves of one listener.
+#[derive(Clone)]
 pub struct ListenerSockets {
     /// `None` for TLS.
     pub udp: Option<Arc<UdpSocket>>,
-    pub tcp: TcpListener,
+    pub tcp: Arc<TcpListener>,
 }
 
 pub fn bind(scheme: Scheme, address: SocketAddr) -> anyhow::Result<ListenerSockets> {
@@ -96,7 +97,7 @@ fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<Listene
     tcp.set_reuse_address(true)?;
     tcp.bind(&address.into())?;
     tcp.listen(TCP_BACKLOG)?;
-    Ok(ListenerSockets { udp, tcp: tcp.into() })
+    Ok(ListenerSockets { udp, tcp: Arc::new(tcp.into()) })
 }
 
 fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {

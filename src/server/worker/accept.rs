@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
+use super::Release;
 use super::state::Worker;
 use super::tcp::TcpConnection;
 use crate::chain::{Client, Listener};
@@ -28,11 +29,11 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 pub async fn serve(
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
-    socket: std::net::TcpListener,
-    closing: watch::Receiver<()>,
+    socket: Arc<std::net::TcpListener>,
+    closing: watch::Receiver<Release>,
 ) {
     sys::limit_unsent(&socket, MAX_UNSENT_IN_KERNEL);
-    let socket = match TcpListener::from_std(socket) {
+    let socket = match socket.try_clone().and_then(TcpListener::from_std) {
         Ok(socket) => socket,
         Err(error) => return log::error!("cannot serve {}: {error}", listener.load().label),
     };
@@ -72,7 +73,7 @@ async fn handle(
     stream: TcpStream,
     peer: SocketAddr,
     account: Arc<Account>,
-    closing: watch::Receiver<()>,
+    closing: watch::Receiver<Release>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
     let canonical =

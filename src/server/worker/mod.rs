@@ -37,6 +37,7 @@ const MAX_CONNECTION_BYTES: usize = 22 << 20;
 const BYTES_PER_CONNECTION: usize = 3 << 10;
 /// Clients' connections get a third of the descriptors. The rest are for upstreams, files and HTTP.
 const SHARE_OF_DESCRIPTORS: usize = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 static PENDING: Family<Gauge> =
     Family::gauge("unloop_pending_queries", "Queries that are waiting for an upstream.", &[]);
@@ -72,11 +73,20 @@ impl Command {
     }
 }
 
-/// Sockets for a worker to serve, until the other end of `closing` is dropped.
+/// What a worker does with a listener's sockets when it stops serving them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// It answers what waits in them, and no more queries reach them.
+    Close,
+    /// It only stops reading, because another process holds them too.
+    Leave,
+}
+
+/// Sockets for a worker to serve, until `closing` changes or its other end is dropped.
 pub struct ListenerAssignment {
     pub listener: Arc<ArcSwap<Listener>>,
     pub sockets: ListenerSockets,
-    pub closing: watch::Receiver<()>,
+    pub closing: watch::Receiver<Release>,
 }
 
 impl WorkerPool {
@@ -155,14 +165,29 @@ impl WorkerPool {
         true
     }
 
-    /// Waits until no client is left.
-    pub async fn until_idle(&self, poll: Duration) {
+    /// Waits until no query waits for an upstream.
+    pub async fn until_answered(&self) {
+        self.until(|| self.waiting_clients() == 0).await;
+    }
+
+    /// Waits until no query and no connection is left.
+    pub async fn until_idle(&self) {
+        self.until(|| self.waiting_clients() == 0 && self.connections.len() == 0).await;
+    }
+
+    async fn until(&self, condition: impl Fn() -> bool) {
         // Twice, because a query that is between two workers is counted by neither.
-        let mut idle_polls = 0;
-        while idle_polls < 2 && self.barrier().await {
-            let is_idle = self.waiting_clients() == 0 && self.connections.len() == 0;
-            idle_polls = if is_idle { idle_polls + 1 } else { 0 };
-            tokio::time::sleep(poll).await;
+        let mut passes = 0;
+        while passes < 2 && self.barrier().await {
+            passes = if condition() { passes + 1 } else { 0 };
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Fails every query that waits for an upstream, so that it gets a stale answer or SERVFAIL.
+    pub fn give_up(&self) {
+        for worker in 0..self.len() {
+            self.command(worker, Command::WorkerMessage(WorkerMessage::give_up()));
         }
     }
 
@@ -249,7 +274,9 @@ async fn serve(
     let receiving = socket.clone().map(|socket| Task::spawn_local(socket.serve()));
     let _ = closing.changed().await;
     drop(receiving);
-    socket.iter().for_each(udp::Socket::close);
+    if let (Some(socket), Release::Close) = (socket, *closing.borrow()) {
+        socket.close();
+    }
 }
 
 async fn collect_datagrams(worker: Worker, arrivals: Rc<Arrivals>) {

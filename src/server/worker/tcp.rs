@@ -12,9 +12,9 @@ use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::watch;
 use tokio::time::Sleep;
 
+use super::Release;
 use super::state::{ReplyPath, Worker, catch_panic};
-use crate::chain::Timeouts;
-use crate::chain::{Client, Listener};
+use crate::chain::{Client, Listener, Timeouts};
 use crate::dns::framed::Framed;
 use crate::dns::wire::Query;
 use crate::server::connections::{Account, Use};
@@ -27,6 +27,9 @@ const MAX_BACKLOG: usize = 32 << 10;
 const QUERIES_PER_YIELD: usize = 256;
 /// A connection that is quiet for this long frees its buffers. Shorter than any timeout.
 const SHRINK_AFTER: Duration = Duration::from_millis(500);
+/// Once its listener has closed, a connection ends as soon as it has nothing under way. One that is
+/// busy, or whose first query has yet to come, is read for this long.
+const CLOSING_GRACE: Duration = Duration::from_secs(1);
 
 /// Passes a late reply to its connection on drop. If never filled, the query gets no reply.
 pub struct ReplySlot {
@@ -57,6 +60,8 @@ pub struct TcpConnection<S> {
     pending: usize,
     queries: u64,
     is_reading: bool,
+    /// When to stop reading, if the listener has closed.
+    closes_at: Option<Instant>,
     /// When a whole query last arrived, or reply bytes were written. Partial queries do not count.
     last_activity: Instant,
     /// Since when writes have been blocked because the client is not reading.
@@ -82,18 +87,25 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             pending: 0,
             queries: 0,
             is_reading: true,
+            closes_at: None,
             last_activity: client.received,
             blocked_since: None,
         }
     }
 
-    pub async fn run(mut self, mut closing: watch::Receiver<()>) -> io::Result<()> {
+    pub async fn run(mut self, mut closing: watch::Receiver<Release>) -> io::Result<()> {
         let mut closing = pin!(closing.changed());
         let mut wake_at = pin!(tokio::time::sleep(self.timeouts.read));
         let mut since_yield = 0;
         loop {
             let has_queries = poll_fn(|context| {
-                self.is_reading = self.is_reading && closing.as_mut().poll(context).is_pending();
+                match self.closes_at {
+                    Some(at) => self.is_reading &= Instant::now() < at,
+                    None if closing.as_mut().poll(context).is_ready() => {
+                        self.closes_at = Some(Instant::now() + CLOSING_GRACE)
+                    }
+                    None => {}
+                }
                 let has_queries = self.poll_queries(context, wake_at.as_mut());
                 self.account.report(Use::Buffers, self.stream.capacity());
                 has_queries
@@ -138,7 +150,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             }
         }
 
-        if self.blocked_since.is_none() && self.is_reading && self.stream.can_shrink() {
+        let stays_open = self.is_reading && self.closes_at.is_none();
+        if self.blocked_since.is_none() && stays_open && self.stream.can_shrink() {
             wake_at.as_mut().reset((self.last_activity + SHRINK_AFTER).into());
             if !self.account.is_memory_short() {
                 ready!(wake_at.as_mut().poll(context));
@@ -150,7 +163,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             Some(since) => since + self.timeouts.write,
             None if self.pending > 0 => return Poll::Pending,
             None if !self.is_reading => return Poll::Ready(Ok(false)),
-            None if self.queries == 0 => self.last_activity + self.timeouts.read,
+            None if self.queries == 0 => {
+                self.closes_at.unwrap_or(self.last_activity + self.timeouts.read)
+            }
+            None if !stays_open => return Poll::Ready(Ok(false)),
             None => self.last_activity + self.timeouts.idle,
         };
         wake_at.as_mut().reset(deadline.into());

@@ -91,12 +91,18 @@ enum MessageKind<W> {
     /// A verdict or an upstream's health has changed.
     Review,
     Watch(Vec<Arc<Route>>),
+    GiveUp,
 }
 
 impl<W> WorkerMessage<W> {
     /// Tells [`MONITOR_WORKER`] which routes are in force.
     pub fn watch(routes: Vec<Arc<Route>>) -> Self {
         Self(MessageKind::Watch(routes))
+    }
+
+    /// Has a forwarder fail all its clients' queries, as the process is about to exit.
+    pub fn give_up() -> Self {
+        Self(MessageKind::GiveUp)
     }
 
     /// How much of a worker's backlog the message takes. A large query counts for more, to bound memory.
@@ -191,6 +197,12 @@ impl<W, N: Network> Forwarder<W, N> {
             MessageKind::Review => {
                 let pending: Vec<_> = self.pending.iter().map(|(id, _)| id).collect();
                 pending.into_iter().for_each(|id| self.drive(now, id, Event::Tick));
+            }
+            MessageKind::GiveUp => {
+                let waited_for = self.pending.iter().filter(|(_, it)| !it.waiters.is_empty());
+                for id in Vec::from_iter(waited_for.map(|(id, _)| id)) {
+                    self.abort(now, id, ForwardError::GaveUp);
+                }
             }
             MessageKind::Evict(victim) => self.evict(now, &victim),
             MessageKind::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),

@@ -136,6 +136,10 @@ impl Routing {
         self.overrides.error.as_ref()
     }
 
+    pub fn is_override_lost(&self) -> bool {
+        self.overrides.is_lost
+    }
+
     pub fn warnings(&self) -> Vec<String> {
         self.warnings.iter().cloned().chain(self.dynamic.problems()).collect()
     }
@@ -209,6 +213,9 @@ impl Routing {
         self.overridden.set_hosts(self.overrides.current.hosts.clone());
         let file = self.state.override_file().display();
         match error {
+            Some(error) if self.overrides.is_lost => {
+                log::error!("override: {error}; there is no good copy, so no override is in force")
+            }
             Some(error) => log::error!("override: {error}; the last good override stays in force"),
             None if self.overrides.current == Default::default() => {
                 log::info!("override: {file} overrides nothing");

@@ -35,11 +35,10 @@ impl Override {
         load(state.override_file(), &Poller::default()).map(|(parsed, _)| parsed)
     }
 
-    /// The copy that stands in for a broken file; an empty override if there is none.
-    pub fn last_good(state: &StateDir) -> Self {
-        load(&state.last_good_override(), &Poller::default())
-            .map(|(parsed, _)| parsed)
-            .unwrap_or_default()
+    /// The copy that replaces a broken file, if there is one.
+    pub fn last_good(state: &StateDir) -> Option<Self> {
+        let path = state.last_good_override();
+        Self::parse(&path, &watch::read(&path, MAX_SIZE).ok()?).ok()
     }
 }
 
@@ -49,6 +48,8 @@ pub struct ActiveOverride {
     pub current: Override,
     /// Why the file was refused, in which case `current` is the last good one.
     pub error: Option<Diagnostic>,
+    /// Whether the file has been broken since the start, and has no good copy.
+    pub is_lost: bool,
     started: bool,
 }
 
@@ -59,12 +60,13 @@ impl ActiveOverride {
         let is_first = !std::mem::replace(&mut self.started, true);
         match load(state.override_file(), poller) {
             Ok((parsed, bytes)) => {
-                (self.current, self.error) = (parsed, None);
+                (self.current, self.error, self.is_lost) = (parsed, None, false);
                 Some(bytes)
             }
             Err(error) => {
                 if is_first {
-                    self.current = Override::last_good(state);
+                    let copy = Override::last_good(state);
+                    (self.is_lost, self.current) = (copy.is_none(), copy.unwrap_or_default());
                 }
                 self.error = Some(error);
                 None

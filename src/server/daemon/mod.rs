@@ -1,0 +1,205 @@
+//! The control thread: it starts the daemon, reloads it, hands over to a successor, and stops.
+
+mod reload;
+mod replace;
+mod start;
+mod stop;
+
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+pub use self::replace::{REPLACE_VARIABLE, RESTART_TIMEOUT};
+use self::stop::Exit;
+use super::control::{Call, Control, Request};
+use super::listen::Listeners;
+use super::loader::{Loaded, Loader};
+use super::process::{self, PidFile};
+use super::signals::Signals;
+use super::status::Status;
+use super::worker::WorkerPool;
+use super::{PortSharing, ServeOptions, VERSION, admin, status_report, systemd};
+use crate::config::Config;
+use crate::plugins::Readiness;
+use crate::support::metrics::Registry;
+use crate::support::state_dir::{LastGoodCopy, StateDir};
+use crate::upstream::Routing;
+
+const POLL: Duration = Duration::from_millis(10);
+
+struct Daemon {
+    started: Instant,
+    state: StateDir,
+    sharing: PortSharing,
+    loader: Arc<Loader>,
+    loaded: Loaded,
+    last_good_corefile: LastGoodCopy,
+    /// The Corefile on disk as it was last tried, whether or not it loaded.
+    tried: String,
+    load_error: Option<String>,
+    routing: Routing,
+    pool: WorkerPool,
+    listeners: Listeners,
+    endpoints: admin::Endpoints,
+    control: Control,
+    /// Passes requests for a hand-over to the main loop, so that none begins during a reload.
+    hand_overs: mpsc::UnboundedSender<Call>,
+    /// Whether a hand-over is under way, so that another daemon may be serving our sockets.
+    is_handing_over: bool,
+    pid_file: PidFile,
+}
+
+/// `passed` are the sockets that systemd has held since the service last ran.
+pub async fn run(options: ServeOptions, passed: Vec<OwnedFd>) -> Result<()> {
+    let signals = Signals::listen(PidFile(options.pid_file.clone()))?;
+    let metrics = Registry::default();
+    process::report_panics(&metrics);
+    let _trimming = super::heap::keep_trimmed();
+    let pool = WorkerPool::start(options.workers, process::raise_descriptor_limit(), &metrics)?;
+    let _watchdog = systemd::feed_watchdog(&pool);
+
+    let (hand_overs, mut calls) = mpsc::unbounded_channel();
+    let (mut daemon, startup) = tokio::select! {
+        bound = Daemon::bind(options, passed, metrics, pool, hand_overs) => bound?,
+        _ = signals.stopped() => return Ok(()),
+    };
+    let running = async {
+        daemon.start(startup).await?;
+        daemon.serve(&signals, &mut calls).await
+    };
+    let exit = tokio::select! {
+        ended = running => ended,
+        stop = signals.stopped() => Ok(Exit::Signal(stop)),
+    };
+    // Successors that are waiting for their turn ask again, and find another daemon or none.
+    drop(calls);
+    daemon.stop(*exit.as_ref().unwrap_or(&Exit::Failed)).await;
+    exit.map(drop)
+}
+
+/// What the main loop acts on.
+enum Event {
+    ReloadAsked,
+    ReloadDue,
+    RestartAsked,
+    HandOver(Call),
+}
+
+impl Daemon {
+    /// The main loop. It ends when a successor has taken over.
+    async fn serve(
+        &mut self,
+        signals: &Signals,
+        calls: &mut mpsc::UnboundedReceiver<Call>,
+    ) -> Result<Exit> {
+        loop {
+            let period = self.loaded.config.settings().find_map(|settings| settings.reload);
+            let event = self.serve_control(async {
+                tokio::select! {
+                    () = signals.reload_asked() => Event::ReloadAsked,
+                    () = sleep(period.unwrap_or_default()), if period.is_some() => Event::ReloadDue,
+                    () = signals.restart_asked() => Event::RestartAsked,
+                    Some(call) = calls.recv() => Event::HandOver(call),
+                }
+            });
+            let is_replaced = match event.await {
+                Event::ReloadAsked => self.reload(true).await.map(|()| false)?,
+                Event::ReloadDue => self.reload(false).await.map(|()| false)?,
+                Event::RestartAsked => self.restart(calls).await.is_ok(),
+                Event::HandOver(call) => self.on_hand_over_call(call, calls).await,
+            };
+            if is_replaced {
+                return Ok(Exit::Replaced);
+            }
+        }
+    }
+
+    /// Keeps routes current and answers the control socket, until `until` ends.
+    async fn serve_control<T>(&mut self, until: impl Future<Output = T>) -> T {
+        let mut until = pin!(until);
+        loop {
+            tokio::select! {
+                outcome = &mut until => return outcome,
+                () = self.routing.changed() => {
+                    self.refresh_routes().await;
+                    if !self.listeners.is_empty() {
+                        self.pool.watch(self.routing.routes());
+                    }
+                }
+                call = self.control.next() => self.answer(call),
+            }
+        }
+    }
+
+    async fn refresh_routes(&mut self) {
+        self.loaded.config.forget_answers(&self.routing.refresh().await);
+        self.endpoints.set_override_lost(self.routing.is_override_lost());
+    }
+
+    fn answer(&self, call: Call) {
+        match call.request {
+            Request::Status => _ = tokio::spawn(call.reply(&self.status())),
+            Request::Restart | Request::Replace => _ = self.hand_overs.send(call),
+        }
+    }
+
+    /// Every listening socket, for DNS and for HTTP.
+    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
+        self.listeners.descriptors().chain(self.endpoints.descriptors()).collect()
+    }
+
+    /// A large Corefile takes a while, during which `/health` must still answer.
+    async fn in_background<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&Loader) -> T + Send + 'static,
+    ) -> Result<T> {
+        let loader = self.loader.clone();
+        Ok(self.serve_control(tokio::task::spawn_blocking(move || work(&loader))).await?)
+    }
+
+    fn status(&self) -> Status {
+        let config = &self.loaded.config;
+        let (now, mut warnings) = (Instant::now(), self.routing.warnings());
+        warnings.extend(status_report::upstream_warnings(self.routing.routes(), now));
+        for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
+            if !warnings.contains(&problem) {
+                warnings.push(problem);
+            }
+        }
+        Status {
+            version: VERSION.to_owned(),
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            workers: self.pool.len(),
+            corefile: self.loader.origin.name(),
+            override_file: self.state.override_file().display().to_string(),
+            listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
+            upstreams: status_report::upstream_rows(self.routing.routes(), now),
+            cache: status_report::cache_figures(config, &self.loader.metrics),
+            load_error: self.load_error.clone(),
+            override_error: self.routing.override_error().map(ToString::to_string),
+            override_lost: self.routing.is_override_lost(),
+            can_hand_over: true,
+            warnings,
+        }
+    }
+}
+
+fn readiness(config: &Config) -> Vec<Arc<dyn Readiness>> {
+    config.settings().flat_map(|settings| settings.readiness.clone()).collect()
+}
+
+async fn until_ready(plugins: Vec<Arc<dyn Readiness>>) {
+    let began = Instant::now();
+    while plugins
+        .iter()
+        .any(|plugin| !plugin.is_ready() && began.elapsed() < plugin.startup_timeout())
+    {
+        sleep(POLL).await;
+    }
+}
