@@ -12,8 +12,9 @@ use super::output::print;
 use super::serve::{self, DNS_PORT, DaemonArgs};
 use crate::config::directive_names;
 use crate::server::{self, PortSharing, ServeOptions};
+use crate::support::log;
 
-const FLAGS: [&str; 6] = ["conf", "dns.port", "p", "pidfile", "plugins", "quiet"];
+const FLAGS: [&str; 7] = ["conf", "dns.port", "log-format", "p", "pidfile", "plugins", "quiet"];
 
 /// Run a Corefile, with CoreDNS's flags. Each may have one dash or two.
 #[derive(Parser)]
@@ -71,6 +72,7 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         let dash = if is_go_flag(&argument.to_string_lossy()) { "-" } else { "" };
         OsString::from_iter([dash.into(), argument])
     }));
+    log::set_format(flags.daemon.log_format);
     anyhow::ensure!(flags.extra.is_empty(), "extra command line arguments: {:?}", flags.extra);
     if flags.version == Some(true) {
         print(server::version_lines().join("\n") + "\n")?;

@@ -21,6 +21,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 
 use crate::corefile::{Diagnostic, Severity};
+use crate::support::log;
 use crate::support::state_dir::StateDir;
 
 #[cfg(fuzzing)]
@@ -94,6 +95,9 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         if has_no_command { coredns::run(arguments) } else { dispatch(Cli::parse_from(arguments)) };
     outcome.unwrap_or_else(|error| {
         output::print_stderr(match error.downcast_ref::<Diagnostic>() {
+            _ if log::format() == log::Format::Json => {
+                log::fatal_json(format_args!("{error:#}")).to_string()
+            }
             Some(diagnostic) => diagnostic.render(Severity::Error),
             None => format!("error: {error:#}"),
         });

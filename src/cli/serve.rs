@@ -12,6 +12,7 @@ use anyhow::Context;
 use super::StateArgs;
 use crate::corefile::{self, Corefile};
 use crate::server::{self, Origin, PortSharing, ServeOptions};
+use crate::support::log;
 use crate::upstream::sources::address::{Target, TargetError};
 
 pub(super) const DNS_PORT: u16 = 53;
@@ -43,9 +44,13 @@ pub(super) struct DaemonArgs {
     /// Take over from the daemon that has the same state directory, if one is running
     #[arg(long, env = server::REPLACE_VARIABLE, hide_env = true)]
     pub replace: bool,
+    /// How to write the log
+    #[arg(long, env = "UNLOOP_LOG_FORMAT", value_name = "FORMAT", value_enum, default_value_t)]
+    pub log_format: log::Format,
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+    log::set_format(arguments.daemon.log_format);
     let origin = match arguments.conf {
         Some(path) => origin(path, DNS_PORT)?,
         None => server::builtin(&arguments.listen, &arguments.upstream)?,

@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use crate::chain::Request;
 use crate::dns::wire::{Flag, Message, header};
+use crate::support::log::{self, Field, Level};
 
 const COMMON: &str = "{remote}:{port} - {>id} \"{type} {class} {name} {proto} {size} {>do} \
                       {>bufsize}\" {rcode} {>rflags} {rsize} {duration}";
@@ -83,6 +84,34 @@ pub struct LogLine<'a> {
     pub request: &'a Request<'a>,
     /// `None` if the query was dropped.
     pub reply: Option<Message<'a>>,
+}
+
+impl LogLine<'_> {
+    pub fn write(&self) {
+        if log::format() == log::Format::Text {
+            return log::info!("{self}");
+        }
+        let (query, client) = (self.request.query, self.request.client);
+        let rcode = self.reply.map(|reply| reply.rcode());
+        let fields = [
+            ("plugin", Field::Text(&"log")),
+            ("client_ip", Field::Text(&client.peer.ip())),
+            ("client_port", Field::Bare(&client.peer.port())),
+            ("qname", Field::Text(&query.name())),
+            ("qtype", Field::Text(&query.qtype)),
+            ("qclass", Field::Text(&query.qclass)),
+            ("protocol", Field::Text(&client.protocol.as_str())),
+            ("id", Field::Bare(&query.id())),
+            ("opcode", Field::Bare(&header::opcode(query.bytes()))),
+            ("request_size", Field::Bare(&query.bytes().len())),
+            ("dnssec_ok", Field::Bare(&query.dnssec_ok())),
+            ("bufsize", Field::Bare(&query.size_limit(client.protocol))),
+            ("rcode", rcode.as_ref().map_or(Field::Null, |rcode| Field::Text(rcode))),
+            ("response_size", Field::Bare(&self.reply.map_or(0, |reply| reply.bytes().len()))),
+            ("duration_seconds", Field::Bare(&client.received.elapsed().as_secs_f64())),
+        ];
+        log::write_with(Level::Info, format_args!("{self}"), &fields);
+    }
 }
 
 impl Display for LogLine<'_> {

@@ -8,7 +8,6 @@ use super::Setup;
 use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Message, Name, RecordType, ReplyKind, Section, header};
-use crate::support::log::info;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum LogClass {
@@ -45,7 +44,7 @@ impl Plugin for QueryLog {
         let class =
             reply.map_or(LogClass::Error, |reply| LogClass::of(&reply, request.query.qtype));
         if rule.classes.contains(&class) {
-            info!("{}", LogLine { format: &rule.format, request, reply });
+            LogLine { format: &rule.format, request, reply }.write();
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod flags;
 mod http_clients;
+mod json_log;
 mod logs;
 mod metrics;
 mod monitoring;

@@ -1,15 +1,19 @@
-//! The log: `[LEVEL] text` lines on standard output, as CoreDNS writes them.
+//! The log: `[LEVEL] text` lines on standard output, as CoreDNS writes them, or JSON.
 //!
 //! Callers only append to a bounded buffer, so a slow or closed output never delays a query.
+
+mod json;
 
 use std::cell::Cell;
 use std::fmt::{self, Write as _};
 use std::io::Write as _;
-use std::sync::Once;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Once, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
+
+pub use self::json::Field;
 
 /// Lines beyond this backlog are dropped and counted.
 const MAX_BACKLOG: usize = 1 << 20;
@@ -27,6 +31,13 @@ pub enum Level {
     Error,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
 #[derive(Default)]
 struct Backlog {
     text: String,
@@ -39,6 +50,7 @@ static BACKLOG: Mutex<Backlog> =
 static FILLED: Condvar = Condvar::new();
 static DRAINED: Condvar = Condvar::new();
 static DEBUG: AtomicBool = AtomicBool::new(false);
+static FORMAT: OnceLock<Format> = OnceLock::new();
 
 macro_rules! debug {
     ($($text:tt)*) => { $crate::support::log::write($crate::support::log::Level::Debug, format_args!($($text)*)) };
@@ -58,21 +70,58 @@ pub fn enable_debug(on: bool) {
     DEBUG.store(on, Ordering::Relaxed);
 }
 
-/// Logs one line. Control characters in `text` are escaped, so it cannot forge another line.
-pub fn write(level: Level, text: fmt::Arguments<'_>) {
-    let (prefix, limit) = match level {
-        Level::Debug if !DEBUG.load(Ordering::Relaxed) => return,
-        Level::Debug => ("[DEBUG] ", MAX_BACKLOG),
-        Level::Info => ("[INFO] ", MAX_BACKLOG),
-        Level::Warning => ("[WARNING] ", MAX_BACKLOG + WARNING_RESERVE),
-        Level::Error => ("[ERROR] ", MAX_BACKLOG),
-    };
-    append(prefix, text, limit);
+/// Chooses the format for the life of the process.
+pub fn set_format(format: Format) {
+    let _ = FORMAT.set(format);
 }
 
-/// Logs a line with no level, such as the start-up banner.
+pub fn format() -> Format {
+    FORMAT.get().copied().unwrap_or_default()
+}
+
+/// Logs one line. Control characters in `text` are escaped, so it cannot forge another line.
+pub fn write(level: Level, text: fmt::Arguments<'_>) {
+    write_with(level, text, &[]);
+}
+
+/// As [`write()`], with fields that only JSON has.
+pub fn write_with(level: Level, text: fmt::Arguments<'_>, fields: &[(&str, Field<'_>)]) {
+    let limit = match level {
+        Level::Debug if !DEBUG.load(Ordering::Relaxed) => return,
+        Level::Debug | Level::Info | Level::Error => MAX_BACKLOG,
+        Level::Warning => MAX_BACKLOG + WARNING_RESERVE,
+    };
+    append(line(level, text, fields), limit);
+}
+
+/// Logs a line that has no level as text, such as the start-up banner.
 pub fn plain(text: fmt::Arguments<'_>) {
-    append("", text, MAX_BACKLOG);
+    match format() {
+        Format::Text => append(OneLine(text), MAX_BACKLOG),
+        Format::Json => write(Level::Info, text),
+    }
+}
+
+/// The JSON line for an error that ends the process.
+pub fn fatal_json(text: fmt::Arguments<'_>) -> impl fmt::Display {
+    json::Line { level: "FATAL", text, fields: &[] }
+}
+
+fn line<'a>(
+    level: Level,
+    text: fmt::Arguments<'a>,
+    fields: &'a [(&'a str, Field<'a>)],
+) -> impl fmt::Display + 'a {
+    let (in_text, in_json) = match level {
+        Level::Debug => ("DEBUG", "DEBUG"),
+        Level::Info => ("INFO", "INFO"),
+        Level::Warning => ("WARNING", "WARN"),
+        Level::Error => ("ERROR", "ERROR"),
+    };
+    fmt::from_fn(move |f| match format() {
+        Format::Text => write!(f, "[{in_text}] {}", OneLine(text)),
+        Format::Json => write!(f, "{}", json::Line { level: in_json, text, fields }),
+    })
 }
 
 /// Waits, briefly, until everything logged so far has been written.
@@ -81,24 +130,24 @@ pub fn flush() {
     DRAINED.wait_while_for(&mut BACKLOG.lock(), busy, FLUSH_TIMEOUT);
 }
 
-fn append(prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
+fn append(text: impl fmt::Display, limit: usize) {
     static WRITER: Once = Once::new();
     // The test harness cannot capture another thread's output.
     if cfg!(test) {
-        return println!("{prefix}{}", OneLine(text));
+        return println!("{text}");
     }
     WRITER.call_once(|| drop(std::thread::Builder::new().name("log".into()).spawn(drain)));
-    append_to(&BACKLOG, prefix, text, limit);
+    append_to(&BACKLOG, text, limit);
     FILLED.notify_one();
 }
 
 /// Formats before taking the lock, because a `Display` may log or panic, and the panic hook logs.
-fn append_to(backlog: &Mutex<Backlog>, prefix: &str, text: fmt::Arguments<'_>, limit: usize) {
+fn append_to(backlog: &Mutex<Backlog>, text: impl fmt::Display, limit: usize) {
     thread_local! {
         static SPARE_LINE: Cell<String> = const { Cell::new(String::new()) };
     }
     let mut line = SPARE_LINE.try_with(Cell::take).unwrap_or_default();
-    let _ = writeln!(line, "{prefix}{}", OneLine(text));
+    let _ = writeln!(line, "{text}");
 
     let mut backlog = backlog.lock();
     if backlog.text.len() < limit {
@@ -129,10 +178,8 @@ fn drain() {
         let dropped = std::mem::take(&mut backlog.dropped);
         drop(backlog);
         if dropped > 0 {
-            let _ = writeln!(
-                text,
-                "[WARNING] dropped {dropped} log lines: standard output is too slow"
-            );
+            let warning = format_args!("dropped {dropped} log lines: standard output is too slow");
+            let _ = writeln!(text, "{}", line(Level::Warning, warning, &[]));
         }
         let _ = std::io::stdout().write_all(text.as_bytes());
         text.clear();
@@ -148,16 +195,24 @@ impl<T: fmt::Display> fmt::Display for OneLine<T> {
     }
 }
 
+/// Whether a character could start a line, or steer a terminal.
+fn is_control(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}')
+}
+
 struct Escaping<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl fmt::Write for Escaping<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        let escapes = |c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}');
-        if !text.contains(escapes) {
+        if !text.contains(is_control) {
             return self.0.write_str(text);
         }
         text.chars().try_for_each(|c| {
-            if escapes(c) { write!(self.0, "{}", c.escape_default()) } else { self.0.write_char(c) }
+            if is_control(c) {
+                write!(self.0, "{}", c.escape_default())
+            } else {
+                self.0.write_char(c)
+            }
         })
     }
 }
@@ -171,7 +226,7 @@ mod tests {
     #[test]
     fn a_display_that_panics_can_be_reported_and_leaves_no_partial_line() {
         let backlog = Mutex::default();
-        let log = |text: fmt::Arguments<'_>| append_to(&backlog, "", text, MAX_BACKLOG);
+        let log = |text: fmt::Arguments<'_>| append_to(&backlog, text, MAX_BACKLOG);
         let faulty = fmt::from_fn(|_| {
             // Log as the panic hook does. With the lock held, that would deadlock.
             if !backlog.is_locked() {
