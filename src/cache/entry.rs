@@ -1,11 +1,13 @@
-//! One cached reply: its bytes without an OPT, and where its TTLs are.
+//! One cached reply: its bytes, and where its TTLs are.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::lifetime::Lifetime;
-use crate::dns::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Section, header};
+use crate::dns::wire::{
+    Flag, Message, Name, Protocol, Query, Rcode, Record, RecordType, Section, header,
+};
 use crate::sys;
 use crate::upstream::Backup;
 
@@ -91,7 +93,7 @@ struct Extended {
 }
 
 impl Entry {
-    /// `reply` answers `query`, and has no OPT.
+    /// `reply` answers `query`. It has an OPT only for extended errors, as its last record.
     pub fn new(
         query: &Query<'_>,
         reply: &Message<'_>,
@@ -105,7 +107,8 @@ impl Entry {
             Section::ALL.iter().map(|&it| usize::from(header::count(reply.bytes(), it))).sum();
         let mut bytes = Vec::with_capacity(reply.end() + 2 * records);
         bytes.extend_from_slice(&reply.bytes()[..reply.end()]);
-        bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
+        let with_ttl = reply.records().filter(|record| record.rtype != RecordType::OPT);
+        bytes.extend(with_ttl.flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
         let name = query.name().wire();
         bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
         // glibc takes an empty reply with neither AA nor RA for a failure.

@@ -69,9 +69,9 @@ impl Block {
         failure: Box<Failure>,
         reply: &mut Vec<u8>,
     ) -> Outcome {
-        let mut writer = Reply::new(reply, query, failure.rcode);
-        if failure.extended.is_some() {
-            writer.opt(failure.extended);
+        Reply::new(reply, query, failure.rcode);
+        if let Some(error) = failure.extended {
+            error.add_to(query, reply);
         }
         self.offer_recursion(reply);
         Outcome::Failed(failure)

@@ -10,7 +10,7 @@ use super::pending_query::{ChainResult, PendingQuery};
 use super::{Client, Outcome, Request, Step};
 use crate::cache::Hint;
 use crate::corefile::Scheme;
-use crate::dns::wire::{Class, Name, Query, Rcode, RecordType, Reply, fit_to_client};
+use crate::dns::wire::{Class, ErrorCode, Name, Query, Rcode, RecordType, Reply, fit_to_client};
 
 pub struct Listener {
     pub scheme: Scheme,
@@ -90,7 +90,8 @@ impl Listener {
         forks: &mut Vec<PendingQuery>,
     ) -> ChainResult {
         if query.edns.is_some_and(|edns| edns.version > 0) {
-            Reply::new(reply, query, Rcode::BADVERS).opt(None);
+            let error = ErrorCode::NOT_SUPPORTED.saying("only EDNS version 0 is supported");
+            Reply::new(reply, query, Rcode::BADVERS).opt(Some(error));
             return ChainResult::Reply;
         }
         let Some(index) = self.select(query) else { return self.refuse(query, client, reply) };
@@ -133,6 +134,9 @@ impl Listener {
     #[cold]
     fn refuse(&self, query: &Query<'_>, client: &Client, reply: &mut Vec<u8>) -> ChainResult {
         Reply::new(reply, query, Rcode::REFUSED);
+        ErrorCode::NOT_AUTHORITATIVE
+            .saying("no server block takes this query")
+            .add_to(query, reply);
         fit_to_client(query, query.size_limit(client.protocol), reply);
         (self.on_refused)(query, client, reply);
         ChainResult::Reply

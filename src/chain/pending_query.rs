@@ -11,7 +11,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::listener::{Listener, conclude};
 use super::{Client, Failure, Outcome, Request, Resume, Step};
-use crate::dns::wire::{Message, Query, Rcode, RecordType, Reply, ReplyKind, header};
+use crate::dns::wire::{
+    ExtendedError, Message, Query, Rcode, RecordType, Reply, ReplyKind, header,
+};
 use crate::upstream::{Answer, Backup, Provenance, QuerySource, Question, UpstreamReply};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
@@ -233,7 +235,7 @@ impl PendingQuery {
                     self.enter(handler, &query, position + 1, then)
                 }
                 Move::Act(Step::Lookup { query, then }) => {
-                    let then = with_recursion(then, block.clone());
+                    let then = after_lookup(then, block.clone());
                     match Query::parse(&query).map(|parsed| (listener.select(&parsed), parsed)) {
                         Ok((None, parsed)) => {
                             frame.then = Some(then);
@@ -277,12 +279,22 @@ fn limit_ttls(backup: &Backup, query: &Query<'_>, reply: &mut [u8]) {
     too_long.iter().for_each(|record| record.set_ttl(reply, most));
 }
 
-/// A plugin that looks a name up goes on to write a reply of its own, which gets RA like any other.
-fn with_recursion(then: Resume, block: Arc<super::block::Block>) -> Resume {
+/// A plugin that looks a name up goes on to write a reply of its own, which gets RA like any other,
+/// and says so too if the lookup failed or was stale.
+fn after_lookup(then: Resume, block: Arc<super::block::Block>) -> Resume {
+    fn errors(reply: &[u8]) -> impl Iterator<Item = ExtendedError<'_>> {
+        Message::parse(reply).into_iter().flat_map(|message| ExtendedError::all_in(&message))
+    }
     Box::new(move |request, outcome, reply| {
+        let looked_up = if errors(reply).next().is_some() { reply.clone() } else { Vec::new() };
         let step = then(request, outcome, reply);
         if matches!(step, Step::Reply) {
             block.offer_recursion(reply);
+            for error in errors(&looked_up) {
+                if !errors(reply).any(|present| present == error) {
+                    error.add_to(request.query, reply);
+                }
+            }
         }
         step
     })

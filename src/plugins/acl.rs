@@ -11,7 +11,7 @@ use super::common::lowered;
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
-use crate::dns::wire::{ExtendedError, Name, Rcode, RecordType, Reply};
+use crate::dns::wire::{ErrorCode, ExtendedError, Name, Rcode, RecordType, Reply};
 use crate::support::metrics::{Counter, Family, Registry};
 
 const DENIAL_LABELS: &[&str] = &["server", "zone", "view"];
@@ -38,8 +38,8 @@ static DROPPED: Family<Counter> = Family::counter(
 );
 
 /// The codes of RFC 8914.
-const BLOCKED_ERROR: ExtendedError<'_> = ExtendedError { code: 15, text: "" };
-const FILTERED_ERROR: ExtendedError<'_> = ExtendedError { code: 17, text: "" };
+const BLOCKED_ERROR: ExtendedError<'_> = ErrorCode::BLOCKED.saying("");
+const FILTERED_ERROR: ExtendedError<'_> = ErrorCode::FILTERED.saying("");
 
 #[derive(Clone, Copy)]
 enum Denial {

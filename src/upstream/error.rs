@@ -10,6 +10,9 @@ pub enum ForwardError {
     /// In CoreDNS's words, which `consolidate` patterns are written for.
     #[error("{0}")]
     Network(Arc<str>),
+    /// As `Network`, but nothing came back at all.
+    #[error("{0}")]
+    Timeout(Arc<str>),
     #[error("{0} keeps leaving this question unanswered, so it is not asked for a few seconds")]
     HeldBack(Arc<str>),
     #[error("no upstream is configured")]

@@ -116,7 +116,7 @@ impl Checks {
         if let Some(run) = self.run_of(check).filter(|run| !run.has_heard() && !check.is_repeat) {
             let after_pause = now + run.member_ref.upstream().link.check_interval;
             run.next_check = Some(run.next_check.map_or(after_pause, |at| at.min(after_pause)));
-            if let Err(error @ ForwardError::Network(_)) = outcome {
+            if let Err(error @ (ForwardError::Network(_) | ForwardError::Timeout(_))) = outcome {
                 run.fail(error, output);
             }
         }

@@ -91,19 +91,6 @@ impl<'a> Edns<'a> {
     }
 }
 
-/// An Extended DNS Error (RFC 8914).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ExtendedError<'a> {
-    pub code: u16,
-    pub text: &'a str,
-}
-
-impl ExtendedError<'_> {
-    pub fn encode(&self) -> Vec<u8> {
-        [&self.code.to_be_bytes(), self.text.as_bytes()].concat()
-    }
-}
-
 /// Appends an OPT record to a message that has none. Options that no longer fit are left out.
 pub fn push_opt<'o>(
     message: &mut Vec<u8>,

@@ -1,8 +1,8 @@
 //! The last step of every reply: give it the OPT and the size that its client asked for.
 
 use super::{
-    CLASSIC_UDP_SIZE, Edns, Flag, Malformed, Message, OptionCode, Query, Rcode, Reply, Section,
-    header, push_opt, retain_options, strip_opt,
+    CLASSIC_UDP_SIZE, Edns, ErrorCode, Flag, Malformed, Message, OptionCode, Query, Rcode, Reply,
+    Section, header, push_opt, retain_options, strip_opt,
 };
 
 /// The options that CoreDNS hands back to the client when a reply has no OPT of its own.
@@ -23,8 +23,10 @@ const ECHOED: [OptionCode; 5] = [
 pub fn fit_to_client(query: &Query<'_>, limit: usize, reply: &mut Vec<u8>) {
     if fit(query, limit, reply).is_err() {
         Reply::new(reply, query, Rcode::SERVFAIL);
+        // No options are echoed, as they may be what did not fit.
         if let Some(edns) = query.edns {
             push_opt(reply, advertised(edns), edns.dnssec_ok, []);
+            ErrorCode::OTHER.saying("the reply is malformed").add_to(query, reply);
         }
     }
 }
@@ -50,10 +52,18 @@ fn fit(query: &Query<'_>, limit: usize, reply: &mut Vec<u8>) -> Result<(), Malfo
         }
     }
     if let Some(edns) = query.edns.filter(|_| !has_opt) {
-        let echoed = edns.options().filter(|(code, _)| ECHOED.contains(code));
-        push_opt(reply, advertised(edns), edns.dnssec_ok, echoed);
+        push_own_opt(edns, reply);
     }
     if reply.len() > limit { truncate(reply, limit) } else { Ok(()) }
+}
+
+/// Gives a reply that has no OPT the one for this client. Returns the offset of its data length.
+#[inline]
+pub(super) fn push_own_opt(edns: Edns<'_>, reply: &mut Vec<u8>) -> usize {
+    let length_at = reply.len() + 9;
+    let echoed = edns.options().filter(|(code, _)| ECHOED.contains(code));
+    push_opt(reply, advertised(edns), edns.dnssec_ok, echoed);
+    length_at
 }
 
 fn advertised(edns: Edns<'_>) -> u16 {
@@ -62,9 +72,12 @@ fn advertised(edns: Edns<'_>) -> u16 {
 
 #[cold]
 fn truncate(reply: &mut Vec<u8>, limit: usize) -> Result<(), Malformed> {
-    retain_options(reply, |code| code != OptionCode::PADDING);
-    if reply.len() <= limit {
-        return Ok(());
+    // Records matter more than extended errors (RFC 8914 section 3).
+    for expendable in [OptionCode::PADDING, OptionCode::EXTENDED_ERROR] {
+        retain_options(reply, |code| code != expendable);
+        if reply.len() <= limit {
+            return Ok(());
+        }
     }
     let message = Message::parse(reply)?;
     let mut opt = Vec::new();

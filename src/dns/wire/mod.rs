@@ -6,6 +6,7 @@
 mod chain;
 mod codes;
 mod edns;
+mod extended_error;
 mod fit;
 pub mod header;
 mod message;
@@ -18,7 +19,8 @@ mod reply;
 
 pub use chain::ReplyKind;
 pub use codes::{Class, Rcode, RecordType};
-pub use edns::{Edns, ExtendedError, OptionCode, add_option, push_opt, retain_options};
+pub use edns::{Edns, OptionCode, add_option, push_opt, retain_options};
+pub use extended_error::{ErrorCode, ExtendedError, strip_opt_but_errors};
 pub use fit::fit_to_client;
 pub use header::Flag;
 pub use message::{Malformed, Message, Record, Section, strip_opt};

@@ -1,5 +1,6 @@
 //! `cache`: answers from stored replies, refreshes them, and falls back on them.
 
+mod explain;
 mod metrics;
 mod settings;
 
@@ -20,7 +21,7 @@ use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
 use crate::dns::wire::{
-    Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt,
+    Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt_but_errors,
 };
 use crate::support::metrics::Registry;
 use crate::upstream::{self, Provenance};
@@ -89,6 +90,7 @@ impl Plugin for Cache {
                 if matches!(age, Age::Expired { .. }) {
                     metrics.served_stale.inc();
                 }
+                explain::served(entry, &age, request, reply);
             }
             Some((step, refresh))
         });
@@ -263,6 +265,7 @@ impl Cache {
         let is_expired = matches!(entry.age(now), Age::Expired { .. });
         let stale = self.settings.stale.as_ref().filter(|_| is_expired);
         entry.write(request.query, request.client.protocol, ttl, now, reply);
+        explain::served(entry, &entry.age(now), request, reply);
         // A prefetch that fails at once would otherwise be repeated for every hit.
         end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
         if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
@@ -298,7 +301,8 @@ impl Cache {
         {
             lifetime.kind = None;
         } else if message.opt().is_some() {
-            let Ok(stripped) = strip_opt(reply).and_then(|()| Message::parse(reply)) else {
+            let Ok(stripped) = strip_opt_but_errors(reply).and_then(|()| Message::parse(reply))
+            else {
                 return;
             };
             message = stripped;

@@ -13,7 +13,7 @@ pub use followed::{FileFormat, Files, Followed, LoadError, Refresh};
 
 use crate::chain::{Failure, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::dns::wire::Rcode;
+use crate::dns::wire::{ErrorCode, ExtendedError, Rcode};
 
 /// A keyword that may be typed in any letter case.
 pub fn lowered(token: &Token) -> Token {
@@ -21,9 +21,12 @@ pub fn lowered(token: &Token) -> Token {
 }
 
 /// An error that the Corefile asked for. It has no text, so `errors` does not log it.
-pub fn intended_failure(rcode: Rcode) -> Step {
-    Step::Fail(Box::new(Failure { rcode, text: "".into(), extended: None }))
+pub fn intended_failure(rcode: Rcode, why: ExtendedError<'static>) -> Step {
+    Step::Fail(Box::new(Failure { rcode, text: "".into(), extended: Some(why) }))
 }
+
+pub const NO_TRANSFERS: ExtendedError<'_> =
+    ErrorCode::NOT_SUPPORTED.saying("zone transfers are not supported");
 
 pub fn host_name() -> Vec<u8> {
     rustix::system::uname().nodename().to_bytes().to_vec()

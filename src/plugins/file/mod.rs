@@ -9,10 +9,10 @@ use ahash::AHashMap;
 use self::reader::ZoneFile;
 use self::zone::{Match, Zone};
 use super::Setup;
-use super::common::{Fallthrough, Followed, Refresh, intended_failure};
-use crate::chain::{Plugin, Request, Step};
+use super::common::{Fallthrough, Followed, NO_TRANSFERS, Refresh, intended_failure};
+use crate::chain::{Failure, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
-use crate::dns::wire::{Name, Query, Rcode, header};
+use crate::dns::wire::{ErrorCode, Name, Query, Rcode, header};
 
 const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
 
@@ -61,25 +61,22 @@ impl Plugin for File {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
         let query = request.query;
         let Some(source) = self.source(query) else {
-            return if self.is_last { refusal() } else { Step::Next };
+            let why = ErrorCode::NOT_AUTHORITATIVE.saying("no zone file covers this name");
+            return if self.is_last { intended_failure(Rcode::REFUSED, why) } else { Step::Next };
         };
         if query.qtype.is_transfer() {
-            return refusal();
+            return intended_failure(Rcode::REFUSED, NO_TRANSFERS);
         }
         // NOTIFY is for secondary servers, and unloop is never one.
         if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
             return Step::Drop;
         }
         match self.files[source.file].get().as_ref().map(|zones| &zones[source.position]) {
-            None => Step::servfail("the zone file has not been loaded"),
+            None => Step::Fail(Failure::not_ready("the zone file has not been loaded")),
             Some(zone) if self.falls_through(zone, query) => Step::Next,
             Some(zone) => answer::answer(zone, request, reply),
         }
     }
-}
-
-fn refusal() -> Step {
-    intended_failure(Rcode::REFUSED)
 }
 
 impl File {

@@ -15,7 +15,7 @@ use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
 use crate::dns::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
-use crate::dns::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
+use crate::dns::wire::{ErrorCode, Owner, Query, Rcode, RecordType, Reply, Section};
 use crate::support::metrics::{Family, Gauge, Registry};
 
 const OPTIONS: [&str; 5] =
@@ -151,7 +151,9 @@ impl Plugin for Hosts {
             return if self.fallthrough.covers(name) {
                 Step::Next
             } else {
-                intended_failure(Rcode::SERVFAIL)
+                let why =
+                    ErrorCode::OTHER.saying("`hosts` lacks this name, and has no `fallthrough`");
+                intended_failure(Rcode::SERVFAIL, why)
             };
         }
         let mut reply = Reply::new(reply, query, Rcode::NOERROR);

@@ -16,14 +16,12 @@ use super::common::Fallthrough;
 use crate::chain::{Failure, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
-use crate::dns::wire::{ExtendedError, Name, NameRef, Rcode, Reply};
+use crate::dns::wire::{Name, NameRef, Rcode, Reply};
 use answer::Answer;
 use cluster::Cluster;
 use options::{Options, PodNames};
 
 const REVERSE_TREES: [&[u8]; 2] = [b"\x07in-addr\x04arpa\0", b"\x03ip6\x04arpa\0"];
-/// An Extended DNS Error (RFC 8914).
-const NOT_READY: u16 = 14;
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let zones = setup.zones_or_default(&directive.args)?;
@@ -73,6 +71,7 @@ impl Plugin for Kubernetes {
         };
         if request.query.qtype.is_transfer() {
             Reply::new(reply, request.query, Rcode::REFUSED);
+            super::common::NO_TRANSFERS.add_to(request.query, reply);
             return Step::Reply;
         }
         let view = self.cluster.view();
@@ -87,9 +86,7 @@ impl Plugin for Kubernetes {
 }
 
 fn not_ready() -> Step {
-    const TEXT: &str = "the cluster's objects have not been listed yet";
-    let extended = Some(ExtendedError { code: NOT_READY, text: TEXT });
-    Step::Fail(Box::new(Failure { extended, ..Failure::servfail(TEXT) }))
+    Step::Fail(Failure::not_ready("the cluster's objects have not been listed yet"))
 }
 
 fn is_reverse(name: NameRef<'_>) -> bool {

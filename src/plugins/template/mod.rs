@@ -14,7 +14,7 @@ use super::common::{Fallthrough, editing, intended_failure};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
-use crate::dns::wire::{Class, ExtendedError, Name, Rcode, RecordType, Reply, Section};
+use crate::dns::wire::{Class, ErrorCode, Name, Rcode, RecordType, Reply, Section};
 use crate::support::metrics::{Counter, Family, Registry};
 
 const OPTIONS: [&str; 7] =
@@ -55,7 +55,10 @@ impl Plugin for Templates {
             match template.data(request, zone, name) {
                 Some(data) => return template.answer(&data, reply),
                 None if template.fallthrough.covers(request.query.name()) => {}
-                None => return intended_failure(Rcode::SERVFAIL),
+                None => {
+                    let why = "`template` does not match this name, and has no `fallthrough`";
+                    return intended_failure(Rcode::SERVFAIL, ErrorCode::OTHER.saying(why));
+                }
             }
         }
         Step::Next
@@ -172,12 +175,13 @@ impl Template {
     fn answer(&self, data: &TemplateData<'_>, reply: &mut Vec<u8>) -> Step {
         count(&self.registry, &MATCHES, data, &[]);
         if self.rcode == Rcode::SERVFAIL {
-            return intended_failure(Rcode::SERVFAIL);
+            let code = self.extended_error.as_ref().map_or(ErrorCode::OTHER, |it| ErrorCode(it.0));
+            let why = code.saying("`template` answers this name with SERVFAIL");
+            return intended_failure(Rcode::SERVFAIL, why);
         }
         let mut empty = Reply::new(reply, data.request.query, self.rcode);
         empty.authoritative();
-        let error =
-            self.extended_error.as_ref().map(|(code, text)| ExtendedError { code: *code, text });
+        let error = self.extended_error.as_ref().map(|(code, text)| ErrorCode(*code).saying(text));
         if error.is_some() || self.rcode >= Rcode::BADVERS {
             empty.opt(error);
         }

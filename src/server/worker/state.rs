@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::WorkerPool;
 use super::tcp::ReplySlot;
 use crate::chain::{ChainResult, Client, Listener, PendingQuery, Waiting};
-use crate::dns::wire::{Query, Rcode, Refusal, Reply};
+use crate::dns::wire::{ErrorCode, Query, Rcode, Refusal, Reply, fit_to_client};
 use crate::sys::{BATCH, ReplyAddr, SendBatch};
 use crate::upstream::{Forwarder, Transports};
 
@@ -113,7 +113,11 @@ impl WorkerState {
                 self.forward(client.received, waiting, reply_path());
                 return None;
             }
-            None => _ = Reply::new(&mut self.reply, query, Rcode::SERVFAIL),
+            None => {
+                let error = ErrorCode::OTHER.saying("a bug in unloop; see its log");
+                Reply::new(&mut self.reply, query, Rcode::SERVFAIL).opt(Some(error));
+                fit_to_client(query, query.size_limit(client.protocol), &mut self.reply);
+            }
         }
         Some(&self.reply)
     }

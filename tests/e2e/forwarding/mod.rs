@@ -6,6 +6,7 @@ mod cache_contents;
 mod cache_lifetimes;
 mod cache_refresh;
 mod coalescing;
+mod extended_errors;
 mod health;
 mod host_names;
 mod limits;

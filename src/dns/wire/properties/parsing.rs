@@ -123,7 +123,7 @@ proptest! {
         for &address in &addresses {
             reply.address(Section::Answer, Owner::Question, 30, address);
         }
-        reply.opt(Some(ExtendedError { code: 22, text: "loop" }));
+        reply.opt(Some(ErrorCode(22).saying("loop")));
 
         let reply = decode(&bytes);
         prop_assert_eq!((reply.id, reply.message_type), (sent.id, MessageType::Response));

@@ -1,5 +1,6 @@
 //! A turn's timed steps: health checks, loop probes, repeats (retransmissions) and the timeout.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::candidates::Candidates;
@@ -67,9 +68,12 @@ impl Exchange {
         if !turn.is_open() || now < turn.deadline {
             return false;
         }
-        let why =
-            if turn.phase == Phase::Malformed { "the reply is malformed" } else { "i/o timeout" };
-        self.note_failure(turn.member, turn.first_protocol, why);
+        let text = |why| self.failure_text(turn.member, turn.first_protocol, why);
+        self.last_error = Some(if turn.phase == Phase::Malformed {
+            ForwardError::Network(text("the reply is malformed"))
+        } else {
+            ForwardError::Timeout(text("i/o timeout"))
+        });
         if self.turns[index].has_replied {
             self.accept_partial_reply(index);
             self.turns[index].phase = Phase::Replied;
@@ -79,9 +83,8 @@ impl Exchange {
         true
     }
 
-    pub(super) fn note_failure(&mut self, member: usize, protocol: Protocol, why: &str) {
-        let text = format!("read {} {}: {why}", protocol.as_str(), self.name_of(member));
-        self.last_error = Some(ForwardError::Network(text.into()));
+    pub(super) fn failure_text(&self, member: usize, protocol: Protocol, why: &str) -> Arc<str> {
+        format!("read {} {}: {why}", protocol.as_str(), self.name_of(member)).into()
     }
 
     fn check_health_if_silent(&self, index: usize, actions: &mut Actions) {

@@ -276,7 +276,8 @@ impl Exchange {
                 }
             }
             Fault::Failed(why) => {
-                self.note_failure(member, protocol, &why);
+                let text = self.failure_text(member, protocol, &why);
+                self.last_error = Some(ForwardError::Network(text));
                 if self.has_answered || matches!(self.settings.goal, Goal::AskOnce(..)) {
                     self.turns[index].phase = Phase::Unreachable;
                 } else if self.turns[index].is_open() {
