@@ -15,7 +15,7 @@ const ORDERS: [(&str, &str); 3] = [
     (
         "src/upstream",
         "sim forwarder health_checks loops internal_query routing route transport server limits \
-         options health metrics sources probe_name error",
+         options health metrics sources probe_name address_id error",
     ),
 ];
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::lifetime::Lifetime;
 use crate::dns::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Section, header};
 use crate::sys;
-use crate::upstream::Backup;
+use crate::upstream::{AddressId, Backup, Provenance};
 
 /// Milliseconds since a cache was made, on the monotonic clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,8 +76,9 @@ pub struct Entry {
     pub may_be_stale: bool,
 }
 
-/// The reply, with its question in lower case, and then the offset of each TTL. The few entries
-/// with more fields take a second allocation, so that the others stay small.
+/// The reply, with its question in lower case and its upstream in place of its ID, and then the
+/// offset of each TTL. The few entries with more fields take a second allocation, so that the
+/// others stay small.
 enum Body {
     Plain(Box<[u8]>),
     Extended(Box<Extended>),
@@ -96,7 +97,7 @@ impl Entry {
         query: &Query<'_>,
         reply: &Message<'_>,
         lifetime: &Lifetime,
-        backup: Option<&Arc<Backup>>,
+        provenance: &Provenance,
         now: Tick,
     ) -> Option<Self> {
         let kind = lifetime.kind?;
@@ -108,11 +109,12 @@ impl Entry {
         bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
         let name = query.name().wire();
         bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
+        *bytes.first_chunk_mut()? = AddressId::to_bytes(provenance.upstream);
         // glibc takes an empty reply with neither AA nor RA for a failure.
         if header::flag(&bytes, Flag::RecursionAvailable) {
             header::set_flag(&mut bytes, Flag::Authoritative, false);
         }
-        let body = match (bytes.into(), query.selectors(), backup.cloned()) {
+        let body = match (bytes.into(), query.selectors(), provenance.backup.clone()) {
             (bytes, None, None) => Body::Plain(bytes),
             (bytes, selectors, backup) => {
                 Body::Extended(Box::new(Extended { bytes, selectors, backup }))
@@ -179,6 +181,12 @@ impl Entry {
     #[inline]
     pub fn backup(&self) -> Option<&Arc<Backup>> {
         self.extended()?.backup.as_ref()
+    }
+
+    /// `None` if a directive made the reply.
+    #[inline]
+    pub fn upstream(&self) -> Option<AddressId> {
+        AddressId::from_bytes(*self.bytes().first_chunk()?)
     }
 
     /// The name asked for, and the others that the reply leads to or has addresses for.

@@ -3,6 +3,7 @@
 //! [`Routing`], on the control thread, turns stanzas, files and Services into [`Route`]s. Each
 //! worker's [`Forwarder`] gets questions answered along them, over its [`Transports`].
 
+mod address_id;
 mod error;
 mod forwarder;
 mod health;
@@ -23,6 +24,7 @@ mod transport;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use address_id::AddressId;
 pub use error::ForwardError;
 pub use forwarder::{
     Answer, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, QuerySource, Question,

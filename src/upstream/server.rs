@@ -3,6 +3,7 @@
 use std::fmt;
 use std::net::SocketAddr;
 
+use super::address_id::AddressId;
 use super::health::Health;
 use super::metrics::UpstreamMetrics;
 use super::options::LinkOptions;
@@ -14,6 +15,7 @@ use crate::support::metrics::Registry;
 pub struct Upstream {
     pub(super) id: Id,
     pub endpoint: Endpoint,
+    pub address_id: Option<AddressId>,
     pub(super) link: LinkOptions,
     pub health: Health,
     pub(super) metrics: UpstreamMetrics,
@@ -23,7 +25,8 @@ impl Upstream {
     pub(super) fn new(endpoint: Endpoint, link: LinkOptions, registry: &Registry) -> Self {
         let metrics =
             UpstreamMetrics::new(registry, SocketAddr::new(endpoint.ip, endpoint.port).to_string());
-        Self { id: next_id(), health: Health::default(), endpoint, link, metrics }
+        let address_id = AddressId::of(&endpoint.to_string());
+        Self { id: next_id(), health: Health::default(), endpoint, address_id, link, metrics }
     }
 
     /// How a query really travels when plain DNS would take `wanted`.

@@ -305,8 +305,9 @@ impl Cache {
         }
 
         if wants_recursion(query) {
-            let new = Entry::new(query, &message, &lifetime, provenance.backup.as_ref(), now);
-            let asked = self.store.tick(request.client.received);
+            let new = Entry::new(query, &message, &lifetime, provenance, now);
+            let received = request.client.received;
+            let asked = self.store.tick(provenance.asked.map_or(received, |it| it.min(received)));
             // Storing our own answer as new would keep it alive for as long as a loop lasts.
             let evicted = self.store.replace(slot, asked, new, |old| {
                 let is_echo =
@@ -364,7 +365,8 @@ fn current(entry: &Entry) -> Option<&Entry> {
 
 #[inline]
 fn hit(entry: &Entry) -> Step {
-    Step::Relay(Provenance { backup: entry.backup().cloned(), is_bare_error: false })
+    let (backup, upstream) = (entry.backup().cloned(), entry.upstream());
+    Step::Relay(Provenance { backup, upstream, ..Provenance::default() })
 }
 
 /// Without RD, an upstream may refuse, or tell only what it has cached. So such a query reads the

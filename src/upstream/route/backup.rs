@@ -1,8 +1,10 @@
 //! Backups: later upstreams or fallbacks, whose replies hold only until an earlier one recovers.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use super::{Members, Route};
+use crate::upstream::address_id::AddressId;
 use crate::upstream::health::{HealthState, Recoveries};
 use crate::upstream::server::Upstream;
 
@@ -17,6 +19,10 @@ pub struct Provenance {
     pub backup: Option<Arc<Backup>>,
     /// The error came without a question section, so it is not specific to the question.
     pub is_bare_error: bool,
+    /// The upstream that made the reply, or the last part of it. A cache hit has it too.
+    pub upstream: Option<AddressId>,
+    /// When the upstream was asked, which for a coalesced query is before that query came.
+    pub asked: Option<Instant>,
 }
 
 impl Provenance {
@@ -24,6 +30,8 @@ impl Provenance {
     pub fn merge(&mut self, other: Self) {
         self.backup = other.backup.or(self.backup.take());
         self.is_bare_error |= other.is_bare_error;
+        self.upstream = other.upstream.or(self.upstream);
+        self.asked = self.asked.into_iter().chain(other.asked).min();
     }
 }
 

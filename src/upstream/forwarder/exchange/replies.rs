@@ -155,6 +155,8 @@ impl Exchange {
         let provenance = Provenance {
             backup: self.turns[index].backup.clone(),
             is_bare_error: reply.class == ReplyClass::BareError,
+            upstream: self.question.route.members[self.turns[index].member].upstream.address_id,
+            asked: Some(self.turns[index].started),
         };
         UpstreamReply { bytes: reply.bytes, provenance }
     }
