@@ -61,6 +61,17 @@ impl Client {
         Ok(query.check_reply(&self.reply))
     }
 
+    /// Whether the server has closed the connection.
+    pub fn was_closed(&self) -> bool {
+        match &self.transport {
+            Transport::Udp(_) => false,
+            Transport::Tcp(stream) => match stream.peek(&mut [0]) {
+                Ok(len) => len == 0,
+                Err(error) => error.kind() != io::ErrorKind::WouldBlock,
+            },
+        }
+    }
+
     /// Whether the right answer came. A wrong one is an error.
     pub fn is_answered(&mut self, query: &Query) -> Result<bool> {
         match self.ask(query) {

@@ -68,10 +68,18 @@ impl Kind {
             Some(name) if random >> 63 == 0 => Query::a(&name),
             Some(name) => Query::new(&name, Type::Aaaa).with_edns(),
         };
-        if client.is_none() || number.is_multiple_of(QUERIES_PER_SOCKET) {
-            let connect = if self == Self::Tcp { Client::tcp } else { Client::udp };
-            *client = connect(random as usize % CLIENTS, fixture.server.address(), TIMEOUT).ok();
+        if !number.is_multiple_of(QUERIES_PER_SOCKET)
+            && let Some(open) = client
+        {
+            let is_answered = open.is_answered(&query)?;
+            // A server may close a connection between queries, and the client then opens another.
+            if is_answered || !open.was_closed() {
+                client.take_if(|_| !is_answered);
+                return Ok(is_answered);
+            }
         }
+        let connect = if self == Self::Tcp { Client::tcp } else { Client::udp };
+        *client = connect(random as usize % CLIENTS, fixture.server.address(), TIMEOUT).ok();
         let is_answered = client.as_mut().map_or(Ok(false), |it| it.is_answered(&query))?;
         client.take_if(|_| !is_answered);
         Ok(is_answered)

@@ -10,6 +10,7 @@ mod edits;
 mod faults;
 mod fixture;
 mod report;
+mod restarts;
 
 use std::process::ExitCode;
 use std::thread;
@@ -46,9 +47,11 @@ fn main() -> ExitCode {
 }
 
 fn run(options: Options) -> Result<bool> {
+    let survives_restarts = restarts::run(options.common.unloop.clone(), options.seconds / 10)?;
     let first = Upstream::start()?;
     let fixture = Fixture::start(options.common.unloop, first.address, options.seconds)?;
-    soak(&fixture, first, options.flood).map_err(|error| fixture.server.annotate_error(error))
+    let passes = soak(&fixture, first, options.flood);
+    Ok(passes.map_err(|error| fixture.server.annotate_error(error))? && survives_restarts)
 }
 
 fn soak(fixture: &Fixture, first: Upstream, flood: u32) -> Result<bool> {

@@ -37,6 +37,10 @@ impl Count {
         Self { name, done, ..Self::default() }
     }
 
+    pub fn has_failures(&self) -> bool {
+        self.failed > 0
+    }
+
     pub fn record(&mut self, fixture: &Fixture, succeeded: bool, may_fail: bool, took: Duration) {
         const FAILURES_SHOWN: u64 = 10;
         if !may_fail {
@@ -121,7 +125,7 @@ pub fn print(
     ));
 
     let checks = [
-        (counts.iter().all(|count| count.failed == 0), "requests went unanswered"),
+        (counts.iter().all(|count| !count.has_failures()), "requests went unanswered"),
         (last <= (middle * MEMORY_SLACK).max(middle + MEMORY_SLACK_BYTES), "memory grew"),
         (last_open <= middle_open + middle_open / 4 + SPARE_DESCRIPTORS, "descriptors grew"),
         (descriptors_closed, "descriptors stayed open"),
@@ -138,7 +142,7 @@ pub fn print(
     Ok(faults.is_empty())
 }
 
-fn print_counts(counts: &[Count]) {
+pub fn print_counts(counts: &[Count]) {
     let mut table =
         Table::new(["What", "Done", "Failed", "Failed for lack of descriptors", "Slowest, ms"]);
     for count in counts {

@@ -89,7 +89,7 @@ impl Programs {
         self.0.iter().map(describe).collect()
     }
 
-    fn path(&self, wanted: Program) -> Result<&Path> {
+    pub fn path(&self, wanted: Program) -> Result<&Path> {
         let found = self.0.iter().find(|(program, _)| *program == wanted);
         Ok(&found.with_context(|| format!("{} is not among the servers", wanted.name()))?.1)
     }

@@ -7,6 +7,7 @@ mod kubernetes;
 mod load_time;
 mod loops;
 mod memory_bounds;
+mod restarts;
 mod rough;
 mod speed;
 
@@ -51,6 +52,8 @@ pub enum Workload {
     Flood,
     /// What a loop costs the query that exposes it
     Loop,
+    /// Queries lost to a reload, an upgrade, a restart and a crash
+    Restarts,
     /// Two upstreams in order, with slow names and lost packets
     Rough,
     /// Starting with a million hosts lines, or 10,000 zones
@@ -78,6 +81,7 @@ impl Workload {
             Self::MemoryBounds => ("Memory bounds", memory_bounds::run),
             Self::Flood => ("A flood at a silent upstream", flood::run),
             Self::Loop => ("The query that exposes a loop", loops::run),
+            Self::Restarts => ("Restarts", restarts::run),
             Self::Rough => ("A rough network", rough::run),
             Self::LoadTime => ("Load time", load_time::run),
             #[cfg(feature = "kubernetes")]

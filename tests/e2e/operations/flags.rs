@@ -114,11 +114,3 @@ fn term_lets_a_pending_query_finish() {
     }
     assert_eq!(daemon.wait_for_exit().code(), Some(0));
 }
-
-#[test]
-fn usr2_does_not_end_the_process() {
-    let daemon = Daemon::block("whoami").start();
-    daemon.signal(Signal::USR2);
-    super::reload(&daemon);
-    assert!(answers(&daemon));
-}

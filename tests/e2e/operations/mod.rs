@@ -1,6 +1,8 @@
 //! Running the daemon: flags, signals, reloads, probes, logs and metrics.
 
+mod control_socket;
 mod flags;
+mod handover;
 mod http_clients;
 mod logs;
 mod metrics;

@@ -83,24 +83,44 @@ fn the_last_good_corefile_is_used_only_on_request() {
 }
 
 #[test]
-fn term_finishes_pending_queries_and_exits_0() {
+fn term_goes_on_answering_while_it_finishes_pending_queries() {
     let (upstream, gate) = Upstream::gated(ANSWER);
     let daemon = Daemon::forwarding_to(&upstream).start();
     let _idle = daemon.tcp().connect();
-    let pending = [("udp.held.test", daemon.udp()), ("tcp.held.test", daemon.tcp())];
-    let pending = pending.map(|(name, client)| {
-        let connection = client.send(&query(name, A));
-        upstream.wait_for_query(name);
-        connection
-    });
+    let pending = hold_queries(&daemon, &upstream);
 
     daemon.signal(Signal::TERM);
-    eventually("the listener to close", || daemon.tcp().try_connect().is_err());
+    daemon.wait_for_log("SIGTERM");
+    assert_eq!(daemon.lookup("udp.test").ips(), [ANSWER]);
+    assert_eq!(daemon.tcp().lookup("tcp.test").ips(), [ANSWER]);
     gate.open();
     for connection in pending {
         assert_eq!(connection.receive().ips(), [ANSWER]);
     }
     assert_eq!(daemon.wait_for_exit().code(), Some(0));
+}
+
+#[test]
+fn a_stuck_query_gets_servfail_rather_than_holding_the_exit() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let (upstream, _closed) = Upstream::gated(ANSWER);
+        let daemon = Daemon::forwarding_to(&upstream).start();
+        let pending = hold_queries(&daemon, &upstream);
+        daemon.signal(signal);
+        for connection in pending {
+            assert_eq!(connection.receive().response_code, ServFail);
+        }
+        assert_eq!(daemon.wait_for_exit().code(), Some(0));
+    }
+}
+
+/// A query over UDP and one over TCP, which have both reached a gated upstream.
+fn hold_queries(daemon: &Daemon, upstream: &Upstream) -> [Connection; 2] {
+    [("udp.held.test", daemon.udp()), ("tcp.held.test", daemon.tcp())].map(|(name, client)| {
+        let connection = client.send(&query(name, A));
+        upstream.wait_for_query(name);
+        connection
+    })
 }
 
 #[test]
@@ -113,8 +133,7 @@ fn int_and_quit_exit_0() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
-fn a_daemon_that_is_finishing_leaves_new_queries_to_its_successor() {
+fn two_daemons_that_share_a_port_overlap_without_a_gap() {
     let (slow, gate) = Upstream::gated(ANSWER);
     let quick = Upstream::answering(ANSWER);
     let beside = |upstream: &Upstream, port| {
@@ -122,16 +141,16 @@ fn a_daemon_that_is_finishing_leaves_new_queries_to_its_successor() {
         Daemon::arguments(&["-conf", "Corefile"]).file("Corefile", &corefile).port(port).start()
     };
     let old = beside(&slow, free_port());
-    let names: Vec<_> = (0..8).map(|_| fresh_name("held.test")).collect();
-    let pending: Vec<_> = names.iter().map(|name| old.udp().send(&query(name, A))).collect();
-    names.iter().for_each(|name| drop(slow.wait_for_query(name)));
+    let pending = hold_queries(&old, &slow);
+    let new = beside(&quick, old.address.port());
 
     old.signal(Signal::TERM);
-    eventually("the listener to close", || old.tcp().try_connect().is_err());
-    let new = beside(&quick, old.address.port());
-    for _ in 0..20 {
+    gate.open();
+    for connection in pending {
+        assert_eq!(connection.receive().ips(), [ANSWER]);
+    }
+    while old.is_running() {
         assert_eq!(new.lookup(&fresh_name("test")).ips(), [ANSWER]);
     }
-    gate.open();
-    pending.iter().for_each(|client| drop(client.receive()));
+    assert_eq!(new.lookup(&fresh_name("test")).ips(), [ANSWER]);
 }

@@ -238,6 +238,21 @@ impl Daemon {
         self.wait_until_serving();
     }
 
+    /// Starts a second process with the same files and `--replace`, without waiting for it.
+    pub fn spawn_successor(&self, workers: usize) -> Process {
+        let mut command = self.builder.command();
+        command.arg("--replace").env("UNLOOP_WORKERS", workers.to_string());
+        Process::spawn(command)
+    }
+
+    /// Waits until `successor` serves, and makes it this daemon's process. Returns the old one.
+    #[track_caller]
+    pub fn switch_to(&mut self, successor: Process) -> Process {
+        let old = std::mem::replace(&mut self.process, successor);
+        self.wait_until_serving();
+        old
+    }
+
     #[track_caller]
     pub fn wait_until_serving(&self) {
         self.wait_for_line("the banner", |line| line.starts_with("unloop-"));
