@@ -119,8 +119,9 @@ impl Store {
         tables.iter().find_map(|table| table.find(widen(slot.hash), is_it)).and_then(visit)
     }
 
-    /// Replaces a question's entry with `new`, unless `stays` says to keep the old one. `asked` is
-    /// when its query came. Returns how many others were evicted.
+    /// Replaces a question's entry with `new`, or removes it, unless `stays` says to keep it. `new`
+    /// is discarded if its query was `asked` before the last purge.
+    /// Returns how many others were evicted.
     pub fn replace(
         &self,
         slot: Slot<'_>,

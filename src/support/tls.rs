@@ -123,7 +123,7 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     Ok(certificates)
 }
 
-/// Accepts a certificate whoever issued it, once the client has shown that it holds the key.
+/// Accepts a client's certificate from any issuer, if the client proves that it holds the key.
 #[derive(Debug)]
 struct AnyIssuer {
     algorithms: WebPkiSupportedAlgorithms,

@@ -10,7 +10,7 @@ use crate::dns::zone_text::{
 use crate::plugins::common::{FileFormat, Files, LoadError};
 
 const MAX_MEBIBYTES: u64 = 64;
-/// The total for one zone, which also stops an include cycle.
+/// The most `$INCLUDE`s in one zone, nested ones too. This also stops a cycle.
 const MAX_INCLUDES: usize = 64;
 
 /// A file that is read once for each of these origins.

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use super::hints::{Hint, Hints};
 use super::read::{may_pass, read};
-use super::tracker::{Snapshot, Tracker, Verdict, Writer};
+use super::tracker::{FileState, Snapshot, Tracker, Writer};
 use crate::support::log;
 
 /// The backstop for changes that raise no event, as on a bind mount or a network file system.
@@ -103,14 +103,14 @@ fn run(files: &Weak<Files>, mut hints: Hints) {
         if paths != watched {
             hints.watch_directories_of(&paths);
         }
-        let verdicts: Vec<_> = paths.iter().map(|path| check(&files, path, &hints)).collect();
+        let states: Vec<_> = paths.iter().map(|path| check(&files, path, &hints)).collect();
         // The change may have pointed a link at another directory.
-        if verdicts.contains(&Verdict::Changed) {
+        if states.contains(&FileState::Changed) {
             hints.watch_directories_of(&paths);
         }
         watched = paths;
         thread::sleep(PAUSE);
-        let is_settling = verdicts.contains(&Verdict::Settling);
+        let is_settling = states.contains(&FileState::Settling);
         hints.wait(if is_settling { Instant::now() + PAUSE } else { started + POLL_INTERVAL });
     }
 }
@@ -125,20 +125,20 @@ fn followed_paths(files: &Files) -> Vec<PathBuf> {
     files.keys().cloned().collect()
 }
 
-fn check(files: &Files, path: &Path, hints: &Hints) -> Verdict {
+fn check(files: &Files, path: &Path, hints: &Hints) -> FileState {
     let snapshot = Snapshot::take(path);
     let retry_at = files.lock().get(path).and_then(|followed| followed.retry_at);
     let is_back = retry_at.is_some_and(|at| at <= Instant::now())
         && !read(path, 0).is_err_and(|error| may_pass(&error));
     let mut files = files.lock();
-    let Some(followed) = files.get_mut(path) else { return Verdict::Same };
+    let Some(followed) = files.get_mut(path) else { return FileState::Same };
     followed.writer = hints.writer(path);
-    let verdict = followed.tracker.observe(snapshot, followed.writer, Instant::now());
-    if verdict == Verdict::Changed || verdict == Verdict::Same && is_back {
+    let state = followed.tracker.observe(snapshot, followed.writer, Instant::now());
+    if state == FileState::Changed || state == FileState::Same && is_back {
         followed.retry_at = None;
         // A file that opens may still fail halfway, every time.
-        followed.retry_pause = match verdict {
-            Verdict::Changed => POLL_INTERVAL,
+        followed.retry_pause = match state {
+            FileState::Changed => POLL_INTERVAL,
             _ => (2 * followed.retry_pause).min(MAX_RETRY_PAUSE),
         };
         for subscription in followed.subscriptions.iter().filter_map(Weak::upgrade) {
@@ -146,5 +146,5 @@ fn check(files: &Files, path: &Path, hints: &Hints) -> Verdict {
             subscription.signal.notify_one();
         }
     }
-    verdict
+    state
 }

@@ -49,7 +49,7 @@ pub(super) enum Writer {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum FileState {
     Same,
     /// Look again soon.
     Settling,
@@ -72,22 +72,22 @@ impl Tracker {
         Self { latest, unreported: None }
     }
 
-    pub fn observe(&mut self, snapshot: Snapshot, writer: Writer, now: Instant) -> Verdict {
+    pub fn observe(&mut self, snapshot: Snapshot, writer: Writer, now: Instant) -> FileState {
         if snapshot != self.latest {
             let began = self.unreported.map_or(now, |edit| edit.began);
             (self.latest, self.unreported) = (snapshot, Some(Edit { began, last_seen: now }));
         }
-        let Some(edit) = self.unreported else { return Verdict::Same };
+        let Some(edit) = self.unreported else { return FileState::Same };
         let quiet = match writer {
             Writer::Open => QUIET_IF_OPEN,
             Writer::None if snapshot.looks_finished => QUIET,
             Writer::None => QUIET_IF_UNFINISHED,
         };
         if now < edit.last_seen + quiet && now < edit.began + MAX_DELAY {
-            return Verdict::Settling;
+            return FileState::Settling;
         }
         self.unreported = None;
-        Verdict::Changed
+        FileState::Changed
     }
 }
 
@@ -101,13 +101,13 @@ mod tests {
         Snapshot { fingerprint, looks_finished: true }
     }
 
-    /// The milliseconds, within two seconds, at which a file that was `whole(1)` is reported.
+    /// Polls `file_at` for two seconds, starting from `whole(1)`. Returns when changes are reported.
     fn reports(file_at: impl Fn(u64) -> (Snapshot, Writer)) -> Vec<u64> {
         let (start, mut tracker) = (Instant::now(), Tracker::new(whole(1)));
         let is_reported = |ms: &u64| {
             let (snapshot, writer) = file_at(*ms);
             tracker.observe(snapshot, writer, start + Duration::from_millis(*ms))
-                == Verdict::Changed
+                == FileState::Changed
         };
         (0..2000).step_by(10).filter(is_reported).collect()
     }

@@ -43,7 +43,7 @@ const MAX_ECHO_SOURCES: usize = 64;
 
 #[derive(Default)]
 pub struct Prober {
-    watches: HashMap<Id, ProbedUpstream>,
+    upstreams: HashMap<Id, ProbedUpstream>,
     by_upstream: HashMap<Id, Vec<Id>>,
     schedule: BTreeSet<(Instant, Id)>,
     in_flight: HashMap<Nonce, Probe>,
@@ -112,7 +112,7 @@ pub struct Arrival<'a> {
 
 impl Prober {
     pub fn watch(&mut self, now: Instant, routes: &[Arc<Route>]) {
-        let mut old = std::mem::take(&mut self.watches);
+        let mut old = std::mem::take(&mut self.upstreams);
         self.schedule.clear();
         self.by_upstream.clear();
         let member_refs = routes.iter().flat_map(|route| {
@@ -125,7 +125,7 @@ impl Prober {
                 Some(known) => ProbedUpstream { member_ref, due: None, ..known },
                 None => ProbedUpstream::new(member_ref, now),
             };
-            self.watches.insert(id, watch);
+            self.upstreams.insert(id, watch);
             self.sweep_soon(id, now + STAGGER.1 * (position / STAGGER.0) as u32);
         }
         for watch in old.into_values() {
@@ -137,14 +137,14 @@ impl Prober {
     }
 
     pub fn probe_soon(&mut self, now: Instant, upstream: Id) {
-        let watches = self.by_upstream.get(&upstream).cloned().unwrap_or_default();
-        for (position, id) in watches.into_iter().enumerate() {
+        let upstreams = self.by_upstream.get(&upstream).cloned().unwrap_or_default();
+        for (position, id) in upstreams.into_iter().enumerate() {
             self.sweep_soon(id, now + STAGGER.1 * (position / STAGGER.0) as u32);
         }
     }
 
     fn sweep_soon(&mut self, id: Id, earliest: Instant) {
-        let Some(watch) = self.watches.get_mut(&id) else { return };
+        let Some(watch) = self.upstreams.get_mut(&id) else { return };
         let allowed = watch.last_sweep.map_or(earliest, |last| last + CHANGE_INTERVAL);
         let at = if watch.reservation == Reservation::Booked {
             watch.next_sweep.0
@@ -156,7 +156,7 @@ impl Prober {
     }
 
     fn reschedule(&mut self, id: Id) {
-        let Some(watch) = self.watches.get_mut(&id) else { return };
+        let Some(watch) = self.upstreams.get_mut(&id) else { return };
         let due = watch
             .active_loops
             .iter()
@@ -177,7 +177,7 @@ impl Prober {
             && at <= now
         {
             self.schedule.pop_first();
-            let Some(watch) = self.watches.get_mut(&id) else { continue };
+            let Some(watch) = self.upstreams.get_mut(&id) else { continue };
             for probe in watch.due_probes(now, output) {
                 if matches!(probe.purpose, Purpose::Heal(_)) {
                     self.announce(id);
@@ -189,7 +189,7 @@ impl Prober {
     }
 
     pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion, output: &mut MonitorOutput) {
-        let Some(watch) = self.watches.get_mut(&suspicion.loops) else { return };
+        let Some(watch) = self.upstreams.get_mut(&suspicion.loops) else { return };
         let &Suspicion { qtype, protocol, duplicate_from, .. } = suspicion;
         let (name, purpose) = (suspicion.name.as_ref(), Purpose::Suspicion(duplicate_from));
         // If the loop is known, a probe can only show a new address that queries come back from.
@@ -207,7 +207,7 @@ impl Prober {
     }
 
     fn send(&mut self, probe: Probe, output: &mut MonitorOutput) {
-        let Some(watch) = self.watches.get_mut(&probe.watch) else { return };
+        let Some(watch) = self.upstreams.get_mut(&probe.watch) else { return };
         let (nonce, member_ref) = (Nonce::new(&mut output.rng), watch.member_ref.clone());
         let is_whole_zone = probe.suffix == member_ref.route.zone;
         let Some(name) = nonce.name_under(probe.suffix.as_ref(), is_whole_zone) else { return };
@@ -238,7 +238,7 @@ impl Prober {
         let is_late = self.overdue.contains_key(&nonce);
         let probes = if is_late { &mut self.overdue } else { &mut self.in_flight };
         let Some(probe) = probes.get_mut(&nonce) else { return false };
-        let Some(watch) = self.watches.get_mut(&probe.watch) else { return false };
+        let Some(watch) = self.upstreams.get_mut(&probe.watch) else { return false };
         if !watch.member_ref.route.is_same_stanza_and_zone(arrival.route) {
             return false;
         }
@@ -284,7 +284,7 @@ impl Prober {
         verdict: Verdict,
         output: &mut MonitorOutput,
     ) -> bool {
-        let Some(watch) = self.watches.get_mut(&probe.watch) else { return false };
+        let Some(watch) = self.upstreams.get_mut(&probe.watch) else { return false };
         let scope = verdict.scope.clone();
         if watch.active_loops.iter().any(|active| active.verdict.scope.includes(&scope)) {
             return false;
@@ -331,7 +331,8 @@ impl Prober {
     }
 
     fn try_other_type(&mut self, id: Id, active: u32, output: &mut MonitorOutput) {
-        let Some(active) = self.watches.get_mut(&id).and_then(|watch| watch.active(active)) else {
+        let Some(active) = self.upstreams.get_mut(&id).and_then(|watch| watch.active(active))
+        else {
             return;
         };
         let other =
@@ -364,7 +365,7 @@ impl Prober {
             self.overdue.insert(nonce, probe.clone());
             self.overdue_until.push_back((now + LATE_RETURN, nonce));
         }
-        let Some(watch) = self.watches.get_mut(&id) else { return };
+        let Some(watch) = self.upstreams.get_mut(&id) else { return };
         if let Some(position) = watch.open.iter().position(|open| *open == purpose) {
             watch.open.swap_remove(position);
         }
@@ -385,7 +386,7 @@ impl Prober {
         }
         let is_widening =
             |purpose: &Purpose| matches!(purpose, Purpose::Parent(_) | Purpose::OtherType(_));
-        if self.watches.get(&id).is_some_and(|watch| !watch.open.iter().any(is_widening)) {
+        if self.upstreams.get(&id).is_some_and(|watch| !watch.open.iter().any(is_widening)) {
             self.announce(id);
         }
     }
@@ -398,7 +399,7 @@ impl Prober {
         result: ProbeResult,
         output: &mut MonitorOutput,
     ) {
-        let Some(watch) = self.watches.get_mut(&id) else { return };
+        let Some(watch) = self.upstreams.get_mut(&id) else { return };
         let Some(position) = watch.active_loops.iter().position(|found| found.id == active) else {
             return;
         };
@@ -426,7 +427,7 @@ impl Prober {
 
     /// Logs and counts the verdicts that have stopped growing, so that each loop is reported once.
     fn announce(&mut self, id: Id) {
-        let Some(watch) = self.watches.get_mut(&id) else { return };
+        let Some(watch) = self.upstreams.get_mut(&id) else { return };
         for active in watch.active_loops.iter_mut().filter(|active| !active.announced) {
             active.announced = true;
             self.reporter.began(&watch.member_ref, &active.verdict);
@@ -434,7 +435,7 @@ impl Prober {
     }
 
     fn publish(&self, id: Id, output: &mut MonitorOutput) {
-        let Some(watch) = self.watches.get(&id) else { return };
+        let Some(watch) = self.upstreams.get(&id) else { return };
         let verdicts = watch.active_loops.iter().map(|active| active.verdict.clone()).collect();
         let echo_sources = watch.echo_sources.clone();
         watch.member_ref.member().loops.publish(Findings { verdicts, echo_sources });

@@ -78,7 +78,7 @@ fn inherited(facts: &Facts) -> Fact<Vec<TestedServer>> {
     ask(facts, file.kept().iter().map(|server| (".".to_owned(), server.clone())).collect())
 }
 
-/// The upstreams of the running daemon, or else those that the override would give it.
+/// Tests the running daemon's upstreams or, with no daemon, those in the override file.
 fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
     let Ok(status) = facts.daemon() else {
         let current = Override::read(facts.state.as_ref()?).map_err(Unavailable::new)?;

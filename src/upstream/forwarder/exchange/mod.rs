@@ -3,7 +3,7 @@
 //!
 //! A *turn* is the period spent waiting for one upstream, which may be sent several *attempts*. A
 //! reply to any attempt counts until the exchange ends, even after the turn is over. A *trial* is
-//! an extra attempt that no client waits for. An *echo* is our own query, returned by a loop.
+//! an extra attempt that no client waits for. An *echo* is a query that we forwarded, back through a loop.
 //!
 //! ```text
 //! The exchange (next.rs)
@@ -14,6 +14,7 @@
 //!         │                                                waits for that
 //!         └── a fallback joins these once every other upstream loops or is down
 //!
+//!   Upstreams that are down are asked only when all are, unless `failfast_all_unhealthy_upstreams` is set.
 //!   A reply ends it at any point, unless a better one may still come: from an earlier upstream that
 //!   is alive, or, if it is an error, from another attempt.
 //!

@@ -19,7 +19,7 @@ use crate::upstream::transport::Lane;
 
 /// As in CoreDNS, no upstream gets another turn after this.
 const LAST_RETRY: Duration = Duration::from_secs(5);
-/// CoreDNS's default is twice as many attempts as upstreams.
+/// Turns for each upstream unless `max_connect_attempts` is set, as CoreDNS tries each twice.
 const DEFAULT_TURNS: u8 = 2;
 /// A trial never queues under `max_qps`.
 const TRIAL_QUEUE: QueueLimit =
@@ -37,6 +37,7 @@ pub enum Next {
 const WAIT: Next = Next::Wait { until: None };
 
 impl Exchange {
+    /// Decides whether to ask another upstream, wait, or answer with the best reply so far.
     /// `may_ask` is false when `max_qps` has no room.
     pub(super) fn next(&self, now: Instant, candidates: &Candidates, may_ask: bool) -> Next {
         let may_ask_more = may_ask && self.is_within_max_attempts();
@@ -198,9 +199,9 @@ impl Exchange {
     fn backup(&self, member: usize, candidates: &Candidates) -> Option<Arc<Backup>> {
         let route = &self.question.route;
         let earlier = Members::before(member).and(candidates.eligible.or(candidates.held));
-        let stands_in = route.members[member].role == Role::Fallback
+        let is_backup = route.members[member].role == Role::Fallback
             || self.is_ordered() && !earlier.is_empty();
-        stands_in.then(|| Arc::new(Backup::new(route, member, earlier, candidates.looping)))
+        is_backup.then(|| Arc::new(Backup::new(route, member, earlier, candidates.looping)))
     }
 
     /// Sends the question to skipped silent or down upstreams that are due for a recovery trial.

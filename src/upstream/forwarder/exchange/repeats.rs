@@ -105,7 +105,7 @@ impl Exchange {
                 let round_trip = upstream.health.round_trip().unwrap_or_default();
                 (HANDSHAKE_ROUND_TRIPS * round_trip).min(MAX_HANDSHAKE_DELAY)
             }
-            // These streams are independent, so a repeat helps only if the connection is dead.
+            // Each query has its own stream, so a repeat helps only if the connection is dead.
             (Protocol::Tcp, Scheme::Https | Scheme::Quic) => MAX_HANDSHAKE_DELAY,
         };
         Delays { overdue: overdue.max(floor), repeat: repeat.max(floor) }
