@@ -5,15 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use clap::builder::RangedU64ValueParser;
 use ipnet::IpNet;
 use serde_json::json;
 
 use super::output;
 use crate::ops::addresses::plan::{self, Requirements, Tenant, parse_range};
 use crate::ops::discovery::{Cluster, Kubeconfig, overlap};
-
-const MAX_TENANTS: u64 = 65_536;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -44,19 +41,8 @@ struct Suggest {
     /// Stay out of this cluster's service, pod and node ranges
     #[arg(long, value_name = "FILE")]
     parent_kubeconfig: Option<PathBuf>,
-    /// The number of tenants
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_TENANTS))]
-    count: usize,
-    /// The range to divide up, which may be IPv6 [default: the private IPv4 ranges]
-    #[arg(long, value_name = "CIDR", value_parser = parse_range)]
-    within: Option<IpNet>,
-    /// The prefix length of each pod range [default: 16, or 56 for IPv6]
-    #[arg(long, value_name = "BITS")]
-    pod_prefix: Option<u8>,
-    /// The prefix length of each service range [default: 20, or 112 for IPv6]
-    #[arg(long, value_name = "BITS")]
-    service_prefix: Option<u8>,
+    #[command(flatten)]
+    wanted: Requirements,
 }
 
 pub(super) fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
@@ -84,16 +70,14 @@ fn check(ranges: &[IpNet], as_json: bool) -> anyhow::Result<ExitCode> {
     Ok(if pairs.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn suggest(wanted: Suggest, as_json: bool) -> anyhow::Result<ExitCode> {
-    let Suggest { mut avoid, parent_kubeconfig, count, within, pod_prefix, service_prefix } =
-        wanted;
+fn suggest(arguments: Suggest, as_json: bool) -> anyhow::Result<ExitCode> {
+    let Suggest { mut avoid, parent_kubeconfig, wanted } = arguments;
     if let Some(file) = parent_kubeconfig {
         let parent = Cluster::connect(Kubeconfig::File(file));
         let ranges = parent.and_then(|parent| plan::ranges_of_parent(&parent));
         avoid.extend(ranges.context("cannot learn the parent cluster's ranges")?);
     }
-    let tenants =
-        plan::suggest(&Requirements { count, within, avoid, pod_prefix, service_prefix })?;
+    let tenants = plan::suggest(&wanted, &avoid)?;
     if as_json {
         output::print_json(&tenants)?;
     } else {

@@ -11,9 +11,10 @@ use serde_json::json;
 
 use crate::support::watch::read_small;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Access {
     /// The service account of the pod that this process runs in.
+    #[default]
     InCluster,
     /// Files merged as kubectl merges those of `KUBECONFIG`: the first to set a value wins. Without
     /// a `context`, their current one is used.

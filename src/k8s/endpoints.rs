@@ -88,7 +88,7 @@ impl Publisher {
     async fn run(self) {
         let progress = &self.reflector.progress;
         loop {
-            progress.changed().await;
+            progress.changed.notified().await;
             let before = self.current.lock().clone();
             let (addresses, why_empty) = if progress.is_complete() {
                 match self.reflector.read().addresses() {

@@ -1,7 +1,6 @@
 //! The ways in which queries look objects up. A change touches only that object's own entries.
 
 use std::collections::hash_map::Entry;
-use std::hash::Hash;
 use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
@@ -45,7 +44,7 @@ impl Index for Namespaces {
 #[derive(Default)]
 pub struct Services {
     by_name: HashMap<ServiceName, Arc<Service>>,
-    by_address: Groups<IpAddr, Service>,
+    by_address: ByAddress<Service>,
 }
 
 impl Services {
@@ -76,7 +75,7 @@ impl Index for Services {
 #[derive(Default)]
 pub struct Slices {
     by_service: HashMap<ServiceName, ServiceSlices>,
-    by_address: Groups<IpAddr, Slice>,
+    by_address: ByAddress<Slice>,
 }
 
 #[derive(Default)]
@@ -137,7 +136,7 @@ impl Index for Slices {
 }
 
 #[derive(Default)]
-pub struct Pods(Groups<IpAddr, Pod>);
+pub struct Pods(ByAddress<Pod>);
 
 impl Pods {
     pub fn contains(&self, address: IpAddr, namespace: &[u8]) -> bool {
@@ -157,25 +156,25 @@ impl Index for Pods {
     }
 }
 
-/// Objects by a key that is nearly always unique, in which case it costs no allocation.
-struct Groups<K, T>(HashMap<K, SmallVec<[Arc<T>; 1]>>);
+/// Objects by address. That is nearly always unique, in which case it costs no allocation.
+struct ByAddress<T>(HashMap<IpAddr, SmallVec<[Arc<T>; 1]>>);
 
-impl<K, T> Default for Groups<K, T> {
+impl<T> Default for ByAddress<T> {
     fn default() -> Self {
         Self(HashMap::default())
     }
 }
 
-impl<K: Eq + Hash, T> Groups<K, T> {
-    fn get(&self, key: &K) -> impl Iterator<Item = &T> + use<'_, K, T> {
+impl<T> ByAddress<T> {
+    fn get(&self, key: &IpAddr) -> impl Iterator<Item = &T> + use<'_, T> {
         self.0.get(key).into_iter().flatten().map(Arc::as_ref)
     }
 
-    fn insert(&mut self, key: K, object: &Arc<T>) {
+    fn insert(&mut self, key: IpAddr, object: &Arc<T>) {
         self.0.entry(key).or_default().push(object.clone());
     }
 
-    fn remove(&mut self, key: K, object: &Arc<T>) {
+    fn remove(&mut self, key: IpAddr, object: &Arc<T>) {
         if let Entry::Occupied(mut group) = self.0.entry(key) {
             group.get_mut().retain(|member| !Arc::ptr_eq(member, object));
             if group.get().is_empty() {

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use super::access::flatten;
 use super::api_server::{REQUEST_TIMEOUT, within};
 use super::client::ApiClient;
-use super::objects::{MetadataJson, Object};
+use super::objects::{Object, ObjectJson};
 use super::reflector::Writer;
 use super::refusal::Refusal;
 use super::{ApiServer, Index, Selection};
@@ -35,18 +35,18 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(8);
 const MAX_REFUSED: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
-struct Page<T> {
+struct Page {
     metadata: ListMeta,
-    items: Option<Vec<T>>,
+    items: Option<Vec<ObjectJson>>,
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "type", content = "object", rename_all = "UPPERCASE")]
-enum Event<T> {
-    Added(T),
-    Modified(T),
-    Deleted(MetadataJson),
-    Bookmark(MetadataJson),
+enum Event {
+    Added(ObjectJson),
+    Modified(ObjectJson),
+    Deleted(ObjectJson),
+    Bookmark(ObjectJson),
     Error(Refusal),
 }
 
@@ -152,7 +152,7 @@ impl<I: Index> ListWatch<I> {
             Ok(())
         })
         .await?;
-        let page: Page<_> = serde_json::from_slice(&bytes).context("the reply is no list")?;
+        let page: Page = serde_json::from_slice(&bytes).context("the reply is no list")?;
         let version = page.metadata.resource_version.context("the list has no version")?;
         page.items.into_iter().flatten().for_each(|object| self.writer.put(object));
         if let Some(token) = page.metadata.continue_.filter(|token| !token.is_empty()) {
@@ -206,20 +206,19 @@ impl<I: Index> ListWatch<I> {
         }
     }
 
-    fn apply(&mut self, event: Event<<I::Object as Object>::Json>) -> Result<(), Refusal> {
+    fn apply(&mut self, event: Event) -> Result<(), Refusal> {
         let version = match event {
             Event::Added(object) | Event::Modified(object) => {
-                let metadata = I::Object::metadata(&object);
-                I::observe_change(&self.server.context.metrics, metadata);
-                let version = metadata.resource_version.clone();
+                I::observe_change(&self.server.context.metrics, &object.metadata);
+                let version = object.metadata.resource_version.clone();
                 self.writer.put(object);
                 version
             }
-            Event::Deleted(MetadataJson { metadata }) => {
+            Event::Deleted(ObjectJson { metadata, .. }) => {
                 self.writer.delete(&metadata);
                 metadata.resource_version
             }
-            Event::Bookmark(MetadataJson { metadata }) => metadata.resource_version,
+            Event::Bookmark(ObjectJson { metadata, .. }) => metadata.resource_version,
             Event::Error(refusal) => return Err(refusal),
         };
         self.move_to(Position::Watch(version));

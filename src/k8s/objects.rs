@@ -1,15 +1,15 @@
 //! Cluster objects, cut down to what DNS needs.
 //!
-//! Each kind has a `Json` form that names only the fields in use, so the rest is skipped without
-//! being built, and a compact form that is kept. A value that makes no sense is left out rather
-//! than refused: one odd object must not stop a whole list.
+//! [`ObjectJson`] names only the fields in use, so the rest is skipped without being built. Each
+//! kind has a compact form that is kept. A value that makes no sense is left out rather than
+//! refused: one odd object must not stop a whole list.
 
 use std::borrow::Borrow;
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::IgnoredAny;
 
 use super::Label;
 use crate::dns::wire::Name;
@@ -23,12 +23,19 @@ pub trait Object: PartialEq + Send + Sync + Sized + 'static {
     /// A field selector for the objects that can matter.
     const FIELDS: Option<&str> = None;
 
-    type Json: DeserializeOwned + Send;
-
-    fn metadata(json: &Self::Json) -> &Metadata;
-
     /// `None` if the object has no bearing on DNS.
-    fn compact(json: Self::Json) -> Option<Self>;
+    fn compact(json: ObjectJson) -> Option<Self>;
+}
+
+/// An object of any kind. The fields of other kinds stay empty.
+#[derive(Deserialize)]
+pub struct ObjectJson {
+    pub metadata: Metadata,
+    #[serde(default)]
+    spec: ServiceSpec,
+    endpoints: Option<Vec<EndpointJson>>,
+    ports: Option<Vec<PortJson>>,
+    status: Option<PodStatus>,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,20 +143,10 @@ fn compact_ports(ports: Option<Vec<PortJson>>) -> Box<[Port]> {
 #[derive(PartialEq)]
 pub struct Namespace(pub Box<[u8]>);
 
-#[derive(Deserialize)]
-pub struct MetadataJson {
-    pub metadata: Metadata,
-}
-
 impl Object for Namespace {
     const PLURAL: &str = "namespaces";
-    type Json = MetadataJson;
 
-    fn metadata(json: &MetadataJson) -> &Metadata {
-        &json.metadata
-    }
-
-    fn compact(json: MetadataJson) -> Option<Self> {
+    fn compact(json: ObjectJson) -> Option<Self> {
         Some(Self(json.metadata.name.into_bytes().into()))
     }
 }
@@ -180,13 +177,6 @@ impl Service {
     }
 }
 
-#[derive(Deserialize)]
-pub struct ServiceJson {
-    metadata: Metadata,
-    #[serde(default)]
-    spec: ServiceSpec,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ServiceSpec {
@@ -203,13 +193,8 @@ struct ServiceSpec {
 
 impl Object for Service {
     const PLURAL: &str = "services";
-    type Json = ServiceJson;
 
-    fn metadata(json: &ServiceJson) -> &Metadata {
-        &json.metadata
-    }
-
-    fn compact(ServiceJson { metadata, spec }: ServiceJson) -> Option<Self> {
+    fn compact(ObjectJson { metadata, spec, .. }: ObjectJson) -> Option<Self> {
         let kind = if spec.kind == "ExternalName" {
             // The API server accepts an IP address as an external name, but it is no host name.
             let is_name = spec.external_name.parse::<IpAddr>().is_err();
@@ -262,13 +247,6 @@ impl Endpoint {
     }
 }
 
-#[derive(Deserialize)]
-pub struct SliceJson {
-    metadata: Metadata,
-    endpoints: Option<Vec<EndpointJson>>,
-    ports: Option<Vec<PortJson>>,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct EndpointJson {
@@ -317,13 +295,8 @@ impl EndpointJson {
 impl Object for Slice {
     const GROUP_PATH: &str = "/apis/discovery.k8s.io/v1";
     const PLURAL: &str = "endpointslices";
-    type Json = SliceJson;
 
-    fn metadata(json: &SliceJson) -> &Metadata {
-        &json.metadata
-    }
-
-    fn compact(SliceJson { metadata, endpoints, ports }: SliceJson) -> Option<Self> {
+    fn compact(ObjectJson { metadata, endpoints, ports, .. }: ObjectJson) -> Option<Self> {
         let service = ServiceName::new(&metadata.labels.service_name?, &metadata.namespace)?;
         let mut endpoints: Box<[_]> =
             endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
@@ -344,13 +317,8 @@ pub struct UpstreamSlice {
 impl Object for UpstreamSlice {
     const GROUP_PATH: &str = Slice::GROUP_PATH;
     const PLURAL: &str = Slice::PLURAL;
-    type Json = SliceJson;
 
-    fn metadata(json: &SliceJson) -> &Metadata {
-        &json.metadata
-    }
-
-    fn compact(SliceJson { endpoints, ports, .. }: SliceJson) -> Option<Self> {
+    fn compact(ObjectJson { endpoints, ports, .. }: ObjectJson) -> Option<Self> {
         let endpoints = endpoints?;
         let addresses = |wanted: fn(&Conditions) -> bool| -> Box<[_]> {
             let chosen = endpoints.iter().filter(|endpoint| wanted(&endpoint.conditions));
@@ -372,12 +340,6 @@ pub struct Pod {
 }
 
 #[derive(Deserialize)]
-pub struct PodJson {
-    metadata: Metadata,
-    status: Option<PodStatus>,
-}
-
-#[derive(Deserialize)]
 struct PodStatus {
     #[serde(rename = "podIP")]
     address: Option<String>,
@@ -388,13 +350,8 @@ impl Object for Pod {
     /// A pod that has ended keeps its address, which another may have by now.
     const FIELDS: Option<&str> =
         Some("status.phase!=Succeeded,status.phase!=Failed,status.phase!=Unknown");
-    type Json = PodJson;
 
-    fn metadata(json: &PodJson) -> &Metadata {
-        &json.metadata
-    }
-
-    fn compact(PodJson { metadata, status }: PodJson) -> Option<Self> {
+    fn compact(ObjectJson { metadata, status, .. }: ObjectJson) -> Option<Self> {
         let address = status?.address.filter(|_| metadata.deletion_timestamp.is_none())?;
         let namespace = metadata.namespace.into_bytes().into();
         Some(Self { address: address.parse().ok()?, namespace })

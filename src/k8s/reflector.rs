@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use super::ApiServer;
 use super::list_watch::ListWatch;
-use super::objects::{Metadata, Object};
+use super::objects::{Metadata, Object, ObjectJson};
 use crate::support::log;
 use crate::support::metrics::Registry;
 
@@ -57,7 +57,8 @@ pub struct Progress {
     complete: AtomicBool,
     modified: AtomicU32,
     problem: Mutex<Option<String>>,
-    changed: Notify,
+    /// Signalled when anything has changed. For one waiter only.
+    pub(super) changed: Notify,
 }
 
 impl Progress {
@@ -74,11 +75,6 @@ impl Progress {
     /// Why the reflector may be out of date.
     pub fn problem(&self) -> Option<String> {
         self.problem.lock().clone()
-    }
-
-    /// Waits until anything has changed since the last call. For one caller only.
-    pub(super) async fn changed(&self) {
-        self.changed.notified().await;
     }
 
     fn record_change(&self) {
@@ -116,8 +112,8 @@ impl<I: Index> Writer<I> {
         self.reflector.progress.record_change();
     }
 
-    pub fn put(&mut self, json: <I::Object as Object>::Json) {
-        let key = key(I::Object::metadata(&json));
+    pub fn put(&mut self, json: ObjectJson) {
+        let key = key(&json.metadata);
         self.replace(key, I::Object::compact(json));
     }
 

@@ -12,7 +12,7 @@ use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::wire::{ExtendedError, Name, Rcode, RecordType, Reply};
-use crate::support::metrics::{Counter, Family, Registry};
+use crate::support::metrics::{Counter, Family};
 
 const DENIAL_LABELS: &[&str] = &["server", "zone", "view"];
 
@@ -64,7 +64,9 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     for directive in directives {
         let zones = setup.zones_or_default(&directive.args)?;
         let counters = |zone: &Name| {
-            servers.iter().map(|server| Denials::new(setup.metrics, server, zone)).collect()
+            let (zone, families) = (zone.to_string(), [&BLOCKED, &FILTERED, &DROPPED]);
+            let of = |server| families.map(|it| it.with(setup.metrics, &[server, &zone, ""]));
+            servers.iter().copied().map(of).collect()
         };
         rules.push(AclRule {
             policies: directive.options.iter().map(AclPolicy::parse).collect::<Result<_, _>>()?,
@@ -95,21 +97,8 @@ struct ZoneCounts {
 struct AclRule {
     zones: Zones,
     policies: Vec<AclPolicy>,
-    /// For each zone, the counters of each listener.
-    denials: AHashMap<Name, Vec<Denials>>,
-}
-
-/// A counter for each [`Denial`].
-struct Denials([Arc<Counter>; 3]);
-
-impl Denials {
-    fn new(registry: &Registry, server: &str, zone: &Name) -> Self {
-        let zone = zone.to_string();
-        Self(
-            [&BLOCKED, &FILTERED, &DROPPED]
-                .map(|family| family.with(registry, &[server, &zone, ""])),
-        )
-    }
+    /// For each zone, each listener's counter for each [`Denial`].
+    denials: AHashMap<Name, Vec<[Arc<Counter>; 3]>>,
 }
 
 impl Plugin for Acl {
@@ -125,7 +114,7 @@ impl Plugin for Acl {
             server_zone.allowed.inc();
             return Step::Next;
         };
-        rule.denials[zone][server_zone.server].0[denial as usize].inc();
+        rule.denials[zone][server_zone.server][denial as usize].inc();
         let (rcode, error) = match denial {
             Denial::Block => (Rcode::REFUSED, BLOCKED_ERROR),
             Denial::Filter => (Rcode::NOERROR, FILTERED_ERROR),

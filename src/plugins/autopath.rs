@@ -12,10 +12,9 @@ use super::Setup;
 use super::common::editing::{decoded, send};
 use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::dns::Zones;
 use crate::dns::lookup::ETC_RESOLV_CONF;
-use crate::dns::to_hickory;
 use crate::dns::wire::{Name, NameRef, Query, Rcode, header};
+use crate::dns::{Zones, to_hickory};
 use crate::support::metrics::{Counter, Family};
 use crate::upstream::sources::resolv_conf::ResolvConf;
 

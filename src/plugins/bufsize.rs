@@ -7,14 +7,12 @@ use crate::dns::wire::{CLASSIC_UDP_SIZE, SAFE_UDP_SIZE};
 const MAX_SIZE: u16 = 4096;
 
 /// If a block has several `bufsize` lines, the first wins.
-pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    for directive in directives {
-        directive.no_options()?;
-        let size = match directive.arguments(..=1, "[SIZE]")? {
-            [size] => size.integer(CLASSIC_UDP_SIZE..=MAX_SIZE)?,
-            _ => SAFE_UDP_SIZE,
-        };
-        setup.settings.options.udp_size.get_or_insert(size);
-    }
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
+    directive.no_options()?;
+    let size = match directive.arguments(..=1, "[SIZE]")? {
+        [size] => size.integer(CLASSIC_UDP_SIZE..=MAX_SIZE)?,
+        _ => SAFE_UDP_SIZE,
+    };
+    setup.settings.options.udp_size.get_or_insert(size);
     Ok(())
 }

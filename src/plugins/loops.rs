@@ -4,6 +4,5 @@ use super::Setup;
 use crate::corefile::{Diagnostic, Directive};
 
 pub fn load(directive: &Directive, _setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    directive.exactly::<0>("")?;
-    directive.no_options()
+    super::common::bare(&[directive])
 }

@@ -11,15 +11,7 @@ const MIN_INTERVAL: Duration = Duration::from_secs(2);
 const MIN_JITTER: Duration = Duration::from_secs(1);
 
 /// If a block has several `reload` lines, the first wins.
-pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    for directive in directives {
-        let (interval, jitter) = parse(directive)?;
-        setup.settings.reload.get_or_insert(period(interval, jitter, rand::random()));
-    }
-    Ok(())
-}
-
-fn parse(directive: &Directive) -> Result<(Duration, Duration), Diagnostic> {
+pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
     let arguments = directive.arguments(..=2, "[INTERVAL [JITTER]]")?;
     let (mut interval, mut jitter) = (DEFAULT_INTERVAL, DEFAULT_JITTER);
@@ -35,7 +27,8 @@ fn parse(directive: &Directive) -> Result<(Duration, Duration), Diagnostic> {
             return Err(token.error(format!("the jitter must be 0, or at least {MIN_JITTER:?}")));
         }
     }
-    Ok((interval, jitter))
+    setup.settings.reload.get_or_insert(period(interval, jitter, rand::random()));
+    Ok(())
 }
 
 /// Adds jitter so that replicas do not all reload at once. `draw` is random, from 0 to 1.

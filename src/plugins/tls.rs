@@ -3,7 +3,6 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use data_encoding::HEXLOWER;
@@ -50,7 +49,8 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
         if setup.mode == Mode::Serve {
             let path = setup.path(file);
             let failed = |error| file.error(format!("cannot write {}: {error}", path.display()));
-            config.key_log = Arc::new(KeyLog::open(&path).map_err(failed)?);
+            let opened = OpenOptions::new().append(true).create(true).mode(0o600).open(&path);
+            config.key_log = Arc::new(KeyLog(opened.map_err(failed)?));
         }
     }
     setup.settings.tls = Some(Arc::new(config));
@@ -77,12 +77,6 @@ pub fn on_this_host<T>(
 /// Session secrets in the format that Wireshark reads.
 #[derive(Debug)]
 struct KeyLog(File);
-
-impl KeyLog {
-    fn open(path: &Path) -> io::Result<Self> {
-        OpenOptions::new().append(true).create(true).mode(0o600).open(path).map(Self)
-    }
-}
 
 impl rustls::KeyLog for KeyLog {
     fn log(&self, label: &str, client_random: &[u8], secret: &[u8]) {

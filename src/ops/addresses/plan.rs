@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, ensure};
+use clap::builder::RangedU64ValueParser;
 use ipnet::IpNet;
 use serde::Serialize;
 
 use crate::ops::discovery::{Cluster, Fact, listed, overlap};
 use crate::ops::host::tenth_address;
 
+const MAX_TENANTS: u64 = 65_536;
 /// RFC 1918.
 const PRIVATE: [&str; 3] = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"];
 
@@ -35,12 +37,20 @@ pub struct Tenant {
     pub dns_ip: IpAddr,
 }
 
+#[derive(clap::Args)]
 pub struct Requirements {
+    /// The number of tenants
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_TENANTS))]
     pub count: usize,
-    /// The range to divide up, instead of the private IPv4 ranges.
+    /// The range to divide up, which may be IPv6 [default: the private IPv4 ranges]
+    #[arg(long, value_name = "CIDR", value_parser = parse_range)]
     pub within: Option<IpNet>,
-    pub avoid: Vec<IpNet>,
+    /// The prefix length of each pod range [default: 16, or 56 for IPv6]
+    #[arg(long, value_name = "BITS")]
     pub pod_prefix: Option<u8>,
+    /// The prefix length of each service range [default: 20, or 112 for IPv6]
+    #[arg(long, value_name = "BITS")]
     pub service_prefix: Option<u8>,
 }
 
@@ -63,7 +73,7 @@ pub fn ranges_of_parent(parent: &Cluster) -> Fact<Vec<IpNet>> {
     Ok(services.chain(widened).collect())
 }
 
-pub fn suggest(wanted: &Requirements) -> anyhow::Result<Vec<Tenant>> {
+pub fn suggest(wanted: &Requirements, avoid: &[IpNet]) -> anyhow::Result<Vec<Tenant>> {
     let pools = wanted.within.map_or_else(|| parse_all(&PRIVATE), |pool| vec![pool.trunc()]);
     let is_ipv6 = wanted.within.is_some_and(|pool| pool.addr().is_ipv6());
     let (usual_pods, usual_services, bits) = if is_ipv6 { (56, 112, 128) } else { (16, 20, 32) };
@@ -74,7 +84,7 @@ pub fn suggest(wanted: &Requirements) -> anyhow::Result<Vec<Tenant>> {
     ensure!(service_prefix <= bits - 5, "--service-prefix must be at most {}", bits - 5);
 
     let mut free = FreeSpace(pools.iter().copied().collect());
-    wanted.avoid.iter().for_each(|&range| free.remove(range));
+    avoid.iter().for_each(|&range| free.remove(range));
     // The first tier lacks the popular ranges, so those are used only when it is full.
     let mut tiers = [free.clone(), free];
     parse_all(&POPULAR).into_iter().for_each(|range| tiers[0].remove(range));
@@ -142,10 +152,10 @@ mod tests {
             avoid in prop::collection::vec(range_in_ten(), 0..8),
             count in 1..12usize,
         ) {
-            let wanted = Requirements { count, within: None, avoid, pod_prefix: None, service_prefix: None };
-            let tenants = suggest(&wanted).unwrap();
+            let wanted = Requirements { count, within: None, pod_prefix: None, service_prefix: None };
+            let tenants = suggest(&wanted, &avoid).unwrap();
             prop_assert_eq!(tenants.len(), count);
-            let mut taken = wanted.avoid;
+            let mut taken = avoid;
             for tenant in tenants {
                 for range in parse_all(&[&tenant.pod_cidr, &tenant.service_cidr]) {
                     prop_assert!(!taken.iter().any(|&other| overlap(range, other)), "{range}");

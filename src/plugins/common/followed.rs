@@ -12,17 +12,6 @@ use crate::support::log;
 use crate::support::task::Task;
 use crate::support::watch::{self, Poller, Watcher};
 
-/// How one kind of file is read.
-pub trait FileFormat: Send + 'static {
-    type Contents: Send + Sync;
-
-    const DIRECTIVE: &'static str;
-    /// Whether the directive is still of use if the file is never read.
-    const OPTIONAL: bool;
-
-    fn load(&self, path: &Path, files: &mut Files) -> Result<Self::Contents, LoadError>;
-}
-
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     /// The file may yet appear.
@@ -51,6 +40,13 @@ impl Refresh {
         let [period] = option.exactly("DURATION")?;
         Ok(if period.duration()?.is_zero() { Self::Never } else { Self::OnChange })
     }
+}
+
+/// Whether a directive is still of use if its file is never read.
+#[derive(PartialEq)]
+pub enum Need {
+    Optional,
+    Required,
 }
 
 /// Reads files, and follows each one that it was asked for.
@@ -89,8 +85,9 @@ pub struct Followed<T> {
 
 impl<T: Send + Sync + 'static> Followed<T> {
     /// Invalid contents are an error at load time. After an edit they are only logged.
-    pub fn start<F: FileFormat<Contents = T>>(
-        format: F,
+    pub fn start(
+        load: impl Fn(&Path, &mut Files) -> Result<T, LoadError> + Send + 'static,
+        need: Need,
         path: PathBuf,
         refresh: Refresh,
         directive: &Directive,
@@ -103,20 +100,27 @@ impl<T: Send + Sync + 'static> Followed<T> {
             paths: Vec::new(),
         };
         let current = Arc::new(ArcSwapOption::empty());
-        match format.load(&path, &mut files) {
+        match load(&path, &mut files) {
             Ok(contents) => current.store(Some(Arc::new(contents))),
             Err(LoadError::Invalid(fault)) => return Err(directive.error(fault)),
             Err(error) => {
                 let fault = directive.error(error.to_string());
                 match refresh {
                     Refresh::OnChange => setup.warn(fault.help("it is loaded once it can be read")),
-                    Refresh::Never if F::OPTIONAL => setup.warn(fault),
+                    Refresh::Never if need == Need::Optional => setup.warn(fault),
                     Refresh::Never => setup.missing_on_host(fault)?,
                 }
             }
         }
-        let follower = Follower { format, path, files, current: current.clone() };
-        Ok(Self { current, _task: setup.spawn(follower.run()) })
+        let (name, latest) = (directive.name.text.clone(), current.clone());
+        let reload = move |files: &mut Files| match load(&path, files) {
+            Ok(contents) => {
+                latest.store(Some(Arc::new(contents)));
+                log::info!("plugin/{name}: reloaded {}", path.display());
+            }
+            Err(error) => log::warning!("plugin/{name}: {error}; the old contents stay in use"),
+        };
+        Ok(Self { current, _task: setup.spawn(follow(files, reload)) })
     }
 
     /// `None` until the file has been read once.
@@ -126,34 +130,15 @@ impl<T: Send + Sync + 'static> Followed<T> {
     }
 }
 
-struct Follower<F: FileFormat> {
-    format: F,
-    path: PathBuf,
-    files: Files,
-    current: Arc<ArcSwapOption<F::Contents>>,
-}
-
-impl<F: FileFormat> Follower<F> {
-    async fn run(mut self) {
-        while let Some(watcher) = &mut self.files.watcher {
-            watcher.changed().await;
-            // A large file must not hold up health checks and signals on the control thread.
-            let Ok(follower) = tokio::task::spawn_blocking(|| self.reload()).await else { return };
-            self = follower;
-        }
-    }
-
-    fn reload(mut self) -> Self {
-        let directive = F::DIRECTIVE;
-        match self.format.load(&self.path, &mut self.files) {
-            Ok(contents) => {
-                self.current.store(Some(Arc::new(contents)));
-                log::info!("plugin/{directive}: reloaded {}", self.path.display());
-            }
-            Err(error) => {
-                log::warning!("plugin/{directive}: {error}; the old contents stay in use")
-            }
-        }
-        self
+async fn follow(mut files: Files, mut reload: impl Fn(&mut Files) + Send + 'static) {
+    while let Some(watcher) = &mut files.watcher {
+        watcher.changed().await;
+        // A large file must not hold up health checks and signals on the control thread.
+        let reloading = tokio::task::spawn_blocking(move || {
+            reload(&mut files);
+            (files, reload)
+        });
+        let Ok(returned) = reloading.await else { return };
+        (files, reload) = returned;
     }
 }

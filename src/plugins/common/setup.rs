@@ -79,10 +79,7 @@ impl Setup<'_> {
 
     /// The zones that `arguments` name, or the block's own if there are none.
     pub fn zones_or_default(&self, arguments: &[Token]) -> Result<Vec<Name>, Diagnostic> {
-        if arguments.is_empty() {
-            return Ok(self.zones.to_vec());
-        }
-        Ok(arguments.iter().map(Token::zones).collect::<Result<Vec<_>, _>>()?.concat())
+        super::zones_or(arguments, self.zones)
     }
 
     /// A path, made relative to the block's `root`.

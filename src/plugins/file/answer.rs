@@ -1,12 +1,11 @@
 //! Building the reply to a question from a zone.
 
 use hickory_proto::op::{Message, ResponseCode};
-use hickory_proto::rr::{RData, Record};
 
 use super::zone::{Match, Zone};
 use crate::chain::{Request, Step};
+use crate::dns::to_hickory;
 use crate::dns::wire::{Name, NameRef, Rcode, RecordType, Reply};
-use crate::dns::{from_hickory, to_hickory};
 use crate::plugins::common::editing;
 
 /// How many CNAMEs are followed inside one zone.
@@ -52,7 +51,7 @@ fn search(
             zone.records(node.as_ref(), if is_alias { RecordType::CNAME } else { qtype });
         // A wildcard's records take the name that was asked for.
         records.iter_mut().for_each(|record| record.name = to_hickory(name.as_ref()));
-        let target = records.first().filter(|_| is_alias).and_then(alias_target);
+        let target = records.first().filter(|_| is_alias).and_then(editing::alias_target);
         if records.is_empty() {
             break;
         }
@@ -70,13 +69,6 @@ fn search(
     None
 }
 
-fn alias_target(record: &Record) -> Option<Name> {
-    match &record.data {
-        RData::CNAME(target) => Some(from_hickory(target)),
-        _ => None,
-    }
-}
-
 /// Completes `message` by resolving `target` through the whole server.
 fn resolve_elsewhere(
     zone: &Zone,
@@ -84,23 +76,20 @@ fn resolve_elsewhere(
     target: &Name,
     mut message: Message,
 ) -> Step {
-    let [servers, soa] =
-        [RecordType::NS, RecordType::SOA].map(|rtype| zone.records(zone.origin(), rtype));
-    editing::resolve_alias(request, target.as_ref(), move |_, found, reply| {
-        message.authorities = servers;
-        if let Some(found) = found {
-            let code = found.metadata.response_code;
-            if code == ResponseCode::NXDomain
-                || (code == ResponseCode::NoError && found.answers.is_empty())
-            {
-                message.authorities = soa;
-            }
-            if matches!(code, ResponseCode::NXDomain | ResponseCode::ServFail) {
-                message.metadata.response_code = code;
-            }
-            message.metadata.truncation = found.metadata.truncation;
-            message.answers.extend(found.answers);
+    message.authorities = zone.records(zone.origin(), RecordType::NS);
+    let soa = zone.records(zone.origin(), RecordType::SOA);
+    let prepare = |message: &mut Message, found: &Message| {
+        let code = found.metadata.response_code;
+        if code == ResponseCode::NXDomain
+            || (code == ResponseCode::NoError && found.answers.is_empty())
+        {
+            message.authorities = soa;
         }
+        if matches!(code, ResponseCode::NXDomain | ResponseCode::ServFail) {
+            message.metadata.response_code = code;
+        }
+    };
+    editing::resolve_alias(request, target.as_ref(), message, prepare, |_, message, reply| {
         editing::send(&message, reply)
     })
 }

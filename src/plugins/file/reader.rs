@@ -7,35 +7,19 @@ use crate::dns::wire::{Name, RecordType};
 use crate::dns::zone_text::{
     Defaults, Fields, Lexer, Word, ZoneEntry, is_ttl_or_class, parse_name, parse_seconds,
 };
-use crate::plugins::common::{FileFormat, Files, LoadError};
+use crate::plugins::common::{Files, LoadError};
 
 const MAX_MEBIBYTES: u64 = 64;
 /// The total for one zone, which also stops an include cycle.
 const MAX_INCLUDES: usize = 64;
 
-/// A file that is read once for each of these origins.
-pub struct ZoneFile(pub Vec<Name>);
-
-impl FileFormat for ZoneFile {
-    type Contents = Vec<Zone>;
-
-    const DIRECTIVE: &'static str = "file";
-    const OPTIONAL: bool = false;
-
-    fn load(&self, path: &Path, files: &mut Files) -> Result<Vec<Zone>, LoadError> {
-        let read_zone = |origin: &Name| {
-            let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
-            reader.read(path, Context::under(origin))?;
-            if !reader.zone.has(origin.as_ref(), RecordType::SOA) {
-                return Err(LoadError::Invalid(format!(
-                    "{} has no SOA for {origin}",
-                    path.display()
-                )));
-            }
-            Ok(reader.zone)
-        };
-        self.0.iter().map(read_zone).collect()
+pub fn read_zone(origin: &Name, path: &Path, files: &mut Files) -> Result<Zone, LoadError> {
+    let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
+    reader.read(path, Context::under(origin))?;
+    if !reader.zone.has(origin.as_ref(), RecordType::SOA) {
+        return Err(LoadError::Invalid(format!("{} has no SOA for {origin}", path.display())));
     }
+    Ok(reader.zone)
 }
 
 /// The state set by earlier lines. An included file starts with a copy.

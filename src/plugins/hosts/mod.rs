@@ -9,14 +9,14 @@ use std::time::UNIX_EPOCH;
 use self::table::{Scope, Table, parse_address, parse_name};
 use super::Setup;
 use super::common::{
-    Fallthrough, FileFormat, Files, Followed, LoadError, Refresh, intended_failure,
+    Files, Followed, LoadError, Need, Refresh, intended_failure, parse_fallthrough,
 };
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
 use crate::dns::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
 use crate::dns::wire::{Owner, Query, Rcode, RecordType, Reply, Section};
-use crate::support::metrics::{Family, Gauge, Registry};
+use crate::support::metrics::{Family, Gauge};
 
 const OPTIONS: [&str; 5] =
     ["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported"];
@@ -46,20 +46,19 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
             "ttl" => ttl = option.exactly::<1>("SECONDS")?[0].integer(1..=65_535)?,
             "reload" => refresh = Refresh::parse(option)?,
             "no_reverse" => scope.reverse = option.exactly::<0>("").map(|_| false)?,
-            "fallthrough" => fallthrough = Some(Fallthrough::parse(option)?),
+            "fallthrough" => fallthrough = Some(parse_fallthrough(option)?),
             "fallthrough_unsupported" => {
                 option.exactly::<0>("")?;
                 pass_unsupported = Some(option);
             }
-            _ => match (check_entry(option), &fallthrough) {
-                (Ok(()), None) => entries.push(option),
-                (Ok(()), Some(_)) => return Err(option.error("entries must precede `fallthrough`")),
-                (Err(diagnostic), None) => {
-                    setup.warn(diagnostic);
-                    entries.push(option);
-                }
-                (Err(diagnostic), Some(_)) => return Err(diagnostic),
-            },
+            _ if fallthrough.is_some() => {
+                check_entry(option)?;
+                return Err(option.error("entries must precede `fallthrough`"));
+            }
+            _ => {
+                setup.warnings.extend(check_entry(option).err());
+                entries.push(option);
+            }
         }
     }
     if let (Some(option), None) = (pass_unsupported, &fallthrough) {
@@ -71,9 +70,21 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     });
     let inline =
         Table::from_lines(lines, &scope).map_err(|error| directive.error(error.to_string()))?;
-    let format =
-        HostsFile { registry: setup.metrics.clone(), scope, inline_mappings: inline.mappings() };
-    let file = Followed::start(format, path, refresh, directive, setup)?;
+    let (registry, inline_mappings) = (setup.metrics.clone(), inline.mappings());
+    let read = move |path: &Path, files: &mut Files| {
+        let invalid =
+            |error| LoadError::Invalid(format!("cannot load {}: {error}", path.display()));
+        let table =
+            Table::parse(&files.read(path, MAX_HOSTS_MEBIBYTES)?, &scope).map_err(invalid)?;
+        let mappings = table.mappings() + inline_mappings;
+        ENTRIES.with(&registry, &[&path.to_string_lossy()]).set(mappings as f64);
+        let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
+        if let Some(age) = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
+            MODIFIED.with(&registry, &[]).set(age.as_secs_f64());
+        }
+        Ok(table)
+    };
+    let file = Followed::start(read, Need::Optional, path, refresh, directive, setup)?;
     setup.add(Hosts {
         zones,
         file,
@@ -97,38 +108,12 @@ fn check_entry(entry: &Directive) -> Result<(), Diagnostic> {
     }
 }
 
-struct HostsFile {
-    registry: Registry,
-    scope: Scope,
-    inline_mappings: usize,
-}
-
-impl FileFormat for HostsFile {
-    type Contents = Table;
-
-    const DIRECTIVE: &'static str = "hosts";
-    const OPTIONAL: bool = true;
-
-    fn load(&self, path: &Path, files: &mut Files) -> Result<Table, LoadError> {
-        let table = Table::parse(&files.read(path, MAX_HOSTS_MEBIBYTES)?, &self.scope).map_err(
-            |error| LoadError::Invalid(format!("cannot load {}: {error}", path.display())),
-        )?;
-        let mappings = table.mappings() + self.inline_mappings;
-        ENTRIES.with(&self.registry, &[&path.to_string_lossy()]).set(mappings as f64);
-        let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
-        if let Some(age) = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
-            MODIFIED.with(&self.registry, &[]).set(age.as_secs_f64());
-        }
-        Ok(table)
-    }
-}
-
 struct Hosts {
     zones: Zones,
     file: Followed<Table>,
     inline: Table,
     ttl: u32,
-    fallthrough: Fallthrough,
+    fallthrough: Zones,
     pass_unsupported: bool,
 }
 

@@ -80,7 +80,6 @@ pub struct Table {
     hosts: ListHeads,
     wildcards: ListHeads,
     addresses: ListHeads,
-    mappings: usize,
 }
 
 impl Table {
@@ -136,24 +135,23 @@ impl Table {
 
     /// Builds the lists by prepending in reverse, so that each ends up in file order.
     fn build_lists(&mut self, reverse: bool) {
-        let Self { names, entries, hosts, wildcards, addresses, mappings } = self;
+        let Self { names, entries, hosts, wildcards, addresses } = self;
         for position in (0..entries.len()).rev() {
             let (id, wildcard) = (position as EntryId, entries[position].wildcard);
             let index = if wildcard { &mut *wildcards } else { &mut *hosts };
             let next = index.prepend(id, |id| entries[id as usize].name(names));
             entries[position].next_of_name = next;
-            *mappings += 1;
             if reverse && !wildcard {
                 let next = addresses.prepend(id, |id| entries[id as usize].address);
                 entries[position].next_of_address = next;
-                *mappings += 1;
             }
         }
     }
 
     /// The number of forward and reverse mappings.
     pub fn mappings(&self) -> usize {
-        self.mappings
+        let reverse = self.entries.iter().filter(|entry| !entry.wildcard).count();
+        self.entries.len() + if self.addresses.firsts.is_empty() { 0 } else { reverse }
     }
 
     /// `None` if neither the name nor a wildcard for it is known.

@@ -16,7 +16,7 @@ use crate::dns::wire::{
     Flag, Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section, header,
 };
 use crate::k8s::{Label, ServiceKind};
-use crate::plugins::common::editing::{decoded, resolve_alias, send};
+use crate::plugins::common::editing::{decoded, send_with_target};
 
 const SCHEMA_VERSION: &[u8] = b"\x051.1.0";
 const SCHEMA_VERSION_TTL: u32 = 28_800;
@@ -37,23 +37,14 @@ const IPV4_LEN: usize = 4;
 const IPV6_LEN: usize = 16;
 
 pub struct Answer<'a> {
-    plugin: &'a Kubernetes,
-    view: &'a View<'a>,
-    request: &'a Request<'a>,
-    zone: NameRef<'a>,
-    lacks_records: Cell<bool>,
+    pub plugin: &'a Kubernetes,
+    pub view: &'a View<'a>,
+    pub request: &'a Request<'a>,
+    pub zone: NameRef<'a>,
+    pub lacks_records: Cell<bool>,
 }
 
-impl<'a> Answer<'a> {
-    pub fn new(
-        plugin: &'a Kubernetes,
-        view: &'a View<'a>,
-        request: &'a Request<'a>,
-        zone: NameRef<'a>,
-    ) -> Self {
-        Self { plugin, view, request, zone, lacks_records: Cell::new(false) }
-    }
-
+impl Answer<'_> {
     /// Replies for a name that exists.
     pub fn affirm(&self, node: Node<'_>, buffer: &mut Vec<u8>) -> Step {
         let query = self.request.query;
@@ -137,20 +128,20 @@ impl<'a> Answer<'a> {
 
     fn add_addresses(&self, reply: &mut Reply<'_>, owner: Owner<'_>, addresses: &[IpAddr]) {
         for &address in addresses {
-            reply.address(Section::Answer, owner, self.plugin.ttl, address);
+            reply.address(Section::Answer, owner, self.view.options.ttl, address);
         }
     }
 
     /// Adds an answer of the type asked for, whose data is one name.
     fn add_name(&self, reply: &mut Reply<'_>, name: &[u8]) {
         if name.len() <= MAX_NAME {
-            let (rtype, ttl) = (self.request.query.qtype, self.plugin.ttl);
+            let (rtype, ttl) = (self.request.query.qtype, self.view.options.ttl);
             reply.record(Section::Answer, Owner::Question, rtype, ttl, &[name]);
         }
     }
 
     fn add_services(&self, reply: &mut Reply<'_>, service: NameRef<'_>, targets: &Targets<'_>) {
-        let ttl = self.plugin.ttl;
+        let ttl = self.view.options.ttl;
         let weight = (TOTAL_WEIGHT / targets.len()).max(1) as u16;
         let usable = |label: Label<'_>| {
             Some(label.wire()).filter(|label| label.len() + service.wire().len() <= MAX_NAME)
@@ -176,7 +167,7 @@ impl<'a> Answer<'a> {
     }
 
     fn add_soa(&self, reply: &mut Reply<'_>, section: Section) {
-        let (zone, ttl) = (self.request.query.pointer_to(self.zone), self.plugin.ttl);
+        let (zone, ttl) = (self.request.query.pointer_to(self.zone), self.view.options.ttl);
         let [refresh, retry, expire] = REFRESH_RETRY_EXPIRE;
         let numbers =
             [self.view.cluster.serial(), refresh, retry, expire, ttl].map(u32::to_be_bytes);
@@ -194,7 +185,12 @@ impl<'a> Answer<'a> {
         let servers = self.name_servers();
         servers.chunk_by(|a, b| a.0 == b.0).for_each(|same| self.add_name(reply, &same[0].0));
         for (name, address) in servers.iter().filter(|(name, _)| name.len() <= MAX_NAME) {
-            reply.address(Section::Additional, Owner::Encoded(&[name]), self.plugin.ttl, *address);
+            reply.address(
+                Section::Additional,
+                Owner::Encoded(&[name]),
+                self.view.options.ttl,
+                *address,
+            );
         }
     }
 
@@ -229,13 +225,15 @@ impl<'a> Answer<'a> {
 
     /// Follows an ExternalName through this zone, to addresses or to a name that lies outside it.
     fn follow_alias(&self, first: &Name, buffer: &mut Vec<u8>) -> Step {
-        let (query, ttl) = (self.request.query, self.plugin.ttl);
+        let (query, ttl) = (self.request.query, self.view.options.ttl);
         let reply = &mut begin(buffer, query, Rcode::NOERROR);
         let (mut owner, mut target) = (Owner::Question, first.as_ref());
         for _ in 0..MAX_ALIASES {
             reply.record(Section::Answer, owner, RecordType::CNAME, ttl, &[target.wire()]);
             if !target.is_within(self.zone) {
-                return look_up(self.request, target, buffer);
+                return decoded(buffer, |aliases, _| {
+                    send_with_target(self.request, target, aliases)
+                });
             }
             owner = Owner::Name(target);
             let addresses = match self.view.find(target, self.zone) {
@@ -261,17 +259,4 @@ fn begin<'b>(buffer: &'b mut Vec<u8>, query: &Query<'_>, rcode: Rcode) -> Reply<
     let mut reply = Reply::new(buffer, query, rcode);
     reply.authoritative();
     reply
-}
-
-/// Completes a reply that ends in an alias. If the target does not resolve, the alias stands alone.
-fn look_up(request: &Request<'_>, target: NameRef<'_>, aliases: &mut Vec<u8>) -> Step {
-    decoded(aliases, |mut message, _| {
-        resolve_alias(request, target, move |_, found, reply| {
-            if let Some(found) = found {
-                message.metadata.truncation = found.metadata.truncation;
-                message.answers.extend(found.answers);
-            }
-            send(&message, reply)
-        })
-    })
 }

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use parking_lot::RwLockReadGuard;
 
-use super::options::{Options, PodNames, Rules};
+use super::options::{Options, PodNames};
 use crate::k8s::{
     ApiServer, Index, Namespaces, Pods, PortGroup, Progress, Reflector, Selection, ServiceName,
-    Services, Slice, Slices,
+    Services, Slices,
 };
 use crate::plugins::{Readiness, Setup};
 use crate::support::task::Task;
@@ -44,21 +44,19 @@ pub struct Cluster {
     services: Arc<RunningReflector<Services>>,
     slices: Option<Arc<RunningReflector<Slices>>>,
     pods: Option<Arc<RunningReflector<Pods>>>,
-    rules: Rules,
-    startup_timeout: Duration,
+    pub options: Options,
 }
 
 impl Cluster {
-    pub fn follow(options: &Options, setup: &mut Setup<'_>) -> Self {
+    pub fn follow(options: Options, setup: &mut Setup<'_>) -> Self {
         let labels = options.labels.as_ref();
-        let watch_pods = options.rules.pods == PodNames::Verified;
+        let watch_pods = options.pods == PodNames::Verified;
         Self {
-            namespaces: follow(options, options.namespace_labels.as_ref(), setup),
-            services: follow(options, labels, setup),
-            slices: options.watch_endpoints.then(|| follow(options, labels, setup)),
-            pods: watch_pods.then(|| follow(options, labels, setup)),
-            rules: options.rules.clone(),
-            startup_timeout: options.startup_timeout,
+            namespaces: follow(&options, options.namespace_labels.as_ref(), setup),
+            services: follow(&options, labels, setup),
+            slices: options.watch_endpoints.then(|| follow(&options, labels, setup)),
+            pods: watch_pods.then(|| follow(&options, labels, setup)),
+            options,
         }
     }
 
@@ -67,7 +65,7 @@ impl Cluster {
             // Read first: a list that ends after the lookups must not turn a miss into NXDOMAIN.
             is_complete: self.is_ready(),
             cluster: self,
-            rules: &self.rules,
+            options: &self.options,
             namespaces: self.namespaces.reflector.read(),
             services: self.services.reflector.read(),
             slices: self.slices.as_ref().map(|slices| slices.reflector.read()),
@@ -101,7 +99,7 @@ impl Readiness for Cluster {
     }
 
     fn startup_timeout(&self) -> Duration {
-        self.startup_timeout
+        self.options.startup_timeout
     }
 
     fn problem(&self) -> Option<String> {
@@ -119,29 +117,21 @@ impl Readiness for Cluster {
 pub struct View<'a> {
     pub is_complete: bool,
     pub cluster: &'a Cluster,
-    pub rules: &'a Rules,
+    pub options: &'a Options,
     pub services: RwLockReadGuard<'a, Services>,
     namespaces: RwLockReadGuard<'a, Namespaces>,
-    slices: Option<RwLockReadGuard<'a, Slices>>,
+    pub slices: Option<RwLockReadGuard<'a, Slices>>,
 }
 
 impl View<'_> {
     /// Whether the namespace exists and the Corefile lets it be seen.
     pub fn shows(&self, namespace: &[u8]) -> bool {
-        let only = &self.rules.namespaces;
+        let only = &self.options.namespaces;
         (only.is_empty() || only.contains(namespace)) && self.namespaces.contains(namespace)
     }
 
-    pub fn has_endpoints(&self, service: &ServiceName) -> bool {
-        self.slices.as_ref().is_some_and(|slices| slices.has_any(service))
-    }
-
     pub fn port_groups(&self, service: &ServiceName) -> &[PortGroup] {
-        let use_pod_names = self.rules.endpoint_pod_names;
+        let use_pod_names = self.options.endpoint_pod_names;
         self.slices.as_ref().map_or(&[], |slices| slices.port_groups(service, use_pod_names))
-    }
-
-    pub fn slices_at(&self, address: IpAddr) -> impl Iterator<Item = &Slice> {
-        self.slices.iter().flat_map(move |slices| slices.at(address))
     }
 }

@@ -12,7 +12,6 @@ use std::sync::Arc;
 
 use super::Setup;
 use super::autopath::PodSearch;
-use super::common::Fallthrough;
 use crate::chain::{Failure, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
@@ -35,7 +34,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
             )
         })?;
     let options = Options::parse(directive, setup)?;
-    let cluster = Arc::new(Cluster::follow(&options, setup));
+    let cluster = Arc::new(Cluster::follow(options, setup));
     setup.settings.readiness.push(cluster.clone());
 
     // The root and the whole reverse trees mostly hold public names, so they are not private.
@@ -46,11 +45,10 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let zones = Zones::from(zones);
     let (for_search, search_zones) = (cluster.clone(), zones.clone());
     let search = move |request: &Request<'_>| search_path(&for_search, &search_zones, request);
-    PodSearch::offer(setup, (options.rules.pods == PodNames::Verified).then_some(search));
+    PodSearch::offer(setup, (cluster.options.pods == PodNames::Verified).then_some(search));
 
-    let Options { ttl, fallthrough, .. } = options;
     let interfaces = interface_addresses();
-    setup.add(Kubernetes { zones, domain, ttl, fallthrough, interfaces, cluster });
+    setup.add(Kubernetes { zones, domain, interfaces, cluster });
     Ok(())
 }
 
@@ -58,8 +56,6 @@ struct Kubernetes {
     zones: Zones,
     /// The zone of the names that PTR records point to.
     domain: Name,
-    ttl: u32,
-    fallthrough: Fallthrough,
     /// This host's addresses, apart from loopback and link-local IPv6.
     interfaces: Vec<IpAddr>,
     cluster: Arc<Cluster>,
@@ -76,10 +72,11 @@ impl Plugin for Kubernetes {
             return Step::Reply;
         }
         let view = self.cluster.view();
-        let answer = Answer::new(self, &view, request, zone);
+        let answer =
+            Answer { plugin: self, view: &view, request, zone, lacks_records: false.into() };
         match view.find(name, zone) {
             Some(node) => answer.affirm(node, reply),
-            None if self.fallthrough.covers(name) => Step::Next,
+            None if view.options.fallthrough.covers(name) => Step::Next,
             None if view.is_complete => answer.deny(Rcode::NXDOMAIN, reply),
             None => not_ready(),
         }

@@ -42,27 +42,6 @@ impl Host<'_> {
     }
 }
 
-/// The part of a Service that the labels in front of its name pick out.
-#[derive(Clone, Copy)]
-enum Part<'a> {
-    Whole,
-    Endpoint(&'a [u8]),
-    Port(PortName<'a>),
-}
-
-impl<'a> Part<'a> {
-    fn parse(labels: &[&'a [u8]]) -> Self {
-        let bare = |label: &'a [u8]| label.strip_prefix(b"_").unwrap_or(label);
-        match *labels {
-            [name] => Self::Endpoint(name),
-            [name, transport] => {
-                Self::Port(PortName { name: bare(name), transport: bare(transport) })
-            }
-            _ => Self::Whole,
-        }
-    }
-}
-
 impl View<'_> {
     /// What `name`, which lies within `zone`, stands for. `None` if it does not exist.
     pub fn find<'a>(&'a self, name: NameRef<'a>, zone: NameRef<'_>) -> Option<Node<'a>> {
@@ -74,7 +53,7 @@ impl View<'_> {
             return None;
         }
         let labels: SmallVec<[_; MAX_DEPTH]> = name.labels().take(depth).collect();
-        let has_pods = self.rules.pods != PodNames::Disabled;
+        let has_pods = self.options.pods != PodNames::Disabled;
         match labels[..] {
             [] => Some(Node::Apex),
             [b"svc" | b"pod"] => Some(Node::Empty),
@@ -88,14 +67,14 @@ impl View<'_> {
                 let name = name.ancestors().nth(front.len())?;
                 let service =
                     self.services.named(&name.wire()[..service.len() + namespace.len() + 2])?;
-                self.find_in_service(name, service, Part::parse(front))
+                self.find_in_service(name, service, front)
             }
             _ => None,
         }
     }
 
     fn find_pod(&self, address: IpAddr, namespace: &[u8]) -> Option<Node<'_>> {
-        let exists = match self.rules.pods {
+        let exists = match self.options.pods {
             PodNames::Disabled => false,
             PodNames::Insecure => true,
             PodNames::Verified => self.cluster.has_pod(address, namespace),
@@ -103,20 +82,22 @@ impl View<'_> {
         exists.then_some(Node::Pod(address))
     }
 
+    /// `front` has the labels before the Service's name: none, an endpoint's, or a port's two.
     fn find_in_service<'a>(
         &'a self,
         name: NameRef<'a>,
         service: &'a Service,
-        part: Part<'a>,
+        front: &[&'a [u8]],
     ) -> Option<Node<'a>> {
-        let mut targets = Targets::new(match part {
-            Part::Port(port) => Some(port),
+        let bare = |label: &'a [u8]| label.strip_prefix(b"_").unwrap_or(label);
+        let mut targets = Targets::new(match *front {
+            [name, transport] => Some(PortName { name: bare(name), transport: bare(transport) }),
             _ => None,
         });
-        match (&service.kind, part) {
-            (ServiceKind::ExternalName(target), Part::Whole) => return Some(Node::Alias(target)),
+        match (&service.kind, front) {
+            (ServiceKind::ExternalName(target), []) => return Some(Node::Alias(target)),
             (ServiceKind::ExternalName(_), _) => return None,
-            (_, Part::Endpoint(label)) => {
+            (_, &[label]) => {
                 let labels = [
                     str::from_utf8(label).ok().map(Label::Given),
                     undash(label).map(Label::Dashed),
@@ -128,9 +109,8 @@ impl View<'_> {
                 }
             }
             (ServiceKind::ClusterIp { addresses, ports }, _) => {
-                let is_hidden =
-                    self.rules.ignore_empty_service && !self.has_endpoints(&service.name);
-                if is_hidden || addresses.is_empty() {
+                let has_endpoints = || self.slices.iter().any(|all| all.has_any(&service.name));
+                if (self.options.ignore_empty_service && !has_endpoints()) || addresses.is_empty() {
                     return None;
                 }
                 let member =
@@ -157,8 +137,9 @@ impl View<'_> {
 
     /// The endpoints that have this address. One may occur more than once.
     pub fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = Host<'_>> {
-        let use_pod_names = self.rules.endpoint_pod_names;
-        let shown = self.slices_at(address).filter(|slice| self.shows(slice.service.namespace()));
+        let use_pod_names = self.options.endpoint_pod_names;
+        let slices = self.slices.iter().flat_map(move |slices| slices.at(address));
+        let shown = slices.filter(|slice| self.shows(slice.service.namespace()));
         shown.flat_map(move |slice| {
             let labels = slice.endpoints_at(address).map(move |one| one.label(use_pod_names));
             labels.map(|label| Host { service: &slice.service, label })

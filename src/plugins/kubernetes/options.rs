@@ -8,9 +8,10 @@ use ahash::HashSet;
 use regex::Regex;
 
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::dns::Zones;
 use crate::k8s::{Access, Certificates, Limits};
 use crate::plugins::Setup;
-use crate::plugins::common::Fallthrough;
+use crate::plugins::common::parse_fallthrough;
 
 const DEFAULT_TTL: u32 = 5;
 const MAX_TTL: u32 = 3600;
@@ -53,16 +54,7 @@ const POD_NAMES: [(&str, PodNames); 3] = [
     ("verified", PodNames::Verified),
 ];
 
-/// Which names the cluster's objects give rise to.
-#[derive(Clone, Default)]
-pub struct Rules {
-    pub pods: PodNames,
-    /// The only ones to show, unless empty.
-    pub namespaces: HashSet<Box<[u8]>>,
-    pub endpoint_pod_names: bool,
-    pub ignore_empty_service: bool,
-}
-
+#[derive(Default)]
 pub struct Options {
     pub access: Access,
     pub limits: Limits,
@@ -70,9 +62,13 @@ pub struct Options {
     pub namespace_labels: Option<String>,
     pub watch_endpoints: bool,
     pub startup_timeout: Duration,
-    pub rules: Rules,
+    pub pods: PodNames,
+    /// The only ones to show, unless empty.
+    pub namespaces: HashSet<Box<[u8]>>,
+    pub endpoint_pod_names: bool,
+    pub ignore_empty_service: bool,
     pub ttl: u32,
-    pub fallthrough: Fallthrough,
+    pub fallthrough: Zones,
 }
 
 impl Options {
@@ -80,17 +76,14 @@ impl Options {
         let mut options = Self {
             access: access(directive, setup)?,
             limits: Limits { burst: DEFAULT_BURST, ..Limits::default() },
-            labels: None,
-            namespace_labels: None,
             watch_endpoints: true,
             startup_timeout: DEFAULT_STARTUP_TIMEOUT,
-            rules: Rules::default(),
             ttl: DEFAULT_TTL,
-            fallthrough: Fallthrough::default(),
+            ..Self::default()
         };
         for option in &directive.options {
             options.add(option)?;
-            if options.namespace_labels.is_some() && !options.rules.namespaces.is_empty() {
+            if options.namespace_labels.is_some() && !options.namespaces.is_empty() {
                 return Err(option.error("`namespaces` and `namespace_labels` exclude each other"));
             }
         }
@@ -110,23 +103,20 @@ impl Options {
         option.no_options()?;
         match option.name.as_str() {
             "endpoint" | "tls" | "kubeconfig" => {}
-            "pods" => {
-                self.rules.pods = only("disabled|insecure|verified")?.choice("mode", &POD_NAMES)?
-            }
+            "pods" => self.pods = only("disabled|insecure|verified")?.choice("mode", &POD_NAMES)?,
             "ttl" => self.ttl = only("SECONDS")?.integer(0..=MAX_TTL)?,
-            "fallthrough" => self.fallthrough = Fallthrough::parse(option)?,
+            "fallthrough" => self.fallthrough = parse_fallthrough(option)?,
             "namespaces" => {
                 let names = option.arguments(1.., "NAMESPACE...")?;
-                self.rules.namespaces.extend(names.iter().map(|name| name.text.as_bytes().into()));
+                self.namespaces.extend(names.iter().map(|name| name.text.as_bytes().into()));
             }
             "namespace_labels" => self.namespace_labels = Some(selector(option)?),
             "labels" => self.labels = Some(selector(option)?),
-            "endpoint_pod_names" => self.rules.endpoint_pod_names = flag()?,
+            "endpoint_pod_names" => self.endpoint_pod_names = flag()?,
             "noendpoints" => self.watch_endpoints = !flag()?,
             "ignore" => {
                 let what = only("empty_service")?;
-                self.rules.ignore_empty_service =
-                    what.choice("value", &[("empty_service", true)])?;
+                self.ignore_empty_service = what.choice("value", &[("empty_service", true)])?;
             }
             "startup_timeout" => self.startup_timeout = only("DURATION")?.duration()?,
             "apiserver_qps" => self.limits.spacing = spacing(only("RATE")?)?,

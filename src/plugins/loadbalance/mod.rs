@@ -8,9 +8,9 @@ use ipnet::IpNet;
 use rand::seq::SliceRandom;
 
 use self::layout::{AddressSet, Layout, Rank};
-use self::weights::{WeightFile, Weights};
+use self::weights::Weights;
 use super::Setup;
-use super::common::{Followed, Refresh, editing};
+use super::common::{Followed, Need, Refresh, editing};
 use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Rcode, RecordType, Section, header};
@@ -43,7 +43,9 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             }
         }
         balancer.weights = weight_file
-            .map(|path| Followed::start(WeightFile, path, refresh, directive, setup))
+            .map(|path| {
+                Followed::start(weights::load, Need::Required, path, refresh, directive, setup)
+            })
             .transpose()?;
     }
     setup.add(balancer);

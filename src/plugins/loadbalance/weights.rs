@@ -9,30 +9,21 @@ use rand::seq::IndexedRandom;
 
 use super::layout::AddressSet;
 use crate::dns::wire::Name;
-use crate::plugins::common::{FileFormat, Files, LoadError};
+use crate::plugins::common::{Files, LoadError};
 
 const MAX_MEBIBYTES: u64 = 16;
 const DEFAULT_WEIGHT: NonZeroU8 = NonZeroU8::MIN;
 
 pub type Weights = AHashMap<Name, AHashMap<IpAddr, NonZeroU8>>;
 
-pub struct WeightFile;
-
-impl FileFormat for WeightFile {
-    type Contents = Weights;
-
-    const DIRECTIVE: &'static str = "loadbalance";
-    const OPTIONAL: bool = false;
-
-    fn load(&self, path: &Path, files: &mut Files) -> Result<Weights, LoadError> {
-        let text = files.read(path, MAX_MEBIBYTES)?;
-        let (mut weights, mut name) = (Weights::new(), None);
-        for (index, line) in String::from_utf8_lossy(&text).lines().enumerate() {
-            read_line(line, &mut name, &mut weights)
-                .map_err(|error| LoadError::at(path, index + 1, error))?;
-        }
-        Ok(weights)
+pub fn load(path: &Path, files: &mut Files) -> Result<Weights, LoadError> {
+    let text = files.read(path, MAX_MEBIBYTES)?;
+    let (mut weights, mut name) = (Weights::new(), None);
+    for (index, line) in String::from_utf8_lossy(&text).lines().enumerate() {
+        read_line(line, &mut name, &mut weights)
+            .map_err(|error| LoadError::at(path, index + 1, error))?;
     }
+    Ok(weights)
 }
 
 fn read_line(line: &str, name: &mut Option<Name>, weights: &mut Weights) -> Result<(), String> {

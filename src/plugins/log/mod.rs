@@ -5,6 +5,7 @@ mod format;
 use format::{Format, LogLine};
 
 use super::Setup;
+use super::common::zones_or;
 use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Message, Name, RecordType, ReplyKind, Section, header};
@@ -62,16 +63,11 @@ impl LogRule {
             Some((last, names)) if last.text.contains('{') => (names, Some(last)),
             _ => (directive.args.as_slice(), None),
         };
-        let mut zones =
-            names.iter().map(|name| name.zones()).collect::<Result<Vec<_>, _>>()?.concat();
-        match (names, format) {
-            ([], None) => zones.push(Name::root()),
-            ([], Some(format)) => setup.warn(
-                format
-                    .error("a format with no name before it is taken for a name, and logs nothing")
-                    .help("write `log . FORMAT`"),
-            ),
-            _ => {}
+        let mut zones = zones_or(names, &[Name::root()])?;
+        if let ([], Some(format)) = (names, format) {
+            zones.clear();
+            let text = "a format with no name before it is taken for a name, and logs nothing";
+            setup.warn(format.error(text).help("write `log . FORMAT`"));
         }
 
         let mut classes = Vec::new();

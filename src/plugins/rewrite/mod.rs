@@ -32,7 +32,7 @@ impl Plugin for Rewrite {
             match rewritten.apply(&rule.action) {
                 Ok(false) => continue,
                 Ok(true) => matched = true,
-                Err(InvalidName(name)) => {
+                Err(name) => {
                     return Step::servfail(format!("invalid name after rewrite: {name}"));
                 }
             }
@@ -43,8 +43,6 @@ impl Plugin for Rewrite {
         if matched { rewritten.descend() } else { Step::Next }
     }
 }
-
-struct InvalidName(String);
 
 /// A query as rewritten by the rules so far. Nothing is allocated until a rule matches.
 struct RewrittenQuery<'a> {
@@ -70,8 +68,8 @@ impl<'a> RewrittenQuery<'a> {
         }
     }
 
-    /// Returns whether the rule matched.
-    fn apply(&mut self, action: &Action) -> Result<bool, InvalidName> {
+    /// Returns whether the rule matched. The error is a new name that is not valid.
+    fn apply(&mut self, action: &Action) -> Result<bool, String> {
         let name = self.text.as_str();
         match *action {
             Action::Name(ref rule) => return self.rename(rule),
@@ -96,9 +94,9 @@ impl<'a> RewrittenQuery<'a> {
         Ok(true)
     }
 
-    fn rename(&mut self, rule: &NameRule) -> Result<bool, InvalidName> {
+    fn rename(&mut self, rule: &NameRule) -> Result<bool, String> {
         let Some(text) = rule.question.apply(self.text.as_str()) else { return Ok(false) };
-        let name: Name = text.parse().map_err(|_| InvalidName(text))?;
+        let name: Name = text.parse().map_err(|_| text)?;
         let old_text = std::mem::replace(&mut self.text, NameText::new(name.as_ref()));
         if rule.maps_back {
             let from = Pattern::Subtree(self.text.as_str().to_owned());

@@ -54,29 +54,24 @@ impl ReplyEdits {
         if retargeted.is_none() && !self.renamed_question && self.renames.is_empty() {
             return self.patch(request.query, reply);
         }
-        editing::decoded(reply, |mut message, reply| {
+        editing::decoded(reply, |message, reply| {
             let Some((index, target)) = retargeted else {
                 return self.rebuild(request.query, message, reply);
             };
+            let new_target = to_hickory(target.as_ref());
+            let prepare = move |message: &mut Decoded, _: &Decoded| {
+                message.answers.truncate(index + 1);
+                if let Some(RData::CNAME(alias)) = message.answers.last_mut().map(|r| &mut r.data) {
+                    alias.0 = new_target;
+                }
+                message.answers.retain(|record| record.record_type() == rr::RecordType::CNAME);
+            };
             editing::resolve_alias(
                 request,
-                target.clone().as_ref(),
-                move |request, found, reply| {
-                    if let Some(found) = found {
-                        message.answers.truncate(index + 1);
-                        if let Some(RData::CNAME(alias)) =
-                            message.answers.last_mut().map(|r| &mut r.data)
-                        {
-                            alias.0 = to_hickory(target.as_ref());
-                        }
-                        message
-                            .answers
-                            .retain(|record| record.record_type() == rr::RecordType::CNAME);
-                        message.answers.extend(found.answers);
-                        message.metadata.truncation = found.metadata.truncation;
-                    }
-                    self.rebuild(request.query, message, reply)
-                },
+                target.as_ref(),
+                message,
+                prepare,
+                |request, message, reply| self.rebuild(request.query, message, reply),
             )
         })
     }

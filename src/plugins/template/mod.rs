@@ -4,13 +4,12 @@ mod field;
 mod record;
 
 use hickory_proto::op::Message;
-use hickory_proto::rr::RData;
 use regex::Regex;
 
 use self::field::TemplateData;
 use self::record::{RecordTemplate, RenderError};
 use super::Setup;
-use super::common::{Fallthrough, editing, intended_failure};
+use super::common::{editing, intended_failure, parse_fallthrough};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
@@ -71,7 +70,7 @@ struct Template {
     records: Vec<(Section, RecordTemplate)>,
     rcode: Rcode,
     extended_error: Option<(u16, String)>,
-    fallthrough: Fallthrough,
+    fallthrough: Zones,
 }
 
 impl Template {
@@ -88,7 +87,7 @@ impl Template {
             records: Vec::new(),
             rcode: Rcode::NOERROR,
             extended_error: None,
-            fallthrough: Fallthrough::default(),
+            fallthrough: Zones::default(),
         };
         let mut records = Vec::new();
         for option in &directive.options {
@@ -99,7 +98,7 @@ impl Template {
         }
         for (section, token) in records {
             let record = RecordTemplate::parse(token)?;
-            if let Some(error) = template.load_time_error(&record) {
+            if let Some(error) = record.load_time_error(&template.patterns) {
                 setup.warn(token.error(error).help("queries that match will get SERVFAIL"));
             }
             template.records.push((section, record));
@@ -112,14 +111,7 @@ impl Template {
         option: &'a Directive,
         records: &mut Vec<(Section, &'a Token)>,
     ) -> Result<(), Diagnostic> {
-        let name = option.name.as_str();
-        if let Some(section) =
-            Section::ALL.into_iter().find(|&section| section_name(section) == name)
-        {
-            records.extend(option.arguments(1.., "RECORD...")?.iter().map(|text| (section, text)));
-            return Ok(());
-        }
-        match name {
+        match option.name.as_str() {
             "match" => {
                 for pattern in option.arguments(1.., "REGEX...")? {
                     self.patterns.push(pattern.parse("a regular expression")?);
@@ -131,21 +123,17 @@ impl Template {
                 let text = words.get(1).map(|text| text.text.clone()).unwrap_or_default();
                 self.extended_error = Some((words[0].integer(0..=u16::MAX)?, text));
             }
-            "fallthrough" => self.fallthrough = Fallthrough::parse(option)?,
+            "fallthrough" => self.fallthrough = parse_fallthrough(option)?,
             // Obsolete: aliases are always followed.
             "upstream" => {}
-            _ => return Err(option.name.unknown("option", &OPTIONS)),
+            name => {
+                let section = Section::ALL.into_iter().find(|&it| section_name(it) == name);
+                let section = section.ok_or_else(|| option.name.unknown("option", &OPTIONS))?;
+                let texts = option.arguments(1.., "RECORD...")?;
+                records.extend(texts.iter().map(|text| (section, text)));
+            }
         }
         Ok(())
-    }
-
-    /// An error in `record` that can be found at load time, without a query.
-    fn load_time_error(&self, record: &RecordTemplate) -> Option<String> {
-        let lacks_group = |regex: &&Regex| record.fields().iter().any(|f| !f.is_defined_by(regex));
-        match self.patterns.iter().find(lacks_group) {
-            Some(regex) => Some(format!("`{regex}` lacks a group that this record uses")),
-            None => record.constant_error(),
-        }
     }
 
     fn zone_for(&self, request: &Request<'_>) -> Option<&Name> {
@@ -170,7 +158,7 @@ impl Template {
     }
 
     fn answer(&self, data: &TemplateData<'_>, reply: &mut Vec<u8>) -> Step {
-        count(&self.registry, &MATCHES, data, &[]);
+        self.count(&MATCHES, data, &[]);
         if self.rcode == Rcode::SERVFAIL {
             return intended_failure(Rcode::SERVFAIL);
         }
@@ -190,6 +178,14 @@ impl Template {
         })
     }
 
+    /// Codes without a mnemonic share an empty label, so clients cannot make series without end.
+    fn count(&self, family: &'static Family<Counter>, data: &TemplateData<'_>, more: &[&str]) {
+        let (class, rtype) = (data.class.mnemonic(), data.rtype.mnemonic());
+        let (server, zone) = (data.request.server_zone.server.as_str(), data.zone.to_string());
+        let labels = [server, &zone, "", class.unwrap_or(""), rtype.unwrap_or("")];
+        family.with(&self.registry, &[&labels, more].concat()).inc();
+    }
+
     fn fill(&self, data: &TemplateData<'_>, message: &mut Message) -> Result<(), String> {
         for (section, template) in &self.records {
             let record = template.render(data).map_err(|error| {
@@ -197,7 +193,7 @@ impl Template {
                     RenderError::Field(text) => (&FIELD_FAILURES, text),
                     RenderError::Record(text) => (&RECORD_FAILURES, text),
                 };
-                count(&self.registry, family, data, &[section_name(*section), &template.source]);
+                self.count(family, data, &[section_name(*section), &template.source]);
                 format!("template `{}`: {text}", template.source)
             })?;
             match section {
@@ -211,24 +207,15 @@ impl Template {
 }
 
 /// Completes an answer to an address query that ends in a CNAME.
-fn follow_alias(request: &Request<'_>, mut message: Message, reply: &mut Vec<u8>) -> Step {
+fn follow_alias(request: &Request<'_>, message: Message, reply: &mut Vec<u8>) -> Step {
     let query = request.query;
-    let target = match (query.qtype, message.answers.last().map(|record| &record.data)) {
-        (RecordType::A | RecordType::AAAA, Some(RData::CNAME(alias))) => {
-            Some(crate::dns::from_hickory(alias))
+    let seeks_address = matches!(query.qtype, RecordType::A | RecordType::AAAA);
+    match message.answers.last().and_then(editing::alias_target) {
+        Some(target) if seeks_address && target.as_ref() != query.name() => {
+            editing::send_with_target(request, target.as_ref(), message)
         }
-        _ => None,
-    };
-    let Some(target) = target.filter(|target| target.as_ref() != query.name()) else {
-        return editing::send(&message, reply);
-    };
-    editing::resolve_alias(request, target.as_ref(), move |_, found, reply| {
-        if let Some(found) = found {
-            message.metadata.truncation = found.metadata.truncation;
-            message.answers.extend(found.answers);
-        }
-        editing::send(&message, reply)
-    })
+        _ => editing::send(&message, reply),
+    }
 }
 
 fn section_name(section: Section) -> &'static str {
@@ -237,17 +224,4 @@ fn section_name(section: Section) -> &'static str {
         Section::Authority => "authority",
         Section::Additional => "additional",
     }
-}
-
-/// Codes without a mnemonic share an empty label, so clients cannot make series without end.
-fn count(
-    registry: &Registry,
-    family: &'static Family<Counter>,
-    data: &TemplateData<'_>,
-    more: &[&str],
-) {
-    let (class, rtype) = (data.class.mnemonic(), data.rtype.mnemonic());
-    let (server, zone) = (data.request.server_zone.server.as_str(), data.zone.to_string());
-    let labels = [server, &zone, "", class.unwrap_or(""), rtype.unwrap_or("")];
-    family.with(registry, &[&labels, more].concat()).inc();
 }

@@ -4,6 +4,7 @@
 //! within one word, so a query's name cannot add a word or a record, or choose the type.
 
 use hickory_proto::rr::Record;
+use regex::Regex;
 
 use super::field::{Field, SUPPORTED, TemplateData};
 use crate::corefile::{Diagnostic, Token};
@@ -54,13 +55,12 @@ impl RecordTemplate {
         Ok(Self { source: token.text.clone(), words, fields, type_position: type_index - 1 })
     }
 
-    pub fn fields(&self) -> &[Field] {
-        &self.fields
-    }
-
-    /// The error in a record that has no fields, and so would fail for every query.
-    pub fn constant_error(&self) -> Option<String> {
-        self.fields.is_empty().then(|| self.read(&self.words).err()).flatten()
+    /// An error that can be found without a query. A record with no fields is the same for all.
+    pub fn load_time_error(&self, patterns: &[Regex]) -> Option<String> {
+        match patterns.iter().find(|regex| self.fields.iter().any(|f| !f.is_defined_by(regex))) {
+            Some(regex) => Some(format!("`{regex}` lacks a group that this record uses")),
+            None => self.fields.is_empty().then(|| self.read(&self.words).err()).flatten(),
+        }
     }
 
     pub fn render(&self, data: &TemplateData<'_>) -> Result<Record, RenderError> {
