@@ -34,7 +34,7 @@ impl Client {
 }
 
 /// One zone of a block, on one of the block's listeners.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct ServerZone {
     /// Its position in the block's list, for tables built at load time.
     pub index: usize,

@@ -106,17 +106,17 @@ fn reservation(arguments: &Arguments, site: &Site) -> anyhow::Result<Reservation
 }
 
 fn print_manifest(reservation: &Reservation, method: Method, as_json: bool) -> anyhow::Result<()> {
-    let objects = reservation.objects(method)?;
+    let (objects, afterwards) = match method {
+        Method::Policy => (vec![reservation.policy(), reservation.binding()], ""),
+        Method::Placeholder => (
+            vec![reservation.placeholder()?],
+            "# k3s cannot adopt a Service, so once it runs, write that file again.\n",
+        ),
+    };
     if as_json {
         return output::print_json(&json!({"apiVersion": "v1", "kind": "List", "items": objects}));
     }
     let documents: Result<Vec<_>, _> = objects.iter().map(serde_saphyr::to_string).collect();
-    let afterwards = match method {
-        Method::Policy => "",
-        Method::Placeholder => {
-            "# k3s cannot adopt a Service, so once it runs, write that file again.\n"
-        }
-    };
     output::print(format_args!(
         "# Reserves {} for {}.\n\
          # k3s applies its manifests in order of name: save this as 00-unloop-reserve.yaml.\n\

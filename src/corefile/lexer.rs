@@ -13,28 +13,15 @@ pub(super) struct Lexeme {
     pub unclosed: bool,
 }
 
-pub(super) struct Lexer {
-    source: Arc<Source>,
-    offset: usize,
-    line: u32,
-}
-
-impl Lexer {
-    pub fn new(source: Source) -> Self {
-        Self { source: Arc::new(source), offset: 0, line: 1 }
-    }
-}
-
-impl Iterator for Lexer {
-    type Item = Lexeme;
-
-    fn next(&mut self) -> Option<Lexeme> {
-        let mut starts_line = self.offset == 0;
+pub(super) fn lexemes(source: Source) -> impl Iterator<Item = Lexeme> {
+    let (source, mut offset, mut line) = (Arc::new(source), 0, 1);
+    std::iter::from_fn(move || {
+        let mut starts_line = offset == 0;
         let rest = loop {
-            let rest = &self.source.text[self.offset..];
-            self.offset += match rest.chars().next()? {
+            let rest = &source.text[offset..];
+            offset += match rest.chars().next()? {
                 '\n' => {
-                    self.line += 1;
+                    line += 1;
                     starts_line = true;
                     1
                 }
@@ -44,13 +31,13 @@ impl Iterator for Lexer {
             };
         };
         let scan = if rest.starts_with('"') { scan_quoted(rest) } else { scan_bare(rest) };
-        let span = self.offset..self.offset + scan.length;
-        let at = Location { source: self.source.clone(), line: self.line, span };
-        self.line += scan.text.matches('\n').count() as u32;
-        self.offset += scan.length;
+        let span = offset..offset + scan.length;
+        let at = Location { source: source.clone(), line, span };
+        line += scan.text.matches('\n').count() as u32;
+        offset += scan.length;
         let text = expand(expand(scan.text, "{%", "%}"), "{$", "}");
         Some(Lexeme { token: Token { text, at }, starts_line, unclosed: scan.unclosed })
-    }
+    })
 }
 
 /// A token's source text, with its quotes and variables, which lexes to the same token again.
@@ -116,8 +103,8 @@ fn expand(text: String, open: &str, close: &str) -> String {
 mod tests {
     use super::*;
 
-    fn lex(text: &str) -> Lexer {
-        Lexer::new(Source { name: "Corefile".into(), text: text.into() })
+    fn lex(text: &str) -> impl Iterator<Item = Lexeme> {
+        lexemes(Source { name: "Corefile".into(), text: text.into() })
     }
 
     fn words(text: &str) -> Vec<String> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use super::lexer::Lexer;
+use super::lexer::{Lexeme, lexemes};
 use super::limits::{MAX_IMPORT_DEPTH, MAX_SIZE, SizeBudget};
 use super::{Diagnostic, Source, Token, glob};
 use crate::support::watch;
@@ -143,10 +143,9 @@ impl WordStream {
         let text = text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned();
         let file = Rc::<Path>::from(path);
         let mut words = Vec::new();
-        for lexeme in Lexer::new(Source { name, text }) {
-            let (token, starts_line) = (lexeme.token, lexeme.starts_line);
+        for Lexeme { token, starts_line, unclosed } in lexemes(Source { name, text }) {
             self.budget.word(&token)?;
-            if lexeme.unclosed {
+            if unclosed {
                 let diagnostic = token.error("this quote is never closed");
                 self.unclosed_quote = Some(diagnostic.help("add the closing `\"`"));
             }

@@ -51,9 +51,8 @@ impl ServiceEndpoints {
         let reflector = Arc::new(Reflector::default());
         let following = Task::spawn(reflector.clone().follow(server, selection));
         let name = format!("k8s://{}/{}", service.namespace, service.name);
-        let publisher =
-            Publisher { name, reflector, saved, order, current: current.clone(), changed };
-        Self { current, _tasks: [following, Task::spawn(publisher.run())] }
+        let publishing = publish(name, reflector, saved, order, current.clone(), changed);
+        Self { current, _tasks: [following, Task::spawn(publishing)] }
     }
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
@@ -75,46 +74,41 @@ fn file_name(ServiceRef { namespace, name, kubeconfig }: &ServiceRef) -> String 
 }
 
 /// Turns each change of the reflector into addresses, and saves them.
-struct Publisher {
+async fn publish(
     name: String,
     reflector: Arc<Reflector<OwnSlices>>,
     saved: Saved,
     order: RandomState,
     current: Arc<Mutex<Current>>,
     changed: Arc<Notify>,
-}
-
-impl Publisher {
-    async fn run(self) {
-        let progress = &self.reflector.progress;
-        loop {
-            progress.changed.notified().await;
-            let before = self.current.lock().clone();
-            let (addresses, why_empty) = if progress.is_complete() {
-                match self.reflector.read().addresses() {
-                    Ok(addresses) => (arrange(addresses, &self.order), None),
-                    Err(why_empty) => (Vec::new(), Some(why_empty)),
-                }
-            } else {
-                (before.addresses.clone(), None)
-            };
-            let watch_problem = progress.problem();
-            let problem =
-                watch_problem.as_deref().or(why_empty).map(|text| format!("{}: {text}", self.name));
-            let now = Current { addresses, problem };
-            // The watch logs its own problems.
-            if let (None, Some(problem)) = (&watch_problem, &now.problem)
-                && now.problem != before.problem
-            {
-                log::warning!("plugin/kubernetes: {problem}");
+) {
+    let progress = &reflector.progress;
+    loop {
+        progress.changed.notified().await;
+        let before = current.lock().clone();
+        let (addresses, why_empty) = if progress.is_complete() {
+            match reflector.read().addresses() {
+                Ok(addresses) => (arrange(addresses, &order), None),
+                Err(why_empty) => (Vec::new(), Some(why_empty)),
             }
-            if now != before {
-                *self.current.lock() = now.clone();
-                self.changed.notify_one();
-            }
-            if now.addresses != before.addresses {
-                self.saved.store(&now.addresses).await;
-            }
+        } else {
+            (before.addresses.clone(), None)
+        };
+        let watch_problem = progress.problem();
+        let problem = watch_problem.as_deref().or(why_empty).map(|text| format!("{name}: {text}"));
+        let now = Current { addresses, problem };
+        // The watch logs its own problems.
+        if let (None, Some(problem)) = (&watch_problem, &now.problem)
+            && now.problem != before.problem
+        {
+            log::warning!("plugin/kubernetes: {problem}");
+        }
+        if now != before {
+            *current.lock() = now.clone();
+            changed.notify_one();
+        }
+        if now.addresses != before.addresses {
+            saved.store(&now.addresses).await;
         }
     }
 }

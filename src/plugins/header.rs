@@ -27,7 +27,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         let arguments = option.arguments(2.., "set|clear aa|ra|rd...")?;
         let on = lowered(&arguments[0]).choice("action", &[("set", true), ("clear", false)])?;
         for flag in &arguments[1..] {
-            changes.0.push((lowered(flag).choice("flag", &FLAGS)?, on));
+            changes.push((lowered(flag).choice("flag", &FLAGS)?, on));
         }
     }
     setup.add(Header { query, response });
@@ -35,14 +35,11 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
 }
 
 /// Flags and their new values, applied in order so that the last line for a flag wins.
-#[derive(Clone, Default)]
-struct FlagChanges(SmallVec<[(Flag, bool); FLAGS.len()]>);
+type FlagChanges = SmallVec<[(Flag, bool); FLAGS.len()]>;
 
-impl FlagChanges {
-    fn apply(&self, message: &mut [u8]) {
-        for &(flag, on) in &self.0 {
-            header::set_flag(message, flag, on);
-        }
+fn apply(changes: &FlagChanges, message: &mut [u8]) {
+    for &(flag, on) in changes {
+        header::set_flag(message, flag, on);
     }
 }
 
@@ -53,20 +50,20 @@ struct Header {
 
 impl Plugin for Header {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
-        if self.query.0.is_empty() {
+        if self.query.is_empty() {
             return Step::Next;
         }
         let mut query = request.query.bytes().to_vec();
-        self.query.apply(&mut query);
+        apply(&self.query, &mut query);
         let response = self.response.clone();
         let then = Box::new(move |_: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
-            response.apply(reply);
+            apply(&response, reply);
             outcome.into()
         });
         Step::Descend { query, then }
     }
 
     fn on_reply(&self, _request: &Request<'_>, _outcome: &mut Outcome, reply: &mut Vec<u8>) {
-        self.response.apply(reply);
+        apply(&self.response, reply);
     }
 }

@@ -102,13 +102,6 @@ impl fmt::Display for ServiceName {
 }
 
 impl Reservation {
-    pub fn objects(&self, method: Method) -> anyhow::Result<Vec<Value>> {
-        Ok(match method {
-            Method::Policy => vec![self.policy(), self.binding()],
-            Method::Placeholder => vec![self.placeholder()?],
-        })
-    }
-
     /// A message for each address that another Service holds, with the command that frees it.
     pub fn conflicts(&self, cluster: &Cluster) -> anyhow::Result<Vec<String>> {
         let mut conflicts = Vec::new();
@@ -180,7 +173,7 @@ impl Reservation {
         format!("unloop-reserve.{}.{}", self.owner.namespace, self.owner.name)
     }
 
-    fn policy(&self) -> Value {
+    pub fn policy(&self) -> Value {
         let ServiceName { namespace, name } = &self.owner;
         let validation = |address: &IpAddr| {
             let held_by = |object| format!("'{address}' in {object}.spec.?clusterIPs.orValue([])");
@@ -214,7 +207,7 @@ impl Reservation {
         )
     }
 
-    fn binding(&self) -> Value {
+    pub fn binding(&self) -> Value {
         let spec = json!({"policyName": self.policy_name(), "validationActions": ["Deny"]});
         self.admission_object("ValidatingAdmissionPolicyBinding", spec)
     }
@@ -226,7 +219,7 @@ impl Reservation {
     }
 
     /// A DNS Service that works as it is, in case the distribution never updates it.
-    fn placeholder(&self) -> anyhow::Result<Value> {
+    pub fn placeholder(&self) -> anyhow::Result<Value> {
         let families: Vec<_> = self.addresses.iter().copied().map(family).collect();
         let policy = match families[..] {
             [_] => "SingleStack",

@@ -16,7 +16,6 @@ use crate::dns::wire::{Name, NameRef, Query, Rcode, RecordType, Reply};
 use crate::upstream::sources::address::Target;
 use crate::upstream::{self, ForwardError, OverriddenNames, StanzaSpec};
 
-const USAGE: &str = "FROM TO...";
 /// CoreDNS's limit.
 const MAX_TARGETS: usize = 15;
 
@@ -56,9 +55,8 @@ fn load_stanza(
     directive: &Directive,
     setup: &mut Setup<'_>,
 ) -> Result<Stanza, Diagnostic> {
-    let [from, to @ ..] = directive.arguments(2.., USAGE)? else {
-        return Err(directive.usage(USAGE));
-    };
+    let arguments = directive.arguments(2.., "FROM TO...")?;
+    let (from, to) = (&arguments[0], &arguments[1..]);
     if let Some(extra) = to.get(MAX_TARGETS) {
         return Err(extra.error(format!("`forward` takes at most {MAX_TARGETS} upstreams")));
     }

@@ -131,7 +131,7 @@ impl Plugin for Hosts {
             _ => |_| false,
         };
         let file = self.file.get();
-        let found = [file.as_ref().and_then(|table| table.find(name)), self.inline.find(name)];
+        let found = [file.as_deref(), Some(&self.inline)].map(|table| table?.find(name, in_family));
         if found.iter().all(Option::is_none) {
             return if self.fallthrough.covers(name) {
                 Step::Next
@@ -141,7 +141,7 @@ impl Plugin for Hosts {
         }
         let mut reply = Reply::new(reply, query, Rcode::NOERROR);
         reply.authoritative();
-        for address in found.into_iter().flatten().flat_map(|found| found.of_family(in_family)) {
+        for address in found.into_iter().flatten().flatten() {
             reply.address(Section::Answer, lower_case_owner(query), self.ttl, address);
         }
         Step::Reply
@@ -182,7 +182,10 @@ pub fn fuzz(text: &[u8]) {
         let wire = name.as_ref().wire();
         let points_here = |address| table.names(address).any(|host| host == wire);
         if words().filter_map(parse_address).take(8).any(points_here) {
-            assert!(table.find(name.as_ref()).is_some(), "{name} has only a reverse entry");
+            assert!(
+                table.find(name.as_ref(), |_| true).is_some(),
+                "{name} has only a reverse entry"
+            );
         }
     }
 }

@@ -154,14 +154,24 @@ impl Table {
         self.entries.len() + if self.addresses.firsts.is_empty() { 0 } else { reverse }
     }
 
+    /// The name's own addresses of one family, or else its wildcard's.
     /// `None` if neither the name nor a wildcard for it is known.
     #[inline]
-    pub fn find(&self, name: NameRef<'_>) -> Option<Found<'_>> {
+    pub fn find(
+        &self,
+        name: NameRef<'_>,
+        in_family: fn(&IpAddr) -> bool,
+    ) -> Option<impl Iterator<Item = IpAddr>> {
         let name_of = |id| self.entries[id as usize].name(&self.names);
         let own = self.hosts.first(name.wire(), name_of);
         let wildcard =
             name.parent().map_or(END, |parent| self.wildcards.first(parent.wire(), name_of));
-        (own != END || wildcard != END).then_some(Found { table: self, own, wildcard })
+        let addresses = |first| {
+            let entries = self.list(first, |entry| entry.next_of_name);
+            entries.map(|entry| entry.address).filter(in_family)
+        };
+        (own != END || wildcard != END)
+            .then(|| addresses(if addresses(own).next().is_some() { own } else { wildcard }))
     }
 
     /// An address's names, in wire format.
@@ -174,25 +184,6 @@ impl Table {
     fn list(&self, first: EntryId, next: fn(&Host) -> EntryId) -> impl Iterator<Item = &Host> {
         let entry = |id: EntryId| self.entries.get(id as usize);
         std::iter::successors(entry(first), move |&last| entry(next(last))).take(MAX_RECORDS)
-    }
-}
-
-/// The addresses that apply to one name.
-#[derive(Clone, Copy)]
-pub struct Found<'a> {
-    table: &'a Table,
-    own: EntryId,
-    wildcard: EntryId,
-}
-
-impl Found<'_> {
-    /// The name's own addresses of one family, or else its wildcard's.
-    pub fn of_family(self, in_family: fn(&IpAddr) -> bool) -> impl Iterator<Item = IpAddr> {
-        let addresses = |first| {
-            let entries = self.table.list(first, |entry| entry.next_of_name);
-            entries.map(|entry| entry.address).filter(in_family)
-        };
-        addresses(if addresses(self.own).next().is_some() { self.own } else { self.wildcard })
     }
 }
 
@@ -216,10 +207,10 @@ mod tests {
     }
 
     fn addresses(table: &Table, name: &str) -> String {
-        let Some(found) = table.find(name.parse::<Name>().unwrap().as_ref()) else {
-            return String::new();
-        };
-        let all = found.of_family(IpAddr::is_ipv4).chain(found.of_family(IpAddr::is_ipv6));
+        let name: Name = name.parse().unwrap();
+        let found =
+            [IpAddr::is_ipv4, IpAddr::is_ipv6].map(|family| table.find(name.as_ref(), family));
+        let all = found.into_iter().flatten().flatten();
         all.map(|address| address.to_string()).collect::<Vec<_>>().join(" ")
     }
 

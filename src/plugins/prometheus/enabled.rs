@@ -35,19 +35,15 @@ pub fn announce_enabled<'a>(
 ) {
     let blocks: Vec<_> = blocks
         .map(|(server_zones, directives)| {
-            let server_zones: Vec<_> = server_zones
-                .iter()
-                .map(|server_zone| (server_zone.server.clone(), server_zone.zone.clone()))
-                .collect();
             let mut names: Vec<_> = directives.iter().copied().filter(|d| is_handler(d)).collect();
             names.sort_unstable();
             names.dedup();
-            (server_zones, names)
+            (server_zones.to_vec(), names)
         })
         .collect();
     ENABLED.follow(metrics, move |row| {
         for (server_zones, names) in &blocks {
-            for (server, zone) in server_zones {
+            for ServerZone { server, zone, .. } in server_zones {
                 let zone = zone.to_string();
                 names.iter().for_each(|name| row(&[server, &zone, "", name]));
             }
