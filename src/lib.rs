@@ -3,6 +3,9 @@
 //! The product is the `unloop` binary; [`run`] is its entry point. `docs/architecture.md` maps the
 //! modules, and `tests/import_order.rs` holds the order in which they may import each other.
 
+#[cfg(not(target_os = "linux"))]
+compile_error!("unloop runs only on Linux");
+
 mod cache;
 mod chain;
 mod cli;

@@ -23,12 +23,17 @@ pub struct Framed<S> {
     needs_flush: bool,
 }
 
-/// Appends a message with its length prefix, and returns the copy so that the caller can patch it.
-pub fn append<'a>(frames: &'a mut Vec<u8>, message: &[u8]) -> &'a mut [u8] {
-    let length = u16::try_from(message.len()).unwrap_or(u16::MAX);
+/// Appends the message that `parts` make up, of at most 65,535 bytes, with its length prefix.
+/// Returns the copy so that the caller can patch it.
+#[inline]
+pub fn append<'a>(frames: &'a mut Vec<u8>, parts: &[&[u8]]) -> &'a mut [u8] {
+    let len: usize = parts.iter().map(|part| part.len()).sum();
+    let length = u16::try_from(len).unwrap_or(u16::MAX);
+    let start = frames.len() + 2;
+    frames.reserve(2 + len);
     frames.extend_from_slice(&length.to_be_bytes());
-    let start = frames.len();
-    frames.extend_from_slice(&message[..length.into()]);
+    parts.iter().for_each(|part| frames.extend_from_slice(part));
+    frames.truncate(start + usize::from(length));
     &mut frames[start..]
 }
 
@@ -77,19 +82,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Framed<S> {
         Poll::Ready(Ok(!room.filled().is_empty()))
     }
 
-    pub fn queue(&mut self, message: &[u8]) {
-        append(&mut self.output, message);
-    }
-
-    /// Queues one message, of at most 65,535 bytes, that is in several parts.
-    pub fn queue_parts(&mut self, parts: &[&[u8]]) {
-        let len: usize = parts.iter().map(|part| part.len()).sum();
-        let length = u16::try_from(len).unwrap_or(u16::MAX);
-        let end = self.output.len() + 2 + usize::from(length);
-        self.output.reserve(2 + len);
-        self.output.extend_from_slice(&length.to_be_bytes());
-        parts.iter().for_each(|part| self.output.extend_from_slice(part));
-        self.output.truncate(end);
+    /// Queues the one message that `parts` make up.
+    pub fn queue(&mut self, parts: &[&[u8]]) {
+        append(&mut self.output, parts);
     }
 
     /// Queues what [`append`] has framed.
@@ -158,7 +153,7 @@ mod tests {
         for width in [1, 7, 1024, 1 << 20] {
             let (near, far) = tokio::io::duplex(width);
             let (mut near, mut far) = (Framed::new(near), Framed::new(far));
-            messages.iter().for_each(|message| near.queue(message));
+            messages.iter().for_each(|message| near.queue(&[message]));
             let send = async move { poll_fn(|context| near.poll_flush(context)).await.unwrap() };
             let mut received = Vec::new();
             let receive = async {

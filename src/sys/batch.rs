@@ -1,11 +1,11 @@
 //! The buffers that datagrams are received into and sent from.
 
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use super::{BATCH, platform};
+use super::{BATCH, linux};
 
 /// How many slots are offered at first, after a batch that had fewer datagrams than that.
 const FEW: usize = 4;
@@ -33,9 +33,6 @@ pub(super) struct Received {
     pub reply_addr: ReplyAddr,
 }
 
-pub(super) type Receive =
-    fn(BorrowedFd<'_>, &mut [u8], usize, &mut Vec<Received>) -> io::Result<()>;
-
 /// Room for one batch of received datagrams.
 pub struct RecvBatch {
     /// Zeroed lazily by the kernel, so only the pages that datagrams reach take memory.
@@ -56,21 +53,13 @@ impl RecvBatch {
     /// Replaces the contents with what is waiting on a non-blocking socket, and says how many
     /// datagrams that was. Fewer than [`BATCH`] means that the socket has been emptied.
     pub fn receive(&mut self, socket: impl AsFd) -> io::Result<usize> {
-        self.receive_with(platform::receive, socket.as_fd())
-    }
-
-    pub(super) fn receive_with(
-        &mut self,
-        receive: Receive,
-        socket: BorrowedFd<'_>,
-    ) -> io::Result<usize> {
         // Preparing every slot would cost a lone query more than answering it does.
         let expected = if self.received.len() < FEW { FEW } else { BATCH };
         let (first, rest) = self.slots.split_at_mut(expected * self.slot_size);
         self.received.clear();
-        receive(socket, first, self.slot_size, &mut self.received)?;
+        linux::receive(socket.as_fd(), first, self.slot_size, &mut self.received)?;
         if self.received.len() == expected && !rest.is_empty() {
-            let _ = receive(socket, rest, self.slot_size, &mut self.received);
+            let _ = linux::receive(socket.as_fd(), rest, self.slot_size, &mut self.received);
         }
         Ok(self.received.len())
     }
@@ -116,7 +105,7 @@ impl SendBatch {
     /// Sends and forgets everything. A datagram that the kernel refuses is dropped, as the network
     /// might drop it, and the last such error is returned.
     pub fn flush(&mut self, socket: impl AsFd) -> io::Result<()> {
-        self.flush_with(platform::send, socket.as_fd())
+        self.flush_with(linux::send, socket.as_fd())
     }
 
     pub fn flush_with(
@@ -143,21 +132,14 @@ impl SendBatch {
     }
 }
 
-impl ReplyAddr {
-    pub(super) const NOWHERE: Self =
-        Self { peer: SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0), local: None };
-}
-
 #[cfg(test)]
 mod tests {
     use std::net::UdpSocket;
 
-    use super::super::portable;
     use super::*;
 
-    type Send = fn(BorrowedFd<'_>, &[u8], &[Queued]) -> io::Result<usize>;
-
-    fn echoes(receive: Receive, send: Send) {
+    #[test]
+    fn batches_move_both_ways() {
         let server = UdpSocket::bind("127.0.0.1:0").unwrap();
         server.set_nonblocking(true).unwrap();
         let client = UdpSocket::bind("127.0.0.1:0").unwrap();
@@ -166,31 +148,21 @@ mod tests {
         for datagram in [&b"one"[..], b"", b"longer than a slot"] {
             batch.push(datagram, None);
         }
-        batch.flush_with(send, client.as_fd()).unwrap();
+        batch.flush(&client).unwrap();
 
         let mut received = RecvBatch::new(8);
         let mut seen = Vec::new();
         while seen.len() < 3 {
-            let _ = received.receive_with(receive, server.as_fd());
+            let _ = received.receive(&server);
             for datagram in received.iter() {
                 seen.push((datagram.bytes.to_vec(), datagram.cut_off));
                 batch.push(b"back", Some(datagram.reply_addr));
             }
         }
         assert_eq!(seen, [(b"one".to_vec(), false), (vec![], false), (b"longer t".to_vec(), true)]);
-        batch.flush_with(send, server.as_fd()).unwrap();
+        batch.flush(&server).unwrap();
         for _ in 0..3 {
             assert_eq!(client.recv(&mut [0; 8]).unwrap(), 4);
         }
-    }
-
-    #[test]
-    fn this_platform_moves_batches_both_ways() {
-        echoes(platform::receive, platform::send);
-    }
-
-    #[test]
-    fn the_portable_path_does_the_same() {
-        echoes(portable::receive, portable::send);
     }
 }

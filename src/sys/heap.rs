@@ -5,7 +5,7 @@
 /// The free end of a thread's heap is returned only by `free`, once it exceeds a threshold. glibc
 /// would raise that to twice the largest block yet freed, up to 64 MiB for each thread.
 pub fn fix_heap_thresholds() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[cfg(target_env = "gnu")]
     // SAFETY: these change only when the allocator maps and unmaps memory, under its own lock.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 256 << 10);
@@ -17,7 +17,7 @@ pub fn fix_heap_thresholds() {
 /// too, so only its changes mean anything. It visits every free block.
 pub fn unused_heap() -> Option<isize> {
     cfg_select! {
-        all(target_os = "linux", target_env = "gnu") => {
+        target_env = "gnu" => {
             let statm = std::fs::read_to_string("/proc/self/statm").ok()?;
             let mut pages = statm.split(' ').skip(1).map(str::parse::<isize>);
             let (resident, shared) = (pages.next()?.ok()?, pages.next()?.ok()?);
@@ -32,7 +32,7 @@ pub fn unused_heap() -> Option<isize> {
 
 /// Returns every whole free page to the system.
 pub fn trim_heap() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[cfg(target_env = "gnu")]
     // SAFETY: it touches only free blocks, under the allocator's locks.
     unsafe {
         libc::malloc_trim(0);

@@ -161,7 +161,7 @@ impl Envelope {
                 v6.sin6_scope_id,
             )
             .into(),
-            _ => return ReplyAddr::NOWHERE,
+            _ => return ReplyAddr { peer: (Ipv4Addr::UNSPECIFIED, 0).into(), local: None },
         };
         let local = match (self.control.header.cmsg_level, self.control.header.cmsg_type) {
             (libc::IPPROTO_IP, libc::IP_PKTINFO) => {

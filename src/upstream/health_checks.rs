@@ -65,6 +65,7 @@ impl Checks {
         self.in_use = members.map(|member| member.upstream.id).collect();
     }
 
+    /// Starts checks, which the caller has claimed. A query that left at `since` is unanswered.
     pub fn start(
         &mut self,
         now: Instant,
@@ -90,6 +91,7 @@ impl Checks {
         self.advance(now, id, output);
     }
 
+    /// Notes when an internal query left, as it may have had to wait under `max_qps`.
     pub fn left(&mut self, now: Instant, nonce: Nonce) {
         let Some(&check) = self.in_flight.get(&nonce).filter(|check| !check.is_repeat) else {
             return;

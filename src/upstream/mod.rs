@@ -36,11 +36,11 @@ pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
 pub use routing::{Changes, OverriddenNames, Routing, RoutingInput, Stanza, StanzaSpec};
 #[cfg(test)]
-pub use sim::seeds as simulation_seeds;
+pub use sim::{seeds as simulation_seeds, simulator::Simulator};
 pub use sources::dynamic::problem_with_file;
 pub use transport::{Allowance, Arrivals, Transports};
 #[cfg(test)]
-pub use transport::{AttemptId, Dispatch, Fault, Network, SentIdAndPort};
+pub use transport::{AttemptId, Fault};
 
 use crate::dns::wire::NameRef;
 

@@ -1,9 +1,8 @@
 //! A real chain, cache and forwarder, with scripted upstreams and a simulated clock.
 
-use std::collections::{BTreeMap, HashSet};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
+use std::ops::ControlFlow;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rand::SeedableRng;
@@ -19,13 +18,9 @@ use crate::dns::wire::{
 use crate::plugins::{Mode, ReloadState};
 use crate::support::state_dir::StateDir;
 use crate::sys::allocations::count_allocations;
-use crate::upstream::{
-    AttemptId, Dispatch, Fault, Forwarder, InFlightOwners, MONITOR_WORKER, Network, Routing,
-    SentIdAndPort, WorkerMessage,
-};
+use crate::upstream::{AttemptId, Fault, Routing, Simulator};
 
 const WORKERS: usize = 2;
-const WORKER_MESSAGE_DELAY: Duration = Duration::from_micros(20);
 
 pub fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
@@ -95,46 +90,16 @@ pub struct Lookup {
 /// A pending query, and the index of its lookup unless it is a cache refresh.
 type Token = (PendingQuery, Option<usize>);
 
-enum Event {
-    Reply(usize, AttemptId, Result<Vec<u8>, Fault>),
-    WorkerMessage(usize, WorkerMessage<Token>),
-}
-
-#[derive(Default)]
-struct SimNet {
-    unsent: Vec<(AttemptId, IpAddr, Protocol, Vec<u8>)>,
-    in_flight: HashSet<AttemptId>,
-}
-
-impl Network for SimNet {
-    type SendHandle = AttemptId;
-
-    fn send(&mut self, _now: Instant, dispatch: Dispatch<'_>) -> AttemptId {
-        let Dispatch { attempt, upstream, protocol, query, .. } = dispatch;
-        self.unsent.push((attempt, upstream.endpoint.ip, protocol, query.to_vec()));
-        assert!(self.in_flight.insert(attempt));
-        attempt
-    }
-
-    fn forget(&mut self, handle: AttemptId) {
-        assert!(self.in_flight.remove(&handle));
-    }
-
-    fn sent_id_and_port(&self, _handle: &AttemptId) -> Option<SentIdAndPort> {
-        None
-    }
-}
+/// What comes back for one attempt of one worker.
+type Event = (usize, AttemptId, Result<Vec<u8>, Fault>);
 
 pub struct Rig {
     pub sent: Vec<Packet>,
     pub lookups: Vec<Lookup>,
     script: Box<dyn FnMut(&Packet) -> Response>,
     start: Instant,
-    now: Instant,
     config: Config,
-    workers: Vec<Forwarder<Token, SimNet>>,
-    events: BTreeMap<(Instant, usize), Event>,
-    scheduled: usize,
+    sim: Simulator<Token, Event>,
     forks: Vec<PendingQuery>,
 }
 
@@ -170,33 +135,11 @@ impl Rig {
             (config, routing.routes().to_vec())
         });
         // The cache rejects replies to queries sent in the millisecond of its creation.
-        let (now, owners) =
-            (Instant::now() + ms(10), Arc::new(InFlightOwners::new(WORKERS, [0; 4])));
-        let worker = |index| {
-            Forwarder::new(
-                index,
-                owners.clone(),
-                SimNet::default(),
-                StdRng::seed_from_u64(index as u64),
-                &Default::default(),
-            )
-        };
-        let mut workers: Vec<_> = (0..WORKERS).map(worker).collect();
-        workers[MONITOR_WORKER].receive(now, WorkerMessage::watch(routes));
-        let (sent, lookups, events, forks) = Default::default();
-        let script = Box::new(script);
-        Self {
-            sent,
-            lookups,
-            script,
-            start: now,
-            now,
-            config,
-            workers,
-            events,
-            scheduled: 0,
-            forks,
-        }
+        let mut sim = Simulator::new(Instant::now() + ms(10));
+        let rngs = (0..WORKERS).map(|index| StdRng::seed_from_u64(index as u64));
+        sim.add_daemon(routes, [0; 4], rngs);
+        let (sent, lookups, forks) = Default::default();
+        Self { sent, lookups, script: Box::new(script), start: sim.now, config, sim, forks }
     }
 
     pub fn script(&mut self, script: impl FnMut(&Packet) -> Response + 'static) {
@@ -204,7 +147,7 @@ impl Rig {
     }
 
     pub fn elapsed(&self) -> Duration {
-        self.now - self.start
+        self.sim.now - self.start
     }
 
     pub fn sent_for(&self, name: &str) -> Vec<&Packet> {
@@ -235,7 +178,7 @@ impl Rig {
         reply: &mut Vec<u8>,
     ) -> (ChainResult, usize) {
         let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
-        let (address, now) = (SocketAddr::from(([127, 0, 0, 1], 53)), self.now);
+        let (address, now) = (SocketAddr::from(([127, 0, 0, 1], 53)), self.sim.now);
         let client =
             Client { peer: address, local: address, protocol, received: now, clock: Some(now) };
         count_allocations(|| {
@@ -258,41 +201,30 @@ impl Rig {
     }
 
     pub fn run_for(&mut self, duration: Duration) {
-        let end = self.now + duration;
+        let end = self.sim.now + duration;
         loop {
             self.collect();
-            let timer = self.workers.iter_mut().filter_map(Forwarder::next_deadline).min();
-            let event = self.events.first_key_value().map(|((at, _), _)| *at);
-            let Some(next) = [event, timer].into_iter().flatten().min().filter(|at| *at <= end)
-            else {
-                return self.now = end;
-            };
-            self.now = self.now.max(next);
-            match (Some(next) == event).then(|| self.events.pop_first().unwrap().1) {
-                Some(Event::Reply(at, to, Ok(bytes))) => {
-                    self.workers[at].on_reply(self.now, to, &bytes, false)
+            let ControlFlow::Continue(event) = self.sim.step(end) else { return };
+            let Some((worker, attempt, outcome)) = event else { continue };
+            match outcome {
+                Ok(bytes) => {
+                    self.sim.workers[worker].on_reply(self.sim.now, attempt, &bytes, false)
                 }
-                Some(Event::Reply(at, to, Err(fault))) => {
-                    self.workers[at].on_fault(self.now, to, fault)
-                }
-                Some(Event::WorkerMessage(at, message)) => {
-                    self.workers[at].receive(self.now, message)
-                }
-                None => self.workers.iter_mut().for_each(|worker| worker.on_time(self.now)),
+                Err(fault) => self.sim.workers[worker].on_fault(self.sim.now, attempt, fault),
             }
         }
     }
 
-    /// Handles the answers, worker messages and packets that the forwarders have produced.
+    /// Handles the answers and packets that the forwarders have produced.
     fn collect(&mut self) {
         for worker in 0..WORKERS {
             let mut reply = Vec::new();
             loop {
                 if let Some(((pending_query, lookup), answer)) =
-                    self.workers[worker].take_finished()
+                    self.sim.workers[worker].take_finished()
                 {
                     let served =
-                        pending_query.resume(self.now, answer, &mut reply, &mut self.forks);
+                        pending_query.resume(self.sim.now, answer, &mut reply, &mut self.forks);
                     self.dispatch(worker, served, lookup, &reply);
                 } else if let Some(refresh) = self.forks.pop() {
                     let served = refresh.start(&mut reply, &mut self.forks);
@@ -301,28 +233,23 @@ impl Rig {
                     break;
                 }
             }
-            while let Some((to, message)) = self.workers[worker].take_message() {
-                self.schedule(WORKER_MESSAGE_DELAY, Event::WorkerMessage(to, message));
-            }
-            for (attempt, ip, protocol, bytes) in
-                std::mem::take(&mut self.workers[worker].network.unsent)
+            for (attempt, upstream, protocol, bytes) in
+                std::mem::take(&mut self.sim.workers[worker].network.unsent)
             {
-                let IpAddr::V4(ip) = ip else { panic!("{ip} is no upstream of the rig") };
                 let name = Query::parse(&bytes)
                     .unwrap()
                     .name()
                     .to_string()
                     .trim_end_matches('.')
                     .to_owned();
-                let packet =
-                    Packet { at: self.elapsed(), upstream: ip.octets()[3], name, protocol, bytes };
+                let packet = Packet { at: self.elapsed(), upstream, name, protocol, bytes };
                 match (self.script)(&packet) {
                     Response::Reply(delay, bytes) => {
-                        self.schedule(delay, Event::Reply(worker, attempt, Ok(bytes)))
+                        self.sim.schedule(delay, (worker, attempt, Ok(bytes)))
                     }
                     Response::Refused => {
                         let fault = Fault::Failed("connection refused".into());
-                        self.schedule(ms(1), Event::Reply(worker, attempt, Err(fault)));
+                        self.sim.schedule(ms(1), (worker, attempt, Err(fault)));
                     }
                     Response::Lost => {}
                 }
@@ -340,8 +267,8 @@ impl Rig {
     ) {
         match (served, lookup) {
             (ChainResult::Waiting(it), _) => {
-                self.workers[worker].ask(
-                    self.now,
+                self.sim.workers[worker].ask(
+                    self.sim.now,
                     it.question,
                     it.query_source,
                     (it.pending_query, lookup),
@@ -361,10 +288,5 @@ impl Rig {
                 panic!("a reply is missing or extra")
             }
         }
-    }
-
-    fn schedule(&mut self, delay: Duration, event: Event) {
-        self.scheduled += 1;
-        self.events.insert((self.now + delay, self.scheduled), event);
     }
 }

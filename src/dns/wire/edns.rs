@@ -46,11 +46,7 @@ impl<'a> Edns<'a> {
 
     /// Writes `udp_size` into a copy of the message that this was read from.
     pub fn write_size(&self, message: &mut [u8]) {
-        if let Some(field) =
-            message.get_mut(self.size_offset.into()..).and_then(<[_]>::first_chunk_mut)
-        {
-            *field = self.udp_size.to_be_bytes();
-        }
+        header::put(message, self.size_offset.into(), self.udp_size);
     }
 
     /// The options that `wanted` selects, in wire format.

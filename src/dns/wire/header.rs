@@ -32,7 +32,7 @@ fn get(message: &[u8], at: usize) -> u16 {
     read_u16(message, at).unwrap_or(0)
 }
 
-fn put(message: &mut [u8], at: usize, value: u16) {
+pub(super) fn put(message: &mut [u8], at: usize, value: u16) {
     if let Some(field) = message.get_mut(at..at + 2) {
         field.copy_from_slice(&value.to_be_bytes());
     }

@@ -211,6 +211,7 @@ impl<'a> Message<'a> {
 }
 
 /// The offset after the name that starts at `start`.
+#[inline]
 pub(super) fn skip_name(message: &[u8], start: usize) -> Option<usize> {
     let mut at = start;
     while at - start < MAX_NAME {

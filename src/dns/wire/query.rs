@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::LazyLock;
 
-use super::name::{MAX_LABEL, MAX_NAME};
+use super::message::skip_name;
 use super::{
     CLASSIC_UDP_SIZE, Class, Edns, Flag, MAX_MESSAGE, Message, NameRef, OptionCode, Protocol,
     Rcode, RecordType, Section, header, push_opt, read_u16,
@@ -64,7 +64,9 @@ impl<'a> Query<'a> {
         if !plausible {
             return None;
         }
-        let name = uncompressed_name(&packet[header::LEN..])?;
+        // A question's name comes first, so it cannot be compressed: no pointer leads before 0.
+        let body = &packet[header::LEN..];
+        let name = &body[..skip_name(body, 0)?];
         let name_end = header::LEN + name.len();
         let message = Message::after_question(packet, name_end + 4).ok()?;
         let edns = message.edns();
@@ -231,17 +233,4 @@ fn push_question(query: &mut Vec<u8>, name: NameRef<'_>, qtype: RecordType, qcla
     query.extend_from_slice(name.wire());
     query.extend_from_slice(&qtype.0.to_be_bytes());
     query.extend_from_slice(&qclass.0.to_be_bytes());
-}
-
-/// The name at the start of `bytes`. A question's name comes first, so it cannot be compressed.
-fn uncompressed_name(bytes: &[u8]) -> Option<&[u8]> {
-    let mut at = 0;
-    while at < MAX_NAME {
-        match usize::from(*bytes.get(at)?) {
-            0 => return Some(&bytes[..=at]),
-            length @ 1..=MAX_LABEL => at += 1 + length,
-            _ => return None,
-        }
-    }
-    None
 }

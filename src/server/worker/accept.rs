@@ -31,7 +31,7 @@ pub async fn serve(
     socket: std::net::TcpListener,
     closing: watch::Receiver<()>,
 ) {
-    sys::limit_unsent(&socket, MAX_UNSENT_IN_KERNEL);
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL);
     let socket = match TcpListener::from_std(socket) {
         Ok(socket) => socket,
         Err(error) => return log::error!("cannot serve {}: {error}", listener.load().label),

@@ -170,7 +170,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             {
                 self.pending -= 1;
                 if let Some(reply) = reply {
-                    self.stream.queue_parts(&reply.parts());
+                    self.stream.queue(&reply.parts());
                 }
             }
             let backlog = self.stream.backlog();
@@ -218,7 +218,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
                     state.answer(&listener, packet, &mut query, &self.client, later)
                 });
                 if let Some(reply) = reply.flatten() {
-                    self.stream.queue(reply);
+                    self.stream.queue(&[reply]);
                 }
                 self.queries += 1;
                 self.is_reading = self.timeouts.max_queries != Some(self.queries);

@@ -83,9 +83,7 @@ impl Socket {
     pub fn close(&self) {
         // Pending queries keep the socket open for their replies. Once connected, it no longer gets
         // a share of the port's queries, which nobody would read.
-        if cfg!(target_os = "linux") {
-            let _ = self.socket.local_addr().and_then(|own| self.socket.connect(own));
-        }
+        let _ = self.socket.local_addr().and_then(|own| self.socket.connect(own));
         for _ in 0..LAST_BATCHES {
             if self.serve_batch() < BATCH {
                 break;

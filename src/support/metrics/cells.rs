@@ -28,26 +28,29 @@ pub(super) struct Cells {
     stripes: OnceLock<Box<[Stripe]>>,
 }
 
-/// One thread's view of a row.
-pub(super) struct Writer<'a> {
-    cells: &'a [AtomicU64],
-    exclusive: bool,
-}
-
 impl Cells {
     pub const fn new(len: usize) -> Self {
         Self { len, stripes: OnceLock::new() }
     }
 
+    /// Adds each amount to the cell at its position.
     #[inline]
-    pub fn writer(&self) -> Writer<'_> {
+    pub fn add<const N: usize>(&self, amounts: [(usize, u64); N]) {
         let stripes = self
             .stripes
             .get_or_init(|| (0..STRIPES.load(Relaxed)).map(|_| Stripe::new()).collect());
         let index = Some(STRIPE.get()).filter(|&index| index < stripes.len()).unwrap_or(SHARED);
         let cells = stripes[index]
             .get_or_init(|| (0..self.len + PADDING).map(|_| AtomicU64::new(0)).collect());
-        Writer { cells, exclusive: index != SHARED }
+        for (position, amount) in amounts {
+            let cell = &cells[position];
+            if index == SHARED {
+                cell.fetch_add(amount, Relaxed);
+            } else {
+                // The only writer needs no locked instruction.
+                cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
+            }
+        }
     }
 
     /// The row summed over all threads, or `None` if it was never written.
@@ -58,18 +61,5 @@ impl Cells {
             cells.fold(0, |sum: u64, cells| sum.wrapping_add(cells[index].load(Relaxed)))
         };
         Some((0..self.len).map(sum).collect())
-    }
-}
-
-impl Writer<'_> {
-    #[inline]
-    pub fn add(&self, index: usize, amount: u64) {
-        let cell = &self.cells[index];
-        if self.exclusive {
-            // The only writer needs no locked instruction.
-            cell.store(cell.load(Relaxed).wrapping_add(amount), Relaxed);
-        } else {
-            cell.fetch_add(amount, Relaxed);
-        }
     }
 }

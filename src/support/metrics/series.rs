@@ -39,7 +39,7 @@ impl Counter {
     /// Adding 0 makes the series appear.
     #[inline]
     pub fn add(&self, amount: u64) {
-        self.0.writer().add(0, amount);
+        self.0.add([(0, amount)]);
     }
 
     pub fn get(&self) -> u64 {
@@ -129,9 +129,7 @@ impl Histogram {
     #[inline]
     pub fn observe(&self, value: u64) {
         let below = self.buckets.bounds.iter().take_while(|&&bound| bound < value).count();
-        let writer = self.cells.writer();
-        writer.add(0, value);
-        writer.add(1 + below, 1);
+        self.cells.add([(0, value), (1 + below, 1)]);
     }
 
     #[inline]

@@ -104,11 +104,6 @@ impl Hints {
     }
 
     pub fn writer(&self, path: &Path) -> Writer {
-        // Only Linux reports a close.
-        if cfg!(target_os = "linux") && self.open.contains(path) {
-            Writer::Open
-        } else {
-            Writer::None
-        }
+        if self.open.contains(path) { Writer::Open } else { Writer::None }
     }
 }

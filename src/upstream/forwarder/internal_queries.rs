@@ -28,7 +28,7 @@ impl<W, N: Network> Forwarder<W, N> {
     /// Does what the monitor has asked for.
     pub(super) fn start_internal_queries(&mut self, now: Instant) {
         while let Some(InternalQuery { nonce, member_ref, query, protocol, lane, timeout }) =
-            self.monitor.take_query()
+            self.monitor.output.internal_queries.pop_front()
         {
             let Ok(query) = Query::parse(&query) else { continue };
             let goal = Goal::AskOnce(Members::one(member_ref.index), lane);
@@ -46,7 +46,7 @@ impl<W, N: Network> Forwarder<W, N> {
             self.internal_queries.insert(nonce, id);
             self.drive(now, id, Event::Tick);
         }
-        if self.monitor.take_changes() {
+        if std::mem::take(&mut self.monitor.output.has_changes) {
             (0..self.owners.workers())
                 .for_each(|worker| self.send_to_worker(worker, MessageKind::Review));
         }

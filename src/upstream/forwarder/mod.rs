@@ -29,11 +29,10 @@ use slab::Slab;
 pub use owners::{InFlightOwners, MAX_WORKERS};
 pub use question::{Answer, QuerySource, Question, UpstreamReply};
 
-use super::ForwardError;
-
 use self::exchange::Event;
 use self::monitor::Monitor;
 use self::pending::{Hashes, Pending};
+use super::ForwardError;
 use super::limits::admission::{self, Admission};
 use super::limits::permits::Claim;
 use super::loops::Suspicion;
@@ -183,6 +182,7 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     pub fn receive(&mut self, now: Instant, message: WorkerMessage<W>) {
+        let output = &mut self.monitor.output;
         match message.0 {
             MessageKind::Ask(ask) => {
                 let (question, query_source, token) = *ask;
@@ -193,8 +193,10 @@ impl<W, N: Network> Forwarder<W, N> {
                 pending.into_iter().for_each(|id| self.drive(now, id, Event::Tick));
             }
             MessageKind::Evict(victim) => self.evict(now, &victim),
-            MessageKind::Suspect(suspicion) => self.monitor.suspect(now, &suspicion),
-            MessageKind::Check { member_ref, since } => self.monitor.check(now, member_ref, since),
+            MessageKind::Suspect(suspicion) => self.monitor.prober.suspect(now, &suspicion, output),
+            MessageKind::Check { member_ref, since } => {
+                self.monitor.checks.start(now, member_ref, since, output)
+            }
             MessageKind::Watch(routes) => self.monitor.watch(now, &routes),
         }
         self.start_internal_queries(now);

@@ -9,18 +9,18 @@ use std::time::Instant;
 use rand::rngs::StdRng;
 
 use crate::upstream::health_checks::Checks;
-use crate::upstream::internal_query::{InternalQuery, InternalResult, MonitorOutput};
+use crate::upstream::internal_query::{InternalResult, MonitorOutput};
+use crate::upstream::loops::Arrival;
 use crate::upstream::loops::foreign_probes::ForeignProbes;
 use crate::upstream::loops::prober::Prober;
-use crate::upstream::loops::{Arrival, Suspicion};
 use crate::upstream::probe_name::Nonce;
-use crate::upstream::route::{MemberRef, Route};
+use crate::upstream::route::Route;
 
 pub(super) struct Monitor {
-    checks: Checks,
-    prober: Prober,
+    pub checks: Checks,
+    pub prober: Prober,
     foreign_probes: ForeignProbes,
-    output: MonitorOutput,
+    pub output: MonitorOutput,
 }
 
 pub(super) enum ProbeOrigin {
@@ -36,12 +36,8 @@ impl Monitor {
     pub fn new(rng: StdRng) -> Self {
         let (internal_queries, to_probe) = Default::default();
         let output = MonitorOutput { rng, internal_queries, to_probe, has_changes: false };
-        Self {
-            checks: Checks::default(),
-            prober: Prober::default(),
-            foreign_probes: ForeignProbes::default(),
-            output,
-        }
+        let (checks, prober, foreign_probes) = Default::default();
+        Self { checks, prober, foreign_probes, output }
     }
 
     /// Replaces the routes that are watched.
@@ -49,20 +45,6 @@ impl Monitor {
         self.checks.watch(routes);
         self.prober.watch(now, routes);
         self.on_time(now);
-    }
-
-    /// Starts health checks, which the caller has claimed. A query that left at `since` is unanswered.
-    pub fn check(&mut self, now: Instant, member_ref: MemberRef, since: Instant) {
-        self.checks.start(now, member_ref, since, &mut self.output);
-    }
-
-    /// Notes when an internal query left, as it may have had to wait under `max_qps`.
-    pub fn query_sent(&mut self, now: Instant, nonce: Nonce) {
-        self.checks.left(now, nonce);
-    }
-
-    pub fn suspect(&mut self, now: Instant, suspicion: &Suspicion) {
-        self.prober.suspect(now, suspicion, &mut self.output);
     }
 
     pub fn on_incoming_probe(
@@ -99,14 +81,6 @@ impl Monitor {
         self.checks.on_time(now, &mut self.output);
         self.probe_recovered(now);
         self.prober.on_time(now, &mut self.output);
-    }
-
-    pub fn take_query(&mut self) -> Option<InternalQuery> {
-        self.output.internal_queries.pop_front()
-    }
-
-    pub fn take_changes(&mut self) -> bool {
-        std::mem::take(&mut self.output.has_changes)
     }
 
     fn probe_recovered(&mut self, now: Instant) {

@@ -166,7 +166,7 @@ impl<W, N: Network> Forwarder<W, N> {
             Purpose::Resolve { .. } if !in_flight.is_empty() => {
                 exchange.question.route.totals.hedged.inc()
             }
-            Purpose::InternalQuery(nonce) => self.monitor.query_sent(now, *nonce),
+            Purpose::InternalQuery(nonce) => self.monitor.checks.left(now, *nonce),
             Purpose::Resolve { .. } | Purpose::Trial | Purpose::Relay => {}
         }
         self.last_serial = self.last_serial.wrapping_add(1);

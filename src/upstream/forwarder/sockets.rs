@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use super::Forwarder;
 use crate::dns::wire::header;
-use crate::upstream::transport::Transports;
+use crate::sys::RecvBatch;
+use crate::upstream::transport::{MAX_DATAGRAM, Transports};
 
 impl<W> Forwarder<W, Transports> {
     /// Sends the datagrams that have been queued, in one batch for each upstream.
@@ -14,7 +15,8 @@ impl<W> Forwarder<W, Transports> {
 
     /// Reads from the sockets that have replies. Says whether there may be more.
     pub fn collect_datagrams(&mut self, now: Instant) -> bool {
-        let mut batch = self.network.lend_batch();
+        let mut batch =
+            self.network.spare_batch.take().unwrap_or_else(|| RecvBatch::new(MAX_DATAGRAM));
         let (ready, mut has_more) = self.network.udp.ready_sockets();
         for socket in ready {
             has_more |= self.network.udp.receive(socket, &mut batch);
@@ -25,7 +27,7 @@ impl<W> Forwarder<W, Transports> {
                 }
             }
         }
-        self.network.return_batch(batch);
+        self.network.spare_batch = Some(batch);
         has_more
     }
 

@@ -2,6 +2,7 @@
 //!
 //! `UNLOOP_SIMULATION_SEEDS=FIRST..END` runs other seeds.
 
+pub mod simulator;
 mod topology;
 mod world;
 
@@ -168,7 +169,7 @@ fn loops_are_found_truly_steadily_and_at_a_bounded_cost() {
     let mut loops_found = 0;
     for seed in seeds() {
         let mut simulation = Simulation::new(seed);
-        let began = simulation.world.now;
+        let began = simulation.world.sim.now;
         for _ in 0..240 {
             simulation.ask_something();
             simulation.tick();
@@ -176,7 +177,7 @@ fn loops_are_found_truly_steadily_and_at_a_bounded_cost() {
         (0..80).for_each(|_| simulation.tick());
         loops_found += simulation.check_loops_are_found();
         simulation.check_queries();
-        let allowed = (simulation.world.now - began).as_secs() as u32 * MAX_PROBES_PER_SECOND;
+        let allowed = (simulation.world.sim.now - began).as_secs() as u32 * MAX_PROBES_PER_SECOND;
         assert!(simulation.world.probes <= allowed * simulation.world.links().count() as u32);
 
         // No query is still looping.

@@ -140,7 +140,7 @@ impl Connection {
             state.load.progressed = now;
         }
         state.load.queued += 1;
-        header::set_id(crate::dns::framed::append(&mut state.unsent, query), id);
+        header::set_id(crate::dns::framed::append(&mut state.unsent, &[query]), id);
         state.count_unsent();
         state.wake_task();
         id

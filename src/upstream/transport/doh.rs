@@ -20,9 +20,8 @@ use tokio::task::spawn_local;
 use tokio::time::timeout;
 use tokio_rustls::client::TlsStream;
 
-use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{AskError, Multiplexer, StreamConnection, io_error};
+use super::multiplex::{AskError, StreamConnection, io_error};
 use crate::dns::wire::{MAX_MESSAGE, Message, RecordType};
 use crate::support::task::Task;
 use crate::upstream::options::DohMethod;
@@ -36,21 +35,7 @@ const ALPN_HTTP1: &[u8] = b"http/1.1";
 const MAX_HTTP1_CONNECTIONS: usize = 16;
 const HTTP1_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One worker's client for one `https://` upstream.
-pub struct Https(Multiplexer<DohClient>);
-
-impl Https {
-    pub fn new(dial: Dial, method: DohMethod) -> Self {
-        Self(Multiplexer::new(dial, move |dial| DohClient::open(dial, method)))
-    }
-
-    /// Has no timeout: drop the future to cancel.
-    pub async fn exchange(&self, query: &[u8], lane: Lane) -> io::Result<Vec<u8>> {
-        self.0.exchange(query.to_vec(), lane).await
-    }
-}
-
-struct DohClient {
+pub(super) struct DohClient {
     authority: String,
     method: DohMethod,
     version: HttpVersion,
@@ -62,7 +47,7 @@ enum HttpVersion {
 }
 
 impl DohClient {
-    async fn open(dial: Dial, method: DohMethod) -> io::Result<Self> {
+    pub async fn open(dial: Dial, method: DohMethod) -> io::Result<Self> {
         let authority = authority(&dial.server_name()?.to_str(), dial.address.port());
         let stream = dial.tls(&[ALPN_HTTP2, ALPN_HTTP1]).await?;
         let version = if stream.get_ref().1.alpn_protocol() == Some(ALPN_HTTP2) {

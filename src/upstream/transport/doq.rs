@@ -7,30 +7,16 @@ use std::sync::Arc;
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{ClientConfig, Endpoint, RecvStream, TransportConfig, VarInt};
 
-use super::Lane;
 use super::dial::Dial;
-use super::multiplex::{AskError, Multiplexer, StreamConnection, io_error};
+use super::multiplex::{AskError, StreamConnection, io_error};
 use crate::dns::wire::{Message, OptionCode, push_opt, strip_opt};
 
 const ALPN: &[u8] = b"doq";
 const REQUEST_CANCELLED: VarInt = VarInt::from_u32(3);
 
-/// One worker's client for one `quic://` upstream.
-pub struct Quic(Multiplexer<DoqClient>);
-
-impl Quic {
-    pub fn new(dial: Dial) -> Self {
-        Self(Multiplexer::new(dial, DoqClient::open))
-    }
-
-    /// Has no timeout: drop the future to cancel.
-    pub async fn exchange(&self, query: &[u8], lane: Lane) -> io::Result<Vec<u8>> {
-        self.0.exchange(without_keepalive(query).unwrap_or_else(|| query.to_vec()), lane).await
-    }
-}
-
 /// The query without its edns-tcp-keepalive option, if it has one. A server must treat that option
-/// as a protocol error, so one client could otherwise close the shared connection.
+/// as a protocol error, so one client could otherwise close the shared connection. The forwarder
+/// has removed it already, except from a signed query.
 fn without_keepalive(query: &[u8]) -> Option<Vec<u8>> {
     let edns = Message::parse(query).ok()?.edns()?;
     edns.option(OptionCode::TCP_KEEPALIVE)?;
@@ -42,10 +28,10 @@ fn without_keepalive(query: &[u8]) -> Option<Vec<u8>> {
 }
 
 /// A QUIC connection with its own UDP socket, which closes when this is dropped.
-struct DoqClient(quinn::Connection);
+pub(super) struct DoqClient(quinn::Connection);
 
 impl DoqClient {
-    async fn open(dial: Dial) -> io::Result<Self> {
+    pub async fn open(dial: Dial) -> io::Result<Self> {
         let tls = QuicClientConfig::try_from(dial.tls_config(&[ALPN])?).map_err(io_error)?;
         let mut transport = TransportConfig::default();
         // Only clients open streams.
@@ -90,7 +76,9 @@ impl StreamConnection for DoqClient {
         let fault = |error| {
             if self.is_closed() { AskError::Connection(error) } else { AskError::Query(error) }
         };
-        self.over_new_stream(query).await.map_err(fault)
+        self.over_new_stream(without_keepalive(query).as_deref().unwrap_or(query))
+            .await
+            .map_err(fault)
     }
 }
 

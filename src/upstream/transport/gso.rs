@@ -112,7 +112,7 @@ fn join_equal_lengths(batch: &mut SendBatch) -> usize {
     segmented
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
 mod tests {
     use std::net::UdpSocket;
 

@@ -29,8 +29,9 @@ pub use allowance::Allowance;
 
 use self::connection::Connection;
 use self::dial::Dial;
-use self::doh::Https;
-use self::doq::Quic;
+use self::doh::DohClient;
+use self::doq::DoqClient;
+use self::multiplex::{Multiplexer, StreamConnection};
 use self::pool::Pool;
 use self::udp::{Udp, UdpHandle};
 use super::Id;
@@ -42,14 +43,14 @@ use crate::sys::{self, RecvBatch};
 pub use network::{AttemptId, Dispatch, Fault, Lane, Network, SentIdAndPort};
 
 /// A larger reply is fetched over TCP.
-const MAX_DATAGRAM: usize = 4096;
+pub const MAX_DATAGRAM: usize = 4096;
 /// Connections stop reading while so many bytes of replies wait for the forwarder.
 const MAX_QUEUED_BYTES: usize = 256 << 10;
 
 pub struct Transports {
     pub(super) udp: Udp,
-    /// `None` while it is lent out.
-    spare_batch: Option<RecvBatch>,
+    /// The buffer for replies. `None` before its first use, and while it is being read.
+    pub(super) spare_batch: Option<RecvBatch>,
     connections: AHashMap<Id, (Weak<Upstream>, Connections)>,
     allowance: Arc<Allowance>,
     events: Rc<Events>,
@@ -58,13 +59,11 @@ pub struct Transports {
 /// A worker's connections to one upstream.
 enum Connections {
     Stream(Pool),
-    Https(Rc<Https>),
-    Quic(Rc<Quic>),
+    Https(Rc<Multiplexer<DohClient>>),
+    Quic(Rc<Multiplexer<DoqClient>>),
 }
 
-pub struct SendHandle(SentOver);
-
-enum SentOver {
+pub enum SendHandle {
     Udp(UdpHandle),
     Stream(Rc<Connection>, u16),
     /// Dropping it cancels the request.
@@ -89,11 +88,6 @@ impl Events {
         self.queued_bytes.update(|bytes| bytes + event.as_ref().map_or(0, Vec::len));
         self.queue.borrow_mut().push_back((attempt, event));
         self.notify.notify_one();
-    }
-
-    fn pop(&self) -> Option<(AttemptId, Event)> {
-        self.queued_bytes.set(0);
-        self.queue.borrow_mut().pop_front()
     }
 
     /// Yields once if the queue is full. The task that empties it is already awake, and so runs first.
@@ -131,18 +125,10 @@ impl Transports {
         ))
     }
 
-    /// A buffer for replies, to be given back with [`Self::return_batch`].
-    pub(super) fn lend_batch(&mut self) -> RecvBatch {
-        self.spare_batch.take().unwrap_or_else(|| RecvBatch::new(MAX_DATAGRAM))
-    }
-
-    pub(super) fn return_batch(&mut self, batch: RecvBatch) {
-        self.spare_batch = Some(batch);
-    }
-
     /// The next reply that has come on a connection, or the next failure.
     pub(super) fn next_event(&self) -> Option<(AttemptId, Event)> {
-        self.events.pop()
+        self.events.queued_bytes.set(0);
+        self.events.queue.borrow_mut().pop_front()
     }
 
     /// Closes the sockets and connections of upstreams that are no longer configured.
@@ -151,10 +137,10 @@ impl Transports {
         self.udp.drop_unused();
     }
 
-    fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<SentOver> {
+    fn try_send(&mut self, now: Instant, dispatch: &Dispatch<'_>) -> io::Result<SendHandle> {
         let &Dispatch { attempt, upstream, protocol, lane, query, .. } = dispatch;
         if protocol == Protocol::Udp {
-            return self.udp.send(now, dispatch).map(SentOver::Udp);
+            return self.udp.send(now, dispatch).map(SendHandle::Udp);
         }
         let link = match self.connections.entry(upstream.id) {
             std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
@@ -171,28 +157,24 @@ impl Transports {
                     return Err(io::Error::from_raw_os_error(libc::ENOBUFS));
                 }
                 let id = connection.send(now, attempt, query);
-                SentOver::Stream(connection, id)
+                SendHandle::Stream(connection, id)
             }
-            Connections::Https(https) => {
-                let (https, query) = (https.clone(), query.to_vec());
-                request(events, attempt, async move { https.exchange(&query, lane).await })
-            }
-            Connections::Quic(quic) => {
-                let (quic, query) = (quic.clone(), query.to_vec());
-                request(events, attempt, async move { quic.exchange(&query, lane).await })
-            }
+            Connections::Https(https) => request(events, https.clone(), dispatch),
+            Connections::Quic(quic) => request(events, quic.clone(), dispatch),
         })
     }
 }
 
-fn request(
+fn request<C: StreamConnection>(
     events: &Rc<Events>,
-    attempt: AttemptId,
-    exchange: impl Future<Output = io::Result<Vec<u8>>> + 'static,
-) -> SentOver {
-    let events = events.clone();
-    let report = async move { events.push(attempt, exchange.await.map_err(|error| fault(&error))) };
-    SentOver::Request { _task: Task::spawn_local(report) }
+    client: Rc<Multiplexer<C>>,
+    &Dispatch { attempt, lane, query, .. }: &Dispatch<'_>,
+) -> SendHandle {
+    let (events, query) = (events.clone(), query.to_vec());
+    let report = async move {
+        events.push(attempt, client.exchange(query, lane).await.map_err(|error| fault(&error)));
+    };
+    SendHandle::Request { _task: Task::spawn_local(report) }
 }
 
 impl Connections {
@@ -200,9 +182,11 @@ impl Connections {
         Ok(match upstream.endpoint.scheme {
             Scheme::Dns | Scheme::Tls => Self::Stream(Pool::default()),
             Scheme::Https => {
-                Self::Https(Https::new(dial(upstream)?, upstream.link.doh_method).into())
+                let method = upstream.link.doh_method;
+                let open = move |dial| DohClient::open(dial, method);
+                Self::Https(Multiplexer::new(dial(upstream)?, open).into())
             }
-            Scheme::Quic => Self::Quic(Quic::new(dial(upstream)?).into()),
+            Scheme::Quic => Self::Quic(Multiplexer::new(dial(upstream)?, DoqClient::open).into()),
         })
     }
 }
@@ -243,27 +227,27 @@ impl Network for Transports {
     type SendHandle = SendHandle;
 
     fn send(&mut self, now: Instant, dispatch: Dispatch<'_>) -> SendHandle {
-        SendHandle(self.try_send(now, &dispatch).unwrap_or_else(|error| {
+        self.try_send(now, &dispatch).unwrap_or_else(|error| {
             self.events.push(dispatch.attempt, Err(fault(&error)));
-            SentOver::SendFailed
-        }))
+            SendHandle::SendFailed
+        })
     }
 
     fn forget(&mut self, handle: SendHandle) {
-        match handle.0 {
-            SentOver::Udp(handle) => self.udp.forget(handle),
-            SentOver::Stream(connection, id) => connection.forget(id),
-            SentOver::Request { .. } | SentOver::SendFailed => {}
+        match handle {
+            SendHandle::Udp(handle) => self.udp.forget(handle),
+            SendHandle::Stream(connection, id) => connection.forget(id),
+            SendHandle::Request { .. } | SendHandle::SendFailed => {}
         }
     }
 
     fn sent_id_and_port(&self, handle: &SendHandle) -> Option<SentIdAndPort> {
-        match &handle.0 {
-            SentOver::Udp(handle) => self.udp.sent_id_and_port(handle),
-            SentOver::Stream(connection, id) => {
+        match handle {
+            SendHandle::Udp(handle) => self.udp.sent_id_and_port(handle),
+            SendHandle::Stream(connection, id) => {
                 Some(SentIdAndPort { id: *id, port: connection.port()? })
             }
-            SentOver::Request { .. } | SentOver::SendFailed => None,
+            SendHandle::Request { .. } | SendHandle::SendFailed => None,
         }
     }
 }

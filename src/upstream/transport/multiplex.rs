@@ -80,6 +80,7 @@ impl<C: StreamConnection> Multiplexer<C> {
     }
 
     /// Sends `query` under ID 0, as RFC 8484 advises and RFC 9250 demands, and restores the ID.
+    /// Has no timeout: drop the future to cancel.
     pub async fn exchange(&self, mut query: Vec<u8>, lane: Lane) -> io::Result<Vec<u8>> {
         if let Lane::AliveSince(_) = lane {
             self.current.borrow_mut().take_if(|shared| shared.has_been_silent_for(REDIAL_SILENCE));
