@@ -30,10 +30,22 @@ pub fn is_resolved_stub(ip: IpAddr) -> bool {
 ///
 /// The reply has the ID of `query` again.
 pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Result<Vec<u8>> {
-    let exchange = Exchange::new(server, query)?;
+    let parsed = Message::parse(query).ok().filter(|_| query.len() <= MAX_MESSAGE);
+    let question = &query[header::LEN..parsed.ok_or(io::ErrorKind::InvalidInput)?.question_end()];
+    let mut sent = query.to_vec();
+    header::set_id(&mut sent, rand::random());
+    let is_reply = |reply: &[u8]| {
+        header::flag(reply, Flag::Response)
+            && header::id(reply) == header::id(&sent)
+            && (same_question(question, reply) || bare_error(reply).is_some())
+    };
     let asking = async {
-        let reply = exchange.over_udp().await?;
-        if header::flag(&reply, Flag::Truncated) { exchange.over_tcp().await } else { Ok(reply) }
+        let reply = over_udp(server, &sent, is_reply).await?;
+        if header::flag(&reply, Flag::Truncated) {
+            over_tcp(server, &sent, is_reply).await
+        } else {
+            Ok(reply)
+        }
     };
     let mut reply = tokio::time::timeout(timeout, asking).await.map_err(|_| {
         io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {timeout:?}"))
@@ -42,60 +54,43 @@ pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Res
     Ok(reply)
 }
 
-struct Exchange {
+async fn over_udp(
     server: SocketAddr,
-    query: Vec<u8>,
-    question_end: usize,
-}
-
-impl Exchange {
-    fn new(server: SocketAddr, query: &[u8]) -> io::Result<Self> {
-        let parsed = Message::parse(query).ok().filter(|_| query.len() <= MAX_MESSAGE);
-        let question_end = parsed.ok_or(io::ErrorKind::InvalidInput)?.question_end();
-        let mut query = query.to_vec();
-        header::set_id(&mut query, rand::random());
-        Ok(Self { server, query, question_end })
-    }
-
-    fn is_answered_by(&self, reply: &[u8]) -> bool {
-        header::flag(reply, Flag::Response)
-            && header::id(reply) == header::id(&self.query)
-            && (same_question(&self.query[header::LEN..self.question_end], reply)
-                || bare_error(reply).is_some())
-    }
-
-    async fn over_udp(&self) -> io::Result<Vec<u8>> {
-        let any: IpAddr = match self.server {
-            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
-        let socket = UdpSocket::bind((any, 0)).await?;
-        socket.connect(self.server).await?;
-        let (mut buffer, mut sends) =
-            (vec![0; MAX_MESSAGE], tokio::time::interval(REPEAT_INTERVAL));
-        loop {
-            tokio::select! {
-                _ = sends.tick() => drop(socket.send(&self.query).await?),
-                length = socket.recv(&mut buffer) => {
-                    let reply = &buffer[..length?];
-                    if self.is_answered_by(reply) {
-                        return Ok(reply.to_vec());
-                    }
+    query: &[u8],
+    is_reply: impl Fn(&[u8]) -> bool,
+) -> io::Result<Vec<u8>> {
+    let any: IpAddr = match server {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let socket = UdpSocket::bind((any, 0)).await?;
+    socket.connect(server).await?;
+    let (mut buffer, mut sends) = (vec![0; MAX_MESSAGE], tokio::time::interval(REPEAT_INTERVAL));
+    loop {
+        tokio::select! {
+            _ = sends.tick() => drop(socket.send(query).await?),
+            length = socket.recv(&mut buffer) => {
+                let reply = &buffer[..length?];
+                if is_reply(reply) {
+                    return Ok(reply.to_vec());
                 }
             }
         }
     }
+}
 
-    async fn over_tcp(&self) -> io::Result<Vec<u8>> {
-        let mut stream = TcpStream::connect(self.server).await?;
-        let length = (self.query.len() as u16).to_be_bytes();
-        stream.write_all(&[&length, self.query.as_slice()].concat()).await?;
-        loop {
-            let mut reply = vec![0; stream.read_u16().await?.into()];
-            stream.read_exact(&mut reply).await?;
-            if self.is_answered_by(&reply) {
-                return Ok(reply);
-            }
+async fn over_tcp(
+    server: SocketAddr,
+    query: &[u8],
+    is_reply: impl Fn(&[u8]) -> bool,
+) -> io::Result<Vec<u8>> {
+    let mut stream = TcpStream::connect(server).await?;
+    stream.write_all(&[&(query.len() as u16).to_be_bytes(), query].concat()).await?;
+    loop {
+        let mut reply = vec![0; stream.read_u16().await?.into()];
+        stream.read_exact(&mut reply).await?;
+        if is_reply(&reply) {
+            return Ok(reply);
         }
     }
 }

@@ -118,6 +118,10 @@ pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], queued: &[Queued]) -> io::Resu
     checked(unsafe { libc::sendmmsg(socket.as_raw_fd(), headers.as_mut_ptr().cast(), offered, 0) })
 }
 
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 fn checked(result: libc::c_int) -> io::Result<usize> {
     usize::try_from(result).map_err(|_| io::Error::last_os_error())
 }

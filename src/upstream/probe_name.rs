@@ -1,7 +1,5 @@
 //! The names that probes ask for: `unloop-NONCE.SUFFIX`.
 
-use std::fmt;
-
 use rand::{Rng, RngExt};
 
 use crate::dns::wire::{Name, NameRef};
@@ -24,13 +22,8 @@ impl Nonce {
     /// The name that tests whether `suffix` comes back, unless that would be too long.
     pub fn name_under(self, suffix: NameRef<'_>, is_whole_zone: bool) -> Option<Name> {
         let padded = is_whole_zone.then(|| suffix.child(ZONE_LABEL).ok()).flatten();
-        padded.as_ref().map_or(suffix, Name::as_ref).child(self.to_string().as_bytes()).ok()
-    }
-}
-
-impl fmt::Display for Nonce {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{MARKER}{:0NONCE_DIGITS$x}", self.0)
+        let label = format!("{MARKER}{:0NONCE_DIGITS$x}", self.0);
+        padded.as_ref().map_or(suffix, Name::as_ref).child(label.as_bytes()).ok()
     }
 }
 

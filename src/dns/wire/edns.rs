@@ -94,12 +94,6 @@ pub struct ExtendedError<'a> {
     pub text: &'a str,
 }
 
-impl ExtendedError<'_> {
-    pub fn encode(&self) -> Vec<u8> {
-        [&self.code.to_be_bytes(), self.text.as_bytes()].concat()
-    }
-}
-
 /// Appends an OPT record to a message that has none. Options that no longer fit are left out.
 pub fn push_opt<'o>(
     message: &mut Vec<u8>,

@@ -31,16 +31,12 @@ pub struct Record {
     /// The offset of the owner name.
     pub start: usize,
     /// The offset of the type, which class, TTL and data length follow.
-    fields: usize,
+    pub(super) fields: usize,
     pub end: usize,
 }
 
 impl Record {
     const FIELDS_LEN: usize = 10;
-
-    pub(super) fn type_offset(&self) -> usize {
-        self.fields
-    }
 
     pub fn class_offset(&self) -> usize {
         self.fields + 2

@@ -22,7 +22,7 @@ pub use edns::{Edns, ExtendedError, OptionCode, add_option, push_opt, retain_opt
 pub use fit::fit_to_client;
 pub use header::Flag;
 pub use message::{Malformed, Message, Record, Section, strip_opt};
-pub use name::{InlineName, Name, NameRef};
+pub use name::{InlineName, Name, NameRef, read_escape};
 pub use query::{Query, Refusal, bare_error, build_query, same_question};
 pub use rebuild::{Rebuilder, expand_names};
 pub use reply::{Owner, Reply};

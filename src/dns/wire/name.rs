@@ -181,7 +181,7 @@ impl FromStr for Name {
         while let Some(byte) = bytes.next() {
             match byte {
                 b'.' => labels.push(std::mem::take(&mut label)),
-                b'\\' => label.push(unescape(&mut bytes).ok_or(NameError::BadEscape)?),
+                b'\\' => label.push(read_escape(&mut bytes).ok_or(NameError::BadEscape)?),
                 _ => label.push(byte),
             }
         }
@@ -193,7 +193,7 @@ impl FromStr for Name {
 }
 
 /// Reads what follows a backslash: one literal byte, or three decimal digits.
-fn unescape(bytes: &mut impl Iterator<Item = u8>) -> Option<u8> {
+pub fn read_escape(bytes: &mut impl Iterator<Item = u8>) -> Option<u8> {
     let first = bytes.next()?;
     if !first.is_ascii_digit() {
         return Some(first);

@@ -96,7 +96,7 @@ impl Rebuilder {
         }
         let (start, data) = (self.bytes.len(), record.rdata());
         self.push_compressed(&source.raw_name_at(record.start)?);
-        self.bytes.extend_from_slice(&source.bytes()[record.type_offset()..data.start]);
+        self.bytes.extend_from_slice(&source.bytes()[record.fields..data.start]);
         let data_start = self.bytes.len();
         let rest = walk(source, record, |field, at, bytes| {
             match field {

@@ -3,6 +3,8 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
+use crate::dns::wire::read_escape;
+
 /// A word with its backslash escapes still in it, and without the quotes around it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Word {
@@ -99,19 +101,11 @@ fn ends_word(c: char) -> bool {
 /// The bytes that `text` stands for, or `None` if an escape is broken or cut short.
 pub fn unescape(text: &str) -> Option<Vec<u8>> {
     let mut plain = Vec::with_capacity(text.len());
-    let mut rest = text.as_bytes();
-    loop {
-        let (byte, after) = match rest {
-            [] => return Some(plain),
-            [b'\\'] => return None,
-            [b'\\', b'0'..=b'9', ..] => {
-                (str::from_utf8(rest.get(1..4)?).ok()?.parse().ok()?, &rest[4..])
-            }
-            [b'\\', byte, after @ ..] | [byte, after @ ..] => (*byte, after),
-        };
-        plain.push(byte);
-        rest = after;
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        plain.push(if byte == b'\\' { read_escape(&mut bytes)? } else { byte });
     }
+    Some(plain)
 }
 
 #[cfg(test)]

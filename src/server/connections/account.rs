@@ -21,7 +21,7 @@ pub enum Use {
 }
 
 pub struct Account {
-    connections: Arc<Connections>,
+    pub(super) connections: Arc<Connections>,
     state: Mutex<AccountState>,
 }
 
@@ -47,10 +47,6 @@ impl Account {
             is_closed: false,
         };
         Self { connections, state: Mutex::new(state) }
-    }
-
-    pub(super) fn connections(&self) -> &Connections {
-        &self.connections
     }
 
     /// Replaces the last figure for `purpose`. This may evict any connection, this one included.

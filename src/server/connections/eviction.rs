@@ -14,40 +14,25 @@ pub struct Candidate {
 /// Yields connections to close, each from the client that holds the most bytes at that point. A
 /// client's large connections go before its small ones, longest stalled first, so a connection
 /// whose replies are being read outlasts those whose replies are not.
-pub struct Victims {
-    /// Each client's bytes, and its index in `clients`.
-    by_bytes: BinaryHeap<(usize, usize)>,
-    /// Each client's connections, with the next to close at the end.
-    clients: Vec<(IpAddr, Vec<Candidate>)>,
-}
-
-impl Victims {
-    pub fn rank(clients: impl Iterator<Item = (IpAddr, Vec<Candidate>)>) -> Self {
-        let (mut clients, mut by_bytes) = (Vec::from_iter(clients), BinaryHeap::new());
-        for (index, (_, own)) in clients.iter_mut().enumerate() {
-            let bytes: usize = own.iter().map(|candidate| candidate.bytes).sum();
-            let small = bytes / own.len().max(1) / 2;
-            own.sort_unstable_by_key(|it| (it.bytes > small, Reverse(it.stalled_since)));
-            by_bytes.push((bytes, index));
-        }
-        Self { by_bytes, clients }
+pub fn victims(mut clients: Vec<(IpAddr, Vec<Candidate>)>) -> impl Iterator<Item = (IpAddr, u64)> {
+    let mut by_bytes = BinaryHeap::new();
+    for (index, (_, own)) in clients.iter_mut().enumerate() {
+        let bytes: usize = own.iter().map(|candidate| candidate.bytes).sum();
+        let small = bytes / own.len().max(1) / 2;
+        // The next to close is at the end.
+        own.sort_unstable_by_key(|it| (it.bytes > small, Reverse(it.stalled_since)));
+        by_bytes.push((bytes, index));
     }
-}
-
-impl Iterator for Victims {
-    /// A client, and the number of its connection.
-    type Item = (IpAddr, u64);
-
-    fn next(&mut self) -> Option<Self::Item> {
+    std::iter::from_fn(move || {
         loop {
-            let (bytes, index) = self.by_bytes.pop()?;
-            let (client, own) = &mut self.clients[index];
+            let (bytes, index) = by_bytes.pop()?;
+            let (client, own) = &mut clients[index];
             if let Some(victim) = own.pop() {
-                self.by_bytes.push((bytes - victim.bytes, index));
+                by_bytes.push((bytes - victim.bytes, index));
                 return Some((*client, victim.number));
             }
         }
-    }
+    })
 }
 
 #[cfg(test)]
@@ -69,7 +54,7 @@ mod tests {
             ([127, 0, 0, 1].into(), [(0, 100)].map(candidate).into()),
             ([127, 0, 0, 2].into(), [(1, 4), (2, 60), (3, 60), (4, 90)].map(candidate).into()),
         ];
-        let order: Vec<_> = Victims::rank(clients.into_iter()).map(|(_, number)| number).collect();
+        let order: Vec<_> = victims(clients.into()).map(|(_, number)| number).collect();
         assert_eq!(order, [2, 3, 0, 4, 1]);
     }
 }

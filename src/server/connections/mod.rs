@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 
 use self::account::TotalBytes;
 pub use self::account::{Account, Use};
-use self::eviction::{Candidate, Victims};
+use self::eviction::Candidate;
 use crate::support::log;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -112,7 +112,7 @@ impl Connections {
         }
         // Ranking reads every connection, so free an extra eighth to do it less often.
         let target = self.limits.bytes - self.limits.bytes / 8;
-        let mut victims = Victims::rank(open.candidates());
+        let mut victims = eviction::victims(open.candidates().collect());
         let mut heaviest = None;
         while left(&open) > target
             && let Some((client, number)) = victims.next()
@@ -171,7 +171,7 @@ impl Admitted {
             }
             // Yield until evicted connections have freed their buffers. Otherwise every task that
             // is scheduled before them could grow its own, further over the limit.
-            if self.account.connections().is_over_limit() {
+            if self.account.connections.is_over_limit() {
                 context.waker().wake_by_ref();
                 return Poll::Pending;
             }
@@ -182,7 +182,7 @@ impl Admitted {
 
 impl Drop for Admitted {
     fn drop(&mut self) {
-        let connections = self.account.connections();
+        let connections = &self.account.connections;
         let mut open = connections.open.lock();
         open.evict(self.client, self.number);
         let bytes = self.account.close();

@@ -17,7 +17,7 @@ use super::series::Sample;
 /// Every series in use, as it stands now.
 pub fn render(metrics: &Registry) -> String {
     let mut registry = prometheus_client::registry::Registry::default();
-    registry.register_collector(Box::new(Families(metrics.snapshot())));
+    metrics.snapshot().into_iter().for_each(|family| registry.register_collector(Box::new(family)));
     registry.register_collector(Box::new(Process));
     let mut page = String::new();
     // Writing to a string cannot fail.
@@ -25,33 +25,26 @@ pub fn render(metrics: &Registry) -> String {
     page
 }
 
-#[derive(Debug)]
-struct Families(Vec<Snapshot>);
-
-impl Collector for Families {
+impl Collector for Snapshot {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|family| encode_family(family, &mut encoder))
-    }
-}
-
-fn encode_family(family: &Snapshot, encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
-    let (name, kind) = match family.samples.first() {
-        None => return Ok(()),
-        // The encoder puts `_total` back.
-        Some((_, Sample::Counter(_))) => {
-            (family.name.trim_end_matches("_total"), MetricType::Counter)
+        let (name, kind) = match self.samples.first() {
+            None => return Ok(()),
+            // The encoder puts `_total` back.
+            Some((_, Sample::Counter(_))) => {
+                (self.name.trim_end_matches("_total"), MetricType::Counter)
+            }
+            Some((_, Sample::Gauge(_))) => (self.name, MetricType::Gauge),
+            Some((_, Sample::Histogram { .. })) => (self.name, MetricType::Histogram),
+        };
+        let mut encoder = encoder.encode_descriptor(name, self.help, None, kind)?;
+        for (values, sample) in &self.samples {
+            // Sorted as Go's client sorts them, for scripts that match whole lines.
+            let mut labels: Vec<_> = self.labels.iter().copied().zip(values).collect();
+            labels.sort_unstable();
+            encode_sample(sample, encoder.encode_family(&labels)?)?;
         }
-        Some((_, Sample::Gauge(_))) => (family.name, MetricType::Gauge),
-        Some((_, Sample::Histogram { .. })) => (family.name, MetricType::Histogram),
-    };
-    let mut encoder = encoder.encode_descriptor(name, family.help, None, kind)?;
-    for (values, sample) in &family.samples {
-        // Sorted as Go's client sorts them, for scripts that match whole lines.
-        let mut labels: Vec<_> = family.labels.iter().copied().zip(values).collect();
-        labels.sort_unstable();
-        encode_sample(sample, encoder.encode_family(&labels)?)?;
+        Ok(())
     }
-    Ok(())
 }
 
 fn encode_sample(sample: &Sample, mut encoder: MetricEncoder<'_>) -> fmt::Result {

@@ -4,9 +4,8 @@
 use std::time::{Duration, Instant};
 
 use super::exchange::{Event, Exchange, Goal, Order, Settings, for_foreign_probe};
-use super::monitor::ProbeOrigin;
 use super::pending::{Pending, Purpose};
-use super::{Answer, ForwardError, Forwarder, MessageKind, QuerySource, Question};
+use super::{Answer, Forwarder, MessageKind, QuerySource, Question};
 use crate::dns::wire::{Query, header};
 use crate::upstream::internal_query::InternalQuery;
 use crate::upstream::limits::QueueLimit;
@@ -76,13 +75,8 @@ impl<W, N: Network> Forwarder<W, N> {
             sent_as: sent.and_then(|sent| self.network.sent_id_and_port(&sent.handle)),
         };
         match self.monitor.on_incoming_probe(now, nonce, &arrival) {
-            ProbeOrigin::Returned => {
-                self.finished.push_back((token, Err(ForwardError::ReturnedProbe)))
-            }
-            ProbeOrigin::Repeated => {
-                self.finished.push_back((token, Err(ForwardError::RepeatedProbe)))
-            }
-            ProbeOrigin::Foreign => self.relay(now, question, query_source, token),
+            Ok(()) => self.relay(now, question, query_source, token),
+            Err(error) => self.finished.push_back((token, Err(error))),
         }
         self.start_internal_queries(now);
     }

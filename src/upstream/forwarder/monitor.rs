@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use rand::rngs::StdRng;
 
+use crate::upstream::ForwardError;
 use crate::upstream::health_checks::Checks;
 use crate::upstream::internal_query::{InternalResult, MonitorOutput};
 use crate::upstream::loops::Arrival;
@@ -21,15 +22,6 @@ pub(super) struct Monitor {
     pub prober: Prober,
     foreign_probes: ForeignProbes,
     pub output: MonitorOutput,
-}
-
-pub(super) enum ProbeOrigin {
-    /// Our own probe, back at the stanza that sent it.
-    Returned,
-    /// Another resolver's or stanza's probe, which is to be passed on.
-    Foreign,
-    /// A foreign probe that has been passed on from here before.
-    Repeated,
 }
 
 impl Monitor {
@@ -47,24 +39,19 @@ impl Monitor {
         self.on_time(now);
     }
 
+    /// `Ok` for another resolver's or stanza's probe that is new here, and so is to be passed on.
     pub fn on_incoming_probe(
         &mut self,
         now: Instant,
         nonce: Nonce,
         arrival: &Arrival<'_>,
-    ) -> ProbeOrigin {
+    ) -> Result<(), ForwardError> {
         if self.prober.on_returned_probe(now, nonce, arrival, &mut self.output) {
-            ProbeOrigin::Returned
-        } else if self.foreign_probes.is_new(
-            now,
-            nonce,
-            arrival.route.limits.stanza,
-            arrival.peer.ip(),
-        ) {
-            ProbeOrigin::Foreign
-        } else {
-            ProbeOrigin::Repeated
+            return Err(ForwardError::ReturnedProbe);
         }
+        let (stanza, client) = (arrival.route.limits.stanza, arrival.peer.ip());
+        let is_new = self.foreign_probes.is_new(now, nonce, stanza, client);
+        if is_new { Ok(()) } else { Err(ForwardError::RepeatedProbe) }
     }
 
     pub fn query_ended(&mut self, now: Instant, nonce: Nonce, outcome: InternalResult) {

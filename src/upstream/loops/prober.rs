@@ -457,7 +457,7 @@ impl ProbedUpstream {
         }
     }
 
-    fn active(&mut self, id: u32) -> Option<&ActiveLoop> {
+    fn active(&self, id: u32) -> Option<&ActiveLoop> {
         self.active_loops.iter().find(|active| active.id == id)
     }
 

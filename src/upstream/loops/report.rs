@@ -1,7 +1,6 @@
 //! The log entries and metrics of loops.
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -37,7 +36,7 @@ impl Reporter {
              Likely cause: {cause}. Fix: {fix}: {command}",
             member.upstream,
             member.source,
-            Queries(&verdict.scope),
+            queries(&verdict.scope),
             verdict.returned_from,
         );
         let labels = labels(member_ref, verdict);
@@ -57,7 +56,7 @@ impl Reporter {
     pub fn ended(&mut self, member_ref: &MemberRef, verdict: &Verdict, how: &str) {
         let member = member_ref.member();
         let (upstream, source, queries) =
-            (&member.upstream, &member.source, Queries(&verdict.scope));
+            (&member.upstream, &member.source, queries(&verdict.scope));
         log::info!("plugin/loop: upstream {upstream} ({source}) {how} for {queries}");
         self.retire(member_ref, verdict);
     }
@@ -89,11 +88,7 @@ fn labels(member_ref: &MemberRef, verdict: &Verdict) -> [String; 2] {
     [verdict.scope.suffix.to_string(), member_ref.upstream().metrics.to().to_owned()]
 }
 
-struct Queries<'a>(&'a LoopScope);
-
-impl fmt::Display for Queries<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.only_type.iter().try_for_each(|qtype| write!(f, "type {qtype} in "))?;
-        write!(f, "zone \"{}\"", self.0.suffix)
-    }
+fn queries(scope: &LoopScope) -> String {
+    let qtype = scope.only_type.map(|qtype| format!("type {qtype} in ")).unwrap_or_default();
+    format!("{qtype}zone \"{}\"", scope.suffix)
 }

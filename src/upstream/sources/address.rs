@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use ipnet::IpNet;
+use socket2::{Domain, Socket, Type};
 
 use crate::k8s::ServiceRef;
 
@@ -87,7 +88,7 @@ impl Endpoint {
     pub fn socket_address(&self) -> std::io::Result<SocketAddr> {
         let mut address = SocketAddr::new(self.ip, self.port);
         if let (SocketAddr::V6(v6), Some(name)) = (&mut address, &self.interface) {
-            v6.set_scope_id(name.parse().or_else(|_| crate::sys::interface_index(name))?);
+            v6.set_scope_id(name.parse().or_else(|_| interface_index(name))?);
         }
         Ok(address)
     }
@@ -101,6 +102,11 @@ impl Endpoint {
             server_name: None,
         }
     }
+}
+
+fn interface_index(name: &str) -> std::io::Result<u32> {
+    rustix::net::netdevice::name_to_index(Socket::new(Domain::IPV6, Type::DGRAM, None)?, name)
+        .map_err(|_| std::io::Error::other(format!("there is no interface {name}")))
 }
 
 impl Target {

@@ -77,7 +77,7 @@ type Event = Result<Vec<u8>, Fault>;
 
 /// What tasks, and failed sends, have to tell the forwarder.
 #[derive(Default)]
-struct Events {
+pub struct Events {
     queue: RefCell<VecDeque<(AttemptId, Event)>>,
     queued_bytes: Cell<usize>,
     notify: Notify,

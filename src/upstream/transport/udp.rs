@@ -17,7 +17,7 @@ use rand::RngExt;
 use rand::rngs::StdRng;
 use slab::Slab;
 use smallvec::SmallVec;
-use socket2::{Domain, Socket};
+use socket2::{Domain, Socket, Type};
 
 use super::gso::{Gso, SocketCounts};
 use super::{AttemptId, Dispatch, Events, Lane, SentIdAndPort, fault};
@@ -171,7 +171,7 @@ impl Udp {
 
     fn open(&mut self, now: Instant, upstream: &Arc<Upstream>) -> io::Result<usize> {
         let address = upstream.endpoint.socket_address()?;
-        let socket = sys::udp_socket(Domain::for_address(address))?;
+        let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
         if let Some(source) = upstream.link.source {
             socket.bind(&std::net::SocketAddr::new(source, 0).into())?;
         }

@@ -1,12 +1,12 @@
 //! Damaged and random bytes: nothing panics, and what is accepted stays usable.
 
-use crate::dns::wire::query::Refusal;
 use hickory_proto::op::Message as Decoded;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use super::{encode, generate, our_name, seeded};
+use super::{encode, generate, seeded};
+use crate::dns::from_hickory;
 use crate::dns::wire::*;
 
 /// Overwrites a few bytes, favouring the header and the values that steer a parser.
@@ -34,7 +34,7 @@ proptest! {
             Err(refusal) => refusal.reply(&packet).map(Vec::from),
             Ok(query) => {
                 if let Ok(decoded) = Decoded::from_vec(&packet) {
-                    prop_assert_eq!(query.name().to_name(), our_name(&decoded.queries[0].name));
+                    prop_assert_eq!(query.name().to_name(), from_hickory(&decoded.queries[0].name));
                 }
                 let (mut reply, limit) = (Vec::new(), query.size_limit(Protocol::Udp));
                 Reply::new(&mut reply, &query, Rcode::REFUSED);

@@ -40,7 +40,3 @@ fn options(message: &Decoded) -> Vec<(u16, Vec<u8>)> {
     let options = message.edns.iter().flat_map(|edns| &edns.options().options);
     options.map(|(code, option)| ((*code).into(), option.try_into().unwrap())).collect()
 }
-
-fn our_name(name: &hickory_proto::rr::Name) -> super::Name {
-    super::Name::from_labels(name.iter()).unwrap()
-}

@@ -8,7 +8,8 @@ use ipnet::IpNet;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use super::{generate, our_name, seeded};
+use super::{generate, seeded};
+use crate::dns::from_hickory;
 use crate::dns::wire::Name;
 
 proptest! {
@@ -16,7 +17,7 @@ proptest! {
 
     #[test]
     fn the_wire_form_is_hickorys_in_lower_case(name in generate::name()) {
-        let ours = our_name(&name);
+        let ours = from_hickory(&name);
         prop_assert_eq!(ours.as_ref().wire(), name.to_lowercase().to_bytes().unwrap());
         prop_assert_eq!(ours.as_ref().labels().count(), name.iter().count());
     }
@@ -32,7 +33,7 @@ proptest! {
 
     #[test]
     fn text_is_one_printable_word_that_reads_back(name in generate::name()) {
-        let name = our_name(&name);
+        let name = from_hickory(&name);
         let text = name.to_string();
         prop_assert!(text.bytes().all(|byte| byte.is_ascii_graphic()), "{text:?}");
         prop_assert_eq!(text.parse(), Ok(name));
@@ -51,16 +52,16 @@ proptest! {
         other in generate::name(),
         depth in 0..4usize,
     ) {
-        let ours = our_name(&name);
+        let ours = from_hickory(&name);
         for zone in [name.trim_to(depth), other.trim_to(depth), other] {
-            let our_zone = our_name(&zone);
+            let our_zone = from_hickory(&zone);
             prop_assert_eq!(ours.as_ref().is_within(our_zone.as_ref()), zone.zone_of(&name));
         }
     }
 
     #[test]
     fn a_reverse_name_gives_back_its_address(address: IpAddr) {
-        prop_assert_eq!(our_name(&address.into()).as_ref().reverse_address(), Some(address));
+        prop_assert_eq!(from_hickory(&address.into()).as_ref().reverse_address(), Some(address));
     }
 
     #[test]
@@ -70,7 +71,7 @@ proptest! {
             IpAddr::V6(v6) => (128, (v6.to_bits() ^ 1 << (bit % 128)).to_be_bytes().into()),
         };
         let network = IpNet::new(address, prefix % (width + 1)).unwrap();
-        let name = our_name(&other.into());
+        let name = from_hickory(&other.into());
         let zones = Name::reverse_zones(network);
         let holders = zones.iter().filter(|zone| name.as_ref().is_within(Name::as_ref(zone)));
         prop_assert_eq!(holders.count(), usize::from(network.contains(&other)));

@@ -8,7 +8,8 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 
-use super::{decode, encode, generate, options, our_name, records, seeded};
+use super::{decode, encode, generate, options, records, seeded};
+use crate::dns::from_hickory;
 use crate::dns::wire::*;
 
 proptest! {
@@ -22,7 +23,7 @@ proptest! {
 
         prop_assert_eq!(query.bytes(), bytes);
         prop_assert_eq!(query.id(), sent.id);
-        prop_assert_eq!(query.name().to_name(), our_name(&sent.queries[0].name));
+        prop_assert_eq!(query.name().to_name(), from_hickory(&sent.queries[0].name));
         prop_assert_eq!(query.question(), sent.queries[0].to_bytes().unwrap());
         prop_assert_eq!(query.qtype.0, u16::from(sent.queries[0].query_type));
         prop_assert_eq!(query.flag(Flag::RecursionDesired), sent.recursion_desired);
@@ -49,7 +50,7 @@ proptest! {
         let found = message.records().filter(|record| record.rtype != RecordType::OPT);
         let found = found.map(|r| (r.section, r.ttl, r.rtype.0, message.name_at(r.start).unwrap()));
         let written = records(&reply).into_iter();
-        let written = written.map(|(at, ttl, r)| (at, ttl, r.record_type().into(), our_name(&r.name)));
+        let written = written.map(|(at, ttl, r)| (at, ttl, r.record_type().into(), from_hickory(&r.name)));
         prop_assert_eq!(found.collect::<Vec<_>>(), written.collect::<Vec<_>>());
     }
 
@@ -107,7 +108,7 @@ proptest! {
     ) {
         let bytes = encode(&sent);
         let query = Query::parse(&bytes).unwrap();
-        let changed = query.with_question(our_name(&name).as_ref(), query.qtype, query.qclass);
+        let changed = query.with_question(from_hickory(&name).as_ref(), query.qtype, query.qclass);
         sent.queries[0].name = name.to_lowercase();
         prop_assert_eq!(changed, encode(&sent));
     }

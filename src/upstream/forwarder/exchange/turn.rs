@@ -68,10 +68,6 @@ pub struct SendMode {
 pub struct SendModes(u8);
 
 impl SendModes {
-    pub fn add(&mut self, mode: SendMode) {
-        self.0 |= Self::bit(mode);
-    }
-
     pub fn has(self, mode: SendMode) -> bool {
         self.0 & Self::bit(mode) != 0
     }
@@ -94,7 +90,7 @@ impl Turn {
     }
 
     pub fn note_sent(&mut self, mode: SendMode, at: Instant) {
-        self.tried.add(mode);
+        self.tried.0 |= SendModes::bit(mode);
         self.last_sent = at;
     }
 }
