@@ -46,11 +46,7 @@ impl<'a> Edns<'a> {
 
     /// Writes `udp_size` into a copy of the message that this was read from.
     pub fn write_size(&self, message: &mut [u8]) {
-        if let Some(field) =
-            message.get_mut(self.size_offset.into()..).and_then(<[_]>::first_chunk_mut)
-        {
-            *field = self.udp_size.to_be_bytes();
-        }
+        header::put(message, self.size_offset.into(), self.udp_size);
     }
 
     /// The options that `wanted` selects, in wire format.
@@ -96,12 +92,6 @@ impl<'a> Edns<'a> {
 pub struct ExtendedError<'a> {
     pub code: u16,
     pub text: &'a str,
-}
-
-impl ExtendedError<'_> {
-    pub fn encode(&self) -> Vec<u8> {
-        [&self.code.to_be_bytes(), self.text.as_bytes()].concat()
-    }
 }
 
 /// Appends an OPT record to a message that has none. Options that no longer fit are left out.
