@@ -13,11 +13,11 @@ use crate::support::tls::{ClientAuth, server_config};
 
 const USAGE: &str = "CERTIFICATE KEY [CA]";
 const CLIENT_AUTH: [(&str, ClientAuth); 5] = [
-    ("nocert", ClientAuth::NoCertificate),
-    ("request", ClientAuth::Request),
-    ("require", ClientAuth::Require),
-    ("verify_if_given", ClientAuth::VerifyIfGiven),
-    ("require_and_verify", ClientAuth::RequireAndVerify),
+    ("nocert", ClientAuth::NoClientCert),
+    ("request", ClientAuth::RequestClientCert),
+    ("require", ClientAuth::RequireAnyClientCert),
+    ("verify_if_given", ClientAuth::VerifyClientCertIfGiven),
+    ("require_and_verify", ClientAuth::RequireAndVerifyClientCert),
 ];
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
@@ -26,7 +26,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
         return Err(acme.error("`acme` is not supported").help(help));
     }
     let files: Vec<_> = directive.arguments(2..=3, USAGE)?.iter().map(|f| setup.path(f)).collect();
-    let mut client_auth = ClientAuth::NoCertificate;
+    let mut client_auth = ClientAuth::NoClientCert;
     let mut key_log = None;
     for option in &directive.options {
         match option.name.as_str() {

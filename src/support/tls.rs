@@ -18,16 +18,17 @@ use rustls::{
 
 use super::watch::read_small;
 
-/// A server's policy for client certificates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A server's policy for client certificates, with the names that Prometheus's files use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum ClientAuth {
-    NoCertificate,
+    NoClientCert,
     /// Requests a certificate, but neither requires nor verifies it.
-    Request,
+    RequestClientCert,
     /// Requires a certificate, but does not verify its issuer.
-    Require,
-    VerifyIfGiven,
-    RequireAndVerify,
+    #[serde(alias = "RequireClientCert")]
+    RequireAnyClientCert,
+    VerifyClientCertIfGiven,
+    RequireAndVerifyClientCert,
 }
 
 /// Trusts `ca`, or else the system's roots, and presents `identity`: a certificate and its key.
@@ -55,11 +56,11 @@ pub fn server_config(
         || -> Result<_> { Ok(WebPkiClientVerifier::builder_with_provider(roots(ca)?, provider())) };
     let algorithms = provider().signature_verification_algorithms;
     let verifier: Arc<dyn ClientCertVerifier> = match client_auth {
-        ClientAuth::NoCertificate => WebPkiClientVerifier::no_client_auth(),
-        ClientAuth::Request => Arc::new(AnyIssuer { algorithms, mandatory: false }),
-        ClientAuth::Require => Arc::new(AnyIssuer { algorithms, mandatory: true }),
-        ClientAuth::VerifyIfGiven => verifying()?.allow_unauthenticated().build()?,
-        ClientAuth::RequireAndVerify => verifying()?.build()?,
+        ClientAuth::NoClientCert => WebPkiClientVerifier::no_client_auth(),
+        ClientAuth::RequestClientCert => Arc::new(AnyIssuer { algorithms, mandatory: false }),
+        ClientAuth::RequireAnyClientCert => Arc::new(AnyIssuer { algorithms, mandatory: true }),
+        ClientAuth::VerifyClientCertIfGiven => verifying()?.allow_unauthenticated().build()?,
+        ClientAuth::RequireAndVerifyClientCert => verifying()?.build()?,
     };
     Ok(ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?

@@ -22,17 +22,7 @@ struct Tls {
     cert_file: PathBuf,
     key_file: PathBuf,
     client_ca_file: Option<PathBuf>,
-    client_auth_type: Option<ClientAuthType>,
-}
-
-#[derive(Deserialize)]
-enum ClientAuthType {
-    NoClientCert,
-    RequestClientCert,
-    #[serde(alias = "RequireClientCert")]
-    RequireAnyClientCert,
-    VerifyClientCertIfGiven,
-    RequireAndVerifyClientCert,
+    client_auth_type: Option<ClientAuth>,
 }
 
 /// Paths in the file are relative to it.
@@ -43,16 +33,10 @@ pub fn read(path: &Path) -> Result<ServerConfig> {
             // Only the error's first line: the others quote the file, which may hold secrets.
             anyhow!("{}: {}", path.display(), error.to_string().lines().next().unwrap_or_default())
         })?;
-    let client_auth = match tls.client_auth_type {
-        None | Some(ClientAuthType::NoClientCert) if tls.client_ca_file.is_some() => {
-            return Err(anyhow!("{}: client_ca_file needs a client_auth_type", path.display()));
-        }
-        None | Some(ClientAuthType::NoClientCert) => ClientAuth::NoCertificate,
-        Some(ClientAuthType::RequestClientCert) => ClientAuth::Request,
-        Some(ClientAuthType::RequireAnyClientCert) => ClientAuth::Require,
-        Some(ClientAuthType::VerifyClientCertIfGiven) => ClientAuth::VerifyIfGiven,
-        Some(ClientAuthType::RequireAndVerifyClientCert) => ClientAuth::RequireAndVerify,
-    };
+    let client_auth = tls.client_auth_type.unwrap_or(ClientAuth::NoClientCert);
+    if client_auth == ClientAuth::NoClientCert && tls.client_ca_file.is_some() {
+        return Err(anyhow!("{}: client_ca_file needs a client_auth_type", path.display()));
+    }
     let beside = |file: PathBuf| path.parent().unwrap_or(path).join(file);
     let ca = tls.client_ca_file.map(beside);
     server_config(&beside(tls.cert_file), &beside(tls.key_file), ca.as_deref(), client_auth)

@@ -43,10 +43,8 @@ impl Listeners {
         for listener in wanted.iter().filter(|listener| !held.contains(&listener.address.port())) {
             sockets::ensure_alone(listener.scheme, listener.address, sharing)?;
         }
-        // Only Linux spreads a port's traffic over its sockets.
-        let usual = if cfg!(target_os = "linux") { workers } else { 1 };
         let prepared = wanted.iter().map(|listener| {
-            let count = listener.sockets.unwrap_or(usual);
+            let count = listener.sockets.unwrap_or(workers);
             let have = self.0.get(&key(listener)).map_or(0, |bound| bound.leases.len());
             let pairs = (have..count).map(|_| sockets::bind(listener.scheme, listener.address));
             Ok((listener.clone(), count, pairs.collect::<anyhow::Result<_>>()?))

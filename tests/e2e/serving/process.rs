@@ -113,7 +113,6 @@ fn int_and_quit_exit_0() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn a_daemon_that_is_finishing_leaves_new_queries_to_its_successor() {
     let (slow, gate) = Upstream::gated(ANSWER);
     let quick = Upstream::answering(ANSWER);
