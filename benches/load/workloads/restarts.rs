@@ -27,7 +27,7 @@ const GAP: Duration = Duration::from_millis(5);
 const BEFORE: Duration = Duration::from_millis(300);
 /// How long queries go on after the event is over.
 const AFTER: Duration = Duration::from_millis(700);
-const MAX_ROUNDS: usize = 3;
+const MAX_ROUNDS: u16 = 3;
 const STUCK_ZONE: &str = "stuck.test";
 
 #[derive(Clone, Copy, PartialEq)]
