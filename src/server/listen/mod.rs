@@ -57,13 +57,11 @@ impl Listeners {
         for listener in wanted.iter().filter(|listener| !held.contains(&listener.address.port())) {
             sockets::ensure_alone(listener.scheme, listener.address, sharing)?;
         }
-        // Only Linux spreads a port's traffic over its sockets.
-        let usual = if cfg!(target_os = "linux") { workers } else { 1 };
         let prepared = wanted.iter().map(|listener| {
             let bound = self.0.get(&key(listener));
             let mut added = inherited.of_listener(listener.scheme, listener.address);
             let inherited = bound.map_or(added.len(), |bound| bound.inherited);
-            let count = listener.sockets.unwrap_or(usual).max(inherited);
+            let count = listener.sockets.unwrap_or(workers).max(inherited);
             let kept = bound.map_or(0, |bound| bound.assigned.len()).min(count);
             while kept + added.len() < count {
                 match sockets::bind(listener.scheme, listener.address) {
