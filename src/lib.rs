@@ -21,6 +21,7 @@ mod plugins;
 mod server;
 mod support;
 mod sys;
+mod trace;
 mod upstream;
 
 pub use cli::run;

@@ -9,7 +9,7 @@ use regex::Regex;
 const ORDERS: [(&str, &str); 3] = [
     (
         "src",
-        "fuzzing cli ops server config plugins chain cache upstream k8s corefile dns support sys",
+        "fuzzing cli ops server config plugins chain cache upstream trace k8s corefile dns support sys",
     ),
     ("src/ops", "doctor install addresses discovery host"),
     (

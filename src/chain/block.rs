@@ -11,8 +11,20 @@ use crate::dns::wire::{Flag, Query, Reply, SAFE_UDP_SIZE, header};
 pub struct Block {
     pub server_zones: Vec<ServerZone>,
     pub chain: Vec<Box<dyn Plugin>>,
+    /// One for each plugin of `chain`.
+    pub labels: Vec<PluginLabel>,
+    /// The file and line where the block begins.
+    pub source: String,
     pub cache: Option<Arc<Store>>,
     pub options: BlockOptions,
+}
+
+/// What a trace calls a plugin.
+#[derive(Clone)]
+pub struct PluginLabel {
+    pub directive: &'static str,
+    /// The file and lines that configure it.
+    pub source: Option<String>,
 }
 
 /// What applies to every query of a block, whichever plugin answers it.

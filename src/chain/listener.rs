@@ -11,6 +11,7 @@ use super::{Client, Outcome, Request, Step};
 use crate::cache::Hint;
 use crate::corefile::Scheme;
 use crate::dns::wire::{Class, ErrorCode, Name, Query, Rcode, RecordType, Reply, fit_to_client};
+use crate::trace::Trace;
 
 pub struct Listener {
     pub scheme: Scheme,
@@ -69,6 +70,7 @@ impl ZoneHandler {
             client,
             server_zone: &self.block.server_zones[self.server_zone],
             provenance: None,
+            trace: None,
         }
     }
 }
@@ -107,6 +109,23 @@ impl Listener {
             (position, step) => PendingQuery::new(self.clone(), *client, index, query, 0..position)
                 .act(step, reply, forks),
         }
+    }
+
+    /// The zone of the block that takes a query.
+    pub fn zone_for(&self, query: &Query<'_>) -> Option<&Name> {
+        let handler = &self.handlers[self.select(query)?];
+        Some(&handler.block.server_zones[handler.server_zone].zone)
+    }
+
+    /// A query that records its way in `trace` once it is started. `None` if no block takes it.
+    pub fn traced(
+        self: &Arc<Self>,
+        query: &Query<'_>,
+        client: Client,
+        trace: Trace,
+    ) -> Option<PendingQuery> {
+        let index = self.select(query)?;
+        Some(PendingQuery::new(self.clone(), client, index, query, 0..0).with_trace(trace))
     }
 
     /// Starts loading the cache entries that a batch of queries will need. It changes nothing, but

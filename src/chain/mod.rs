@@ -5,8 +5,9 @@ mod failure;
 mod listener;
 mod pending_query;
 mod step;
+mod tracing;
 
-pub use block::{Block, BlockOptions};
+pub use block::{Block, BlockOptions, PluginLabel};
 pub use failure::Failure;
 pub use listener::{Listener, OnRefused, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};

@@ -5,15 +5,17 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use smallvec::{SmallVec, smallvec};
 
 use super::listener::{Listener, conclude};
+use super::tracing::Tracer;
 use super::{Client, Failure, Outcome, Request, Resume, Step};
 use crate::dns::wire::{
     ExtendedError, Message, Query, Rcode, RecordType, Reply, ReplyKind, header,
 };
+use crate::trace::Trace;
 use crate::upstream::{Answer, Backup, Provenance, QuerySource, Question, UpstreamReply};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
@@ -48,6 +50,7 @@ struct State {
     subqueries: u8,
     /// Whether it is a fork, whose reply goes to no client.
     background: bool,
+    trace: Option<Trace>,
 }
 
 struct Frame {
@@ -98,10 +101,31 @@ impl PendingQuery {
         let timeout = listener.handlers[handler].block.options.timeout;
         let deadline = timeout.map(|timeout| client.received + timeout);
         let frames = SmallVec::from_buf([Frame { deadline, ..Frame::new(handler, query, passed) }]);
-        Self(Box::new(State { listener, client, frames, subqueries: 0, background: false }))
+        Self(Box::new(State {
+            listener,
+            client,
+            frames,
+            subqueries: 0,
+            background: false,
+            trace: None,
+        }))
     }
 
-    /// Starts a fork.
+    pub(super) fn with_trace(mut self, trace: Trace) -> Self {
+        self.0.trace = Some(trace);
+        self
+    }
+
+    pub fn waited(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.0.client.received)
+    }
+
+    /// The query or subquery that it waits for.
+    pub fn current_query(&self) -> Option<Query<'_>> {
+        Query::parse(&self.0.frames.last()?.query).ok()
+    }
+
+    /// Starts a fork, or a traced query.
     pub fn start(self, reply: &mut Vec<u8>, forks: &mut Vec<Self>) -> ChainResult {
         self.run(Move::Down, reply, forks)
     }
@@ -124,18 +148,23 @@ impl PendingQuery {
 
     fn run(mut self, mut next: Move, reply: &mut Vec<u8>, forks: &mut Vec<Self>) -> ChainResult {
         loop {
-            let State { listener, client, frames, subqueries, background } = &mut *self.0;
+            let State { listener, client, frames, subqueries, background, trace } = &mut *self.0;
             let depth = frames.len();
             let Some(frame) = frames.last_mut() else { return ChainResult::Silence };
             let Ok(mut query) = Query::parse(&frame.query) else { return ChainResult::Silence };
             let handler = &listener.handlers[frame.handler];
             handler.block.limit_size(&mut query);
             query.restore_key_hash(frame.key_hash);
-            let (block, request) = (&handler.block, handler.request(&query, client));
+            let block = &handler.block;
+            let request = Request { trace: trace.as_ref(), ..handler.request(&query, client) };
+            let tracer = request.trace.map(|trace| Tracer { trace, block });
             let position = frame.passed.end;
 
             // Moves that stay within this frame follow one another without parsing it again.
             if let Move::Receive(answer) = next {
+                if let Some(tracer) = tracer {
+                    tracer.received(position, &request, &answer);
+                }
                 let outcome = match answer {
                     Ok(UpstreamReply { bytes, provenance }) => {
                         frame.provenance.merge(provenance);
@@ -154,21 +183,31 @@ impl PendingQuery {
             }
             if let Move::Resume(outcome) = next {
                 next = match frame.then.take() {
-                    Some(then) => Move::Act(then(&request, outcome, reply)),
+                    Some(then) => Move::Act(match tracer {
+                        Some(tracer) => tracer.resume(position, then, &request, outcome, reply),
+                        None => then(&request, outcome, reply),
+                    }),
                     None => Move::Up(outcome),
                 };
             }
 
             next = match next {
                 Move::Down => {
-                    let (position, step) = block.descend(position, &request, reply);
+                    let (position, step) = match tracer {
+                        Some(tracer) => tracer.descend(position, &request, reply),
+                        None => block.descend(position, &request, reply),
+                    };
                     frame.passed.end = position;
                     Move::Act(step)
                 }
                 Move::Up(mut outcome) => {
                     let provenance = std::mem::take(&mut frame.provenance);
                     let request = Request { provenance: Some(&provenance), ..request };
-                    block.ascend(frame.passed.clone(), &request, &mut outcome, reply);
+                    let passed = frame.passed.clone();
+                    match tracer {
+                        Some(tracer) => tracer.ascend(passed, &request, &mut outcome, reply),
+                        None => block.ascend(passed, &request, &mut outcome, reply),
+                    }
                     match depth {
                         1 if *background => return ChainResult::Silence,
                         1 => {
@@ -199,6 +238,7 @@ impl PendingQuery {
                         frames: smallvec![frame],
                         subqueries: 0,
                         background: true,
+                        trace: None,
                     })));
                     Move::Act(*step)
                 }
@@ -211,7 +251,8 @@ impl PendingQuery {
                 Move::Act(Step::Fail(failure)) => Move::Up(block.fail(&query, failure, reply)),
                 Move::Act(Step::Forward { route, then }) => {
                     frame.then = then;
-                    let question = Question::new(route, &query, block.cache.is_some());
+                    let mut question = Question::new(route, &query, block.cache.is_some());
+                    question.trace = trace.clone();
                     let query_source = QuerySource {
                         peer: client.peer,
                         local: client.local,

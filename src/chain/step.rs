@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::Failure;
 use crate::dns::wire::{Name, Protocol, Query};
+use crate::trace::Trace;
 use crate::upstream::{Provenance, Route};
 
 /// Who asked, where and when.
@@ -50,6 +51,8 @@ pub struct Request<'a> {
     pub server_zone: &'a ServerZone,
     /// Where the reply came from, once an upstream has had a part in it.
     pub provenance: Option<&'a Provenance>,
+    /// Set for `unloop query`. The chain records each step, and a plugin may add what only it knows.
+    pub trace: Option<&'a Trace>,
 }
 
 /// How the rest of the chain dealt with a query.

@@ -8,10 +8,12 @@ mod generate;
 mod install;
 mod output;
 mod overrides;
+mod query;
 mod reserve;
 mod restart;
 mod serve;
 mod status;
+mod top;
 mod uninstall;
 
 use std::ffi::OsString;
@@ -69,6 +71,10 @@ enum Command {
     Override(overrides::Arguments),
     /// Show the running daemon's upstreams, loops and cache
     Status(status::Arguments),
+    /// Resolve a name through the running daemon, and show each step
+    Query(query::Arguments),
+    /// Watch the busiest clients and names, failures and slow replies
+    Top(top::Arguments),
     /// Have the running daemon start its binary again, with no gap in DNS
     Restart,
     /// Find the cause of a cluster's DNS trouble, and its fix
@@ -111,6 +117,8 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Check(arguments) => check::run(arguments, &state),
         Command::Override(arguments) => overrides::run(arguments, &state),
         Command::Status(arguments) => status::run(arguments, &state),
+        Command::Query(arguments) => query::run(arguments, &state),
+        Command::Top(arguments) => top::run(arguments, &state),
         Command::Restart => restart::run(&state),
         Command::Doctor(arguments) => doctor::run(arguments, &state),
         Command::Cidr(arguments) => cidr::run(arguments),

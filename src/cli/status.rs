@@ -13,10 +13,10 @@ use crate::server::status::{CacheFigures, LoopEvidence, State, Status, UpstreamR
 use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
 
-const HEADING: Style = Style::new().bold();
-const GOOD: Style = AnsiColor::Green.on_default();
-const WARNING: Style = AnsiColor::Yellow.on_default().bold();
-const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(super) const HEADING: Style = Style::new().bold();
+pub(super) const GOOD: Style = AnsiColor::Green.on_default();
+pub(super) const WARNING: Style = AnsiColor::Yellow.on_default().bold();
+pub(super) const BAD: Style = AnsiColor::Red.on_default().bold();
 const COLUMNS: [&str; 5] = ["ZONE", "UPSTREAM", "STATE", "RTT", "SOURCE"];
 const STATE_COLUMN: usize = 2;
 
@@ -29,15 +29,17 @@ pub(super) struct Arguments {
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
     let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
-    let status = ask_status(&state)?.with_context(|| {
-        format!(
-            "no daemon is running with the state directory {}: start one with `unloop serve`, or \
-             name its directory with --state-dir",
-            state.path().display()
-        )
-    })?;
+    let status = ask_status(&state)?.with_context(|| no_daemon(&state))?;
     if arguments.json { print_json(&status) } else { print(Page(&status)) }?;
     Ok(ExitCode::SUCCESS)
+}
+
+pub(super) fn no_daemon(state: &StateDir) -> String {
+    format!(
+        "no daemon is running with the state directory {}: start one with `unloop serve`, or \
+         name its directory with --state-dir",
+        state.path().display()
+    )
 }
 
 struct Page<'a>(&'a Status);

@@ -15,8 +15,8 @@ pub(super) enum Loader {
     All(fn(&[&Directive], &mut Setup<'_>) -> Loaded),
     /// It says where the block listens, and so is read before the rest.
     Addresses,
-    /// A directive from another row has a second plugin here.
-    Also(fn(&mut Setup<'_>)),
+    /// A directive from another row has a second plugin here, which a trace calls by this name.
+    Also(&'static str, fn(&mut Setup<'_>)),
 }
 
 use Loader::{Addresses, All, Also, Each, Once};
@@ -44,7 +44,7 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("rewrite", All(plugins::rewrite::load)),
     ("autopath", All(plugins::autopath::load)),
     ("acl", All(plugins::acl::load)),
-    ("forward", Also(plugins::forward::host_lines::load)),
+    ("forward", Also("override", plugins::forward::host_lines::load)),
     ("cache", Once(plugins::cache::load)),
     ("header", All(plugins::header::load)),
     ("tls", Once(plugins::tls::load)),
@@ -91,5 +91,5 @@ pub(super) const UNSUPPORTED: &[&str] = &[
 
 /// The names of the directives that unloop has, in the order in which they run.
 pub fn directive_names() -> impl Iterator<Item = &'static str> {
-    DIRECTIVES.iter().filter(|(_, loader)| !matches!(loader, Also(_))).map(|(name, _)| *name)
+    DIRECTIVES.iter().filter(|(_, loader)| !matches!(loader, Also(..))).map(|(name, _)| *name)
 }

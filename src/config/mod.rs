@@ -13,7 +13,7 @@ use ring::digest;
 pub use self::directives::directive_names;
 use self::directives::{DIRECTIVES, Loader, UNSUPPORTED};
 use self::listeners::{BindKey, Listeners, bind_keys};
-use crate::chain::{Block, Listener, ServerZone};
+use crate::chain::{Block, Listener, PluginLabel, ServerZone};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
 use crate::dns::wire::{Name, NameRef};
 use crate::k8s::ApiContext;
@@ -185,6 +185,7 @@ fn load_block(
         warnings,
         reload_state: loading.reload_state,
     };
+    let mut labels = Vec::new();
     for (name, loader) in DIRECTIVES {
         let Some(uses) = by_name.get(name) else { continue };
         match (loader, uses.as_slice()) {
@@ -196,14 +197,29 @@ fn load_block(
                 uses.iter().try_for_each(|directive| load(directive, &mut setup))?;
             }
             (Loader::All(load), _) => load(uses, &mut setup)?,
-            (Loader::Also(load), _) => load(&mut setup),
+            (Loader::Also(_, load), _) => load(&mut setup),
             (Loader::Addresses, _) => {}
         }
+        labels.resize_with(setup.chain.len(), || match loader {
+            Loader::Also(directive, _) => PluginLabel { directive, source: None },
+            _ => PluginLabel { directive: name, source: Some(lines_of(uses)) },
+        });
     }
     let Setup { settings, chain, cache, stanzas, .. } = setup;
     let stanzas = stanzas.get().cloned().unwrap_or_default();
-    let chain = Arc::new(Block { server_zones, chain, cache, options: settings.options });
+    let source = parsed.keys.first().map(|key| key.token.at.to_string()).unwrap_or_default();
+    let options = settings.options;
+    let chain = Arc::new(Block { server_zones, chain, labels, source, cache, options });
     Ok(LoadedBlock { chain, settings, directives, stanzas })
+}
+
+/// Where a block uses a directive.
+fn lines_of(uses: &[&Directive]) -> String {
+    match uses {
+        [] => String::new(),
+        [only] => only.name.at.to_string(),
+        [first, rest @ ..] => format!("{} and {} more", first.name.at, rest.len()),
+    }
 }
 
 /// A digest of a block's words, whatever lines they stand on.

@@ -95,7 +95,8 @@ impl Directive {
 /// Go's own limit: durations are 64-bit nanoseconds.
 const MAX_DURATION: Duration = Duration::from_nanos(i64::MAX as u64);
 
-fn parse_duration(text: &str) -> Option<Duration> {
+/// In Go's syntax.
+pub fn parse_duration(text: &str) -> Option<Duration> {
     let mut rest = text.strip_prefix('+').unwrap_or(text);
     if rest == "0" {
         return Some(Duration::ZERO);

@@ -11,6 +11,7 @@ mod parser;
 mod stream;
 mod syntax;
 
+pub use arguments::parse_duration;
 pub use diagnostic::{Diagnostic, Severity};
 pub use limits::MAX_SIZE;
 pub use syntax::{Block, Corefile, Directive, Key, Location, Scheme, Source, Token};

@@ -3,6 +3,7 @@
 pub mod framed;
 mod hickory_names;
 pub mod lookup;
+pub mod record_text;
 pub mod resolve;
 pub mod wire;
 pub mod zone_text;

@@ -12,10 +12,12 @@ mod heap;
 mod listen;
 mod loader;
 mod process;
+pub mod query;
 mod signals;
 pub mod status;
 mod status_report;
 mod systemd;
+pub mod top;
 mod worker;
 
 use std::num::NonZeroUsize;

@@ -10,6 +10,7 @@ mod memory_bounds;
 mod restarts;
 mod rough;
 mod speed;
+mod watched;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -28,6 +29,8 @@ use crate::servers::Program;
 pub enum Workload {
     /// Cache hits over UDP, and what the stock directives cost
     Hits,
+    /// Cache hits and new names, with and without `unloop top`
+    Watched,
     /// Names that were never asked before
     Misses,
     /// A pod's mix: search-list misses, A and AAAA, skewed popularity, EDNS
@@ -69,6 +72,7 @@ impl Workload {
     pub fn run(self, bench: &mut Bench) -> Result<()> {
         let (title, run): (_, Run) = match self {
             Self::Hits => (speed::HITS, speed::hits),
+            Self::Watched => ("Under `unloop top`", watched::run),
             Self::Misses => (speed::MISSES, speed::misses),
             Self::Pods => (speed::PODS, speed::pods),
             Self::Tcp => (speed::TCP, speed::tcp),
@@ -90,7 +94,12 @@ impl Workload {
         paragraph(format_args!("### {title}"));
         let is_about_unloop = matches!(
             self,
-            Self::Memory | Self::MemoryBounds | Self::Flood | Self::Loop | Self::LoadTime
+            Self::Watched
+                | Self::Memory
+                | Self::MemoryBounds
+                | Self::Flood
+                | Self::Loop
+                | Self::LoadTime
         );
         if is_about_unloop && !bench.programs.has(Program::Unloop) {
             return skip("unloop is not among the servers");

@@ -91,7 +91,7 @@ impl<'b> Reply<'b> {
     /// Other replies need none: fitting a reply to its client adds or removes the OPT.
     pub fn opt(&mut self, error: Option<ExtendedError<'_>>) {
         let start = self.bytes.len();
-        let error = error.map(|error| [&error.code.to_be_bytes(), error.text.as_bytes()].concat());
+        let error = error.map(|error| error.encode());
         let option = error.as_deref().map(|data| (OptionCode::EXTENDED_ERROR, data));
         push_opt(self.bytes, SAFE_UDP_SIZE, false, option);
         self.bytes[start + 5] = (self.rcode.0 >> 4) as u8;

@@ -80,6 +80,7 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
+    host_network: bool,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -88,6 +89,8 @@ pub struct PodStatus {
     pub phase: String,
     pub start_time: Option<String>,
     container_statuses: Vec<Value>,
+    #[serde(rename = "podIPs")]
+    pod_ips: Vec<Value>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -176,6 +179,18 @@ impl Endpoint {
 }
 
 impl Pod {
+    /// The addresses that are its alone. A pod that has ended still lists those that it had.
+    pub fn own_addresses(&self) -> impl Iterator<Item = IpAddr> {
+        let has_ended = matches!(&*self.status.phase, "Succeeded" | "Failed");
+        let listed =
+            if has_ended || self.spec.host_network { &[][..] } else { &self.status.pod_ips };
+        listed.iter().filter_map(|entry| entry["ip"].as_str()?.parse().ok())
+    }
+
+    pub fn is_cluster_dns(&self) -> bool {
+        self.metadata.labels.get(DNS_LABEL.0).is_some_and(|value| value == DNS_LABEL.1)
+    }
+
     /// What kubectl would show: the reason that a container waits, or else the phase.
     pub fn state(&self) -> &str {
         let mut containers = self.status.container_statuses.iter();

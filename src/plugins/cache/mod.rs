@@ -90,14 +90,17 @@ impl Plugin for Cache {
                 if matches!(age, Age::Expired { .. }) {
                     metrics.served_stale.inc();
                 }
-                explain::served(entry, &age, request, reply);
+                self.explain_served(entry, &age, request, reply);
             }
             Some((step, refresh))
         });
         let (step, refresh) = found.unwrap_or((Step::Next, false));
         match step {
             Step::Relay(_) => hide_ad(query, reply),
-            _ => metrics.misses.inc(),
+            _ => {
+                metrics.misses.inc();
+                explain::missed(request);
+            }
         }
         if refresh { Step::Fork(Box::new(step)) } else { step }
     }
@@ -139,6 +142,7 @@ impl Cache {
             }
         };
         is_in_zones
+            && !request.trace.is_some_and(|trace| trace.skips_cache())
             && !query.is_signed()
             && !query.qtype.is_transfer()
             && header::opcode(query.bytes()) == header::OPCODE_QUERY
@@ -265,7 +269,7 @@ impl Cache {
         let is_expired = matches!(entry.age(now), Age::Expired { .. });
         let stale = self.settings.stale.as_ref().filter(|_| is_expired);
         entry.write(request.query, request.client.protocol, ttl, now, reply);
-        explain::served(entry, &entry.age(now), request, reply);
+        self.explain_served(entry, &entry.age(now), request, reply);
         // A prefetch that fails at once would otherwise be repeated for every hit.
         end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
         if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {

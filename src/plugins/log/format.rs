@@ -158,8 +158,13 @@ mod tests {
         };
         let server_zone = ServerZone { index: 0, server: String::new(), zone: Name::root() };
         let query = Query::parse(&packet).unwrap();
-        let request =
-            Request { query: &query, client: &client, server_zone: &server_zone, provenance: None };
+        let request = Request {
+            query: &query,
+            client: &client,
+            server_zone: &server_zone,
+            provenance: None,
+            trace: None,
+        };
         LogLine { format: &Format::parse(format), request: &request, reply: None }.to_string()
     }
 

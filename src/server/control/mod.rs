@@ -11,11 +11,13 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::json;
 use socket2::SockAddr;
 
-pub(super) use client::send;
-pub use client::{ask, ask_status};
+pub use client::{ask, ask_status, send};
 pub(super) use socket::{Call, Control};
+
+use super::query::Question;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -23,6 +25,10 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 pub enum Request {
     /// The reply is a [`super::status::Status`].
     Status,
+    /// The reply is a `Result` of a [`super::query::Report`].
+    Query(Question),
+    /// Count queries for as long as the connection lasts. See [`super::top`].
+    Top,
     /// Start the binary again, and hand over to it. The reply is a `Result` of the new process ID.
     Restart,
     /// The caller is a daemon that is to replace this one. See [`super::handover`].
@@ -33,6 +39,8 @@ impl Request {
     fn line(&self) -> String {
         match self {
             Self::Status => "status",
+            Self::Query(question) => return format!("query {}", json!(question)),
+            Self::Top => "top",
             Self::Restart => "restart",
             Self::Replace => "replace",
         }
@@ -40,7 +48,14 @@ impl Request {
     }
 
     fn parse(line: &str) -> Option<Self> {
-        [Self::Status, Self::Restart, Self::Replace].into_iter().find(|it| it.line() == line)
+        match line.split_once(' ').unwrap_or((line, "")) {
+            ("status", "") => Some(Self::Status),
+            ("query", json) => serde_json::from_str(json).ok().map(Self::Query),
+            ("top", "") => Some(Self::Top),
+            ("restart", "") => Some(Self::Restart),
+            ("replace", "") => Some(Self::Replace),
+            _ => None,
+        }
     }
 }
 

@@ -23,7 +23,7 @@ use super::process::{self, PidFile};
 use super::signals::Signals;
 use super::status::Status;
 use super::worker::WorkerPool;
-use super::{PortSharing, ServeOptions, VERSION, admin, status_report, systemd};
+use super::{PortSharing, ServeOptions, VERSION, admin, query, status_report, systemd, top};
 use crate::config::Config;
 use crate::plugins::Readiness;
 use crate::support::metrics::Registry;
@@ -144,6 +144,11 @@ impl Daemon {
     fn answer(&self, call: Call) {
         match call.request {
             Request::Status => _ = tokio::spawn(call.reply(&self.status())),
+            Request::Query(ref question) => {
+                let report = query::resolve(question, &self.loaded.config, self.pool.clone());
+                tokio::spawn(async { call.reply(&report.await).await });
+            }
+            Request::Top => top::serve(call, &self.loaded.config, &self.pool, &self.loader.metrics),
             Request::Restart | Request::Replace => _ = self.hand_overs.send(call),
         }
     }

@@ -10,16 +10,17 @@ use std::num::NonZeroUsize;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use self::state::{Waiter, Worker, catch_panic};
+use self::state::{ReplyPath, Waiter, Worker, WorkerState, catch_panic};
 use super::connections::{Connections, Limits};
 use super::listen::sockets::ListenerSockets;
-use crate::chain::Listener;
+use super::top::Tallies;
+use crate::chain::{Listener, PendingQuery};
 use crate::support::metrics::{self, Family, Gauge, Registry};
 use crate::support::task::Task;
 use crate::sys::BATCH;
@@ -65,7 +66,10 @@ enum Command {
     /// Routes have changed, so some upstreams may be gone.
     DropUnused,
     Barrier(oneshot::Sender<()>),
+    Run(Job),
 }
+
+type Job = Box<dyn FnOnce(&mut WorkerState, Instant) + Send>;
 
 impl Command {
     fn weight(&self) -> usize {
@@ -165,6 +169,28 @@ impl WorkerPool {
         true
     }
 
+    /// Has a worker run a query that came over the control socket. `None` if it gets no reply.
+    pub async fn resolve(&self, query: PendingQuery) -> Option<Vec<u8>> {
+        let (send, reply) = oneshot::channel();
+        let job = |state: &mut WorkerState, now| state.start(now, query, ReplyPath::Control(send));
+        self.command(0, Command::Run(Box::new(job)));
+        reply.await.ok()
+    }
+
+    /// Has each worker call `act` on its tallies, whether or not the results are awaited.
+    pub fn with_tallies<T: Send + 'static>(
+        &self,
+        act: impl FnOnce(&mut Tallies) -> T + Clone + Send + 'static,
+    ) -> Vec<oneshot::Receiver<T>> {
+        let ask = |worker| {
+            let ((send, result), act) = (oneshot::channel(), act.clone());
+            let job = |state: &mut WorkerState, _| _ = send.send(act(&mut state.tallies));
+            self.command(worker, Command::Run(Box::new(job)));
+            result
+        };
+        (0..self.len()).map(ask).collect()
+    }
+
     /// Waits until no query waits for an upstream.
     pub async fn until_answered(&self) {
         self.until(|| self.waiting_clients() == 0).await;
@@ -255,6 +281,7 @@ fn work(
                         }
                         Command::DropUnused => state.forwarder.network.drop_unused(),
                         Command::Barrier(report) => _ = report.send(()),
+                        Command::Run(job) => job(state, now),
                     });
                 }
             });

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 
 use super::WorkerPool;
 use super::tcp::ReplySlot;
 use crate::chain::{ChainResult, Client, Listener, PendingQuery, Waiting};
 use crate::dns::wire::{ErrorCode, Query, Rcode, Refusal, Reply, fit_to_client};
+use crate::server::top::Tallies;
 use crate::sys::{BATCH, ReplyAddr, SendBatch};
 use crate::upstream::{Forwarder, Transports};
 
@@ -26,6 +27,8 @@ pub struct Waiter {
 pub enum ReplyPath {
     Datagram(Arc<UdpSocket>, ReplyAddr),
     Stream(ReplySlot),
+    /// `unloop query`.
+    Control(oneshot::Sender<Vec<u8>>),
     /// A cache refresh.
     NoClient,
 }
@@ -40,6 +43,7 @@ pub struct Worker {
 pub struct WorkerState {
     index: usize,
     pub forwarder: Forwarder<Waiter, Transports>,
+    pub tallies: Tallies,
     reply: Vec<u8>,
     forks: Vec<PendingQuery>,
     /// Replies to queries that had to wait, by the socket that they leave through.
@@ -51,9 +55,17 @@ pub struct WorkerState {
 
 impl Worker {
     pub fn new(index: usize, pool: WorkerPool, forwarder: Forwarder<Waiter, Transports>) -> Self {
-        let (reply, forks, late, spare_batches) = Default::default();
-        let state =
-            WorkerState { index, forwarder, reply, forks, late, spare_batches, wake_at: None };
+        let (tallies, reply, forks, late, spare_batches) = Default::default();
+        let state = WorkerState {
+            index,
+            forwarder,
+            tallies,
+            reply,
+            forks,
+            late,
+            spare_batches,
+            wake_at: None,
+        };
         Self { state: Rc::new(state.into()), wake_at_moved: Rc::default(), pool }
     }
 
@@ -108,8 +120,12 @@ impl WorkerState {
         };
         match catch_panic(|| listener.serve(query, client, &mut self.reply, &mut self.forks)) {
             Some(ChainResult::Reply) => {}
-            Some(ChainResult::Silence) => return None,
+            Some(ChainResult::Silence) => {
+                self.tallies.each(|tally| tally.count_query(client, query));
+                return None;
+            }
             Some(ChainResult::Waiting(waiting)) => {
+                self.tallies.each(|tally| tally.count_forwarded(client, query));
                 self.forward(client.received, waiting, reply_path());
                 return None;
             }
@@ -119,7 +135,13 @@ impl WorkerState {
                 fit_to_client(query, query.size_limit(client.protocol), &mut self.reply);
             }
         }
+        self.tallies.each(|tally| tally.count_answered(client, query, &self.reply));
         Some(&self.reply)
+    }
+
+    pub fn start(&mut self, now: Instant, query: PendingQuery, reply_path: ReplyPath) {
+        let served = catch_panic(|| query.start(&mut self.reply, &mut self.forks));
+        self.dispatch(now, served, reply_path);
     }
 
     fn on_timer(&mut self, now: Instant) {
@@ -141,13 +163,13 @@ impl WorkerState {
             if let Some((Waiter { pending_query, reply_path }, answer)) =
                 self.forwarder.take_finished()
             {
+                self.tallies.each(|tally| tally.note_wait(now, &pending_query, &answer));
                 let served = catch_panic(|| {
                     pending_query.resume(now, answer, &mut self.reply, &mut self.forks)
                 });
                 self.dispatch(now, served, reply_path);
             } else if let Some(refresh) = self.forks.pop() {
-                let served = catch_panic(|| refresh.start(&mut self.reply, &mut self.forks));
-                self.dispatch(now, served, ReplyPath::NoClient);
+                self.start(now, refresh, ReplyPath::NoClient);
             } else if let Some((worker, message)) = self.forwarder.take_message() {
                 if worker == self.index {
                     self.forwarder.receive(now, message);
@@ -171,8 +193,13 @@ impl WorkerState {
             (Some(ChainResult::Waiting(waiting)), reply_path) => {
                 self.forward(now, waiting, reply_path)
             }
-            (Some(ChainResult::Reply), ReplyPath::Stream(slot)) => slot.fill(self.reply.clone()),
+            (Some(ChainResult::Reply), ReplyPath::Stream(slot)) => {
+                self.tallies.each(|tally| tally.count_late_reply(&self.reply));
+                slot.fill(self.reply.clone());
+            }
+            (Some(ChainResult::Reply), ReplyPath::Control(to)) => _ = to.send(self.reply.clone()),
             (Some(ChainResult::Reply), ReplyPath::Datagram(socket, to)) => {
+                self.tallies.each(|tally| tally.count_late_reply(&self.reply));
                 let known = self.late.iter().position(|(known, _)| Arc::ptr_eq(known, &socket));
                 let position = known.unwrap_or_else(|| {
                     self.late.push((socket, self.spare_batches.pop().unwrap_or_default()));

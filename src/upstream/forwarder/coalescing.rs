@@ -124,6 +124,9 @@ impl<W, N: Network> Forwarder<W, N> {
             return self.finished.push_back((token, Err(error)));
         }
         let Some(waiter) = self.admit(now, question, query_source, token, Some(id)) else { return };
+        if let Some(trace) = &question.trace {
+            super::tracing::join(trace, now, &mut self.pending[id]);
+        }
         let is_alike = question.records() == self.pending[id].exchange.question.records();
         self.add_waiter(
             id,

@@ -15,6 +15,7 @@ mod question;
 mod received;
 mod sockets;
 mod timers;
+mod tracing;
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};

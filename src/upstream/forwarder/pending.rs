@@ -8,9 +8,10 @@ use super::abandoned::History;
 use super::coalescing::Waiter;
 use super::exchange::{Action, Attempt, AttemptNumber, Event, Exchange};
 use super::received::{Received, Reply, ReplyClass};
-use super::{Forwarder, MONITOR_WORKER, MessageKind};
+use super::{Forwarder, MONITOR_WORKER, MessageKind, tracing};
 use crate::dns::wire::{Class, Flag, Rcode, header};
 use crate::support::log;
+use crate::trace::Trace;
 use crate::upstream::health::{ErrorChange, HealthState, ReplyCode, Sample};
 use crate::upstream::limits::permits::Permit;
 use crate::upstream::loops::Suspicion;
@@ -34,6 +35,8 @@ pub struct Pending<W, H> {
     pub first_to_give_up: Option<Instant>,
     /// The time that the exchange's timer is set for.
     pub deadline: Option<Instant>,
+    /// Those of the waiters that have one. Nearly always none.
+    pub traces: Vec<Trace>,
 }
 
 pub enum Purpose {
@@ -54,16 +57,17 @@ pub struct Hashes {
 }
 
 pub struct InFlight<H> {
-    serial: u32,
-    number: AttemptNumber,
+    pub serial: u32,
+    pub number: AttemptNumber,
     pub handle: H,
 }
 
 impl<W, H> Pending<W, H> {
     #[inline(always)]
-    pub fn new(exchange: Exchange, purpose: Purpose, permit: Option<Permit>) -> Self {
+    pub fn new(mut exchange: Exchange, purpose: Purpose, permit: Option<Permit>) -> Self {
         let (waiters, in_flight) = Default::default();
         Self {
+            traces: exchange.question.trace.take().map_or_else(Vec::new, |trace| vec![trace]),
             exchange,
             purpose,
             permit,
@@ -87,12 +91,18 @@ impl<W, N: Network> Forwarder<W, N> {
         if let Received::Reply(reply) | Received::Truncated(reply) = &received {
             record_reply(now, pending, &attempt, reply);
         }
+        for trace in &pending.traces {
+            tracing::note_packet(trace, now, from.serial, &received);
+        }
         self.drive(now, id, Event::Received(attempt.number, received));
         self.start_internal_queries(now);
     }
 
     pub fn on_fault(&mut self, now: Instant, from: AttemptId, fault: Fault) {
         let Some((id, attempt)) = self.find(from) else { return };
+        for trace in &self.pending[id].traces {
+            tracing::note_fault(trace, now, from.serial, &fault);
+        }
         self.drive(now, id, Event::Fault(attempt.number, fault));
         self.start_internal_queries(now);
     }
@@ -161,7 +171,7 @@ impl<W, N: Network> Forwarder<W, N> {
     }
 
     fn send(&mut self, now: Instant, id: usize, attempt: &Attempt) {
-        let Pending { exchange, purpose, in_flight, .. } = &mut self.pending[id];
+        let Pending { exchange, purpose, in_flight, traces, .. } = &mut self.pending[id];
         match purpose {
             Purpose::Resolve { .. } if !in_flight.is_empty() => {
                 exchange.question.route.totals.hedged.inc()
@@ -170,6 +180,9 @@ impl<W, N: Network> Forwarder<W, N> {
             Purpose::Resolve { .. } | Purpose::Trial | Purpose::Relay => {}
         }
         self.last_serial = self.last_serial.wrapping_add(1);
+        for trace in traces.iter() {
+            tracing::note_attempt(trace, self.last_serial, &exchange.question.route, attempt);
+        }
         let dispatch = Dispatch {
             attempt: AttemptId { exchange: id as u32, serial: self.last_serial },
             upstream: &exchange.question.route.members[attempt.member].upstream,

@@ -9,6 +9,7 @@ use crate::dns::wire::{
     CLASSIC_UDP_SIZE, Class, Flag, InlineName, Message, NameRef, OptionCode, Protocol, Query,
     RecordType, SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
 };
+use crate::trace::Trace;
 use crate::upstream::route::Route;
 use crate::upstream::route::backup::Provenance;
 use crate::upstream::{ForwardError, Id};
@@ -46,6 +47,8 @@ pub struct Question {
     /// The packet to send upstream, except for its ID.
     pub(super) bytes: Vec<u8>,
     question_end: usize,
+    /// Where to record the attempts that are made for it.
+    pub trace: Option<Trace>,
 }
 
 /// The EDNS that a query is sent with.
@@ -91,7 +94,7 @@ impl Question {
         };
         let (name, qtype, qclass) = (query.name().into(), query.qtype, query.qclass);
         let key = Key { route: route.id, name, qtype, qclass };
-        Self { route, key, variant, bytes, question_end: query.question_end() }
+        Self { route, key, variant, bytes, question_end: query.question_end(), trace: None }
     }
 
     /// The query in another EDNS form. A signed query is returned unchanged.

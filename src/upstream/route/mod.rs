@@ -9,12 +9,14 @@ use std::sync::atomic::AtomicU32;
 
 use self::private_zones::PrivateZones;
 use self::verdicts::Loops;
+use super::health::HealthState;
 use super::limits::StanzaLimits;
 use super::metrics::Totals;
 use super::options::Options;
 use super::server::Upstream;
 use super::{Id, next_id};
-use crate::dns::wire::{Name, NameRef};
+use crate::dns::wire::{Name, NameRef, Query};
+use crate::trace::{Candidate, Event};
 
 /// So that a set of members fits in one word.
 pub const MAX_MEMBERS: usize = 64;
@@ -109,6 +111,28 @@ impl Route {
             Role::BehindStub { stub } => self.members[stub].loops.any(|_| true),
             Role::Primary | Role::Fallback => true,
         }
+    }
+
+    /// The route as a trace shows it.
+    pub fn describe(&self, query: &Query<'_>) -> Event {
+        let candidate = |(index, member): (usize, &Member)| {
+            let problem = match member.upstream.health.state() {
+                _ if !self.may_ask(index, query.name()) => Some("gets no private names"),
+                _ if member.loops.covers(query.name(), query.qtype) => Some("looping"),
+                HealthState::Healthy => None,
+                HealthState::Unreachable => Some("unreachable"),
+                HealthState::Silent => Some("silent"),
+                HealthState::Down => Some("down"),
+            };
+            Candidate {
+                address: member.upstream.to_string(),
+                source: member.source.clone(),
+                fallback: member.role == Role::Fallback,
+                problem: problem.map(str::to_owned),
+            }
+        };
+        let active = self.members.iter().enumerate().filter(|(_, member)| self.is_active(member));
+        Event::Route { zone: self.zone.to_string(), upstreams: active.map(candidate).collect() }
     }
 
     /// Whether both routes serve the same zone of the same stanza, as before and after a reload.

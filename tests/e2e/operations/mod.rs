@@ -9,8 +9,10 @@ mod logs;
 mod metrics;
 mod monitoring;
 mod probes;
+mod query;
 mod reload;
 mod settings;
+mod top;
 
 use std::collections::BTreeSet;
 use std::fs;
