@@ -10,6 +10,7 @@ use crate::upstream::sources::address::Target;
 use crate::upstream::sources::override_file::{Change, Override, Subject};
 use crate::upstream::sources::resolv_conf::ResolvConf;
 
+pub use crate::cache::snapshot::fuzz::cache_file;
 pub use crate::plugins::hosts::fuzz as hosts;
 
 /// In a directory that does not exist, so that only snippets can be imported.

@@ -9,11 +9,18 @@ use crate::dns::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Sect
 use crate::sys;
 use crate::upstream::{AddressId, Backup, Provenance};
 
-/// Milliseconds since a cache was made, on the monotonic clock.
+/// Milliseconds on the monotonic clock, counted from [`Tick::START`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tick(pub u64);
 
 impl Tick {
+    /// When a cache is made. It is a year, because a restored entry is older than its cache.
+    pub const START: Self = Self(365 * 86_400_000);
+
+    pub fn before(self, duration: Duration) -> Option<Self> {
+        self.0.checked_sub(duration.as_millis().try_into().ok()?).map(Self)
+    }
+
     /// In tenths of a second, which last 13 years in 32 bits.
     fn coarse(self) -> u32 {
         (self.0 / 100) as u32
@@ -34,13 +41,49 @@ pub enum Kind {
     Error,
 }
 
+/// When an entry may be served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Normal,
+    /// It came with a TTL of 0, which means "for this query alone", so it is never served stale.
+    FreshOnly,
+    /// It is from the cache file.
+    Restored,
+    /// A backup gave it to an earlier process, which alone could tell when that backup ends.
+    RestoredBackup,
+    /// Its name has since been sent to other upstreams.
+    Superseded,
+}
+
+impl Standing {
+    /// Whether it counts as expired whatever its TTL, and is served only if upstreams fail.
+    #[inline]
+    pub fn is_last_resort(self) -> bool {
+        !matches!(self, Self::Normal | Self::FreshOnly)
+    }
+
+    /// Whether it ends as soon as its name's upstreams have answered any query.
+    #[inline]
+    pub fn is_provisional(self) -> bool {
+        matches!(self, Self::RestoredBackup | Self::Superseded)
+    }
+}
+
 /// The flags of a query that its answer depends on: DO and CD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Variant(u8);
+pub struct Variant(pub(super) u8);
 
 impl Variant {
     fn of(query: &Query<'_>) -> Self {
         Self(u8::from(query.dnssec_ok()) << 1 | u8::from(query.flag(Flag::CheckingDisabled)))
+    }
+
+    pub fn dnssec_ok(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub fn checking_disabled(self) -> bool {
+        self.0 & 1 != 0
     }
 }
 
@@ -61,7 +104,7 @@ const SERVED: u8 = 2;
 #[repr(C)]
 pub struct Entry {
     body: Body,
-    stored: Tick,
+    pub stored: Tick,
     pub ttl: u32,
     pub hash: u32,
     last_used: AtomicU32,
@@ -70,10 +113,9 @@ pub struct Entry {
     streak: AtomicU16,
     reply_len: u16,
     refresh: AtomicU8,
-    variant: Variant,
+    pub variant: Variant,
     pub kind: Kind,
-    /// False if it came with a TTL of 0, which means "for this query alone".
-    pub may_be_stale: bool,
+    pub standing: Standing,
 }
 
 /// The reply, with its question in lower case and its upstream in place of its ID, and then the
@@ -122,7 +164,7 @@ impl Entry {
         };
         Some(Self {
             body,
-            may_be_stale: lifetime.offered > 0,
+            standing: if lifetime.offered > 0 { Standing::Normal } else { Standing::FreshOnly },
             stored: now,
             ttl: lifetime.ttl,
             hash: 0,
@@ -152,7 +194,8 @@ impl Entry {
         }
     }
 
-    fn reply(&self) -> &[u8] {
+    /// Its ID means nothing, and its TTLs are as they came.
+    pub fn reply(&self) -> &[u8] {
         &self.bytes()[..self.reply_len.into()]
     }
 
@@ -174,7 +217,7 @@ impl Entry {
     }
 
     #[inline]
-    fn selectors(&self) -> Option<&Vec<u8>> {
+    pub(super) fn selectors(&self) -> Option<&Vec<u8>> {
         self.extended()?.selectors.as_ref()
     }
 
@@ -216,6 +259,7 @@ impl Entry {
     pub fn age(&self, now: Tick) -> Age {
         let elapsed = now.0.saturating_sub(self.stored.0);
         match elapsed.checked_sub(u64::from(self.ttl) * 1000) {
+            None if self.standing.is_last_resort() => Age::Expired { since: Duration::ZERO },
             None => Age::Fresh { seconds_left: self.ttl - (elapsed / 1000) as u32 },
             Some(over) => Age::Expired { since: Duration::from_millis(over) },
         }
@@ -256,6 +300,12 @@ impl Entry {
     /// The lower, the better a choice for eviction.
     pub fn eviction_rank(&self, now: Tick) -> (bool, u32) {
         (matches!(self.age(now), Age::Fresh { .. }), self.last_used.load(Relaxed))
+    }
+
+    /// How long ago it was last served, or else stored.
+    pub fn idle(&self, now: Tick) -> Duration {
+        let tenths = now.coarse().saturating_sub(self.last_used.load(Relaxed));
+        Duration::from_millis(u64::from(tenths) * 100)
     }
 
     /// Counts a hit. Says whether there have been `hits` in a row, no more than `gap` apart.

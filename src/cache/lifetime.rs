@@ -16,6 +16,7 @@ const NOMINAL_TTL: u32 = 5;
 const SOA_NUMBERS: usize = 20;
 
 /// What one partition may hold.
+#[derive(Clone)]
 pub struct Limits {
     pub capacity: usize,
     pub max_ttl: u32,

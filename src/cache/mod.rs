@@ -1,8 +1,9 @@
-//! Stored replies: their layout, their lifetimes and eviction. The caller supplies the time.
+//! Stored replies: their layout, lifetimes, eviction and snapshots. The caller supplies the time.
 
 mod cpu_cache;
 pub mod entry;
 pub mod lifetime;
+pub mod snapshot;
 pub mod store;
 
 pub use cpu_cache::Hint;

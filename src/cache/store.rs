@@ -1,7 +1,7 @@
 //! The table of cached replies, shared by all workers. Hits take only a read lock, on one shard.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::Instant;
 
 use hashbrown::HashTable;
@@ -9,13 +9,16 @@ use parking_lot::RwLock;
 
 use super::cpu_cache::Hint;
 use super::entry::{Entry, Kind, Tick};
-use crate::dns::wire::{NameRef, Query};
+use crate::dns::wire::Query;
 
 const SHARDS: usize = 64;
 /// How many entries are compared to pick one to evict.
 const SAMPLE: usize = 4;
 /// An entry takes one more unit of capacity for each so many bytes, so that capacity bounds memory.
 const BYTES_PER_UNIT: usize = 2048;
+
+/// How many entries a walk reads under one lock.
+const BATCH: usize = 64;
 
 /// The two partitions of a cache, each with its own capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,8 @@ struct Accounting {
     units_used: [AtomicUsize; 2],
     /// Replies to queries that came before this tick may be from upstreams since replaced.
     valid_from: AtomicU64,
+    /// Whether there is something new to save.
+    has_changed: AtomicBool,
 }
 
 /// A question is in at most one of the two tables.
@@ -103,7 +108,7 @@ impl Store {
     #[inline]
     pub fn tick(&self, time: Instant) -> Tick {
         let elapsed = time.saturating_duration_since(self.epoch);
-        Tick(elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
+        Tick(Tick::START.0 + elapsed.as_secs() * 1000 + u64::from(elapsed.subsec_millis()))
     }
 
     #[inline]
@@ -150,6 +155,9 @@ impl Store {
         }
         let Some(mut new) = new else { return 0 };
         new.hash = slot.hash;
+        if new.kind != Kind::Error && !new.standing.is_last_resort() {
+            self.accounting.has_changed.store(true, Relaxed);
+        }
         let partition = Partition::from(new.kind) as usize;
         let taken = &self.accounting.units_used[partition];
         taken.fetch_add(units(&new), Relaxed);
@@ -191,23 +199,48 @@ impl Store {
         self.shards.get().into_iter().flatten()
     }
 
-    /// Drops the entries whose name or alias target matches. Replies now in flight will not be stored.
-    pub fn purge(
-        &self,
-        by_name: impl Fn(NameRef<'_>) -> bool,
-        by_target: impl Fn(NameRef<'_>) -> bool,
-    ) {
-        self.accounting.valid_from.store(self.tick(Instant::now()).0 + 1, Relaxed);
+    /// Replies to queries that came before this tick are not stored. Each purge moves it on.
+    pub fn valid_from(&self) -> Tick {
+        Tick(self.accounting.valid_from.load(Relaxed))
+    }
+
+    /// As [`Self::retain`], and replies now in flight will not be stored.
+    pub fn purge(&self, keeps: impl FnMut(&mut Entry) -> bool) -> usize {
+        let now = self.tick(Instant::now()).0;
+        self.accounting.valid_from.update(Relaxed, Relaxed, |before| before.max(now) + 1);
+        self.retain(keeps)
+    }
+
+    /// Drops the entries that `keeps` refuses, and returns their number.
+    pub fn retain(&self, mut keeps: impl FnMut(&mut Entry) -> bool) -> usize {
+        let mut dropped = 0;
         for shard in self.shards() {
             for table in shard.0.write().iter_mut() {
-                let goes = |entry: &mut Entry| {
-                    entry.names().is_none_or(|(name, mut targets)| {
-                        by_name(name.as_ref()) || targets.any(|it| by_target(it.as_ref()))
-                    })
-                };
-                table.extract_if(goes).for_each(|entry| self.release(&entry));
+                let going = table.extract_if(|entry| !keeps(entry));
+                dropped += going.inspect(|entry| self.release(entry)).count();
             }
         }
+        if dropped > 0 {
+            self.accounting.has_changed.store(true, Relaxed);
+        }
+        dropped
+    }
+
+    /// Whether a reply has been stored or purged since the last call.
+    pub fn take_changed(&self) -> bool {
+        self.accounting.has_changed.swap(false, Relaxed)
+    }
+
+    /// Walks the cache while it is in use. Each question that it holds throughout is seen once.
+    pub fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
+        self.shards().flat_map(|shard| {
+            // Positions would not do, because a table moves its entries when it grows.
+            let mut hashes: Vec<_> = shard.0.read().iter().flatten().map(|it| it.hash).collect();
+            hashes.sort_unstable();
+            hashes.dedup();
+            let batch = |hashes: &[u32]| Batch { shard, hashes: hashes.to_vec() };
+            hashes.chunks(BATCH).map(batch).collect::<Vec<_>>()
+        })
     }
 
     pub fn len_of(&self, partition: Partition) -> usize {
@@ -220,5 +253,22 @@ impl Store {
 
     pub fn capacity(&self) -> usize {
         self.capacities.iter().sum()
+    }
+}
+
+/// A few entries of one shard.
+pub struct Batch<'a> {
+    shard: &'a Shard,
+    hashes: Vec<u32>,
+}
+
+impl Batch<'_> {
+    /// `visit` runs under the shard's lock, so it must not wait for anything.
+    pub fn for_each(&self, mut visit: impl FnMut(&Entry)) {
+        let tables = self.shard.0.read();
+        for &hash in &self.hashes {
+            let found = tables.iter().flat_map(|table| table.iter_hash(widen(hash)));
+            found.filter(|entry| entry.hash == hash).for_each(&mut visit);
+        }
     }
 }

@@ -89,6 +89,7 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
             state: flags.state.for_daemon(),
             workers: flags.daemon.workers,
             replace: flags.daemon.replace,
+            cache_file: !flags.daemon.no_cache_file,
             keep_last_good: false,
             sharing: PortSharing::Allow,
             pid_file: flags.pidfile,

@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod cache;
 mod check;
 mod cidr;
 mod coredns;
@@ -68,6 +69,8 @@ enum Command {
     Override(overrides::Arguments),
     /// Show the running daemon's upstreams, loops and cache
     Status(status::Arguments),
+    /// List or flush the running daemon's cached replies
+    Cache(cache::Arguments),
     /// Have the running daemon start its binary again, with no gap in DNS
     Restart,
     /// Find the cause of a cluster's DNS trouble, and its fix
@@ -107,6 +110,7 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Check(arguments) => check::run(arguments, &state),
         Command::Override(arguments) => overrides::run(arguments, &state),
         Command::Status(arguments) => status::run(arguments, &state),
+        Command::Cache(arguments) => cache::run(arguments, &state),
         Command::Restart => restart::run(&state),
         Command::Doctor(arguments) => doctor::run(arguments, &state),
         Command::Cidr(arguments) => cidr::run(arguments),

@@ -43,6 +43,9 @@ pub(super) struct DaemonArgs {
     /// Take over from the daemon that has the same state directory, if one is running
     #[arg(long, env = server::REPLACE_VARIABLE, hide_env = true)]
     pub replace: bool,
+    /// Do not keep stale answers in the state directory across restarts
+    #[arg(long)]
+    pub no_cache_file: bool,
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
@@ -55,6 +58,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         state: state.for_daemon(),
         workers: arguments.daemon.workers,
         replace: arguments.daemon.replace,
+        cache_file: !arguments.daemon.no_cache_file,
         keep_last_good: arguments.keep_last_good,
         sharing: PortSharing::Refuse,
         pid_file: None,

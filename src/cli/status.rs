@@ -116,6 +116,7 @@ fn table(f: &mut fmt::Formatter<'_>, upstreams: &[UpstreamRow]) -> fmt::Result {
 fn cells(row: &UpstreamRow) -> ([String; 5], Style) {
     let (state, colour) = match row.state {
         State::Healthy if row.failing_with.is_some() => ("failing", WARNING),
+        State::Healthy if row.round_trip_ms.is_none() => ("unproven", Style::new()),
         State::Healthy => ("healthy", GOOD),
         State::Down => ("down", WARNING),
         State::Looping => ("looping", BAD),

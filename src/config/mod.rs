@@ -5,7 +5,7 @@ mod listeners;
 #[cfg(test)]
 mod sim;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use ring::digest;
@@ -13,10 +13,12 @@ use ring::digest;
 pub use self::directives::directive_names;
 use self::directives::{DIRECTIVES, Loader, UNSUPPORTED};
 use self::listeners::{BindKey, Listeners, bind_keys};
+use crate::cache::snapshot::checksum;
 use crate::chain::{Block, Listener, ServerZone};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
 use crate::dns::wire::{Name, NameRef};
 use crate::k8s::ApiContext;
+use crate::plugins::cache::CacheHandle;
 use crate::plugins::common::stanza::{self, Stanza};
 use crate::plugins::{BlockSettings, Mode, ReloadState, Setup, prometheus};
 use crate::support::metrics::Registry;
@@ -103,19 +105,23 @@ impl Config {
         );
     }
 
-    /// Drops the cached answers of names that now go to other upstreams.
+    pub fn caches(&self) -> impl Iterator<Item = &Arc<CacheHandle>> {
+        self.settings().filter_map(|settings| settings.cache.as_ref())
+    }
+
+    /// Drops the cached answers of names that now go to other upstreams, or keeps them as stale ones.
     pub fn forget_answers(&self, changes: &Changes) {
         let by_stanza: HashMap<_, _> =
             changes.stanzas.iter().map(|it| (Arc::as_ptr(&it.stanza), it)).collect();
         let change = |stanza: &Stanza| by_stanza.get(&Arc::as_ptr(&stanza.spec.stanza));
         for block in &self.blocks {
-            let Some(cache) = &block.chain.cache else { continue };
+            let Some(cache) = &block.settings.cache else { continue };
             if changes.may_affect_aliases() || block.stanzas.iter().any(|it| change(it).is_some()) {
-                let goes_elsewhere = |name: NameRef<'_>| {
+                let superseded = |name: NameRef<'_>| {
                     let mut reached = stanza::reached_by(&block.stanzas, name);
-                    reached.any(|stanza| change(stanza).is_some_and(|it| it.affects(name)))
+                    reached.find_map(|stanza| change(stanza)?.superseded(name))
                 };
-                cache.purge(goes_elsewhere, |target| changes.affects_alias_to(target));
+                cache.follow_change(superseded, |target| changes.affects_alias_to(target));
             }
         }
     }
@@ -177,6 +183,7 @@ fn load_block(
         poller: loading.poller,
         settings: BlockSettings::default(),
         identity: &identity(parsed),
+        answers_identity: answers_identity(&zones, by_name),
         directives: &directives,
         chain: Vec::new(),
         cache: None,
@@ -208,21 +215,37 @@ fn load_block(
 
 /// A digest of a block's words, whatever lines they stand on.
 fn identity(block: &corefile::Block) -> String {
-    fn add(context: &mut digest::Context, directives: &[Directive]) {
-        context.update(&directives.len().to_be_bytes());
-        for directive in directives {
-            context.update(&directive.args.len().to_be_bytes());
-            for word in [&directive.name].into_iter().chain(&directive.args) {
-                context.update(&word.text.len().to_be_bytes());
-                context.update(word.text.as_bytes());
-            }
-            add(context, &directive.options);
-        }
-    }
     let mut context = digest::Context::new(&digest::SHA256);
     for Key { scheme, zone, port, .. } in &block.keys {
         context.update(format!("{scheme}://{zone}:{port} ").as_bytes());
     }
-    add(&mut context, &block.directives);
+    add_words(&mut context, &block.directives);
     data_encoding::HEXLOWER.encode(context.finish().as_ref())
+}
+
+/// A digest of a block's zones, and of the directives that make or edit the replies that it caches.
+/// `forward` is left out, because upstreams are compared name by name.
+fn answers_identity(zones: &[Name], by_name: &ByName<'_>) -> u64 {
+    let mut context = digest::Context::new(&digest::SHA256);
+    for zone in BTreeSet::from_iter(zones) {
+        context.update(zone.as_ref().wire());
+    }
+    let after_cache = DIRECTIVES.iter().map(|row| row.0).skip_while(|name| *name != "cache");
+    let answering = after_cache.filter(|name| !["cache", "forward", "loop", "tls"].contains(name));
+    for directive in answering.chain(["root"]).filter_map(|name| by_name.get(name)).flatten() {
+        add_words(&mut context, std::slice::from_ref(directive));
+    }
+    checksum(context.finish().as_ref())
+}
+
+fn add_words(context: &mut digest::Context, directives: &[Directive]) {
+    context.update(&directives.len().to_be_bytes());
+    for directive in directives {
+        context.update(&directive.args.len().to_be_bytes());
+        for word in [&directive.name].into_iter().chain(&directive.args) {
+            context.update(&word.text.len().to_be_bytes());
+            context.update(word.text.as_bytes());
+        }
+        add_words(context, &directive.options);
+    }
 }

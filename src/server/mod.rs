@@ -4,6 +4,7 @@
 //! and serves HTTP and the control socket. Queries never pass through it.
 
 mod admin;
+pub mod caches;
 mod connections;
 pub mod control;
 mod daemon;
@@ -40,6 +41,8 @@ pub struct ServeOptions {
     pub keep_last_good: bool,
     /// Whether to take over from a daemon that runs with the same state directory.
     pub replace: bool,
+    /// Whether stale answers are kept in the state directory.
+    pub cache_file: bool,
     pub sharing: PortSharing,
     pub pid_file: Option<PathBuf>,
     /// Whether to leave out the start-up banner.

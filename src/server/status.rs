@@ -22,6 +22,8 @@ pub struct Status {
     pub override_error: Option<String>,
     /// Whether the override is broken and has no good copy, so that none is in force.
     pub override_lost: bool,
+    /// The same wherever the override in force means the same, or `none`.
+    pub override_digest: String,
     /// Whether `restart` and `serve --replace` work. They do not with the first release.
     pub can_hand_over: bool,
     /// Anything else that is wrong: a missing resolv.conf, an API server out of reach.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crate::dns::wire::Rcode;
-use crate::support::metrics::{Counter, Family, Gauge, Histogram, Registry, TIME_BUCKETS};
+use crate::support::metrics::{Counter, Family, Gauge, Histogram, Info, Registry, TIME_BUCKETS};
 
 const PROXY_NAME: &str = "forward";
 
@@ -72,6 +72,11 @@ pub static LOOPING: Family<Gauge> = Family::gauge(
 );
 pub static LOOPS_DETECTED: Family<Counter> =
     Family::counter("unloop_loops_detected_total", "Forwarding loops proved.", &["zone", "to"]);
+pub static OVERRIDE_INFO: Info = Info {
+    name: "unloop_override_info",
+    help: "The digest of the override in force, or none.",
+    labels: &["digest"],
+};
 pub static OVERRIDE_BROKEN: Family<Gauge> =
     Family::gauge("unloop_override_broken", "1 while the override file is broken, else 0.", &[]);
 

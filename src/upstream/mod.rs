@@ -36,7 +36,10 @@ pub use options::{DohMethod, Options, Policy, Trust};
 pub use route::backup::{Backup, Provenance};
 pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
-pub use routing::{Changes, OverriddenNames, Routing, RoutingInput, Stanza, StanzaSpec};
+pub use routing::{
+    Changes, OverriddenNames, Routes, RoutesByName, Routing, RoutingInput, Stanza, StanzaSpec,
+    ZoneRoute,
+};
 #[cfg(test)]
 pub use sim::{seeds as simulation_seeds, simulator::Simulator};
 pub use sources::dynamic::problem_with_file;

@@ -1,18 +1,23 @@
 //! `cache`: answers from stored replies, refreshes them, and falls back on them.
 
+mod handle;
 mod metrics;
 mod settings;
+pub mod transfer;
+mod view;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub use handle::{CacheHandle, Selection};
 pub use metrics::cache_totals;
+pub use view::{CacheView, Capture};
 
 use self::metrics::CacheMetrics;
 use self::settings::{Settings, Stale, StaleMode};
 use super::Setup;
 use super::common::stanza::{self, LaterStanzas};
-use crate::cache::entry::{Age, Entry, Kind, Tick};
+use crate::cache::entry::{Age, Entry, Kind, Standing, Tick};
 use crate::cache::lifetime::lifetime;
 use crate::cache::store::Slot;
 use crate::cache::{Partition, Store};
@@ -23,10 +28,12 @@ use crate::dns::wire::{
     Flag, Message, Query, Rcode, RecordType, ReplyKind, Section, header, strip_opt,
 };
 use crate::support::metrics::Registry;
-use crate::upstream::{self, Provenance};
+use crate::upstream::{self, Provenance, ZoneRoute};
 
 /// The pause after a refresh that has brought nothing better.
 const REFRESH_PAUSE: Duration = Duration::from_secs(1);
+/// The least time that upstreams get before a last resort is served: RFC 8767's client timer.
+const LAST_RESORT_WAIT: Duration = Duration::from_millis(1800);
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let settings = Settings::parse(directive, setup)?;
@@ -34,6 +41,13 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
         Store::new(settings.partitions.each_ref().map(|it| it.capacity))
     });
     setup.cache = Some(store.clone());
+    setup.settings.cache = Some(Arc::new(CacheHandle {
+        block: setup.answers_identity,
+        store: store.clone(),
+        settings: settings.clone(),
+        stanzas: setup.stanzas.clone(),
+        overridden: setup.overridden.clone(),
+    }));
     // If the zones are the block's own, which may be thousands, block selection has matched them.
     let zones = (settings.zones != setup.zones).then(|| settings.zones.clone().into());
     let metrics = setup.server_zones.iter().map(|_| OnceLock::new()).collect();
@@ -68,7 +82,7 @@ impl Plugin for Cache {
         let (metrics, now) = (self.metrics(request), self.store.tick(request.client.received));
         metrics.requests.inc();
         let found = self.store.visit(self.store.slot(query), |entry| {
-            let age = current(entry)?.age(now);
+            let age = self.current(entry, request)?.age(now);
             let (step, refresh) = match age {
                 Age::Fresh { seconds_left } => {
                     self.serve_fresh(entry, seconds_left, request, now, reply)
@@ -78,7 +92,12 @@ impl Plugin for Cache {
                     return None;
                 }
                 Age::Expired { since } => {
-                    serve_stale(entry, self.stale(entry, since)?, request, now, reply)
+                    let stale = self.settings.stale_rules(entry, since)?;
+                    if entry.standing.is_last_resort() && !self.is_known_outage(request) {
+                        ask_first(entry, stale, request, now)
+                    } else {
+                        serve_stale(entry, stale, request, now, reply)
+                    }
                 }
             };
             if matches!(step, Step::Relay(_)) {
@@ -108,6 +127,7 @@ impl Plugin for Cache {
             let no_upstream = Provenance::default();
             let provenance = request.provenance.unwrap_or(&no_upstream);
             let is_replaced = if is_answered && is_conclusive(reply) {
+                self.note_answer(request, provenance);
                 self.prefer_stored(request, provenance, slot, now, reply)
             } else {
                 self.fall_back(request, slot, now, reply)
@@ -155,20 +175,44 @@ impl Cache {
         })
     }
 
-    /// The rules for serving an entry that expired `since` ago, if it may still be served.
-    fn stale(&self, entry: &Entry, since: Duration) -> Option<&Stale> {
-        self.settings
-            .stale
-            .as_ref()
-            .filter(|stale| since < stale.window && entry.kind != Kind::Error && entry.may_be_stale)
+    /// The entry, unless it only stood in for upstreams that now answer.
+    #[inline]
+    fn current<'a>(&self, entry: &'a Entry, request: &Request<'_>) -> Option<&'a Entry> {
+        let has_ended = entry.backup().is_some_and(|it| it.has_ended())
+            || entry.standing.is_provisional() && self.any_route(request, ZoneRoute::has_answered);
+        (!has_ended).then_some(entry)
+    }
+
+    /// Whether `test` holds for a route that a query may take.
+    #[inline(never)]
+    fn any_route(&self, request: &Request<'_>, test: impl Fn(&ZoneRoute) -> bool) -> bool {
+        let stanzas = self.stanzas.get().map_or(&[][..], |stanzas| stanzas);
+        stanza::reached_by(stanzas, request.query.name())
+            .any(|stanza| stanza.with_route(request, &test) == Some(true))
+    }
+
+    fn is_known_outage(&self, request: &Request<'_>) -> bool {
+        self.any_route(request, ZoneRoute::is_out) && !self.any_route(request, |it| !it.is_out())
+    }
+
+    /// Ends the provisional entries of the route that has answered.
+    fn note_answer(&self, request: &Request<'_>, provenance: &Provenance) {
+        let (Some(_), Some(from), Some(stanzas)) =
+            (&self.settings.stale, provenance.upstream, self.stanzas.get())
+        else {
+            return;
+        };
+        for stanza in stanza::reached_by(stanzas, request.query.name()) {
+            stanza.with_route(request, |route| route.note_answer(from));
+        }
     }
 
     /// The TTL that an entry would be served with now, if it may be served.
-    fn ttl_now(&self, entry: &Entry, now: Tick) -> Option<u32> {
-        match current(entry)?.age(now) {
+    fn ttl_now(&self, entry: &Entry, request: &Request<'_>, now: Tick) -> Option<u32> {
+        match self.current(entry, request)?.age(now) {
             Age::Fresh { .. } if self.settings.keep_ttl => Some(entry.ttl),
             Age::Fresh { seconds_left } => Some(seconds_left),
-            Age::Expired { since } => self.stale(entry, since).map(|stale| stale.ttl),
+            Age::Expired { since } => self.settings.stale_rules(entry, since).map(|it| it.ttl),
         }
     }
 
@@ -205,7 +249,7 @@ impl Cache {
         reply: &mut Vec<u8>,
     ) -> bool {
         let served = self.store.visit(slot, |entry| {
-            let ttl = self.ttl_now(entry, now).filter(|_| entry.kind != Kind::Error);
+            let ttl = self.ttl_now(entry, request, now).filter(|_| entry.kind != Kind::Error);
             match ttl {
                 Some(ttl) => self.serve_instead(entry, ttl, request, now, reply),
                 None => end_refresh(entry, request.query, now, Duration::ZERO),
@@ -231,14 +275,15 @@ impl Cache {
         let kind = Message::parse(reply).map(|reply| reply.kind(request.query.qtype));
         let is_answer = kind == Ok(ReplyKind::Answer);
         let served = self.store.visit(slot, |entry| {
-            let ttl = self.ttl_now(entry, now).filter(|_| entry.kind == Kind::Answer)?;
+            let ttl = self.ttl_now(entry, request, now).filter(|_| entry.kind == Kind::Answer)?;
             // A backup may deny a private name, and its answer is not needed while the entry is fresh.
             let beats_backup = is_backups
                 && entry.backup().is_none()
+                && entry.standing != Standing::RestoredBackup
                 && (!is_answer || matches!(entry.age(now), Age::Fresh { .. }));
             let is_preferred = self.settings.prefer_positive
                 && !is_answer
-                && (is_backups || entry.backup().is_none());
+                && (is_backups || entry.backup().is_none() && !entry.standing.is_last_resort());
             (beats_backup || is_preferred).then(|| {
                 self.serve_instead(entry, ttl, request, now, reply);
                 // While an upstream is known to be down, asking again costs no client a wait.
@@ -265,7 +310,8 @@ impl Cache {
         entry.write(request.query, request.client.protocol, ttl, now, reply);
         // A prefetch that fails at once would otherwise be repeated for every hit.
         end_refresh(entry, request.query, now, stale.map_or(REFRESH_PAUSE, |stale| stale.recheck));
-        if stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. })) {
+        let is_verified = stale.is_some_and(|stale| matches!(stale.mode, StaleMode::Verify { .. }));
+        if is_verified || entry.standing.is_last_resort() {
             self.metrics(request).served_stale.inc();
         }
     }
@@ -310,14 +356,15 @@ impl Cache {
             let asked = self.store.tick(provenance.asked.map_or(received, |it| it.min(received)));
             // Storing our own answer as new would keep it alive for as long as a loop lasts.
             let evicted = self.store.replace(slot, asked, new, |old| {
-                let is_echo =
-                    self.ttl_now(old, now).is_some_and(|served| lifetime.offered <= served)
-                        && !self.settings.keep_ttl
-                        && old.may_be_echoed_by(&message)
-                        && self
-                            .stanzas
-                            .get()
-                            .is_some_and(|stanzas| stanza::loops_for(stanzas, request));
+                let is_echo = self
+                    .ttl_now(old, request, now)
+                    .is_some_and(|served| lifetime.offered <= served)
+                    && !self.settings.keep_ttl
+                    && old.may_be_echoed_by(&message)
+                    && self
+                        .stanzas
+                        .get()
+                        .is_some_and(|stanzas| stanza::loops_for(stanzas, request));
                 if is_echo {
                     old.back_off(now, REFRESH_PAUSE);
                 }
@@ -357,10 +404,14 @@ fn serve_stale(
     }
 }
 
-/// The entry, unless it is a backup's and the upstream that it stood in for is back.
-#[inline]
-fn current(entry: &Entry) -> Option<&Entry> {
-    entry.backup().is_none_or(|it| !it.has_ended()).then_some(entry)
+/// Gives upstreams their chance before a last resort, whatever the mode and however lately they failed.
+fn ask_first(entry: &Entry, stale: &Stale, request: &Request<'_>, now: Tick) -> (Step, bool) {
+    let wait = match stale.mode {
+        StaleMode::Verify { wait: None } => return (Step::Next, false),
+        StaleMode::Verify { wait: Some(wait) } => wait.max(LAST_RESORT_WAIT),
+        StaleMode::Immediate => LAST_RESORT_WAIT,
+    };
+    (Step::NextWithin(wait), begin_refresh(entry, request.query, now))
 }
 
 #[inline]

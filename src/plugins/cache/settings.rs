@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::cache::Partition;
+use crate::cache::entry::{Age, Entry, Kind, Standing, Tick};
 use crate::cache::lifetime::Limits;
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
@@ -25,6 +26,7 @@ const MAX_TTL: u32 = i32::MAX as u32;
 const MAX_PAUSE: Duration = Duration::from_secs(300);
 const STALE_USAGE: &str = "[DURATION] [immediate [TTL [RECHECK]] | verify [WAIT [TTL [RECHECK]]]]";
 
+#[derive(Clone)]
 pub struct Settings {
     pub zones: Vec<Name>,
     /// By [`Partition`].
@@ -36,12 +38,14 @@ pub struct Settings {
     pub keep_ttl: bool,
 }
 
+#[derive(Clone)]
 pub struct Prefetch {
     pub hits: u16,
     pub gap: Duration,
     pub percent: u64,
 }
 
+#[derive(Clone)]
 pub struct Stale {
     /// How long after it expires an entry may still be served.
     pub window: Duration,
@@ -94,6 +98,27 @@ impl Settings {
             return Err(policy.error("`serve_stale_policy` needs `serve_stale`"));
         }
         Ok(settings)
+    }
+
+    /// The rules for serving an entry that expired `since` ago, if it may still be served.
+    pub fn stale_rules(&self, entry: &Entry, since: Duration) -> Option<&Stale> {
+        let may_be_stale = entry.kind != Kind::Error && entry.standing != Standing::FreshOnly;
+        self.stale.as_ref().filter(|stale| since < stale.window && may_be_stale)
+    }
+
+    /// Whether an entry is fresh, or may be served stale.
+    pub fn allows(&self, entry: &Entry, now: Tick) -> bool {
+        match entry.age(now) {
+            Age::Fresh { .. } => true,
+            Age::Expired { since } => self.stale_rules(entry, since).is_some(),
+        }
+    }
+
+    /// Makes an entry a last resort. Says whether `serve_stale` lets it be one.
+    pub fn demote(&self, entry: &mut Entry, standing: Standing, now: Tick) -> bool {
+        let may_be_stale = self.stale_rules(entry, Duration::ZERO).is_some();
+        entry.standing = standing;
+        may_be_stale && self.allows(entry, now)
     }
 
     fn apply(&mut self, option: &Directive) -> Result<(), Diagnostic> {

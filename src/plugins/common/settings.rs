@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::chain::{BlockOptions, Timeouts};
 use crate::dns::wire::Name;
+use crate::plugins::cache::CacheHandle;
 
 #[derive(Default)]
 pub struct BlockSettings {
@@ -21,6 +22,8 @@ pub struct BlockSettings {
     /// `reload`: how often to look for a changed Corefile.
     pub reload: Option<Duration>,
     pub debug: bool,
+    /// `cache`: what is to be saved, listed and flushed.
+    pub cache: Option<Arc<CacheHandle>>,
 
     /// `health`: where to serve `/health`.
     pub health: Option<SocketAddr>,

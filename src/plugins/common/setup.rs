@@ -47,6 +47,8 @@ pub struct Setup<'a> {
     pub settings: BlockSettings,
     /// The same for two blocks that have the same text, wherever they stand.
     pub identity: &'a str,
+    /// The same for two blocks that give a cache the same answers, if their upstreams are the same.
+    pub answers_identity: u64,
     /// The names of the block's directives, in the order in which they run.
     pub directives: &'a [&'static str],
     pub chain: Vec<Box<dyn Plugin>>,

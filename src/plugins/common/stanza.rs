@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crate::chain::Request;
 use crate::dns::Zones;
 use crate::dns::wire::{Message, Name, NameRef, Rcode, Section, header};
-use crate::upstream::{self, StanzaSpec};
+use crate::upstream::{self, StanzaSpec, ZoneRoute};
 
 /// A block's stanzas, for a plugin that is loaded before they are.
 pub type LaterStanzas = Arc<OnceLock<Arc<[Stanza]>>>;
@@ -39,6 +39,15 @@ pub fn reached_by<'a>(
 impl Stanza {
     pub fn route(&self, request: &Request<'_>) -> Option<Arc<upstream::Route>> {
         self.spec.stanza.route(self.route_zones[request.server_zone.index], request.query.name())
+    }
+
+    pub fn with_route<T>(
+        &self,
+        request: &Request<'_>,
+        visit: impl FnOnce(&ZoneRoute) -> T,
+    ) -> Option<T> {
+        let zone = self.route_zones[request.server_zone.index];
+        self.spec.stanza.with_route(zone, request.query.name(), visit)
     }
 
     pub fn matches(&self, name: NameRef<'_>) -> bool {

@@ -11,11 +11,13 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
+use serde_json::json;
 use socket2::SockAddr;
 
-pub(super) use client::send;
-pub use client::{ask, ask_status};
+pub use client::{ask, ask_status, send};
 pub(super) use socket::{Call, Control};
+
+use super::caches::Selection;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -27,6 +29,14 @@ pub enum Request {
     Restart,
     /// The caller is a daemon that is to replace this one. See [`super::handover`].
     Replace,
+    /// The reply is a [`crate::cache::snapshot`], for a successor.
+    CacheSnapshot,
+    /// The reply is a [`super::caches::listing`].
+    CacheList(Selection),
+    /// The reply is a [`super::caches::Flushed`].
+    CacheFlush(Selection),
+    /// Read the override file now. The reply is the status, once the file is in force or refused.
+    ReadOverride,
 }
 
 impl Request {
@@ -35,12 +45,25 @@ impl Request {
             Self::Status => "status",
             Self::Restart => "restart",
             Self::Replace => "replace",
+            Self::CacheSnapshot => "cache-snapshot",
+            Self::CacheList(selection) => return format!("cache-list {}", json!(selection)),
+            Self::CacheFlush(selection) => return format!("cache-flush {}", json!(selection)),
+            Self::ReadOverride => "read-override",
         }
         .to_owned()
     }
 
     fn parse(line: &str) -> Option<Self> {
-        [Self::Status, Self::Restart, Self::Replace].into_iter().find(|it| it.line() == line)
+        match line.split_once(' ').unwrap_or((line, "")) {
+            ("status", "") => Some(Self::Status),
+            ("restart", "") => Some(Self::Restart),
+            ("replace", "") => Some(Self::Replace),
+            ("cache-snapshot", "") => Some(Self::CacheSnapshot),
+            ("cache-list", json) => serde_json::from_str(json).ok().map(Self::CacheList),
+            ("cache-flush", json) => serde_json::from_str(json).ok().map(Self::CacheFlush),
+            ("read-override", "") => Some(Self::ReadOverride),
+            _ => None,
+        }
     }
 }
 

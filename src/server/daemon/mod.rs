@@ -16,6 +16,7 @@ use tokio::time::sleep;
 
 pub use self::replace::{REPLACE_VARIABLE, RESTART_TIMEOUT};
 use self::stop::Exit;
+use super::caches::Caches;
 use super::control::{Call, Control, Request};
 use super::listen::Listeners;
 use super::loader::{Loaded, Loader};
@@ -43,6 +44,7 @@ struct Daemon {
     tried: String,
     load_error: Option<String>,
     routing: Routing,
+    caches: Caches,
     pool: WorkerPool,
     listeners: Listeners,
     endpoints: admin::Endpoints,
@@ -125,26 +127,38 @@ impl Daemon {
         loop {
             tokio::select! {
                 outcome = &mut until => return outcome,
-                () = self.routing.changed() => {
-                    self.refresh_routes().await;
-                    if !self.listeners.is_empty() {
-                        self.pool.watch(self.routing.routes());
-                    }
-                }
-                call = self.control.next() => self.answer(call),
+                () = self.routing.changed() => self.follow_routes().await,
+                call = self.control.next() => self.answer(call).await,
             }
         }
     }
 
+    async fn follow_routes(&mut self) {
+        self.refresh_routes().await;
+        if !self.listeners.is_empty() {
+            self.pool.watch(self.routing.routes());
+        }
+    }
+
     async fn refresh_routes(&mut self) {
-        self.loaded.config.forget_answers(&self.routing.refresh().await);
+        self.caches.refresh_routes(&self.loaded.config, &mut self.routing).await;
         self.endpoints.set_override_lost(self.routing.is_override_lost());
     }
 
-    fn answer(&self, call: Call) {
+    async fn answer(&mut self, call: Call) {
         match call.request {
             Request::Status => _ = tokio::spawn(call.reply(&self.status())),
             Request::Restart | Request::Replace => _ = self.hand_overs.send(call),
+            Request::CacheSnapshot => self.caches.send(call),
+            Request::CacheList(ref names) => self.caches.list(names.clone(), call),
+            Request::CacheFlush(ref names) => {
+                self.caches.flush(names.clone(), call, self.is_handing_over)
+            }
+            Request::ReadOverride => {
+                self.routing.expire_override();
+                self.follow_routes().await;
+                tokio::spawn(call.reply(&self.status()));
+            }
         }
     }
 
@@ -184,6 +198,7 @@ impl Daemon {
             load_error: self.load_error.clone(),
             override_error: self.routing.override_error().map(ToString::to_string),
             override_lost: self.routing.is_override_lost(),
+            override_digest: self.routing.override_digest().to_owned(),
             can_hand_over: true,
             warnings,
         }

@@ -13,6 +13,7 @@ use super::reload::{FAILED_RELOADS, prepare};
 use super::{Daemon, POLL, readiness, until_ready};
 use crate::config::Config;
 use crate::corefile::Scheme;
+use crate::server::caches::Caches;
 use crate::server::control::{Call, Control};
 use crate::server::handover::Predecessor;
 use crate::server::listen::{self, Inherited, Listeners};
@@ -46,6 +47,7 @@ impl Daemon {
         pool: WorkerPool,
         hand_overs: mpsc::UnboundedSender<Call>,
     ) -> Result<(Self, Startup)> {
+        let caches = Caches::start(&options.state, options.cache_file)?;
         let ServeOptions {
             origin, state, keep_last_good, replace, sharing, pid_file, quiet, ..
         } = options;
@@ -103,6 +105,7 @@ impl Daemon {
             loaded,
             load_error,
             routing,
+            caches,
             pool,
             listeners,
             endpoints,
@@ -118,6 +121,7 @@ impl Daemon {
         self.activate().await;
         match predecessor {
             None => {
+                self.caches.restore();
                 if self.control.is_served() {
                     let directory = self.state.path().display();
                     log::warning!("another unloop uses {directory}; `status` now shows this one");
@@ -134,6 +138,7 @@ impl Daemon {
                     ensure!(!is_worse, "the override is broken, and has no good copy: {error}");
                 }
                 self.wait_for_dependencies().await;
+                self.serve_control(self.caches.take_over()).await;
                 self.begin_serving(sockets).await?;
                 self.endpoints.commit(endpoints);
                 self.control.open();

@@ -43,6 +43,7 @@ impl Daemon {
         self.listeners.release(if is_shared { Release::Leave } else { Release::Close });
         self.endpoints.close();
         self.control.close();
+        self.caches.close();
         if timeout(limit, self.pool.until_idle()).await.is_err() {
             // A client that gets SERVFAIL asks again at once. One that gets nothing waits seconds.
             self.pool.give_up();
@@ -61,6 +62,9 @@ impl Daemon {
         if !lameduck.is_zero() {
             log::info!("plugin/health: Going into lameduck mode for {lameduck:?}");
             self.serve_control(sleep(lameduck)).await;
+        }
+        if !self.is_handing_over {
+            self.serve_control(self.caches.save()).await;
         }
         if stop == Stop::Drain {
             let pool = self.pool.clone();

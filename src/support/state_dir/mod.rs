@@ -66,6 +66,10 @@ impl StateDir {
         self.dir.join(format!("{OVERRIDE_NAME}.last-good-{tag}"))
     }
 
+    pub fn cache_file(&self) -> PathBuf {
+        self.dir.join("cache")
+    }
+
     pub fn control_socket(&self) -> PathBuf {
         self.dir.join("control.sock")
     }

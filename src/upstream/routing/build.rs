@@ -158,7 +158,12 @@ impl<'a> Builder<'a> {
         });
         // While a resolv.conf is missing, its old answers are all that there is to serve.
         let kept = old.filter(|_| !has_primaries).map(|old| old.origins.clone());
-        ZoneRoute { route, origins: kept.unwrap_or_else(|| origins.into()) }
+        let origins = kept.unwrap_or_else(|| origins.into());
+        let mut entry = ZoneRoute { route, origins, has_answered: Arc::default() };
+        if let Some(old) = old.filter(|old| !entry.supersedes(old)) {
+            entry.has_answered = old.has_answered.clone();
+        }
+        entry
     }
 
     fn expand(

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 pub use overridden_names::OverriddenNames;
-pub use stanza::{Stanza, StanzaSpec};
+pub use stanza::{Routes, RoutesByName, Stanza, StanzaSpec, ZoneRoute};
 
 use self::build::{Builder, Upstreams};
 use self::gauges::Gauges;
@@ -32,6 +32,8 @@ use crate::support::log;
 use crate::support::metrics::Registry;
 use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::support::watch::{Poller, Watcher};
+
+const MAX_LOGGED_STATEMENTS: usize = 20;
 
 /// What routing needs to know of the Corefile in force.
 #[derive(Default)]
@@ -79,6 +81,9 @@ pub struct Routing {
     state: StateDir,
     input: RoutingInput,
     overrides: ActiveOverride,
+    override_digest: String,
+    /// Whether to read the override file even if no change in it has been noticed.
+    is_override_expired: bool,
     last_good_override: LastGoodCopy,
     overridden: Arc<OverriddenNames>,
     private: Arc<PrivateZones>,
@@ -107,6 +112,8 @@ impl Routing {
             state,
             input: RoutingInput::default(),
             overrides: ActiveOverride::default(),
+            override_digest: String::new(),
+            is_override_expired: false,
             overridden: Arc::default(),
             private: Arc::default(),
             upstreams: Upstreams::default(),
@@ -134,6 +141,15 @@ impl Routing {
 
     pub fn override_error(&self) -> Option<&Diagnostic> {
         self.overrides.error.as_ref()
+    }
+
+    pub fn override_digest(&self) -> &str {
+        &self.override_digest
+    }
+
+    /// Makes the next [`Self::refresh`] read the override file, whose editor says that it is done.
+    pub fn expire_override(&mut self) {
+        self.is_override_expired = true;
     }
 
     pub fn is_override_lost(&self) -> bool {
@@ -169,7 +185,8 @@ impl Routing {
         loop {
             let unchanged = self.watcher.unchanged();
             self.dynamic.expire_files_but(&unchanged);
-            if !unchanged.contains(self.state.override_file()) {
+            let is_expired = std::mem::take(&mut self.is_override_expired);
+            if is_expired || !unchanged.contains(self.state.override_file()) {
                 self.read_override(&mut changes).await;
             }
             let mut files = self.rebuild(&mut changes.stanzas);
@@ -206,6 +223,9 @@ impl Routing {
         }
         let error = self.override_error().map(ToString::to_string);
         metrics::OVERRIDE_BROKEN.with(&self.dynamic.metrics, &[]).set(error.is_some().into());
+        let digest = self.overrides.current.digest();
+        self.override_digest.clone_from(&digest);
+        metrics::OVERRIDE_INFO.follow(&self.dynamic.metrics, move |row| row(&[&digest]));
         if (&self.overrides.current, &error) == (&before.0, &before.1) {
             return;
         }
@@ -216,12 +236,26 @@ impl Routing {
             Some(error) if self.overrides.is_lost => {
                 log::error!("override: {error}; there is no good copy, so no override is in force")
             }
-            Some(error) => log::error!("override: {error}; the last good override stays in force"),
+            Some(error) => log::error!(
+                "override: {error}; the last good override stays in force, {}",
+                self.describe_override()
+            ),
             None if self.overrides.current == Default::default() => {
                 log::info!("override: {file} overrides nothing");
             }
-            None => log::info!("override: {file} is in force"),
+            None => log::info!("override: {file} is in force, {}", self.describe_override()),
         }
+    }
+
+    fn describe_override(&self) -> String {
+        let mut statements = self.overrides.current.statements();
+        let mut shown: Vec<_> = statements.by_ref().take(MAX_LOGGED_STATEMENTS).collect();
+        match statements.count() {
+            0 if shown.is_empty() => return "and is empty".to_owned(),
+            0 => {}
+            rest => shown.push(format!("and {rest} more")),
+        }
+        format!("with digest {}: {}", self.override_digest, shown.join("; "))
     }
 
     /// Returns the files that it read.

@@ -2,11 +2,15 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 
 use crate::corefile::Location;
 use crate::dns::wire::{Name, NameRef};
+use crate::upstream::Id;
+use crate::upstream::address_id::AddressId;
+use crate::upstream::health::HealthState;
 use crate::upstream::limits::StanzaLimits;
 use crate::upstream::options::{Options, Policy};
 use crate::upstream::route::{Role, Route};
@@ -36,13 +40,49 @@ pub struct Routes {
 }
 
 #[derive(Clone)]
-pub(super) struct ZoneRoute {
-    pub route: Arc<Route>,
+pub struct ZoneRoute {
+    pub(super) route: Arc<Route>,
     /// The sources of its answers. A Service or a host name stays the same source when it moves.
-    pub origins: Arc<[Target]>,
+    pub(super) origins: Arc<[Target]>,
+    /// Whether those have answered a client's query since they were given the zone.
+    pub(super) has_answered: Arc<AtomicBool>,
 }
 
 impl ZoneRoute {
+    pub fn has_answered(&self) -> bool {
+        self.has_answered.load(Relaxed)
+    }
+
+    /// Notes a reply that settled a client's question. A fallback's does not count.
+    pub fn note_answer(&self, from: AddressId) {
+        let mut own = self.route.members.iter().filter(|it| it.role != Role::Fallback);
+        if !self.has_answered() && own.any(|it| it.upstream.address_id == Some(from)) {
+            self.has_answered.store(true, Relaxed);
+        }
+    }
+
+    /// Whether every upstream is known to be silent.
+    pub fn is_out(&self) -> bool {
+        let mut active = self.route.members.iter().filter(|it| self.route.is_active(it));
+        active.all(|it| it.upstream.health.state() >= HealthState::Silent)
+    }
+
+    pub fn id(&self) -> Id {
+        self.route.id
+    }
+
+    /// Its zone and sources, as text that is the same in another process with the same ones.
+    pub fn identity(&self) -> String {
+        let origins: Vec<_> = self.origins.iter().map(Target::to_string).collect();
+        let policy = if self.is_raced() { "any" } else { "first" };
+        format!("{} {policy} {}", self.route.zone, origins.join(" "))
+    }
+
+    /// Whether the answers that `before` gave are not this route's.
+    pub(super) fn supersedes(&self, before: &Self) -> bool {
+        before.origins != self.origins || before.is_raced() && !self.is_raced()
+    }
+
     /// Whether any of several upstreams may have given an answer as if it were the first.
     fn is_raced(&self) -> bool {
         let several =
@@ -60,6 +100,20 @@ impl Stanza {
     /// The route for a name that reached the stanza's zone number `zone`.
     pub fn route(&self, zone: usize, name: NameRef<'_>) -> Option<Arc<Route>> {
         self.routes.load().entry(zone, name).map(|entry| entry.route.clone())
+    }
+
+    /// Shows `visit` the same route, with what is known of its answers.
+    pub fn with_route<T>(
+        &self,
+        zone: usize,
+        name: NameRef<'_>,
+        visit: impl FnOnce(&ZoneRoute) -> T,
+    ) -> Option<T> {
+        self.routes.load().entry(zone, name).map(visit)
+    }
+
+    pub fn routes(&self) -> Arc<Routes> {
+        self.routes.load_full()
     }
 }
 
@@ -81,13 +135,33 @@ impl Routes {
     }
 }
 
+/// A stanza's routes, for a name that comes with no query to say which zone it reached.
+pub struct RoutesByName {
+    routes: Arc<Routes>,
+    /// By zone, because there may be thousands.
+    positions: HashMap<Name, usize>,
+}
+
+impl RoutesByName {
+    pub fn new(routes: Arc<Routes>) -> Self {
+        let positions = routes.own.iter().map(|entry| entry.route.zone.clone()).zip(0..).collect();
+        Self { routes, positions }
+    }
+
+    pub fn get(&self, name: NameRef<'_>) -> Option<&ZoneRoute> {
+        self.routes.entry(self.position(name), name)
+    }
+
+    fn position(&self, name: NameRef<'_>) -> usize {
+        name.ancestors().find_map(|zone| self.positions.get(zone.wire()).copied()).unwrap_or(0)
+    }
+}
+
 /// A stanza's routes before and after a change of whose answers some names get.
 pub struct Change {
     pub stanza: Arc<Stanza>,
     before: Arc<Routes>,
-    after: Arc<Routes>,
-    /// The changes to the stanza's own zones, by zone because there may be thousands.
-    positions: HashMap<Name, usize>,
+    after: RoutesByName,
 }
 
 impl Change {
@@ -96,21 +170,17 @@ impl Change {
         before: Arc<Routes>,
         after: Arc<Routes>,
     ) -> Option<Self> {
-        let positions = after.own.iter().map(|entry| entry.route.zone.clone()).zip(0..).collect();
-        let change = Self { stanza: stanza.clone(), before, after, positions };
-        let zones = change.before.all().chain(change.after.all());
-        let matters = zones.into_iter().any(|entry| change.affects(entry.route.zone.as_ref()));
+        let change = Self { stanza: stanza.clone(), before, after: RoutesByName::new(after) };
+        let mut zones = change.before.all().chain(change.after.routes.all());
+        let matters = zones.any(|entry| change.superseded(entry.route.zone.as_ref()).is_some());
+        drop(zones);
         matters.then_some(change)
     }
 
-    pub fn affects(&self, name: NameRef<'_>) -> bool {
-        let position = |zone: NameRef<'_>| self.positions.get(zone.wire()).copied();
-        let zone = name.ancestors().find_map(position).unwrap_or(0);
-        match (self.before.entry(zone, name), self.after.entry(zone, name)) {
-            (Some(before), Some(after)) => {
-                before.origins != after.origins || before.is_raced() && !after.is_raced()
-            }
-            _ => false,
-        }
+    /// The route that a name had, if it now gets its answers elsewhere.
+    pub fn superseded(&self, name: NameRef<'_>) -> Option<&ZoneRoute> {
+        let zone = self.after.position(name);
+        let after = self.after.routes.entry(zone, name)?;
+        self.before.entry(zone, name).filter(|before| after.supersedes(before))
     }
 }

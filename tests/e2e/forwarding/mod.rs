@@ -2,7 +2,10 @@
 
 mod aliases;
 mod bad_replies;
+mod cache_command;
 mod cache_contents;
+mod cache_file;
+mod cache_hand_over;
 mod cache_lifetimes;
 mod cache_refresh;
 mod coalescing;
@@ -36,6 +39,25 @@ fn stanza(upstreams: &[&dyn Display], options: &str) -> String {
 
 fn forwarding(upstreams: &[&dyn Display], options: &str) -> Daemon {
     Daemon::block(&format!("errors\n{}", stanza(upstreams, options))).start()
+}
+
+/// Stops a daemon with TERM, which makes it save its cache.
+#[track_caller]
+fn terminate(daemon: &Daemon) {
+    daemon.signal(Signal::TERM);
+    assert!(daemon.wait_for_exit().success());
+}
+
+/// The entries of `unloop cache list`, with these arguments.
+#[track_caller]
+fn cached(daemon: &Daemon, arguments: &[&str]) -> Vec<serde_json::Value> {
+    let listing = daemon.run(&[&["cache", "list", "--json"], arguments].concat()).success().json();
+    listing["entries"].as_array().unwrap().clone()
+}
+
+#[track_caller]
+fn cached_names(daemon: &Daemon) -> Vec<String> {
+    cached(daemon, &[]).iter().map(|it| it["name"].as_str().unwrap().to_owned()).collect()
 }
 
 /// A daemon with a cache, in front of one upstream. Dereferences to the daemon.

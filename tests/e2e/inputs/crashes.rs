@@ -35,7 +35,7 @@ fn killed_edits_leave_the_old_file_or_the_new() {
             scope.spawn(move || {
                 for _ in 0..30 {
                     let mut command = sandbox.command(UNLOOP);
-                    command.args(["override", "set", &format!("127.0.1.{editor}")]);
+                    command.args(["override", "set", "--no-check", &format!("127.0.1.{editor}")]);
                     let mut child = command.stdout(Stdio::null()).spawn().unwrap();
                     thread::sleep(one_run.mul_f64(rand::random_range(0.0..2.0)));
                     child.kill().unwrap();

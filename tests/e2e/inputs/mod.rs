@@ -4,6 +4,7 @@ mod corefile;
 mod crashes;
 mod live_edits;
 mod override_command;
+mod override_feedback;
 mod precedence;
 mod resolv_conf;
 mod state_dir;
@@ -22,10 +23,11 @@ fn upstreams() -> [Upstream; 3] {
     [STOCK, FIRST, SECOND].map(Upstream::answering)
 }
 
-/// Runs `unloop override` with these words.
+/// Runs `unloop override` with these words. No upstream is tried, as the addresses are made up.
 #[track_caller]
 fn edit(sandbox: &Sandbox, words: &str) -> CommandOutput {
-    run(sandbox.command(UNLOOP).arg("override").args(words.split(' ')))
+    let no_check = words.starts_with("set").then_some("--no-check");
+    run(sandbox.command(UNLOOP).arg("override").args(words.split(' ')).args(no_check))
 }
 
 fn nameserver(upstream: &Upstream) -> String {

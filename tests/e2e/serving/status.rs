@@ -43,6 +43,7 @@ fn the_table_has_a_line_for_each_upstream_and_no_colour_in_a_pipe() {
     let upstream = Upstream::answering(ANSWER);
     let daemon = Daemon::forwarding_to(&format!("127.0.0.1:@port {upstream}")).start();
     daemon.wait_for_state(".", &daemon, "looping");
+    daemon.lookup("a.test");
 
     let table = daemon.run(&["status"]).stdout;
     for (address, state) in [(daemon.to_string(), "looping"), (upstream.to_string(), "healthy")] {

@@ -11,6 +11,8 @@ use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 
+use ring::digest::{Context, SHA256};
+
 use super::address::Target;
 use crate::corefile::Diagnostic;
 use crate::dns::wire::Name;
@@ -39,6 +41,32 @@ impl Override {
     pub fn last_good(state: &StateDir) -> Option<Self> {
         let path = state.last_good_override();
         Self::parse(&path, &watch::read(&path, MAX_SIZE).ok()?).ok()
+    }
+
+    /// What it says, as lines that do not depend on the file's layout, spelling or comments.
+    pub fn statements(&self) -> impl Iterator<Item = String> {
+        fn words(values: impl Iterator<Item = impl ToString>) -> String {
+            values.map(|value| value.to_string()).collect::<Vec<_>>().join(" ")
+        }
+        let upstreams = |lines: &[(Target, u32)]| words(lines.iter().map(|(target, _)| target));
+        let zones =
+            self.zones.iter().map(move |(zone, to)| format!("forward {zone} {}", upstreams(to)));
+        let fallback =
+            (!self.fallback.is_empty()).then(|| format!("fallback {}", upstreams(&self.fallback)));
+        let hosts = self.hosts.iter().flat_map(|(name, addresses)| {
+            addresses.iter().map(move |address| format!("host {address} {name}"))
+        });
+        zones.chain(fallback).chain(hosts)
+    }
+
+    /// Twelve hexadecimal digits that are the same for the same statements, or `none`.
+    pub fn digest(&self) -> String {
+        if *self == Self::default() {
+            return "none".to_owned();
+        }
+        let mut context = Context::new(&SHA256);
+        self.statements().for_each(|line| context.update((line + "\n").as_bytes()));
+        data_encoding::HEXLOWER.encode(&context.finish().as_ref()[..6])
     }
 }
 

@@ -1,17 +1,28 @@
-//! `unloop override`. It only edits the file; a running daemon notices the change.
+//! `unloop override`. It edits the file, and has a running daemon read it.
+
+mod trial;
+mod undo;
 
 use std::net::IpAddr;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
 use super::{StateArgs, output};
 use crate::corefile::{Diagnostic, Severity};
+use crate::server::control::{self, Request};
+use crate::server::status::Status;
 use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
 use crate::upstream::sources::address::Target;
 use crate::upstream::sources::override_file::{Change, Override, Subject};
+
+/// A large override takes a while to load.
+const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
+/// A daemon that could not be told notices the change by itself within this time.
+const NOTICE_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -32,6 +43,9 @@ enum Action {
         /// path of a resolv.conf, in the order to try them. With --host, IP addresses
         #[arg(required = true, value_name = "UPSTREAM")]
         values: Vec<String>,
+        /// Do not send the upstreams a query to see whether they work
+        #[arg(long)]
+        no_check: bool,
     },
     /// Remove what `set` with the same option would replace
     Unset {
@@ -69,7 +83,7 @@ impl SubjectArgs {
 impl Action {
     fn change(&self) -> Result<Option<Change>, Diagnostic> {
         match self {
-            Self::Set { subject, values } => {
+            Self::Set { subject, values, .. } => {
                 let values = values.iter().flat_map(|list| list.trim_end_matches(',').split(','));
                 Change::set(subject.parse()?, &values.map(str::trim).collect::<Vec<_>>()).map(Some)
             }
@@ -79,7 +93,7 @@ impl Action {
     }
 }
 
-pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<ExitCode> {
     let change = match arguments.action.change() {
         Ok(change) => change,
         Err(mistake) => {
@@ -87,10 +101,13 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
             return Ok(ExitCode::from(2));
         }
     };
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = StateDir::for_command(flags.state_dir.as_deref(), flags.override_file.as_deref())?;
     let file = state.override_file().display();
     let mut heading = file.to_string();
+    let (mut before, mut daemon) = (Override::default(), None);
     if let Some(change) = change {
+        before =
+            Override::read(&state).ok().or_else(|| Override::last_good(&state)).unwrap_or_default();
         heading = match change.apply(&state) {
             Ok(true) => format!("Updated {file}"),
             Ok(false) => format!("Nothing to change in {file}"),
@@ -99,6 +116,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
                 anyhow::bail!("{file} was left as it is, because it would not load");
             }
         };
+        daemon = tell_daemon(&state);
     }
     let (in_force, error) = match Override::read(&state) {
         Ok(parsed) => (parsed, None),
@@ -119,7 +137,48 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     } else {
         output::print(report.text(&heading))?;
     }
+    if let Action::Set { subject, no_check: false, .. } = &arguments.action {
+        let subject = subject.parse()?;
+        let problems = trial::problems(&state, &subject, &in_force, daemon)?;
+        problems.iter().for_each(warn);
+        let undo = undo::command(flags, &subject, &before, &in_force);
+        if let Some(undo) = undo.filter(|_| !problems.is_empty()) {
+            output::print_stderr(format!("The change is saved. To undo it: {}", OneLine(undo)));
+        }
+    }
     Ok(if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn warn(message: impl std::fmt::Display) {
+    output::print_stderr(Diagnostic::unplaced(message.to_string()).render(Severity::Warning));
+}
+
+/// Returns once a running daemon has the file in force, with that daemon's status.
+fn tell_daemon(state: &StateDir) -> Option<Status> {
+    let status = match control::ask::<Status>(state, &Request::ReadOverride, DAEMON_TIMEOUT) {
+        Ok(status) => status?,
+        // It hung up, as it is stopping or is older than this command.
+        Err(error) if error.is::<serde_json::Error>() => {
+            std::thread::sleep(NOTICE_TIME);
+            control::ask_status(state).ok()??
+        }
+        Err(error) => {
+            warn(format!("the change may not be in force yet: {error:#}"));
+            return None;
+        }
+    };
+    // The paths cannot tell, as the daemon may be in a container. The first release has no digest.
+    let is_ours = |digest: &str| Override::read(state).is_ok_and(|it| it.digest() == digest);
+    let is_same_path = std::path::Path::new(&status.override_file) == state.override_file();
+    match &status.override_error {
+        Some(error) => warn(format!("the daemon has refused its override file: {error}")),
+        None if is_same_path || status.override_digest.is_empty() => return Some(status),
+        None if is_ours(&status.override_digest) => return Some(status),
+        None => {
+            warn(format!("the change is not in force: the daemon reads {}", status.override_file))
+        }
+    }
+    None
 }
 
 fn warn_of_missing_files(parsed: &Override) {
@@ -130,8 +189,7 @@ fn warn_of_missing_files(parsed: &Override) {
             Target::Server(_) | Target::Host { .. } => None,
         };
         if let Some(file) = file.filter(|file| !file.exists()).map(|file| file.display()) {
-            let message = format!("{file} does not exist, and gives no upstream until it does");
-            output::print_stderr(Diagnostic::unplaced(message).render(Severity::Warning));
+            warn(format!("{file} does not exist, and gives no upstream until it does"));
         }
     }
 }
