@@ -375,3 +375,11 @@ fn data<'a>(reply: &Message<'a>) -> (Rcode, Vec<&'a [u8]>) {
     data.sort_unstable();
     (reply.rcode(), data)
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_entry_takes_no_more_than_48_bytes_of_its_table() {
+        assert!(size_of::<super::Entry>() <= 48);
+    }
+}

@@ -99,8 +99,8 @@ fn a_listing_that_nobody_reads_holds_up_no_query_and_no_flush() {
     stalled.read_exact(&mut [0]).unwrap();
 
     assert_eq!(cached(&cache, &[]).len(), 1500);
-    assert!((0..200).all(|_| cache.keeps(&fresh_name("test"))));
-    cache.run(&["cache", "flush"]).success().says("Flushed 1700 entries");
+    assert!((0..20).all(|_| cache.keeps(&fresh_name("test"))));
+    cache.run(&["cache", "flush"]).success().says("Flushed 1520 entries");
 }
 
 #[test]

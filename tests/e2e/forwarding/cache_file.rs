@@ -179,6 +179,30 @@ fn a_file_from_the_future_waits_until_the_date_has_caught_up() {
 }
 
 #[test]
+#[ignore = "needs libfaketime"]
+fn within_a_boot_the_date_may_go_back_and_a_step_forward_ages_restored_answers() {
+    let library =
+        format!("/usr/lib/{}-linux-gnu/faketime/libfaketimeMT.so.1", std::env::consts::ARCH);
+    let upstream = Upstream::answering(FIRST);
+    let mut daemon = Daemon::block(&format!("{STALE}\nforward . {upstream}"))
+        .file("offset", "+0")
+        .env("LD_PRELOAD", library)
+        .env("FAKETIME_TIMESTAMP_FILE", "offset")
+        .env("FAKETIME_NO_CACHE", 1)
+        .env("FAKETIME_DONT_FAKE_MONOTONIC", 1)
+        .start();
+    daemon.lookup("a.test");
+    terminate(&daemon);
+
+    daemon.write("offset", "-400d");
+    restart_and_restore(&mut daemon);
+    daemon.lookup("new.test");
+    assert_eq!(cached_names(&daemon), ["a.test.", "new.test."]);
+    daemon.write("offset", "-399d");
+    eventually("the restored answer to go", || cached_names(&daemon) == ["new.test."]);
+}
+
+#[test]
 fn a_damaged_file_is_a_warning() {
     let (mut daemon, upstream) = stopped(STALE, &[]);
     upstream.script(|request| request.answer(SECOND, 300));
