@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::address_id::AddressId;
 use super::health::Health;
@@ -19,6 +22,8 @@ pub struct Upstream {
     pub(super) link: LinkOptions,
     pub health: Health,
     pub(super) metrics: UpstreamMetrics,
+    /// Held while a route in force has it. A health check may keep an old route for much longer.
+    configured: Mutex<Option<Arc<()>>>,
 }
 
 impl Upstream {
@@ -26,7 +31,17 @@ impl Upstream {
         let metrics =
             UpstreamMetrics::new(registry, SocketAddr::new(endpoint.ip, endpoint.port).to_string());
         let address_id = AddressId::of(&endpoint.to_string());
-        Self { id: next_id(), health: Health::default(), endpoint, address_id, link, metrics }
+        let (health, configured) = (Health::default(), Mutex::new(Some(Arc::default())));
+        Self { id: next_id(), health, endpoint, address_id, link, metrics, configured }
+    }
+
+    /// A token that has a strong reference until the upstream is no longer configured.
+    pub(super) fn while_configured(&self) -> Weak<()> {
+        self.configured.lock().as_ref().map(Arc::downgrade).unwrap_or_default()
+    }
+
+    pub(super) fn mark_removed(&self) {
+        self.configured.lock().take();
     }
 
     /// How a query really travels when plain DNS would take `wanted`.

@@ -6,7 +6,6 @@ use std::time::Instant;
 use super::{Members, Route};
 use crate::upstream::address_id::AddressId;
 use crate::upstream::health::{HealthState, Recoveries};
-use crate::upstream::server::Upstream;
 
 /// The most seconds that a client may keep a backup's answer.
 const ANSWER_TTL: u32 = 30;
@@ -37,7 +36,7 @@ impl Provenance {
 
 #[derive(Debug)]
 pub struct Backup {
-    answered_by: Weak<Upstream>,
+    configured: Weak<()>,
     /// The earlier upstreams' recoveries, with their counts when the backup was asked.
     earlier: Box<[(Recoveries, u32)]>,
     reason: Reason,
@@ -64,7 +63,7 @@ impl Backup {
         let counters =
             members.flat_map(|it| [&it.upstream.health.recoveries, &it.loops.recoveries]);
         Self {
-            answered_by: Arc::downgrade(&route.members[member].upstream),
+            configured: route.members[member].upstream.while_configured(),
             earlier: counters.map(|counter| (counter.clone(), counter.count())).collect(),
             reason: earlier.iter().map(reason).min().unwrap_or(Reason::Outage),
         }
@@ -72,7 +71,7 @@ impl Backup {
 
     /// Whether an earlier upstream has come back, or the backup is no longer configured.
     pub fn has_ended(&self) -> bool {
-        self.answered_by.strong_count() == 0
+        self.configured.strong_count() == 0
             || self.earlier.iter().any(|(counter, before)| counter.count() != *before)
     }
 

@@ -26,7 +26,10 @@ impl Upstreams {
     pub fn keep_those_of(&mut self, routes: &[Arc<Route>]) {
         let members = routes.iter().flat_map(|route| &route.members);
         let in_use: HashSet<_> = members.map(|member| member.upstream.id).collect();
-        self.0.retain(|_, upstream| upstream.upgrade().is_some_and(|it| in_use.contains(&it.id)));
+        let is_unused =
+            |it: &Weak<Upstream>| it.upgrade().is_none_or(|it| !in_use.contains(&it.id));
+        let unused = self.0.extract_if(|_, upstream| is_unused(upstream));
+        unused.filter_map(|(_, upstream)| upstream.upgrade()).for_each(|it| it.mark_removed());
     }
 
     fn get(
