@@ -92,16 +92,14 @@ impl Trace {
     }
 
     pub fn add(&self, now: Instant, event: Event) {
-        let step = self.timed(now, event);
-        self.0.record.lock().steps.push(step);
+        self.push(&mut self.0.record.lock().steps, now, event);
     }
 
     pub fn attempt_left(&self, at: Instant, serial: u32, upstream: String, protocol: &str) {
         let (protocol, outcome) = (protocol.to_owned(), "no reply".to_owned());
-        let step = self.timed(at, Event::Attempt { upstream, protocol, outcome, took_ms: 0.0 });
         let Record { steps, open, .. } = &mut *self.0.record.lock();
         open.push((serial, steps.len(), at));
-        steps.push(step);
+        self.push(steps, at, Event::Attempt { upstream, protocol, outcome, took_ms: 0.0 });
     }
 
     /// An attempt may have several outcomes, since a valid reply can follow a malformed one.
@@ -140,8 +138,11 @@ impl Trace {
         std::mem::take(&mut self.0.record.lock())
     }
 
-    fn timed(&self, now: Instant, event: Event) -> TimedEvent {
-        TimedEvent { at_ms: milliseconds(now.duration_since(self.0.started)), event }
+    /// The forwarder reads the clock once for a batch, so its time may be before the last step's.
+    fn push(&self, steps: &mut Vec<TimedEvent>, now: Instant, event: Event) {
+        let last = steps.last().map_or(0.0, |step| step.at_ms);
+        let at_ms = milliseconds(now.duration_since(self.0.started)).max(last);
+        steps.push(TimedEvent { at_ms, event });
     }
 }
 

@@ -1,5 +1,6 @@
 //! The command line: one file per command.
 
+mod cache;
 mod check;
 mod cidr;
 mod coredns;
@@ -75,6 +76,8 @@ enum Command {
     Query(query::Arguments),
     /// Watch the busiest clients and names, failures and slow replies
     Top(top::Arguments),
+    /// List or flush the running daemon's cached replies
+    Cache(cache::Arguments),
     /// Have the running daemon start its binary again, with no gap in DNS
     Restart,
     /// Find the cause of a cluster's DNS trouble, and its fix
@@ -119,6 +122,7 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Status(arguments) => status::run(arguments, &state),
         Command::Query(arguments) => query::run(arguments, &state),
         Command::Top(arguments) => top::run(arguments, &state),
+        Command::Cache(arguments) => cache::run(arguments, &state),
         Command::Restart => restart::run(&state),
         Command::Doctor(arguments) => doctor::run(arguments, &state),
         Command::Cidr(arguments) => cidr::run(arguments),

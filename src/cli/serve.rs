@@ -47,6 +47,9 @@ pub(super) struct DaemonArgs {
     /// How to write the log
     #[arg(long, env = "UNLOOP_LOG_FORMAT", value_name = "FORMAT", value_enum, default_value_t)]
     pub log_format: log::Format,
+    /// Do not keep stale answers in the state directory across restarts
+    #[arg(long)]
+    pub no_cache_file: bool,
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
@@ -60,6 +63,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         state: state.for_daemon(),
         workers: arguments.daemon.workers,
         replace: arguments.daemon.replace,
+        cache_file: !arguments.daemon.no_cache_file,
         keep_last_good: arguments.keep_last_good,
         sharing: PortSharing::Refuse,
         pid_file: None,

@@ -75,6 +75,19 @@ impl<'a> ExtendedError<'a> {
     }
 }
 
+impl Message<'_> {
+    /// Whether it is as [`strip_opt_but_errors`] leaves a message.
+    pub fn has_opt_only_for_errors(&self) -> bool {
+        self.opt().zip(self.edns()).is_none_or(|(opt, edns)| {
+            let mut codes = edns.options().map(|(code, _)| code);
+            opt.end == self.end()
+                && opt.ttl == 0
+                && edns.options_are_whole()
+                && codes.all(|code| code == OptionCode::EXTENDED_ERROR)
+        })
+    }
+}
+
 /// Removes the OPT, unless it has extended errors, which hold for every client. Then it becomes the
 /// last record, and has only those.
 pub fn strip_opt_but_errors(reply: &mut Vec<u8>) -> Result<(), Malformed> {

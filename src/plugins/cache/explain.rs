@@ -37,6 +37,9 @@ impl Cache {
     fn trace_served(&self, trace: &Trace, entry: &Entry, age: &Age, request: &Request<'_>) {
         let (result, detail) = match age {
             Age::Fresh { seconds_left } => (CacheResult::Hit, format!("{seconds_left} s left")),
+            Age::Expired { .. } if entry.standing.is_last_resort() => {
+                (CacheResult::Stale, "from before a restart or a change of upstreams".to_owned())
+            }
             Age::Expired { since } => {
                 (CacheResult::Stale, format!("expired {} s ago", since.as_secs()))
             }

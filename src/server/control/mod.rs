@@ -17,6 +17,7 @@ use socket2::SockAddr;
 pub use client::{ask, ask_status, send};
 pub(super) use socket::{Call, Control};
 
+use super::caches::Selection;
 use super::query::Question;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,6 +34,14 @@ pub enum Request {
     Restart,
     /// The caller is a daemon that is to replace this one. See [`super::handover`].
     Replace,
+    /// The reply is a [`crate::cache::snapshot`], for a successor.
+    CacheSnapshot,
+    /// The reply is a [`super::caches::listing`].
+    CacheList(Selection),
+    /// The reply is a [`super::caches::Flushed`].
+    CacheFlush(Selection),
+    /// Read the override file now. The reply is the status, once the file is in force or refused.
+    ReadOverride,
 }
 
 impl Request {
@@ -43,6 +52,10 @@ impl Request {
             Self::Top => "top",
             Self::Restart => "restart",
             Self::Replace => "replace",
+            Self::CacheSnapshot => "cache-snapshot",
+            Self::CacheList(selection) => return format!("cache-list {}", json!(selection)),
+            Self::CacheFlush(selection) => return format!("cache-flush {}", json!(selection)),
+            Self::ReadOverride => "read-override",
         }
         .to_owned()
     }
@@ -54,6 +67,10 @@ impl Request {
             ("top", "") => Some(Self::Top),
             ("restart", "") => Some(Self::Restart),
             ("replace", "") => Some(Self::Replace),
+            ("cache-snapshot", "") => Some(Self::CacheSnapshot),
+            ("cache-list", json) => serde_json::from_str(json).ok().map(Self::CacheList),
+            ("cache-flush", json) => serde_json::from_str(json).ok().map(Self::CacheFlush),
+            ("read-override", "") => Some(Self::ReadOverride),
             _ => None,
         }
     }

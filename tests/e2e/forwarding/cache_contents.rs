@@ -136,12 +136,12 @@ fn ad_is_shown_only_to_clients_that_ask_for_it() {
 }
 
 #[test]
-fn edns_options_are_never_stored() {
+fn one_clients_edns_options_are_never_stored() {
     let cache = CachingDaemon::start("", "", |request| {
-        reply_by_name(request).with_option(COOKIE, b"cookie-1 and more").with_option(15, b"\0\x03")
+        reply_by_name(request).with_option(COOKIE, b"cookie-1 and more").with_option(3, b"server-1")
     });
     let with_cookie = |cookie| query("a.test", A).with_option(COOKIE, cookie);
-    assert_eq!(cache.ask(&with_cookie(b"cookie-1")).extended_error(), None);
+    assert_eq!(cache.ask(&with_cookie(b"cookie-1")).option(3), None);
 
     let hit = cache.peek(&with_cookie(b"cookie-2")).unwrap();
     assert_eq!(hit.option(COOKIE).unwrap(), b"cookie-2");

@@ -121,3 +121,19 @@ fn an_extended_error_gives_way_to_records() {
     let reply = daemon.ask(&query("a.test", A).with_edns(512));
     assert_eq!((reply.answers.len(), reply.truncation, reply.extended_error()), (25, false, None));
 }
+
+#[test]
+fn an_answer_with_an_extended_error_survives_a_restart_as_a_stale_one() {
+    let mut upstream = Upstream::new(|request| {
+        request.answer("192.0.2.1", 300).with_option(EXTENDED_ERROR, b"\0\x04by policy")
+    });
+    let cache = "cache {\nserve_stale 1h verify\n}";
+    let mut daemon = Daemon::block(&format!("{cache}\nforward . {upstream}")).start();
+    daemon.lookup("a.test");
+    daemon.signal(Signal::TERM);
+    daemon.wait_for_exit();
+    upstream.stop();
+    daemon.restart();
+    eventually("the saved answer", || daemon.lookup("a.test").ips() == ["192.0.2.1"]);
+    assert_eq!(codes(&daemon.lookup("a.test")), [4, 3]);
+}

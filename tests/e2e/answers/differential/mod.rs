@@ -105,6 +105,14 @@ impl ServerPair {
             (difference.apply)(&mut expected);
             assert_ne!(before, expected, "no sign that {}", difference.reason);
         }
+        // unloop says why wherever it fails or refuses.
+        if matches!(
+            expected.code,
+            ServFail | Refused | ResponseCode::BADVERS | ResponseCode::BADSIG
+        ) && actual.options.as_ref().is_some_and(|codes| codes.contains(&15))
+        {
+            expected.options.iter_mut().for_each(|codes| _ = codes.insert(15));
+        }
         assert_eq!(actual, expected, "unloop (left) and CoreDNS (right) on {}", query.queries[0]);
     }
 }
