@@ -1,4 +1,4 @@
-# A Talos system extension, made from unloop's own image. See docs/tenant-vm.md.
+# A Talos system extension, made from unloop's own image. See docs/talos.md.
 ARG UNLOOP=unloop:0.1.0
 FROM ${UNLOOP} AS unloop
 

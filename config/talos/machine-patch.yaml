@@ -1,4 +1,4 @@
-# Makes the extension service the node's resolver. See docs/tenant-vm.md.
+# Makes the extension service the node's resolver. See docs/talos.md.
 machine:
   network:
     nameservers: [169.254.53.53]
