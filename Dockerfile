@@ -1,15 +1,17 @@
-# Any Debian-based image with Rust 1.95 or later. The image is built for the builder's architecture.
+# Any Debian-based image with Rust 1.95 or later.
 ARG BUILDER=rust:1.95-bookworm
 
-FROM ${BUILDER} AS build
+# The compiler runs natively, whatever --platform asks for, so no emulator is needed.
+FROM --platform=${BUILDPLATFORM:-linux} ${BUILDER} AS build
 RUN command -v setcap || { apt-get update && apt-get install -y --no-install-recommends libcap2-bin; }
 WORKDIR /src
 COPY . .
-# With --target, build scripts and macros stay dynamic. The file capability is the only way in
-# which a container that is not root comes to hold NET_BIND_SERVICE.
-RUN target=$(rustc --print host-tuple) \
-    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --locked --release --target "$target" \
-    && install -D "target/$target/release/unloop" /image/usr/local/bin/unloop \
+ARG TARGETARCH
+# The file capability is the only way in which a container that is not root comes to hold
+# NET_BIND_SERVICE.
+RUN if [ "$TARGETARCH" = "$(dpkg --print-architecture)" ]; then arch=; else arch=$TARGETARCH; fi \
+    && binary=$(config/static/build --install-tools "$arch") \
+    && install -D "$binary" /image/usr/local/bin/unloop \
     && setcap cap_net_bind_service=+ep /image/usr/local/bin/unloop \
     && install -D -m 644 -t /image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt \
     && install -D -m 644 -t /image/usr/share/doc/unloop LICENSE \
