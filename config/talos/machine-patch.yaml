@@ -1,5 +1,9 @@
-# Makes the extension service the node's resolver. See docs/talos.md.
+# Makes the extension service the node's resolver, in a configuration that was generated for
+# Talos 1.13 or earlier. See docs/talos.md.
 machine:
+  install:
+    # Your installer, with the extension. Talos's own would leave the node with no resolver.
+    image: registry.example/unloop-installer:TALOS_VERSION
   network:
     nameservers: [169.254.53.53]
     interfaces:

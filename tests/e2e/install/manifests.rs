@@ -82,7 +82,8 @@ fn check_workloads(cluster: &Cluster) {
     assert_eq!(pod["containers"].as_array().unwrap().len(), 1);
 }
 
-fn check_parent_access(cluster: &Cluster) {
+/// Grants a tenant its access to a parent that has one DNS pod, in the slice `dns`.
+pub fn parent_kubeconfig(cluster: &Cluster) -> String {
     apply(cluster, "parent-access");
     // What the controllers would do: fill in the Secret, and list the Service's pod.
     let data = json!({"data": {
@@ -102,8 +103,12 @@ fn check_parent_access(cluster: &Cluster) {
     let sandbox = Sandbox::new();
     let mut script = sandbox.command("sh");
     script.arg(shipped_path("kubernetes/parent-access/kubeconfig")).arg(cluster.url());
-    let text = run(script.env("KUBECONFIG", cluster.kubeconfig())).success().stdout;
-    let kubeconfig = sandbox.write("parent.kubeconfig", text);
+    run(script.env("KUBECONFIG", cluster.kubeconfig())).success().stdout
+}
+
+fn check_parent_access(cluster: &Cluster) {
+    let sandbox = Sandbox::new();
+    let kubeconfig = sandbox.write("parent.kubeconfig", parent_kubeconfig(cluster));
     let upstream = format!("k8s://kube-system/kube-dns?kubeconfig={}", kubeconfig.display());
     let tenant = Daemon::block(&format!("forward . {upstream}")).start();
     eventually("the parent's DNS pod", || !tenant.upstream_row(".", "10.244.0.53:53").is_null());

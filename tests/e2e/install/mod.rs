@@ -9,6 +9,7 @@ mod manifests;
 mod running_host;
 mod shipped;
 mod take_over;
+mod talos;
 mod tree;
 
 use std::path::{Path, PathBuf};

@@ -7,16 +7,16 @@ use super::tree::Tree;
 use super::*;
 use crate::support::*;
 
-fn documents(name: &str) -> Vec<Value> {
+pub fn documents(name: &str) -> Vec<Value> {
     serde_saphyr::from_multiple(&shipped_text(name)).unwrap()
 }
 
-fn words(list: &Value) -> Vec<&str> {
+pub fn words(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(|word| word.as_str().unwrap()).collect()
 }
 
 /// Gives the namespace a private /etc, whose nameserver gives 192.0.2.1 for every name.
-fn enter_pod() -> Upstream {
+pub fn enter_pod() -> Upstream {
     mount_tmpfs("/etc", "mode=755");
     mount_tmpfs("/var/lib", "mode=755");
     write(HOST_RESOLV_CONF, "nameserver 192.168.1.1\n");
@@ -83,30 +83,6 @@ fn the_daemon_set_serves_pods_on_the_nodes_address() {
         let ask_from = |source| client("192.168.1.20").source(source).lookup("a.test");
         assert_eq!(ask_from("10.244.0.5").ips(), ["192.0.2.1"]);
         assert_eq!(ask_from("203.0.113.9").response_code, Refused);
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_talos_service_runs_with_the_files_in_the_machine_patch() {
-    in_namespace(|| {
-        let _router = enter_pod();
-        let _parent = Upstream::on_new_address("192.0.2.53", 53, "10.1.0.80");
-        let patch = documents("talos/machine-patch.yaml");
-        let network = &patch[0]["machine"]["network"];
-        ip(&format!("address add {} dev lo", words(&network["interfaces"][0]["addresses"])[0]));
-        for file in patch[1]["configFiles"].as_array().unwrap() {
-            write(file["mountPath"].as_str().unwrap(), file["content"].as_str().unwrap());
-        }
-        let container = &documents("talos/unloop.yaml")[0]["container"];
-        let variables =
-            words(&container["environment"]).into_iter().flat_map(|v| v.split_once('='));
-        let builder = Daemon::arguments(&words(&container["args"]));
-        let _daemon =
-            variables.fold(builder, |builder, (name, value)| builder.env(name, value)).start();
-
-        let resolver = words(&network["nameservers"])[0];
-        assert_eq!(client(resolver).lookup("registry.example").ips(), ["10.1.0.80"]);
     });
 }
 
