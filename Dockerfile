@@ -1,8 +1,10 @@
 # Any Debian-based image with Rust 1.95 or later.
 ARG BUILDER=rust:1.95-bookworm
+# The compiler runs natively, whatever --platform asks for, so no emulator is needed. Docker without
+# BuildKit has no BUILDPLATFORM, and reads `linux` as its own. buildah 1.28 must be given this.
+ARG BUILDER_PLATFORM=${BUILDPLATFORM:-linux}
 
-# The compiler runs natively, whatever --platform asks for, so no emulator is needed.
-FROM --platform=${BUILDPLATFORM:-linux} ${BUILDER} AS build
+FROM --platform=${BUILDER_PLATFORM} ${BUILDER} AS build
 RUN command -v setcap || { apt-get update && apt-get install -y --no-install-recommends libcap2-bin; }
 WORKDIR /src
 COPY . .
