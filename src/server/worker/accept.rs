@@ -32,7 +32,7 @@ pub async fn serve(
     socket: Arc<std::net::TcpListener>,
     closing: watch::Receiver<Release>,
 ) {
-    sys::limit_unsent(&socket, MAX_UNSENT_IN_KERNEL);
+    let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL);
     let socket = match socket.try_clone().and_then(TcpListener::from_std) {
         Ok(socket) => socket,
         Err(error) => return log::error!("cannot serve {}: {error}", listener.load().label),
