@@ -35,6 +35,23 @@ pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Res
         let reply = exchange.over_udp().await?;
         if header::flag(&reply, Flag::Truncated) { exchange.over_tcp().await } else { Ok(reply) }
     };
+    reply_within(timeout, query, asking).await
+}
+
+/// Like [`ask`], but over TCP alone.
+pub async fn ask_over_tcp(
+    server: SocketAddr,
+    query: &[u8],
+    timeout: Duration,
+) -> io::Result<Vec<u8>> {
+    reply_within(timeout, query, Exchange::new(server, query)?.over_tcp()).await
+}
+
+async fn reply_within(
+    timeout: Duration,
+    query: &[u8],
+    asking: impl Future<Output = io::Result<Vec<u8>>>,
+) -> io::Result<Vec<u8>> {
     let mut reply = tokio::time::timeout(timeout, asking).await.map_err(|_| {
         io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {timeout:?}"))
     })??;

@@ -34,7 +34,13 @@ struct Page<T> {
 
 impl Api {
     pub(super) fn open(kubeconfig: &Kubeconfig) -> Fact<Self> {
-        Ok(Self(BlockingClient::new(kubeconfig.files())?))
+        BlockingClient::new(kubeconfig.files()).map(Self).map_err(|error| {
+            if cfg!(feature = "kubernetes") {
+                error.context(format!("cannot use {kubeconfig}")).into()
+            } else {
+                Unavailable::new(error)
+            }
+        })
     }
 
     pub fn server(&self) -> &str {

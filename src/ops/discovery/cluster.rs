@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use serde_json::Value;
 
@@ -10,7 +10,7 @@ use super::api::escaped;
 use super::objects::{
     ConfigMap, DNS_LABEL, Endpoint, EndpointSlice, Named, Node, Pod, SYSTEM_NAMESPACE, Service,
 };
-use super::{Api, Fact, Kubeconfig, Range, Unavailable, quoted};
+use super::{Api, Fact, Input, Kubeconfig, Range, Unavailable, quoted};
 
 pub struct Cluster {
     pub api: Api,
@@ -41,7 +41,7 @@ impl Cluster {
 
     /// The start of a kubectl command for one of this cluster's namespaces.
     pub fn kubectl(&self, namespace: &str) -> String {
-        format!("kubectl{} -n {}", self.kubeconfig.flag(), quoted(namespace))
+        format!("{} -n {}", self.kubeconfig.kubectl(), quoted(namespace))
     }
 
     /// Every Service, in every namespace.
@@ -81,11 +81,40 @@ impl Cluster {
         Ok(candidates.min_by_key(|service| service.metadata.name != "kube-dns"))
     }
 
-    pub fn endpoints(&self, Service { metadata, .. }: &Service) -> Fact<Vec<Endpoint>> {
+    pub fn endpoints(&self, service: &Service) -> Fact<Vec<Endpoint>> {
+        Ok(self.slices(service)?.into_iter().filter_map(|it| it.endpoints).flatten().collect())
+    }
+
+    /// Where a Service sends what it gets over UDP.
+    pub fn udp_endpoints(&self, service: &Service) -> Fact<Vec<SocketAddr>> {
+        let mut found = Vec::new();
+        for EndpointSlice { ports, endpoints } in self.slices(service)? {
+            let port = ports.into_iter().flatten().find(|port| port["protocol"] == "UDP");
+            let Some(port) = port.and_then(|it| it["port"].as_u64()?.try_into().ok()) else {
+                continue;
+            };
+            let ready = endpoints.into_iter().flatten().filter(Endpoint::is_ready);
+            let ips = ready.filter_map(|endpoint| endpoint.addresses.first()?.parse().ok());
+            found.extend(ips.map(|ip| SocketAddr::new(ip, port)));
+        }
+        Ok(found)
+    }
+
+    fn slices(&self, Service { metadata, .. }: &Service) -> Fact<Vec<EndpointSlice>> {
         let path = collection("/apis/discovery.k8s.io/v1", &metadata.namespace, "endpointslices");
-        let labels = format!("kubernetes.io/service-name={}", metadata.name);
-        let slices: Vec<EndpointSlice> = self.api.list(&path, &labels)?;
-        Ok(slices.into_iter().filter_map(|slice| slice.endpoints).flatten().collect())
+        self.api.list(&path, &format!("kubernetes.io/service-name={}", metadata.name))
+    }
+
+    pub fn pod(&self, namespace: &str, name: &str) -> Fact<Option<Pod>> {
+        self.api.get(&format!("{}/{}", collection("/api/v1", namespace, "pods"), escaped(name)))
+    }
+
+    /// The names of the Deployments with these labels that are scaled to zero.
+    pub fn idle_deployments(&self, namespace: &str, selector: &str) -> Fact<Vec<String>> {
+        let path = collection("/apis/apps/v1", namespace, "deployments");
+        let mut all: Vec<Value> = self.api.list(&path, selector)?;
+        all.retain(|deployment| deployment["spec"]["replicas"] == 0);
+        Ok(all.iter().filter_map(|it| Some(it["metadata"]["name"].as_str()?.to_owned())).collect())
     }
 
     pub fn pods(&self, namespace: &str, selector: &str) -> Fact<Vec<Pod>> {
@@ -109,13 +138,28 @@ impl Cluster {
 
     /// A ConfigMap in kube-system.
     pub fn config_map(&self, name: &str) -> Fact<Option<ConfigMap>> {
-        self.api.get(&format!("{}/{name}", collection("/api/v1", SYSTEM_NAMESPACE, "configmaps")))
+        let all = collection("/api/v1", SYSTEM_NAMESPACE, "configmaps");
+        self.api.get(&format!("{all}/{}", escaped(name)))
     }
 
-    /// The YAML that kubeadm keeps under a key of a ConfigMap. It is null if there is none to read.
-    pub(super) fn kubeadm_settings(&self, config_map: &str, key: &str) -> Value {
-        let parse = |map: ConfigMap| serde_saphyr::from_str(map.data.get(key)?).ok();
-        self.config_map(config_map).ok().flatten().and_then(parse).unwrap_or_default()
+    /// kubeadm's ClusterConfiguration, or null if there is none.
+    pub fn kubeadm_settings(&self) -> Fact<Value> {
+        self.yaml("kubeadm-config", "ClusterConfiguration")
+    }
+
+    /// The KubeletConfiguration that kubeadm gives to every node, or null if there is none.
+    pub fn kubelet_settings(&self) -> Fact<Value> {
+        self.yaml("kubelet-config", "kubelet")
+    }
+
+    fn yaml(&self, config_map: &str, key: &str) -> Fact<Value> {
+        let text = self.config_map(config_map)?.and_then(|mut map| map.data.remove(key));
+        let options = serde_saphyr::options! { with_snippet: false };
+        text.map_or(Ok(Value::Null), |text| serde_saphyr::from_str_with_options(&text, options))
+            .map_err(|error| {
+                let reason = format!("{key} in ConfigMap {config_map} is not valid YAML: {error}");
+                Unavailable::unreadable(Input::ConfigMap(config_map.to_owned()), reason)
+            })
     }
 }
 

@@ -1,8 +1,8 @@
 //! Finding the administrator's kubeconfig.
 
-use std::env;
-use std::fmt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{env, fmt, fs};
 
 use super::{Fact, Unavailable, listed, quoted};
 use crate::ops::host::{Distribution, Root};
@@ -43,8 +43,30 @@ impl Kubeconfig {
         }
     }
 
+    /// The start of a kubectl command for this cluster. MicroK8s and RKE2 put none on the PATH.
+    pub fn kubectl(&self) -> String {
+        let is_kept_by = |distribution: Distribution| {
+            let kept = Path::new(distribution.kubeconfig()).canonicalize();
+            matches!((self, kept), (Self::File(file), Ok(kept)) if *file == kept)
+        };
+        if is_kept_by(Distribution::MicroK8s) {
+            "sudo microk8s kubectl".to_owned()
+        } else if is_kept_by(Distribution::Rke2) {
+            self.command("/var/lib/rancher/rke2/bin/kubectl")
+        } else {
+            self.command("kubectl")
+        }
+    }
+
+    /// A command that is led to this cluster, under sudo if only root may read the file.
+    pub fn command(&self, program: &str) -> String {
+        let is_roots = |it: fs::Metadata| it.uid() == 0 && it.mode() & 0o004 == 0;
+        let needs_root = matches!(self, Self::File(file) if file.metadata().is_ok_and(is_roots));
+        format!("{}{program}{}", if needs_root { "sudo " } else { "" }, self.flag())
+    }
+
     /// The flag, after a space, that leads another command to the same cluster. It may be empty.
-    pub fn flag(&self) -> String {
+    fn flag(&self) -> String {
         match self {
             Self::Ambient(_) => String::new(),
             Self::File(file) => format!(" --kubeconfig {}", quoted(file.display())),

@@ -6,6 +6,7 @@ mod cluster;
 mod kubeconfig;
 pub mod objects;
 mod ranges;
+mod running_pods;
 mod site;
 
 use std::fmt;
@@ -14,25 +15,43 @@ pub use api::Api;
 pub use cluster::{Cluster, Version};
 pub use kubeconfig::Kubeconfig;
 pub use ranges::{Range, overlap};
+pub use running_pods::{RunningPod, running_pods};
 pub use site::Site;
 
 /// Why something could not be found out.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Unavailable(String);
+#[error("{reason}")]
+pub struct Unavailable {
+    reason: String,
+    /// Set if the input is there, but cannot be read or parsed.
+    pub unreadable: Option<Input>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    /// A file that the reason names.
+    File,
+    /// A ConfigMap in kube-system.
+    ConfigMap(String),
+}
 
 /// Something that was found out, or why it could not be.
 pub type Fact<T> = Result<T, Unavailable>;
 
 impl Unavailable {
     pub fn new(reason: impl fmt::Display) -> Self {
-        Self(reason.to_string())
+        Self { reason: reason.to_string(), unreadable: None }
+    }
+
+    pub fn unreadable(input: Input, reason: impl fmt::Display) -> Self {
+        Self { reason: reason.to_string(), unreadable: Some(input) }
     }
 }
 
+/// For the errors of reading a host's files.
 impl From<anyhow::Error> for Unavailable {
     fn from(error: anyhow::Error) -> Self {
-        Self(format!("{error:#}"))
+        Self::unreadable(Input::File, format_args!("{error:#}"))
     }
 }
 

@@ -13,11 +13,13 @@ pub const SYSTEM_NAMESPACE: &str = "kube-system";
 
 /// It displays as `NAMESPACE/NAME`.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub labels: BTreeMap<String, String>,
+    deletion_timestamp: Option<String>,
+    owner_references: Vec<Value>,
 }
 
 /// An object of any kind, of which only the name matters.
@@ -52,13 +54,14 @@ struct Port {
 
 #[derive(Debug, Deserialize)]
 pub(super) struct EndpointSlice {
+    pub ports: Option<Vec<Value>>,
     pub endpoints: Option<Vec<Endpoint>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Endpoint {
-    addresses: Vec<String>,
+    pub addresses: Vec<String>,
     hostname: Option<String>,
     conditions: Conditions,
 }
@@ -80,6 +83,17 @@ pub struct Pod {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodSpec {
     pub node_name: Option<String>,
+    pub dns_policy: String,
+    pub dns_config: DnsConfig,
+    volumes: Vec<Value>,
+}
+
+/// What a pod adds to the resolv.conf that the kubelet makes.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct DnsConfig {
+    pub nameservers: Vec<String>,
+    pub searches: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -145,7 +159,7 @@ impl Service {
 
     /// Whether its name or its label says that it is the cluster's DNS Service.
     pub fn is_named_as_cluster_dns(&self) -> bool {
-        let Metadata { name, namespace, labels } = &self.metadata;
+        let Metadata { name, namespace, labels, .. } = &self.metadata;
         let labelled = labels.get(DNS_LABEL.0).is_some_and(|value| value == DNS_LABEL.1);
         let is_coredns = self.serves_dns() && (labelled || name.ends_with("coredns"));
         namespace == SYSTEM_NAMESPACE && (name == "kube-dns" || is_coredns)
@@ -176,6 +190,23 @@ impl Endpoint {
 }
 
 impl Pod {
+    /// False once it has ended, or is being deleted.
+    pub fn is_current(&self) -> bool {
+        self.metadata.deletion_timestamp.is_none()
+            && !matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
+    /// Whether a controller replaces it when it is deleted. A static pod's owner is its node.
+    pub fn has_controller(&self) -> bool {
+        let mut owners = self.metadata.owner_references.iter();
+        owners.any(|owner| owner["kind"] != "Node" && owner["kind"] != "Job")
+    }
+
+    /// The ConfigMap behind one of its volumes.
+    pub fn config_map(&self, volume: &str) -> Option<&str> {
+        self.spec.volumes.iter().find(|it| it["name"] == volume)?["configMap"]["name"].as_str()
+    }
+
     /// What kubectl would show: the reason that a container waits, or else the phase.
     pub fn state(&self) -> &str {
         let mut containers = self.status.container_statuses.iter();

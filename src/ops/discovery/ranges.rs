@@ -107,7 +107,7 @@ impl Cluster {
     }
 
     fn kubeadm_ranges(&self, field: &str) -> Vec<Range> {
-        let settings = self.kubeadm_settings("kubeadm-config", "ClusterConfiguration");
+        let settings = self.kubeadm_settings().unwrap_or_default();
         Range::parse_all(yaml::strings(&settings["networking"][field]), "ConfigMap kubeadm-config")
     }
 

@@ -112,7 +112,6 @@ impl Site {
 
     /// The KubeletConfiguration that kubeadm gives to every node, or null.
     fn shared_kubelet_settings(&self) -> serde_json::Value {
-        let read = |cluster: &Cluster| cluster.kubeadm_settings("kubelet-config", "kubelet");
-        self.cluster().map(read).unwrap_or_default()
+        self.cluster().and_then(Cluster::kubelet_settings).unwrap_or_default()
     }
 }

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use crate::corefile::{Block, Corefile, Directive};
 use crate::dns::wire::Name;
-use crate::ops::discovery::{Cluster, Fact, Unavailable};
+use crate::ops::discovery::{Cluster, Fact, Input, Unavailable};
 use crate::plugins::forward;
 
 const CONFIG_MAPS: [&str; 2] = ["coredns", "rke2-coredns-rke2-coredns"];
 pub(super) const CUSTOM: &str = "coredns-custom";
 
 pub(super) struct ClusterCorefile {
-    pub config_map: &'static str,
+    pub config_map: String,
     blocks: Vec<Block>,
     /// Where each line came from, once imports are expanded.
     sources: Vec<ConfigMapLine>,
@@ -22,7 +22,7 @@ pub(super) struct ClusterCorefile {
 /// A line in a ConfigMap.
 #[derive(Clone)]
 pub(super) struct ConfigMapLine {
-    pub config_map: &'static str,
+    pub config_map: String,
     pub key: String,
     line: usize,
 }
@@ -33,12 +33,14 @@ pub(super) struct Forward<'a> {
     directive: &'a Directive,
 }
 
-/// The name of CoreDNS's ConfigMap, and the Corefile in it.
-pub(super) fn text(cluster: &Cluster) -> Fact<(&'static str, String)> {
-    for name in CONFIG_MAPS {
+/// The name of CoreDNS's ConfigMap, and the Corefile in it. The one that its pods mount comes first.
+pub(super) fn text(cluster: &Cluster) -> Fact<(String, String)> {
+    let pods = cluster.dns_pods().unwrap_or_default();
+    let current = pods.iter().filter(|pod| pod.is_current());
+    for name in current.filter_map(|pod| pod.config_map("config-volume")).chain(CONFIG_MAPS) {
         if let Some(text) = cluster.config_map(name)?.and_then(|mut it| it.data.remove("Corefile"))
         {
-            return Ok((name, text));
+            return Ok((name.to_owned(), text));
         }
     }
     Err(Unavailable::new("kube-system has no ConfigMap coredns with a Corefile"))
@@ -47,15 +49,11 @@ pub(super) fn text(cluster: &Cluster) -> Fact<(&'static str, String)> {
 impl ClusterCorefile {
     pub fn read(cluster: &Cluster) -> Fact<Self> {
         let (config_map, text) = text(cluster)?;
-        Self::assemble(config_map, &text, &cluster.config_map(CUSTOM)?.unwrap_or_default().data)
+        Self::assemble(&config_map, &text, &cluster.config_map(CUSTOM)?.unwrap_or_default().data)
     }
 
     /// Imports are resolved here, because the parser would look for them among this host's files.
-    fn assemble(
-        config_map: &'static str,
-        text: &str,
-        custom: &BTreeMap<String, String>,
-    ) -> Fact<Self> {
+    fn assemble(config_map: &str, text: &str, custom: &BTreeMap<String, String>) -> Fact<Self> {
         let mut lines = Vec::new();
         for (line, source) in numbered(config_map, "Corefile", text) {
             let Some(pattern) = imported(line) else {
@@ -73,12 +71,16 @@ impl ClusterCorefile {
         }
         let (lines, sources): (Vec<_>, Vec<_>) = lines.into_iter().unzip();
         match Corefile::parse(Path::new("Corefile"), lines.join("\n").as_bytes(), 53) {
-            Ok(Corefile { blocks, .. }) => Ok(Self { config_map, blocks, sources }),
+            Ok(Corefile { blocks, .. }) => {
+                Ok(Self { config_map: config_map.to_owned(), blocks, sources })
+            }
             Err(error) => {
                 let source = error.at.and_then(|at| source_of(&sources, at.line));
+                let input = source.map_or(config_map, |source| &source.config_map).to_owned();
                 let source =
                     source.map_or(format!("ConfigMap {config_map}"), ConfigMapLine::to_string);
-                Err(Unavailable::new(format!("cannot parse {source}: {}", error.message)))
+                let reason = format!("cannot parse {source}: {}", error.message);
+                Err(Unavailable::unreadable(Input::ConfigMap(input), reason))
             }
         }
     }
@@ -146,11 +148,12 @@ impl fmt::Display for ConfigMapLine {
 }
 
 fn numbered<'a>(
-    config_map: &'static str,
+    config_map: &'a str,
     key: &'a str,
     text: &'a str,
 ) -> impl Iterator<Item = (&'a str, ConfigMapLine)> {
-    let source = move |line| ConfigMapLine { config_map, key: key.to_owned(), line };
+    let source =
+        move |line| ConfigMapLine { config_map: config_map.to_owned(), key: key.to_owned(), line };
     text.lines().zip((1..).map(source))
 }
 

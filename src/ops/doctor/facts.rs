@@ -1,17 +1,22 @@
 //! The inputs of the checks. An input that is unavailable carries the reason.
 
+use std::cell::OnceCell;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 
 use ipnet::IpNet;
 
+use super::forwarding::{Forwarding, Upstreams};
 use super::queries::DnsClient;
 use super::report::Examined;
-use super::resolvers::ResolvFile;
+use super::resolvers::{Nameserver, ResolvFile};
+use crate::dns::lookup::is_resolved_stub;
 use crate::dns::wire::Name;
 use crate::ops::addresses::plan::parse_range;
-use crate::ops::discovery::{Cluster, Fact, Kubeconfig, Site, Unavailable};
-use crate::ops::host::{ETC_RESOLV_CONF, Inherited, Role, Root};
+use crate::ops::discovery::{
+    Cluster, Fact, Kubeconfig, Range, RunningPod, Site, Unavailable, running_pods,
+};
+use crate::ops::host::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF, Role, Root};
 use crate::ops::install::paths;
 use crate::server::control::ask_status;
 use crate::server::status::Status;
@@ -45,14 +50,18 @@ pub(super) struct Facts {
     name: Option<Name>,
     daemon: Fact<Status>,
     dns_client: Fact<DnsClient>,
+    pods: OnceCell<Fact<Vec<RunningPod>>>,
+    forwarding: OnceCell<Forwarding>,
+    own_ranges: OnceCell<Vec<Range>>,
 }
 
 impl Facts {
     pub fn gather(root: Root, state: anyhow::Result<StateDir>, options: Options) -> Self {
-        let state = state.map_err(Unavailable::from);
+        let state = state.map_err(|error| Unavailable::new(format_args!("{error:#}")));
         let daemon = state.clone().and_then(|state| {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
-            ask_status(&state)?.ok_or_else(|| Unavailable::new(absent()))
+            let status = ask_status(&state).map_err(|it| Unavailable::new(format_args!("{it:#}")));
+            status?.ok_or_else(|| Unavailable::new(absent()))
         });
         let dns_client = if options.offline {
             Err(Unavailable::new("--offline sends no DNS queries"))
@@ -67,6 +76,9 @@ impl Facts {
             state,
             daemon,
             dns_client,
+            pods: OnceCell::new(),
+            forwarding: OnceCell::new(),
+            own_ranges: OnceCell::new(),
         }
     }
 
@@ -93,6 +105,81 @@ impl Facts {
 
     pub fn dns_client(&self) -> Fact<&DnsClient> {
         Ok(self.dns_client.as_ref()?)
+    }
+
+    pub fn pods(&self) -> Fact<&[RunningPod]> {
+        Ok(self.pods.get_or_init(|| running_pods(&self.site.root)).as_ref()?)
+    }
+
+    /// Clients in the networks of a few pods, so that one pod's NetworkPolicy does not decide.
+    /// They are pods that are `preferred`, if there are any.
+    pub fn pod_clients(
+        &self,
+        preferred: impl Fn(&RunningPod) -> bool,
+    ) -> Fact<Vec<(&RunningPod, DnsClient)>> {
+        self.dns_client()?;
+        let mut pods = Vec::from_iter(self.pods()?.iter().filter(|pod| pod.network.is_some()));
+        if pods.iter().any(|pod| preferred(pod)) {
+            pods.retain(|pod| preferred(pod));
+        }
+        if pods.is_empty() {
+            return Err(Unavailable::new("no pod with a network of its own runs on this host"));
+        }
+        pods.into_iter().take(3).map(|pod| Ok((pod, DnsClient::in_pod(pod)?))).collect()
+    }
+
+    pub fn forwarding(&self) -> &Forwarding {
+        self.forwarding
+            .get_or_init(|| self.site.cluster().map(Forwarding::read).unwrap_or_default())
+    }
+
+    /// The servers that cluster DNS sends outside names to. On a host that is no node, the host's.
+    pub fn upstreams(&self) -> Fact<Vec<Nameserver>> {
+        match &self.forwarding().upstreams {
+            Upstreams::Named { servers, .. } if self.site.distribution.is_some() => {
+                Ok(servers.clone())
+            }
+            _ => Ok(self.chosen_resolvers()?.kept().to_vec()),
+        }
+    }
+
+    /// The servers to ask, to see what pods get for an outside name.
+    pub fn outside_resolvers(&self) -> Fact<Vec<Nameserver>> {
+        let forwarding = self.forwarding();
+        // An override in the pods may route each zone differently.
+        if forwarding.pod_override.is_some() && self.site.distribution.is_some() {
+            return self.cluster_dns();
+        }
+        let servers = self.upstreams()?;
+        if servers.is_empty() && !forwarding.inherits() { self.cluster_dns() } else { Ok(servers) }
+    }
+
+    /// The nameservers that the kubelet gives to ordinary pods.
+    pub fn cluster_dns(&self) -> Fact<Vec<Nameserver>> {
+        let server = |it: Range| Nameserver::at((it.net.addr(), 53).into(), it.source);
+        Ok(self.site.kubelet_dns()?.into_iter().map(server).collect())
+    }
+
+    /// The servers that the host's own lookups reach, behind systemd-resolved's stub if it has one.
+    pub fn host_servers(&self) -> Fact<Vec<Nameserver>> {
+        let file = self.host_resolv_conf()?;
+        if file.kept().first().is_some_and(|server| is_resolved_stub(server.ip())) {
+            let behind = ResolvFile::read(&self.site.root, RESOLVED_RESOLV_CONF.as_ref());
+            return Ok(behind?.nameservers);
+        }
+        Ok(file.nameservers)
+    }
+
+    /// Whether an address lies in the cluster's service or pod range.
+    pub fn is_in_cluster(&self, address: IpAddr) -> bool {
+        let ranges = self.own_ranges.get_or_init(|| {
+            [self.site.service_ranges(), self.site.pod_ranges()]
+                .into_iter()
+                .flatten()
+                .flatten()
+                .collect()
+        });
+        ranges.iter().any(|range| range.net.contains(&address))
     }
 
     /// The resolv.conf that the kubelet gives to CoreDNS, or would give if this were a node.
@@ -123,14 +210,23 @@ impl Facts {
         [paths::UNIT, paths::KUBELET_RESOLV_CONF].iter().any(|file| self.site.root.exists(file))
     }
 
+    pub fn names_only_unloop(&self, servers: &[Nameserver]) -> bool {
+        !servers.is_empty() && servers.iter().all(|server| self.is_unloop(server.ip()))
+    }
+
     /// Whether unloop listens on `address`, going by the installed files or the running daemon.
     pub fn is_unloop(&self, address: IpAddr) -> bool {
         let installed = ResolvFile::read(&self.site.root, paths::KUBELET_RESOLV_CONF.as_ref());
-        let listeners = self.daemon.iter().flat_map(|status| &status.listeners);
-        let mut sockets =
-            listeners.filter_map(|url| url.strip_prefix("dns://")?.parse::<SocketAddr>().ok());
+        let corefile = self.site.root.read_text(paths::COREFILE).ok().flatten().unwrap_or_default();
+        let bound = corefile.lines().filter_map(|line| line.trim_start().strip_prefix("bind "));
         (address == paths::NODE_ADDRESS && self.is_unloop_installed())
             || installed.is_ok_and(|file| file.nameservers.iter().any(|it| it.ip() == address))
-            || sockets.any(|socket| socket == SocketAddr::new(address, 53))
+            || bound.flat_map(str::split_whitespace).any(|word| word.parse() == Ok(address))
+            || self.daemon_listens_on(SocketAddr::new(address, 53))
+    }
+
+    pub fn daemon_listens_on(&self, address: SocketAddr) -> bool {
+        let mut listeners = self.daemon.iter().flat_map(|status| &status.listeners);
+        listeners.any(|url| url.strip_prefix("dns://").is_some_and(|it| it.parse() == Ok(address)))
     }
 }

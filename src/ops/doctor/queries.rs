@@ -1,22 +1,38 @@
-//! The DNS queries that `doctor` sends. They go only to servers that the host's files name.
+//! The DNS queries that `doctor` sends. They go only to this host and to servers that it or its
+//! cluster uses.
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::fs::File;
 use std::net::IpAddr;
+use std::os::fd::AsFd;
+use std::thread;
 use std::time::Duration;
 
 use futures_util::future::{join, join_all};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use tokio::runtime::{Builder, Runtime};
 
 use super::resolvers::Nameserver;
 use crate::dns::lookup;
 use crate::dns::wire::{Message, Name, Rcode, RecordType, Section, bare_error, build_query};
-use crate::ops::discovery::{Fact, Unavailable, listed};
+use crate::ops::discovery::{Fact, RunningPod, Unavailable, listed};
 
 /// As long as CoreDNS waits for its only upstream.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(4);
 
-pub(super) struct DnsClient(Runtime);
+pub(super) struct DnsClient {
+    runtime: Runtime,
+    /// The network namespace that queries leave from, unless it is this process's.
+    network: Option<File>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Protocol {
+    /// With TCP after a truncated reply.
+    Udp,
+    Tcp,
+}
 
 /// The result of querying a server. It displays as a phrase to follow the server's address.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,12 +43,47 @@ pub(super) enum Outcome {
     Failure(Rcode),
     /// REFUSED without the question: the server refuses every query from this host.
     AccessDenied,
+    /// The address replies that nothing listens there.
+    PortClosed,
     NoReply(String),
 }
 
 impl DnsClient {
     pub fn new() -> Fact<Self> {
-        Builder::new_current_thread().enable_all().build().map(Self).map_err(Unavailable::new)
+        let runtime = Builder::new_current_thread().enable_all().build();
+        Ok(Self { runtime: runtime.map_err(Unavailable::new)?, network: None })
+    }
+
+    /// A client whose queries take the same way as a pod's.
+    pub fn in_pod(pod: &RunningPod) -> Fact<Self> {
+        let denied =
+            |error| Unavailable::new(format!("cannot enter the network of {pod}: {error}"));
+        let network = pod.network.as_ref().map(File::open).transpose().map_err(denied)?;
+        let client = Self { network, ..Self::new()? };
+        client.run(async {}).map_err(denied)?;
+        Ok(client)
+    }
+
+    /// Runs on a thread of its own, so that only that thread changes its namespace.
+    fn run<T: Send>(&self, work: impl Future<Output = T> + Send) -> std::io::Result<T> {
+        let enter_and_run = || {
+            if let Some(network) = &self.network {
+                move_into_link_name_space(network.as_fd(), Some(LinkNameSpaceType::Network))?;
+            }
+            Ok(self.runtime.block_on(work))
+        };
+        thread::scope(|scope| {
+            thread::Builder::new()
+                .spawn_scoped(scope, enter_and_run)?
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn all(&self, queries: Vec<impl Future<Output = Outcome> + Send>) -> Vec<Outcome> {
+        let count = queries.len();
+        let outcomes = self.run(join_all(queries));
+        outcomes.unwrap_or_else(|error| vec![Outcome::NoReply(error.to_string()); count])
     }
 
     /// Asks each server for the A and AAAA records of its name, all at once.
@@ -41,30 +92,43 @@ impl DnsClient {
         questions: impl IntoIterator<Item = (&'a Nameserver, &'a Name)>,
     ) -> Vec<Outcome> {
         let both = |(server, name)| async move {
-            let of_type = |qtype| ask(server, name, qtype);
+            let of_type = |qtype| ask(server, name, qtype, Protocol::Udp);
             match join(of_type(RecordType::A), of_type(RecordType::AAAA)).await {
                 (Outcome::Addresses(v4), Outcome::Addresses(v6)) => Outcome::Addresses(&v4 | &v6),
                 (_, v6 @ Outcome::Addresses(_)) => v6,
                 (v4, _) => v4,
             }
         };
-        self.0.block_on(join_all(questions.into_iter().map(both)))
+        self.all(questions.into_iter().map(both).collect())
     }
 
     /// Sends each server the query of CoreDNS's health check, all at once.
     pub fn health_check<'a>(
         &self,
         servers: impl IntoIterator<Item = &'a Nameserver>,
+        protocol: Protocol,
     ) -> Vec<Outcome> {
         let root = Name::root();
-        self.0.block_on(join_all(servers.into_iter().map(|it| ask(it, &root, RecordType::NS))))
+        self.all(servers.into_iter().map(|it| ask(it, &root, RecordType::NS, protocol)).collect())
     }
 }
 
-async fn ask(server: &Nameserver, name: &Name, qtype: RecordType) -> Outcome {
+/// A name under `domain` that does not exist, and that no cache has seen.
+pub(super) fn made_up_name(domain: &Name) -> Option<Name> {
+    let label = format!("no-such-name-{:08x}", rand::random::<u32>());
+    domain.as_ref().child(label.as_bytes()).ok()
+}
+
+async fn ask(server: &Nameserver, name: &Name, qtype: RecordType, protocol: Protocol) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
-    let reply =
-        async { lookup::ask(server.endpoint.socket_address()?, &query, QUERY_TIMEOUT).await }.await;
+    let reply = match (server.endpoint.socket_address(), protocol) {
+        (Ok(to), Protocol::Udp) => lookup::ask(to, &query, QUERY_TIMEOUT).await,
+        (Ok(to), Protocol::Tcp) => lookup::ask_over_tcp(to, &query, QUERY_TIMEOUT).await,
+        (Err(error), _) => Err(error),
+    };
+    if reply.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
+        return Outcome::PortClosed;
+    }
     reply.map_or_else(|error| Outcome::NoReply(error.to_string()), |reply| Outcome::of(&reply))
 }
 
@@ -99,7 +163,16 @@ impl Outcome {
     }
 
     pub fn is_reply(&self) -> bool {
-        !matches!(self, Self::NoReply(_))
+        !matches!(self, Self::PortClosed | Self::NoReply(_))
+    }
+
+    /// Whether it says what the name is, or is not.
+    pub fn is_answer(&self) -> bool {
+        matches!(self, Self::Addresses(_) | Self::NoAddress | Self::NoSuchName)
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::AccessDenied | Self::Failure(Rcode::REFUSED))
     }
 }
 
@@ -111,6 +184,7 @@ impl fmt::Display for Outcome {
             Self::NoSuchName => f.write_str("answers NXDOMAIN"),
             Self::Failure(rcode) => write!(f, "answers {rcode}"),
             Self::AccessDenied => f.write_str("refuses this host, whatever it asks (REFUSED)"),
+            Self::PortClosed => f.write_str("does not answer: connection refused"),
             Self::NoReply(why) => write!(f, "does not answer: {why}"),
         }
     }

@@ -6,7 +6,7 @@ use std::fmt;
 use anstyle::{AnsiColor, Style};
 use serde::Serialize;
 
-use crate::ops::discovery::{Fact, listed};
+use crate::ops::discovery::{Fact, Unavailable, listed};
 use crate::support::log::OneLine;
 
 /// It displays with colour codes, so print it through `anstream`.
@@ -31,7 +31,7 @@ pub(super) struct Examined {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Severity {
-    /// Names fail to resolve, or will at the next restart.
+    /// Names fail to resolve, or will at the next restart, or an input cannot be read.
     Error,
     /// Some names may fail, or something will go wrong given time.
     Warning,
@@ -57,7 +57,7 @@ struct Skipped {
 pub(super) struct Notes {
     id: &'static str,
     findings: Vec<Finding>,
-    reasons: Vec<String>,
+    pub reasons: Vec<Unavailable>,
 }
 
 impl Notes {
@@ -69,9 +69,12 @@ impl Notes {
         self.findings.push(Finding { id: self.id, severity, message, fix });
     }
 
+    pub fn count(&self) -> usize {
+        self.findings.len()
+    }
+
     /// Records that the check, or a part of it, could not run.
-    pub fn skip(&mut self, reason: impl fmt::Display) {
-        let reason = reason.to_string();
+    pub fn skip(&mut self, reason: Unavailable) {
         if !self.reasons.contains(&reason) {
             self.reasons.push(reason);
         }
@@ -90,6 +93,7 @@ impl Report {
 
     pub(super) fn add(&mut self, Notes { id, findings, reasons }: Notes) {
         if !reasons.is_empty() {
+            let reasons = Vec::from_iter(reasons.iter().map(Unavailable::to_string));
             self.skipped.push(Skipped { id, reason: reasons.join("; ") });
         } else if findings.is_empty() {
             self.passed.push(id);

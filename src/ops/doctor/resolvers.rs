@@ -1,12 +1,12 @@
 //! The nameservers in a resolv.conf, each with the line that names it.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 use crate::ops::discovery::{Fact, Unavailable};
 use crate::ops::host::{Root, short_address};
-use crate::upstream::sources::address::Endpoint;
+use crate::upstream::sources::address::{Endpoint, Scheme, Target};
 use crate::upstream::sources::resolv_conf::ResolvConf;
 
 /// As many as libc and the kubelet keep.
@@ -58,6 +58,23 @@ impl ResolvFile {
 }
 
 impl Nameserver {
+    pub fn at(address: SocketAddr, source: impl fmt::Display) -> Self {
+        let (ip, port) = (address.ip(), address.port());
+        let endpoint =
+            Endpoint { scheme: Scheme::Dns, ip, port, interface: None, server_name: None };
+        Self { endpoint, source: source.to_string() }
+    }
+
+    /// `None` unless the upstream is one server of plain DNS.
+    pub fn plain(upstream: &str, source: impl fmt::Display) -> Option<Self> {
+        match upstream.parse().ok()? {
+            Target::Server(endpoint) if endpoint.scheme == Scheme::Dns => {
+                Some(Self { endpoint, source: source.to_string() })
+            }
+            _ => None,
+        }
+    }
+
     pub fn ip(&self) -> IpAddr {
         self.endpoint.ip.to_canonical()
     }

@@ -59,12 +59,15 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let upstreams = added.iter().find_map(|line| line.strip_prefix("forward . "));
     let fix = match upstreams.filter(|_| replaces_forward) {
         Some(upstreams) => {
-            let upstreams = fixes::words(upstreams.split(' ').filter(|&word| word != "{"));
-            fixes::with_override(facts, &format!("set {upstreams}"))
+            let fix = fixes::set_upstreams(facts, upstreams.split(' ').filter(|&word| word != "{"));
+            // The restart puts the stock Corefile back, which leads to the override.
+            let restart = fixes::restart(node);
+            if fix.contains(&restart) { fix } else { fixes::then(&fix, &restart) }
         }
         None => format!(
-            "{} create configmap {CUSTOM} --from-file=edits.server{}",
+            "{} create configmap {CUSTOM} --from-file=FILE && {}{}",
             cluster.kubectl(SYSTEM_NAMESPACE),
+            fixes::restart(node),
             fixes::comment("server blocks go in a *.server file, directives in *.override")
         ),
     };

@@ -19,8 +19,14 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
              without its clusterIP",
             holder.metadata
         );
-        let reserve = format!("unloop reserve{}{to_reserve} --apply", cluster.kubeconfig.flag());
-        let fix = format!("{} && {reserve}", delete_command(cluster, holder));
+        let reserve =
+            format!("{}{to_reserve} --apply", cluster.kubeconfig.command("unloop reserve"));
+        let mut fix = format!("{} && {reserve}", delete_command(cluster, holder));
+        if let Some(create) =
+            facts.site.node().ok().and_then(|it| fixes::create_dns_service(it, cluster))
+        {
+            fix = fixes::then(&fix, &create);
+        }
         notes.add(Severity::Error, message, fix);
     }
     Ok(())

@@ -31,8 +31,10 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             "whenever the DNS Service is absent, any new Service may be given its address \
              {address}, from the service range {range}: {exposure}"
         );
-        let apply = cluster.map(|cluster| format!("{} --apply", cluster.kubeconfig.flag()));
-        let fix = format!("unloop reserve{to_reserve}{}", apply.unwrap_or_default());
+        let fix = match cluster.map(|cluster| cluster.kubeconfig.command("unloop reserve")) {
+            Some(reserve) => format!("{reserve}{to_reserve} --apply"),
+            None => format!("unloop reserve{to_reserve}"),
+        };
         notes.add(Severity::Warning, message, fix);
     }
     Ok(())

@@ -1,9 +1,8 @@
 //! Nothing answers at the cluster DNS address.
 
-use crate::ops::discovery::objects::{Endpoint, SYSTEM_NAMESPACE, Service};
+use crate::ops::discovery::objects::{Endpoint, Metadata, SYSTEM_NAMESPACE, Service};
 use crate::ops::discovery::{Cluster, Fact, Unavailable, listed, quoted};
 use crate::ops::doctor::{Facts, Notes, Severity, fixes};
-use crate::ops::host::Distribution::{K3s, Kubeadm, MicroK8s, Rke2};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let cluster = facts.site.cluster()?;
@@ -16,6 +15,11 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         if cluster.is_dns_service(holder)? {
             if let Some((message, fix)) = lack_of_endpoints(cluster, holder)? {
                 notes.add(Severity::Error, format!("the DNS {message}"), fix);
+            } else if !holder.serves_dns() {
+                let Metadata { namespace, name, .. } = &holder.metadata;
+                let edit = format!("{} edit service {}", cluster.kubectl(namespace), quoted(name));
+                let message = format!("the DNS Service {} lacks UDP port 53", holder.metadata);
+                notes.add(Severity::Error, message, edit + &fixes::comment("add that port"));
             }
             return Ok(());
         }
@@ -55,10 +59,19 @@ pub(super) fn lack_of_endpoints(
     let (cause, fix) = match pods {
         None => (": it has no selector".to_owned(), edit),
         Some(Err(_)) => (String::new(), describe),
-        Some(Ok(pods)) if pods.is_empty() => (
-            format!(": no pod matches its selector {selector}"),
-            format!("{kubectl} get deployments,daemonsets,pods --show-labels"),
-        ),
+        Some(Ok(pods)) if pods.is_empty() => {
+            let idle = cluster.idle_deployments(&metadata.namespace, &selector);
+            match idle.unwrap_or_default().first() {
+                Some(name) => (
+                    format!(": Deployment {name} is scaled to zero"),
+                    format!("{kubectl} scale deployment {} --replicas=1", quoted(name)),
+                ),
+                None => (
+                    format!(": no pod matches its selector {selector}"),
+                    format!("{kubectl} get deployments,daemonsets,pods --show-labels"),
+                ),
+            }
+        }
         Some(Ok(pods)) => {
             let states =
                 pods.iter().take(3).map(|it| format!("{} is {}", it.metadata.name, it.state()));
@@ -75,10 +88,9 @@ fn deploy(facts: &Facts, cluster: &Cluster) -> String {
     let Ok(node) = facts.site.node() else {
         return format!("{} get services,events", cluster.kubectl(SYSTEM_NAMESPACE));
     };
-    match node.distribution {
-        MicroK8s => "sudo microk8s enable dns".to_owned(),
-        Kubeadm => "sudo kubeadm init phase addon coredns".to_owned(),
-        K3s | Rke2 if node.deploys_coredns() => fixes::restart(node),
-        K3s | Rke2 => fixes::edit(&node.config_file, "take CoreDNS out of `disable`"),
+    match fixes::create_dns_service(node, cluster) {
+        Some(create) => create,
+        None if node.deploys_coredns() => fixes::restart(node),
+        None => fixes::edit(&node.config_file, "take CoreDNS out of `disable`"),
     }
 }

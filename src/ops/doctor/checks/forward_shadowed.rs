@@ -4,6 +4,7 @@ use crate::dns::wire::Name;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Fact, quoted};
 use crate::ops::doctor::{ClusterCorefile, Facts, Notes, Severity, fixes};
+use crate::upstream::sources::override_file::Override;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let cluster = facts.site.cluster()?;
@@ -20,21 +21,25 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
                 continue;
             }
             let message = format!("{late} has no effect, because {early} comes first");
-            let fix = if late.from == Name::root() {
-                fixes::with_override(facts, &format!("set {}", fixes::words(late.targets())))
+            let (kubectl, config_map) =
+                (cluster.kubectl(SYSTEM_NAMESPACE), &late.source.config_map);
+            let edit = format!("{kubectl} edit configmap {}", quoted(config_map));
+            if is_in_override(facts, &late.from) {
+                let message = message + ", but the override has that zone";
+                notes.add(Severity::Info, message, edit + &fixes::comment("remove that `forward`"));
             } else {
-                let targets = fixes::words(late.targets());
-                let words = format!("set --zone {} {targets}", quoted(&late.from));
-                let kubectl = cluster.kubectl(SYSTEM_NAMESPACE);
-                let own_block = format!("give {} a server block of its own", late.from);
-                let edit = format!("{kubectl} edit configmap {}", late.source.config_map);
-                match fixes::install(facts) {
-                    Some(_) => fixes::with_override(facts, &words),
-                    None => edit + &fixes::comment(&own_block),
-                }
-            };
-            notes.add(Severity::Warning, message, fix);
+                let fix = fixes::set_zone(facts, &late.from.to_string(), late.targets());
+                notes.add(Severity::Warning, message, fix);
+            }
         }
     }
     Ok(())
+}
+
+fn is_in_override(facts: &Facts, zone: &Name) -> bool {
+    let current = match &facts.forwarding().pod_override {
+        Some(current) => current.clone().ok(),
+        None => facts.state.as_ref().ok().and_then(|state| Override::read(state).ok()),
+    };
+    current.is_some_and(|current| current.zones.contains_key(zone))
 }

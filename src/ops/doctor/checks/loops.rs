@@ -1,11 +1,12 @@
 //! The daemon has proved that an upstream sends its queries back.
 
 use crate::ops::discovery::Fact;
-use crate::ops::doctor::{Facts, Notes, Severity};
+use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::server::status::{State, UpstreamRow};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
-    for row in facts.daemon()?.upstreams.iter().filter(|row| row.state == State::Looping) {
+    let rows = &facts.daemon()?.upstreams;
+    for row in rows.iter().filter(|row| row.state == State::Looping) {
         let UpstreamRow { zone, address, source, .. } = row;
         let evidence = row.evidence.clone().unwrap_or_default();
         let queries = evidence.only_type.map_or("queries".into(), |it| format!("{it} queries"));
@@ -14,7 +15,15 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
              {}: {}",
             evidence.returned_from, evidence.explanation
         );
-        notes.add(Severity::Error, message, evidence.fix);
+        let others = rows.iter().filter(|it| it.zone == *zone && it.address != *address);
+        let working = Vec::from_iter(others.filter(|it| it.state == State::Healthy));
+        // While another upstream answers, unloop routes around the loop.
+        let severity = if working.is_empty() { Severity::Error } else { Severity::Warning };
+        notes.add(
+            severity,
+            message,
+            fixes::set_daemon_zone(facts, zone, working.iter().map(|it| &it.address)),
+        );
     }
     Ok(())
 }

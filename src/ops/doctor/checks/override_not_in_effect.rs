@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use crate::ops::discovery::objects::{DNS_LABEL, Pod, SYSTEM_NAMESPACE};
-use crate::ops::discovery::{Fact, Unavailable, listed};
+use crate::ops::discovery::objects::{Pod, SYSTEM_NAMESPACE};
+use crate::ops::discovery::{Fact, Unavailable, listed, quoted};
 use crate::ops::doctor::{ClusterCorefile, Facts, Notes, ResolvFile, Severity, fixes};
 use crate::ops::host::{ETC_RESOLV_CONF, Node, Origin};
 use crate::ops::install::paths::KUBELET_RESOLV_CONF;
@@ -14,7 +14,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         return Ok(());
     }
     let node = facts.site.node()?;
-    let Some(file) = facts.inherited()?.filter(|file| names_only_unloop(facts, file)) else {
+    let Some(file) = facts.inherited()?.filter(|file| facts.names_only_unloop(file.kept())) else {
         return report_kubelet_setting(facts, node, notes);
     };
     if let Some(old) = node.started_with.as_ref().filter(|old| old.value != file.path) {
@@ -24,7 +24,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             old.origin,
             node.distribution
         );
-        let fix = format!("{} && {}", fixes::restart(node), recreate_pods(facts));
+        let fix = format!("{} && {}", fixes::restart(node), fixes::recreate_dns_pods(facts));
         notes.add(Severity::Warning, message, fix);
         return Ok(());
     }
@@ -33,7 +33,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let processes = facts.site.root.read_in_processes("coredns", ETC_RESOLV_CONF);
     for (process, bytes) in &processes {
         let seen = ResolvFile::parse(ETC_RESOLV_CONF.as_ref(), bytes);
-        if !names_only_unloop(facts, &seen) {
+        if !facts.names_only_unloop(seen.kept()) {
             let servers = listed(seen.nameservers.iter().map(|server| server.address()));
             let message = format!("the running CoreDNS (process {process}) still uses {servers}");
             notes.add(Severity::Warning, message, restart_all(facts, node));
@@ -44,18 +44,21 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let corefile = ClusterCorefile::read(cluster).ok();
     if let Some(forward) = corefile.as_ref().and_then(ClusterCorefile::default_forward)
         && !forward.uses_resolv_conf()
+        && facts.forwarding().pod_override.is_none()
         && !forward.targets().any(|it| it.parse().is_ok_and(|address| facts.is_unloop(address)))
     {
         let message = format!("CoreDNS goes around unloop, by {forward}");
         let kubectl = cluster.kubectl(SYSTEM_NAMESPACE);
         let change = fixes::comment("forward . /etc/resolv.conf");
-        let fix = format!("{kubectl} edit configmap {}{change}", forward.source.config_map);
+        let config_map = quoted(&forward.source.config_map);
+        let recreate = fixes::recreate_dns_pods(facts);
+        let fix = format!("{kubectl} edit configmap {config_map} && {recreate}{change}");
         notes.add(Severity::Warning, message, fix);
     }
 
     let own_name = node_name(facts, node)?;
     let mut pods = cluster.dns_pods()?;
-    pods.retain(|pod| !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"));
+    pods.retain(Pod::is_current);
     for pod in &pods {
         match &pod.spec.node_name {
             Some(other) if *other != own_name => {
@@ -64,7 +67,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
                      resolvers: unloop must be installed there too, with the same override",
                     pod.metadata.name
                 );
-                let install = fixes::install(facts).unwrap_or("sudo unloop install systemd".into());
+                let install = fixes::install(facts);
                 notes.add(Severity::Warning, message, install + &fixes::comment("on that node"));
             }
             Some(_) if processes.is_empty() && predates(facts, pod, &file.path) => {
@@ -82,10 +85,6 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     Ok(())
 }
 
-fn names_only_unloop(facts: &Facts, file: &ResolvFile) -> bool {
-    !file.kept().is_empty() && file.kept().iter().all(|server| facts.is_unloop(server.ip()))
-}
-
 fn report_kubelet_setting(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact<()> {
     let is_ours = |path: &Path| path == Path::new(KUBELET_RESOLV_CONF);
     let is_outranked = node.resolv_confs.iter().any(|setting| is_ours(&setting.value));
@@ -98,6 +97,7 @@ fn report_kubelet_setting(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact
                 winner.origin
             );
             let fix = fixes::change_setting(node, &winner.origin, "remove resolv-conf");
+            let fix = fixes::then(&fix, &fixes::recreate_dns_pods(facts));
             notes.add(Severity::Error, message, fix);
         }
         setting => {
@@ -108,9 +108,7 @@ fn report_kubelet_setting(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact
                  name unloop alone, so the override does not apply to them",
                 file.as_deref().unwrap_or("8.8.8.8")
             );
-            let change = "point resolv-conf at a file that names only unloop's address";
-            let fix = fixes::install(facts).unwrap_or(fixes::change_setting(node, origin, change));
-            notes.add(Severity::Warning, message, fix);
+            notes.add(Severity::Warning, message, fixes::install(facts));
         }
     }
     Ok(())
@@ -119,15 +117,9 @@ fn report_kubelet_setting(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact
 /// The command that recreates the pods, after restarting the kubelet unless it is known to be up to date.
 fn restart_all(facts: &Facts, node: &Node) -> String {
     match node.started_with {
-        Some(_) => recreate_pods(facts),
-        None => format!("{} && {}", fixes::restart(node), recreate_pods(facts)),
+        Some(_) => fixes::recreate_dns_pods(facts),
+        None => format!("{} && {}", fixes::restart(node), fixes::recreate_dns_pods(facts)),
     }
-}
-
-fn recreate_pods(facts: &Facts) -> String {
-    let kubectl = facts.site.cluster().map(|cluster| cluster.kubectl(SYSTEM_NAMESPACE));
-    let kubectl = kubectl.unwrap_or(format!("kubectl -n {SYSTEM_NAMESPACE}"));
-    format!("{kubectl} delete pods -l {}={}", DNS_LABEL.0, DNS_LABEL.1)
 }
 
 fn node_name(facts: &Facts, node: &Node) -> Fact<String> {

@@ -12,7 +12,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             node.distribution,
             reasons.join(", and ")
         );
-        notes.add(Severity::Warning, message, fixes::install(facts).unwrap_or_default());
+        notes.add(Severity::Warning, message, fixes::install(facts));
     }
     Ok(())
 }

@@ -25,7 +25,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let origin = node.resolv_conf().map_or(&Origin::Default, |setting| &setting.origin);
     let corefile = facts.site.cluster().and_then(ClusterCorefile::read);
     let is_used_by_coredns = match (&corefile, node.distribution) {
-        (Ok(corefile), _) => corefile.default_forward().is_some_and(|it| it.uses_resolv_conf()),
+        (Ok(_), _) => facts.forwarding().inherits() && !facts.forwarding().has_fallback(),
         // If the default file names a stub, MicroK8s writes real servers into the Corefile.
         (Err(_), MicroK8s) => *origin != Origin::Default,
         (Err(_), K3s | Rke2 | Kubeadm) => true,
@@ -40,7 +40,12 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
          is the pod, {consequence}",
         file.path.display()
     );
-    let install = fixes::install(facts).filter(|_| *origin == Origin::Default);
-    notes.add(severity, message, install.unwrap_or(fixes::change_setting(node, origin, &change)));
+    // `install` replaces the setting of kubeadm and MicroK8s, but may not outrank that of the others.
+    let fix = if *origin == Origin::Default || matches!(node.distribution, Kubeadm | MicroK8s) {
+        fixes::install(facts)
+    } else {
+        fixes::then(&fixes::change_setting(node, origin, &change), &fixes::recreate_dns_pods(facts))
+    };
+    notes.add(severity, message, fix);
     Ok(())
 }

@@ -1,7 +1,10 @@
-//! A search domain answers for names that do not exist.
+//! A search domain gives something other than NXDOMAIN for names that do not exist.
+
+use std::iter::once;
 
 use crate::dns::wire::Name;
-use crate::ops::discovery::Fact;
+use crate::ops::discovery::{Fact, RunningPod, Unavailable, listed};
+use crate::ops::doctor::queries::made_up_name;
 use crate::ops::doctor::{Facts, Notes, Outcome, Severity, fixes};
 
 /// As many search domains as the kubelet passes on.
@@ -9,39 +12,80 @@ const MAX_DOMAINS: usize = 32;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let file = facts.chosen_resolvers()?;
-    let label = format!("no-such-name-{:08x}", rand::random::<u32>());
-    let made_up = |domain: &String| {
-        let domain = domain.parse::<Name>().ok().filter(|domain| !domain.as_ref().is_root())?;
-        Some((domain.as_ref().child(label.as_bytes()).ok()?, domain))
-    };
-    let names: Vec<_> = file.search.iter().take(MAX_DOMAINS).filter_map(made_up).collect();
-    let servers = file.kept();
-    if names.is_empty() || servers.is_empty() {
+    // Running pods keep the search line that they started with.
+    let mut pods = Vec::from_iter(facts.pods().into_iter().flatten());
+    pods.retain(|pod| pod.network.is_some() && !pod.is_cluster_dns());
+    let own_domain =
+        facts.site.node().ok().and_then(|_| facts.site.cluster_domain().parse::<Name>().ok());
+    let mut names = Vec::new();
+    for text in file.search.iter().chain(pods.iter().flat_map(|pod| &pod.resolv_conf.search)) {
+        if let Ok(domain) = text.parse::<Name>()
+            && !domain.as_ref().is_root()
+            && own_domain.as_ref().is_none_or(|own| !domain.as_ref().is_within(own.as_ref()))
+            && names.len() < MAX_DOMAINS
+            && names.iter().all(|(_, known)| *known != text)
+        {
+            names.extend(made_up_name(&domain).map(|name| (name, text)));
+        }
+    }
+    if names.is_empty() {
         return Ok(());
     }
-    let questions = names.iter().flat_map(|(name, _)| servers.iter().map(move |it| (it, name)));
-    let outcomes = facts.dns_client()?.resolve(questions);
+    let (dns_client, servers) = (facts.dns_client()?, facts.outside_resolvers()?);
+    if servers.is_empty() {
+        return Ok(());
+    }
+    // A server that fails for this name too is at fault, not the domain.
+    let control = made_up_name(&Name::root()).unwrap_or_else(Name::root);
+    let asked = once(&control).chain(names.iter().map(|(name, _)| name));
+    let outcomes =
+        dns_client.resolve(asked.flat_map(|name| servers.iter().map(move |it| (it, name))));
+    let (controls, outcomes) = outcomes.split_at(servers.len());
 
     for ((name, domain), outcomes) in names.iter().zip(outcomes.chunks(servers.len())) {
-        let swallows = |outcome: &Outcome| outcome.has_address() || *outcome == Outcome::NoAddress;
-        let Some((server, outcome)) = servers.iter().zip(outcomes).find(|(_, it)| swallows(it))
-        else {
+        let mut said = servers.iter().zip(outcomes).zip(controls);
+        let Some(((server, outcome), _)) = said.find(|((_, outcome), control)| {
+            **outcome != Outcome::NoSuchName && (outcome.is_answer() || control.is_answer())
+        }) else {
             if !outcomes.contains(&Outcome::NoSuchName) {
-                notes.skip(format!("no nameserver gave an answer for the search domain {domain}"));
+                let reason = format!("no nameserver gave an answer for the search domain {domain}");
+                notes.skip(Unavailable::new(reason));
             }
             continue;
         };
-        let consequence = if outcome.has_address() {
-            "every pod can get that address for an outside name"
-        } else {
-            "musl (Alpine) ends its search there, and never tries the name as it was written"
+        let consequence = match outcome {
+            Outcome::Addresses(_) => "every pod can get that address for an outside name",
+            Outcome::NoReply(_) => "every lookup waits for it, and musl (Alpine) then gives up",
+            _ => "musl (Alpine) ends its search there, and never tries the name as it was written",
         };
-        let message = format!(
-            "the search domain {domain} answers for unknown names: for {name}, {server} \
+        let mut message = format!(
+            "the search domain {domain} does not deny unknown names: for {name}, {server} \
              {outcome}. Pods try their search domains first, so {consequence}"
         );
-        let fix = fixes::edit(&file.path, &format!("take {domain} out of the search line"));
+        let fix = if file.search.contains(domain) {
+            fixes::edit_resolv_conf(facts, &file.path, domain)
+        } else {
+            let mut having = pods.clone();
+            having.retain(|pod| pod.resolv_conf.search.contains(domain));
+            message += &format!(". These pods have it: {}", listed(&having));
+            drop_from_pods(facts, &having, domain)
+        };
         notes.add(Severity::Warning, message, fix);
     }
     Ok(())
+}
+
+fn drop_from_pods(facts: &Facts, pods: &[&RunningPod], domain: &String) -> String {
+    let asks_for_it = |pod: &&&RunningPod| {
+        let object = facts.site.cluster().and_then(|it| it.pod(&pod.namespace, &pod.name));
+        matches!(object, Ok(Some(object)) if object.spec.dns_config.searches.contains(domain))
+    };
+    match pods.iter().find(asks_for_it) {
+        Some(pod) => format!(
+            "{} edit WORKLOAD{}",
+            fixes::kubectl(facts, &pod.namespace),
+            fixes::comment(&format!("remove {domain} from the dnsConfig of {pod}"))
+        ),
+        None => fixes::recreate(facts, pods),
+    }
 }

@@ -1,7 +1,7 @@
 //! A resolv.conf names more servers than are used.
 
 use crate::ops::discovery::{Fact, listed};
-use crate::ops::doctor::{Facts, Notes, Severity, fixes};
+use crate::ops::doctor::{Facts, Nameserver, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let file = facts.chosen_resolvers()?;
@@ -10,11 +10,15 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             "the kubelet, like libc, keeps only the first three nameservers, and drops {}",
             listed(file.dropped())
         );
-        let fix = match fixes::install(facts) {
-            Some(_) => fixes::use_servers(facts, &file.path, &file.nameservers),
-            None => fixes::edit(&file.path, "keep the three nameservers that matter"),
-        };
-        notes.add(Severity::Warning, message, fix);
+        let forwarding = facts.forwarding();
+        if forwarding.pod_override.is_none() && forwarding.inherits() {
+            let fix = fixes::set_upstreams(facts, file.nameservers.iter().map(Nameserver::address));
+            notes.add(Severity::Warning, message, fix);
+        } else {
+            let fix = fixes::edit_resolv_conf(facts, &file.path, &file.dropped()[0].address());
+            let severity = if forwarding.inherits() { Severity::Warning } else { Severity::Info };
+            notes.add(severity, message, fix);
+        }
     }
     Ok(())
 }

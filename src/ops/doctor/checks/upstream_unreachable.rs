@@ -1,10 +1,10 @@
 //! A nameserver that this host relies on does not answer, or gives an error for nearly everything.
 
-use crate::ops::discovery::{Fact, Unavailable, quoted};
+use crate::ops::discovery::{Fact, Unavailable};
+use crate::ops::doctor::queries::Protocol;
 use crate::ops::doctor::{Facts, Nameserver, Notes, Outcome, Severity, fixes};
 use crate::server::status::{State, UpstreamRow};
 use crate::upstream::UsualError;
-use crate::upstream::sources::address::{Scheme, Target};
 use crate::upstream::sources::override_file::Override;
 
 /// A nameserver to test. Those with the same zone are alternatives to each other.
@@ -14,42 +14,59 @@ struct TestedServer {
     source: String,
     /// Why the server is unusable, as a phrase to follow its address.
     problem: Option<String>,
+    /// What it does over TCP, if it answers over UDP alone.
+    over_tcp: Option<Outcome>,
 }
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     if let (Ok(_), Ok(Some(file))) = (facts.site.node(), facts.inherited())
         && file.kept().is_empty()
+        && facts.forwarding().inherits()
     {
         let message = format!("pods inherit {}, which names no nameserver", file.path.display());
-        notes.add(Severity::Error, message, fixes::use_servers(facts, &file.path, []));
+        notes.add(Severity::Error, message, fixes::set_upstreams(facts, [""; 0]));
     }
     let inherited = notes.if_known(inherited(facts)).unwrap_or_default();
     let own = notes.if_known(unloop_upstreams(facts)).unwrap_or_default();
     let mut reported = Vec::new();
-    for mut upstreams in [own, inherited] {
+    for (mut upstreams, is_daemons) in [(own, facts.daemon().is_ok()), (inherited, false)] {
         for upstream in &mut upstreams {
             if upstream.problem.is_some() && answers_known_name(facts, &upstream.address) {
                 upstream.problem = None;
             }
         }
-        for TestedServer { zone, address, source, problem } in &upstreams {
-            let Some(problem) = problem.as_ref().filter(|_| !reported.contains(address)) else {
+        for TestedServer { zone, address, source, problem, over_tcp } in &upstreams {
+            let others = upstreams.iter().filter(|it| it.zone == *zone && it.address != *address);
+            let working = Vec::from_iter(others.filter(|it| it.problem.is_none()));
+            let (severity, what) = match (problem, over_tcp) {
+                (Some(problem), _)
+                    if working.is_empty() && (is_daemons || !facts.forwarding().has_fallback()) =>
+                {
+                    (Severity::Error, format!("{problem}. No other is left"))
+                }
+                (Some(problem), _) => (
+                    Severity::Warning,
+                    format!("{problem}. Queries that try it first are delayed, or fail"),
+                ),
+                (None, Some(outcome)) => {
+                    (Severity::Warning, format!("fails for large answers: over TCP it {outcome}"))
+                }
+                (None, None) => continue,
+            };
+            let server = Nameserver::plain(address, "");
+            let identity = server.as_ref().map_or(address.clone(), Nameserver::address);
+            if reported.contains(&identity) {
                 continue;
-            };
-            reported.push(address.clone());
-            let working = upstreams.iter().filter(|it| it.zone == *zone && it.problem.is_none());
-            let working: Vec<_> = working.map(|it| &it.address).collect();
-            let (severity, consequence) = match working[..] {
-                [] => (Severity::Error, "No other is left"),
-                _ => (Severity::Warning, "Queries that try it first are delayed, or fail"),
-            };
-            let message = format!("the nameserver {address} ({source}) {problem}. {consequence}");
+            }
+            reported.push(identity);
+            let message = format!("the nameserver {address} ({source}) {what}");
+            let better = working.iter().filter(|it| it.over_tcp.is_none()).map(|it| &it.address);
             let fix = if address.parse().is_ok_and(|address| facts.is_unloop(address)) {
                 "sudo systemctl restart unloop".to_owned()
+            } else if is_daemons {
+                fixes::set_daemon_zone(facts, zone, better)
             } else {
-                let zone =
-                    if zone == "." { String::new() } else { format!("--zone {} ", quoted(zone)) };
-                fixes::with_override(facts, &format!("set {zone}{}", fixes::words(working)))
+                fixes::set_zone(facts, zone, better)
             };
             notes.add(severity, message, fix);
         }
@@ -63,19 +80,21 @@ fn answers_known_name(facts: &Facts, address: &str) -> bool {
     let asked = || {
         let row = facts.daemon().ok()?.upstreams.iter().find(|row| row.address == address)?;
         let name = row.answered_name.as_ref()?.parse().ok()?;
-        let server = plain_server(address.parse().ok()?, String::new())?;
+        let server = Nameserver::plain(address, "")?;
         facts.dns_client().ok()?.resolve([(&server, &name)]).pop()
     };
-    matches!(asked(), Some(Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName))
+    asked().is_some_and(|outcome| outcome.is_answer())
 }
 
 fn inherited(facts: &Facts) -> Fact<Vec<TestedServer>> {
     facts.dns_client()?;
-    let file = facts.chosen_resolvers()?;
-    if file.kept().is_empty() {
-        return Err(Unavailable::new(format!("{} names no nameserver", file.path.display())));
+    let mut servers = facts.upstreams()?;
+    if servers.is_empty() {
+        return Err(Unavailable::new("there is no nameserver of plain DNS to ask"));
     }
-    ask(facts, file.kept().iter().map(|server| (".".to_owned(), server.clone())).collect())
+    // In a Corefile, a loopback address is the pod's.
+    servers.retain(|server| facts.forwarding().inherits() || !server.is_local());
+    ask(facts, servers.into_iter().map(|server| (".".to_owned(), server)).collect())
 }
 
 /// The upstreams of the running daemon, or else those that the override would give it.
@@ -85,7 +104,7 @@ fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
         let targets = current.zones.iter().flat_map(|(zone, targets)| {
             let source = |line| format!("line {line} of the override");
             targets.iter().filter_map(move |(target, line)| {
-                Some((zone.to_string(), plain_server(target.clone(), source(line))?))
+                Some((zone.to_string(), Nameserver::plain(&target.to_string(), source(line))?))
             })
         });
         return ask(facts, targets.collect());
@@ -94,7 +113,7 @@ fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
     // A looping upstream has a check of its own.
     for row in status.upstreams.iter().filter(|row| row.state != State::Looping) {
         let UpstreamRow { zone, address, source, .. } = row.clone();
-        let server = address.parse().ok().and_then(|target| plain_server(target, source.clone()));
+        let server = Nameserver::plain(&address, &source);
         let error = row.failing_with.as_ref().and_then(|code| code.parse().ok()).map(UsualError);
         match server.filter(|_| facts.dns_client().is_ok() && error.is_none()) {
             Some(server) => to_ask.push((zone, server)),
@@ -103,7 +122,7 @@ fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
                     State::Down => Some("is down, says the daemon".to_owned()),
                     State::Healthy | State::Looping => error.map(|error| error.to_string()),
                 };
-                tested.push(TestedServer { zone, address, source, problem });
+                tested.push(TestedServer { zone, address, source, problem, over_tcp: None });
             }
         }
     }
@@ -111,25 +130,19 @@ fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
     Ok(tested)
 }
 
-fn plain_server(target: Target, source: String) -> Option<Nameserver> {
-    match target {
-        Target::Server(endpoint) if endpoint.scheme == Scheme::Dns => {
-            Some(Nameserver { endpoint, source })
-        }
-        _ => None,
-    }
-}
-
 /// Tests each server. An error reply passes, as a server for private zones may refuse the query.
 fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Fact<Vec<TestedServer>> {
     if servers.is_empty() {
         return Ok(Vec::new());
     }
-    let outcomes = facts.dns_client()?.health_check(servers.iter().map(|(_, server)| server));
+    let dns_client = facts.dns_client()?;
+    let outcomes = dns_client.health_check(servers.iter().map(|(_, server)| server), Protocol::Udp);
     let result = |((zone, server), outcome): ((String, Nameserver), Outcome)| {
         let problem =
             (!outcome.is_reply() || outcome == Outcome::AccessDenied).then(|| outcome.to_string());
-        TestedServer { zone, address: server.address(), source: server.source, problem }
+        let retried = problem.is_none().then(|| dns_client.health_check([&server], Protocol::Tcp));
+        let over_tcp = retried.into_iter().flatten().find(|outcome| !outcome.is_reply());
+        TestedServer { zone, address: server.address(), source: server.source, problem, over_tcp }
     };
     Ok(servers.into_iter().zip(outcomes).map(result).collect())
 }

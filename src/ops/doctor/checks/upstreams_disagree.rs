@@ -1,12 +1,11 @@
-//! The inherited nameservers give different answers, and CoreDNS takes any one of them.
+//! The upstreams of cluster DNS give different answers, and CoreDNS takes any one of them.
 
 use crate::ops::discovery::{Fact, Unavailable};
 use crate::ops::doctor::queries::{Outcome, evidence};
 use crate::ops::doctor::{ClusterCorefile, Facts, Notes, Severity, fixes};
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
-    let (name, dns_client, file) = (facts.name()?, facts.dns_client()?, facts.chosen_resolvers()?);
-    let servers = file.kept();
+    let (name, dns_client, servers) = (facts.name()?, facts.dns_client()?, &facts.upstreams()?);
     if servers.len() < 2 {
         return Ok(());
     }
@@ -20,8 +19,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     }
 
     let corefile = facts.site.cluster().and_then(ClusterCorefile::read);
-    let is_ordered =
-        corefile.is_ok_and(|it| it.default_forward().is_some_and(|it| it.is_sequential()));
+    let is_ordered = facts.forwarding().pod_override.is_some()
+        || corefile.is_ok_and(|it| it.default_forward().is_some_and(|it| it.is_sequential()));
     let (severity, consequence) = if is_ordered {
         (Severity::Info, "CoreDNS asks them in order, so this shows only when the first is down")
     } else if replies.iter().all(|reply| reply.has_address()) {
@@ -33,8 +32,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         format!("nameservers differ on {name}: {}. {consequence}", evidence(servers, &outcomes));
     let first = outcomes.iter().find(|outcome| outcome.has_address());
     let like_first = |outcome: &Outcome| first.is_some_and(|first| agree(first, outcome));
-    let chosen = servers.iter().zip(&outcomes).filter(|(_, it)| like_first(it)).map(|(it, _)| it);
-    notes.add(severity, message, fixes::use_servers(facts, &file.path, chosen));
+    let chosen = servers.iter().zip(&outcomes).filter(|(_, it)| like_first(it));
+    notes.add(severity, message, fixes::set_upstreams(facts, chosen.map(|(it, _)| it.address())));
     Ok(())
 }
 

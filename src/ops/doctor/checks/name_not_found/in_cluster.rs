@@ -38,8 +38,8 @@ pub(super) fn check(
 }
 
 pub(super) fn ask_again(facts: &Facts, name: &str) -> String {
-    let flag = facts.site.cluster().map(|cluster| cluster.kubeconfig.flag()).unwrap_or_default();
-    format!("unloop doctor{flag} --name {}", quoted(name))
+    let doctor = facts.site.cluster().map(|cluster| cluster.kubeconfig.command("unloop doctor"));
+    format!("{} --name {}", doctor.as_deref().unwrap_or("unloop doctor"), quoted(name))
 }
 
 fn missing_service(
@@ -65,7 +65,7 @@ fn missing_service(
         }
     } else {
         message = format!("there is no namespace {namespace}");
-        fix = format!("kubectl{} get namespaces", cluster.kubeconfig.flag());
+        fix = format!("{} get namespaces", cluster.kubeconfig.kubectl());
         let similar =
             nearest(namespaces.iter().filter_map(|it| Some((distance(namespace, it)?, it))));
         if !similar.is_empty() {

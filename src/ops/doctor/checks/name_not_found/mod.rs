@@ -4,9 +4,9 @@ mod cluster_name;
 mod in_cluster;
 
 use crate::dns::wire::Name;
-use crate::ops::discovery::{Fact, Unavailable, quoted};
+use crate::ops::discovery::{Fact, Unavailable};
 use crate::ops::doctor::queries::{Outcome, evidence};
-use crate::ops::doctor::{Facts, Notes, Severity, fixes};
+use crate::ops::doctor::{Facts, Nameserver, Notes, Severity, fixes};
 use crate::ops::install::paths::COREFILE;
 use crate::upstream::sources::override_file::Override;
 use cluster_name::NameKind;
@@ -37,17 +37,32 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
 }
 
 fn outside_name(facts: &Facts, name: &Name, notes: &mut Notes) -> Fact<()> {
-    let (dns_client, file) = (facts.dns_client()?, facts.chosen_resolvers()?);
-    let outcomes = dns_client.resolve(file.kept().iter().map(|server| (server, name)));
+    let (dns_client, servers) = (facts.dns_client()?, facts.outside_resolvers()?);
+    let outcomes = dns_client.resolve(servers.iter().map(|server| (server, name)));
     if !outcomes.iter().any(Outcome::is_reply) {
         return Err(Unavailable::new(format!("no nameserver answered for {name}")));
     }
-    if !outcomes.iter().any(Outcome::has_address) {
-        let message = format!("no nameserver knows {name}: {}", evidence(file.kept(), &outcomes));
-        let zone = name.as_ref().parent().filter(|zone| !zone.is_root()).unwrap_or(name.as_ref());
-        let words = format!("set --zone {} NAMESERVER", quoted(zone));
-        notes.add(Severity::Warning, message, fixes::with_override(facts, &words));
+    if outcomes.iter().any(Outcome::has_address) {
+        return Ok(());
     }
+    // A later upstream of unloop, or a server of the host's that pods do not get, may know it.
+    let rows = facts.daemon().into_iter().flat_map(|status| &status.upstreams);
+    let mut others =
+        Vec::from_iter(rows.filter_map(|it| Nameserver::plain(&it.address, &it.source)));
+    others.extend(facts.host_servers().unwrap_or_default());
+    others.retain(|it| {
+        fixes::is_usable(facts, it) && servers.iter().all(|asked| asked.endpoint != it.endpoint)
+    });
+    let answers = dns_client.resolve(others.iter().map(|server| (server, name)));
+    let knowing = others.iter().zip(answers).find(|(_, it)| it.has_address()).map(|(it, _)| it);
+    let said = evidence(&servers, &outcomes);
+    let message = match knowing {
+        Some(server) => format!("{server} knows {name}, but is not asked for it: {said}"),
+        None => format!("no nameserver knows {name}: {said}"),
+    };
+    let zone = name.as_ref().parent().filter(|zone| !zone.is_root()).unwrap_or(name.as_ref());
+    let fix = fixes::set_zone(facts, &zone.to_string(), knowing.map(Nameserver::address));
+    notes.add(Severity::Warning, message, fix);
     Ok(())
 }
 
@@ -81,11 +96,11 @@ fn check_host_resolver(facts: &Facts, domain: &str, notes: &mut Notes) -> Fact<(
         "this host does not send {domain} to cluster DNS: {detail}. Pods are not affected, but \
          image pulls and other programs on the node cannot resolve Services"
     );
-    let zone = format!("set --zone {} {}", quoted(domain), fixes::words(&dns_addresses));
-    let fix = match fixes::install(facts) {
-        _ if facts.is_unloop(first.ip()) => fixes::with_override(facts, &zone),
-        Some(install) => format!("{install} --take-over"),
-        None => format!("sudo unloop install systemd --take-over && sudo unloop override {zone}"),
+    let zone = fixes::set_daemon_zone(facts, domain, &dns_addresses);
+    let fix = match facts.site.distribution {
+        _ if facts.is_unloop(first.ip()) => zone,
+        Some(_) => fixes::install_with(facts, " --take-over"),
+        None => fixes::then(&fixes::install(facts), &zone),
     };
     notes.add(Severity::Warning, message, fix);
     Ok(())
