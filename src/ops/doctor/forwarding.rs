@@ -11,6 +11,7 @@ use crate::upstream::sources::override_file::Override;
 /// The volume that the sidecar and the replacement read their override from, and its ConfigMap.
 pub(super) const POD_OVERRIDE: &str = "unloop-override";
 pub(super) const POD_OVERRIDE_KEY: &str = "upstreams.conf";
+const DAEMON_SET_SERVICE: &str = "kube-system/unloop";
 
 /// The default is what every distribution ships.
 #[derive(Default)]
@@ -83,8 +84,13 @@ fn in_corefile(cluster: &Cluster, has_unloop: bool) -> Option<Upstreams> {
     };
     let servers = forward.targets().filter_map(|target| Nameserver::plain(target, forward.source));
     let servers = Vec::from_iter(servers);
+    // With the DaemonSet, what the pod inherits is only a backup.
+    let holder = servers.first().and_then(|first| cluster.holder(first.ip()).ok()?);
+    let has_daemon_set = holder.is_some_and(|it| it.metadata.to_string() == DAEMON_SET_SERVICE);
     // The sidecar listens on loopback, and forwards to what the pod inherits.
-    if forward.uses_resolv_conf() || (has_unloop && servers.iter().any(Nameserver::is_local)) {
+    if (forward.uses_resolv_conf() && !has_daemon_set)
+        || (has_unloop && servers.iter().any(Nameserver::is_local))
+    {
         return None;
     }
     Some(Upstreams::Named { config_map: forward.source.config_map.clone(), servers })

@@ -37,6 +37,94 @@ fn a_check_that_cannot_run_says_why() {
 }
 
 #[test]
+fn a_file_that_cannot_be_parsed_is_an_error() {
+    let drop_in = format!("{K3S_CONFIG}.d/net.yaml");
+    let mut cases = vec![
+        (Host::k3s(), K3S_CONFIG, "service-cidr: [\n"),
+        (Host::k3s(), K3S_CONFIG, "just a line\n"),
+        (Host::k3s(), &drop_in, "service-cidr: 10.43.0.0/99\n"),
+        (Host::rke2(), "/etc/rancher/rke2/config.yaml", "a: b\n c: d\n"),
+        (Host::kubeadm(), KUBELET_CONFIG, "clusterDNS: [\n"),
+        (Host::kubeadm(), "/etc/kubernetes/manifests/kube-apiserver.yaml", "spec: {\n"),
+        (Host::microk8s(), MICROK8S_KUBELET, "--resolv-conf=\"/open\n"),
+    ];
+    if cfg!(feature = "kubernetes") {
+        cases.push((Host::k3s(), "/etc/rancher/k3s/k3s.yaml", "clusters: [\n"));
+    }
+    for (host, file, text) in cases {
+        let fix = host.with(file, text).offline(&[]).finds("error", "unreadable-input", &[file]);
+        assert!(fix.starts_with("sudoedit ") && fix.contains(&format!("{file}  #")), "{fix}");
+    }
+
+    let host = Host::plain();
+    host.sandbox.write("state/upstreams.conf", "nameserver nonsense\n");
+    host.offline(&[]).finds("error", "unreadable-input", &["upstreams.conf", "nonsense"]);
+
+    let folder = Host::kubeadm().with(KUBELET_CONFIG, "resolvConf: /own\n").with("/own/file", "");
+    folder.offline(&[]).finds("error", "unreadable-input", &["cannot read /own"]);
+}
+
+#[test]
+fn the_kubelet_is_told_to_use_a_missing_file() {
+    let id = "resolv-conf-missing";
+    let arguments = format!("--cluster-dns=10.152.183.10\n--resolv-conf={UNLOOP_RESOLV_CONF}\n");
+    let joined = Host::microk8s().with(MICROK8S_KUBELET, &arguments);
+    let fix = joined.offline(&[]).finds("error", id, &[UNLOOP_RESOLV_CONF, "no pod can start"]);
+    joined.run("install", &install_arguments(&fix)).success();
+    joined.offline(&[]).is_clean();
+
+    let typo = Host::k3s().with(K3S_CONFIG, "resolv-conf: /etc/resolve.conf\n");
+    let fix = typo.offline(&[]).finds("error", id, &["/etc/resolve.conf"]);
+    assert!(fix.starts_with(&format!("sudoedit {K3S_CONFIG} ")), "{fix}");
+
+    let empty = Host::kubeadm().with(KUBELET_CONFIG, "resolvConf: \"\"\n");
+    empty.offline(&[]).finds("error", id, &["is empty"]);
+}
+
+#[test]
+fn pods_that_predate_an_install_or_an_uninstall() {
+    let id = "stale-pods";
+    let host = Host::k3s()
+        .with_pod("shop/web-1", 70, "nameserver 10.43.0.10\n")
+        .with_pod("shop/own-choice", 71, "nameserver 192.0.2.99\n")
+        .with_pod("kube-system/etcd-node-1", 72, "nameserver 192.0.2.53\n");
+    host.offline(&[]).passes(id);
+
+    let report = host.with_unloop().offline(&[]);
+    let fix = report.finds("info", id, &["192.0.2.53", "installed", ": kube-system/etcd-node-1"]);
+    assert!(fix.starts_with("sudo kill 72  #") && !report.0.to_string().contains("shop/"), "{fix}");
+
+    let removed = Host::k3s().with_pod("kube-system/coredns-1", 70, "nameserver 169.254.53.53\n");
+    removed.offline(&[]).finds("warning", id, &["169.254.53.53", "kube-system/coredns-1"]);
+}
+
+#[test]
+fn the_tenant_fault_is_never_cured_by_a_generated_file_or_by_unloop_itself() {
+    let id = "resolver-in-service-cidr";
+    let host = Host::kubeadm().with(RESOLVED, "nameserver 10.96.0.10\n");
+    let fix = host.offline(&[]).finds("error", id, &["loop"]);
+    assert!(fix.contains("--take-over --upstream NAMESERVER && sudo systemctl restart"), "{fix}");
+
+    // As after `install systemd --take-over --listen 169.254.53.53`.
+    let host = host
+        .with("/etc/systemd/system/unloop.service", "")
+        .with(RESOLVED, "nameserver 169.254.53.53\nnameserver 10.96.0.10\n");
+    let report = host.offline(&[]);
+    report.finds("error", id, &["10.96.0.10"]);
+    for finding in report.list("findings") {
+        let fix = finding["fix"].as_str().unwrap();
+        assert!(!fix.contains("169.254.53.53") && !fix.contains("/run/"), "{fix}");
+    }
+}
+
+#[test]
+fn a_nameserver_in_the_pod_range() {
+    let report = Host::microk8s().with(RESOLVED, "nameserver 10.1.0.2\n").offline(&[]);
+    let fix = report.finds("warning", "resolver-in-service-cidr", &["pod range 10.1.0.0/16"]);
+    assert!(!fix.contains("10.1.0.2"), "{fix}");
+}
+
+#[test]
 fn a_cluster_out_of_reach_is_a_reason_and_not_a_finding() {
     let kubeconfig = serde_json::json!({
         "clusters": [{"name": "c", "cluster": {"server": format!("http://{}", free_address())}}],
@@ -157,7 +245,8 @@ fn a_tenant_inherits_an_address_in_its_own_service_range() {
     let host = Host::k3s().with(RESOLVED, "nameserver 10.43.0.10\nnameserver 192.0.2.53\n");
     let evidence = ["10.43.0.10 (/run/systemd/resolve/resolv.conf:1)", "10.43.0.0/16", "loop"];
     let fix = host.offline(&[]).finds("error", "resolver-in-service-cidr", &evidence);
-    assert_eq!(fix, "sudo unloop install k3s && sudo unloop override set 192.0.2.53");
+    let start = "sudo unloop install k3s --take-over && sudo unloop override set 192.0.2.53";
+    assert_eq!(fix, format!("{start}{RESTART_K3S}"));
 
     host.with(K3S_CONFIG, "service-cidr: 10.50.0.0/16\n").offline(&[]).is_clean();
 }
@@ -167,14 +256,14 @@ fn pods_inherit_a_loopback_stub() {
     let id = "resolver-loopback";
     let kubeadm = Host::kubeadm().with(KUBELET_CONFIG, "clusterDNS: [10.96.0.10]\n");
     let fix = kubeadm.offline(&[]).finds("error", id, &["127.0.0.53 (/etc/resolv.conf:1)"]);
-    assert!(fix.contains(KUBELET_CONFIG) && fix.contains(RESOLVED), "{fix}");
+    assert_eq!(install_arguments(&fix), ["kubeadm"]);
 
     // k3s checks the host's files, but takes a named one as it is.
     let k3s = Host::k3s().with(K3S_CONFIG, "resolv-conf: /own\n").with("/own", "nameserver ::1\n");
     k3s.offline(&[]).finds("error", id, &["::1 (/own:1)", K3S_CONFIG]);
 
     let microk8s = Host::microk8s().with(MICROK8S_KUBELET, "--cluster-dns=10.152.183.10\n");
-    assert_eq!(microk8s.offline(&[]).finds("warning", id, &[]), "sudo unloop install microk8s");
+    assert_eq!(install_arguments(&microk8s.offline(&[]).finds("warning", id, &[])), ["microk8s"]);
     Host::plain().offline(&[]).finds("info", id, &["127.0.0.53"]);
 }
 
@@ -187,8 +276,7 @@ fn the_fix_runs_on_a_host_that_has_no_usable_nameserver() {
         let line = format!("nameserver {server}\n");
         let host = Host::k3s().with(RESOLV_CONF, &line).with(RESOLVED, &line);
         let fix = host.offline(&[]).finds(severity, id, &[]).replace("NAMESERVER", "192.0.2.53");
-        let words = fix.strip_prefix("sudo unloop install ").expect(&fix);
-        host.run("install", &Vec::from_iter(words.split(' '))).success();
+        host.run("install", &install_arguments(&fix)).success();
     }
 }
 
@@ -204,7 +292,7 @@ fn one_link_local_entry_sends_pods_to_a_public_resolver() {
         let host = host.with(RESOLVED, "nameserver 192.0.2.53\nnameserver fe80::1%eth0\n");
         let evidence = ["8.8.8.8", "/etc/resolv.conf:1", "resolv.conf:2 names fe80::1%eth0"];
         let fix = host.offline(&[]).finds("warning", "public-fallback", &evidence);
-        assert_eq!(fix, format!("sudo unloop install {name}"));
+        assert_eq!(install_arguments(&fix), [name]);
     }
     Host::k3s().with(RESOLVED, "").with_unloop().offline(&[]).passes("public-fallback");
 }
@@ -215,11 +303,11 @@ fn nameservers_past_the_third() {
     Host::k3s().with(RESOLVED, &lines(3)).offline(&[]).passes("too-many-nameservers");
     let report = Host::k3s().with(RESOLVED, &lines(4)).offline(&[]);
     let fix = report.finds("warning", "too-many-nameservers", &["drops 192.0.2.4 ("]);
-    assert!(fix.ends_with("override set 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4"), "{fix}");
+    assert!(fix.contains("override set 192.0.2.1 192.0.2.2 192.0.2.3 192.0.2.4 &&"), "{fix}");
 
     let shadowed = Host::k3s().with(RESOLVED, &(lines(3) + "nameserver 10.43.0.10")).offline(&[]);
     let fix = shadowed.finds("warning", "too-many-nameservers", &[]);
-    assert!(fix.ends_with("192.0.2.3"), "{fix}");
+    assert!(fix.contains("192.0.2.3 &&"), "{fix}");
 
     let repeated = Host::k3s().with(RESOLVED, &(lines(1) + &lines(3))).offline(&[]);
     repeated.finds("warning", "too-many-nameservers", &["drops 192.0.2.3 ("]);
@@ -229,7 +317,8 @@ fn nameservers_past_the_third() {
 fn unloop_is_installed_but_the_kubelet_does_not_use_it() {
     let id = "override-not-in-effect";
     let unwired = Host::k3s().with("/etc/systemd/system/unloop.service", "");
-    assert_eq!(unwired.offline(&[]).finds("warning", id, &[RESOLVED]), "sudo unloop install k3s");
+    let fix = unwired.offline(&[]).finds("warning", id, &[RESOLVED]);
+    assert_eq!(fix, format!("sudo unloop install k3s{RESTART_K3S}"));
 
     let flag = format!("[Service]\nExecStart=k3s server --resolv-conf {RESOLVED}\n");
     let outranked = Host::k3s().with_unloop().with(K3S_UNIT, &flag);
@@ -256,7 +345,7 @@ fn a_host_that_does_not_ask_cluster_dns_for_cluster_names() {
     let host = Host::k3s().with(RESOLV_CONF, "nameserver 192.0.2.53\n");
     let fix =
         host.offline(&name).finds("warning", "name-not-found", &["does not send cluster.local"]);
-    assert_eq!(fix, "sudo unloop install k3s --take-over");
+    assert_eq!(install_arguments(&fix), ["k3s", "--take-over"]);
 
     let host = host.with_unloop().with(RESOLV_CONF, "nameserver 169.254.53.53\n");
     let fix = host.offline(&name).finds("warning", "name-not-found", &["does not send"]);
@@ -293,7 +382,7 @@ fn installing_fixes_what_it_is_suggested_for() {
         let host = host.with(RESOLVED, "nameserver 192.0.2.53\nnameserver fe80::1%eth0\n");
         let before = host.offline(&[]);
         let fix = before.list("findings")[0]["fix"].as_str().unwrap();
-        let target = fix.strip_prefix("sudo unloop install ").unwrap();
+        let target = install_arguments(fix)[0];
         host.run("install", &[target, "--take-over"]).success();
         host.offline(&["--name", "web.shop.svc.cluster.local"]).is_clean();
     }

@@ -14,6 +14,17 @@ pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const MICROK8S_KUBELET: &str = "/var/snap/microk8s/current/args/kubelet";
 pub const UNLOOP_RESOLV_CONF: &str = "/etc/unloop/resolv.conf";
 
+/// The steps that follow `unloop install k3s` in a fix, where no cluster is in reach.
+pub const RESTART_K3S: &str =
+    " && sudo systemctl restart k3s && kubectl -n kube-system delete pods -l k8s-app=kube-dns";
+
+/// The arguments of the `unloop install` that a fix starts with.
+#[track_caller]
+pub fn install_arguments(fix: &str) -> Vec<&str> {
+    let words = fix.strip_prefix("sudo unloop install ").expect(fix).split(' ');
+    words.take_while(|&word| word != "&&").collect()
+}
+
 pub struct Host {
     pub sandbox: Sandbox,
 }
@@ -66,6 +77,15 @@ impl Host {
         self.with("/etc/systemd/system/unloop.service", "")
             .with(UNLOOP_RESOLV_CONF, "nameserver 169.254.53.53\n")
             .with(&format!("{K3S_CONFIG}.d/zz-unloop.yaml"), &drop_in)
+    }
+
+    /// Adds what /proc and the kubelet's logs show of a running pod, whose sandbox is `process`.
+    pub fn with_pod(self, pod: &str, process: u32, resolv_conf: &str) -> Self {
+        let uid = format!("{process:032}");
+        self.with(&format!("/var/log/pods/{}_{uid}/main/0.log", pod.replace('/', "_")), "")
+            .with(&format!("/proc/{process}/cgroup"), &format!("0::/kubepods/pod{uid}/1f\n"))
+            .with(&format!("/proc/{process}/comm"), "pause\n")
+            .with(&format!("/proc/{process}/root{RESOLV_CONF}"), resolv_conf)
     }
 
     pub fn with(self, path: &str, text: &str) -> Self {

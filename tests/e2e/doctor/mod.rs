@@ -5,5 +5,6 @@ mod files;
 mod host;
 mod live;
 mod manifests;
+mod pod_network;
 #[cfg(feature = "kubernetes")]
 mod with_cluster;

@@ -4,7 +4,7 @@ mod causes;
 mod dnat;
 mod false_positives;
 mod last_resort;
-mod network;
+pub mod network;
 mod peers;
 mod probes;
 mod scope;

@@ -37,7 +37,11 @@ pub fn a_stock_cluster_has_no_findings(cluster: &Cluster) {
     let report = host.offline(&[]);
     report.is_clean();
     let skipped = Vec::from_iter(report.list("skipped").iter().map(|skipped| &skipped["id"]));
-    assert_eq!(skipped, ["loop", "upstream-unreachable", "upstreams-disagree", "name-not-found"]);
+    let online = ["upstream-unreachable", "unreachable-from-pods", "cluster-dns-fails"];
+    assert_eq!(
+        skipped,
+        [&["loop"], &online[..], &["upstreams-disagree", "name-not-found"]].concat()
+    );
     assert_eq!(versions(), before);
 }
 
@@ -49,7 +53,8 @@ pub fn an_edit_that_k3s_will_undo(cluster: &Cluster) {
     set_corefile(cluster, &format!("    forward . 192.0.2.1 $(id)\n{IMPORT}"));
     let evidence = ["adds `forward . 192.0.2.1", "lacks `forward . /etc/resolv.conf`", MANIFEST];
     let fix = host.offline(&[]).finds("warning", id, &evidence);
-    assert_eq!(fix, "sudo unloop install k3s && sudo unloop override set 192.0.2.1 '$(id)'");
+    let start = "sudo unloop install k3s && sudo unloop override set 192.0.2.1 '$(id)'";
+    assert!(fix.starts_with(&format!("{start} && sudo systemctl restart k3s && ")), "{fix}");
 
     host.with(&format!("{MANIFEST}.skip"), "").offline(&[]).passes(id);
 }
@@ -64,9 +69,9 @@ pub fn forwards_in_coredns_custom(cluster: &Cluster) {
     config_map(cluster, "coredns-custom", custom);
     let report = host.offline(&[]);
     let fix = report.finds("warning", id, &["all.override:2", "ConfigMap coredns, Corefile:3"]);
-    assert!(fix.ends_with("override set 192.0.2.1"), "{fix}");
+    assert!(fix.contains("override set 192.0.2.1 &&"), "{fix}");
     let fix = report.finds("warning", id, &["corp.override:1"]);
-    assert!(fix.ends_with("override set --zone corp.test. 192.0.2.2"), "{fix}");
+    assert!(fix.contains("override set --zone corp.test. 192.0.2.2 &&"), "{fix}");
     assert_eq!(report.list("findings").len(), 2);
 
     config_map(cluster, "coredns-custom", json!({"corp.override": "forward corp.test 192.0.2.2"}));
@@ -98,5 +103,40 @@ pub fn coredns_does_not_use_unloop_yet(cluster: &Cluster) {
 
     set_corefile(cluster, "forward . 192.0.2.1\n");
     host.offline(&[]).finds("warning", id, &["goes around unloop", "192.0.2.1"]);
+    set_corefile(cluster, FORWARD);
+}
+
+pub fn a_corefile_that_cannot_be_parsed(cluster: &Cluster) {
+    let host = stock(cluster);
+    config_map(cluster, "coredns-custom", json!({"lab.server": "lab.test:53 {\n"}));
+    let fix = host.offline(&[]).finds("error", "unreadable-input", &["lab.server"]);
+    assert!(fix.ends_with("edit configmap coredns-custom"), "{fix}");
+    delete(cluster, "configmaps", "kube-system/coredns-custom");
+}
+
+pub fn the_tenant_fault_with_upstreams_from_a_config_map(cluster: &Cluster) {
+    let (id, tenant) = ("resolver-in-service-cidr", "nameserver 10.43.0.10\n");
+    let host = stock(cluster).with(RESOLVED, tenant).with(&format!("{MANIFEST}.skip"), "");
+    set_corefile(cluster, "forward . 192.0.2.1\n");
+    host.offline(&[]).finds("info", id, &["the node's own nameserver"]);
+    set_corefile(cluster, "forward . 10.43.0.10\n");
+    host.offline(&[]).finds("error", id, &["ConfigMap coredns, Corefile:3"]);
+
+    let volume = |name, config_map| json!({"name": name, "configMap": {"name": config_map}});
+    let volumes = [volume("config-volume", "own"), volume("unloop-override", "unloop-override")];
+    config_map(cluster, "own", json!({"Corefile": corefile("forward . 127.0.0.1:5353\n")}));
+    pod_with(cluster, "kube-system/coredns-1", json!({"volumes": volumes}), json!({}));
+    let fix = host.offline(&[]).finds("error", id, &["cluster DNS inherits"]);
+    let shell = ["-c", &fix.replace("NAMESERVER", "192.0.2.53").replace("sudo ", "")];
+    run(host.sandbox.command("sh").args(shell)).success();
+    let report = host.offline(&[]);
+    report.finds("info", id, &["the node's own nameserver"]);
+    assert_eq!(report.list("findings").len(), 1);
+
+    config_map(cluster, "unloop-override", json!({"upstreams.conf": "fallback 192.0.2.53"}));
+    host.offline(&[]).finds("warning", id, &["unloop has others"]);
+    config_map(cluster, "unloop-override", json!({"upstreams.conf": "nameserver nonsense"}));
+    host.offline(&[]).finds("error", "unreadable-input", &["ConfigMap unloop-override"]);
+    pod(cluster, "kube-system/coredns-1", "node-1", json!({}));
     set_corefile(cluster, FORWARD);
 }

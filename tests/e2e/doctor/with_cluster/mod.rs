@@ -52,6 +52,8 @@ fn a_current_cluster() {
     corefiles::an_edit_that_k3s_will_undo(cluster);
     corefiles::forwards_in_coredns_custom(cluster);
     corefiles::coredns_does_not_use_unloop_yet(cluster);
+    corefiles::a_corefile_that_cannot_be_parsed(cluster);
+    corefiles::the_tenant_fault_with_upstreams_from_a_config_map(cluster);
     services::the_kubeconfig_is_found_as_kubectl_finds_it(cluster);
     services::a_missing_permission_is_named(cluster);
     services::the_kubelet_and_the_service_differ(cluster);

@@ -74,8 +74,12 @@ pub fn endpoint(cluster: &Cluster, service: &str, ready: bool) {
 
 /// A pod with the label of cluster DNS.
 pub fn pod(cluster: &Cluster, object: &str, node: &str, status: Value) {
+    pod_with(cluster, object, json!({"nodeName": node}), status);
+}
+
+pub fn pod_with(cluster: &Cluster, object: &str, mut spec: Value, status: Value) {
     let (collection, name) = collection_and_name("/api/v1", "pods", object);
-    let spec = json!({"nodeName": node, "containers": [{"name": "main", "image": "none"}]});
+    spec["containers"] = json!([{"name": "main", "image": "none"}]);
     let pod = json!({"metadata": {"labels": {"k8s-app": "kube-dns"}}, "spec": spec});
     put(cluster, (collection.clone(), name), pod);
     cluster.request("PATCH", &format!("{collection}/{name}/status"), &json!({"status": status}));

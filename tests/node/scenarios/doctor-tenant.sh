@@ -1,0 +1,74 @@
+# needs: cluster
+# A tenant whose nameserver is its own cluster DNS address, cured in each of the ways there are.
+. lib/doctor.sh
+
+main() {
+    healthy 192.0.2.1
+    by_the_printed_fix
+    by_the_guide
+    by_the_sidecar
+}
+
+tenant_fault() {
+    set_lease 10.96.0.10
+    fresh_dns_pods
+    lookup_fails
+}
+
+by_the_printed_fix() {
+    step "resolver-in-service-cidr"
+    tenant_fault
+    cure error resolver-in-service-cidr
+    healthy 192.0.2.2
+    resolves node 192.0.2.2
+
+    step "stale-pods: they predate the install"
+    within 30 finds info stale-pods 'default/hostnet.*kube-system/kube-apiserver-node1'
+    cure info stale-pods
+    within 180 prints 169.254.53.53 kubectl exec hostnet -- cat /etc/resolv.conf
+    within 120 omits stale-pods: sh -c 'unloop doctor | tr ] :'
+    resolves hostnet 192.0.2.2
+    healthy 192.0.2.2
+
+    step "loop"
+    unloop override set 10.96.0.10 >/dev/null
+    lookup_fails
+    cure error loop
+    healthy 192.0.2.2
+
+    step "stale-pods: they name an address that is gone"
+    set_lease 192.168.7.1
+    unloop uninstall kubeadm >/dev/null
+    systemctl restart kubelet
+    fresh_dns_pods
+    systemctl stop unloop
+    fails kubectl exec hostnet -- gai-musl gone.example
+    cure error stale-pods 169.254.53.53
+    within 180 resolves hostnet 192.0.2.1
+    within 120 unloop uninstall kubeadm --now
+    rm -rf /var/lib/unloop /var/lib/private/unloop
+    hash -r
+    healthy 192.0.2.1
+}
+
+by_the_guide() {
+    step "the commands of docs/tenant-vm.md"
+    tenant_fault
+    sudo unloop override set 10.1.0.3 >/dev/null
+    sudo unloop install systemd --take-over --listen 169.254.53.53 >/dev/null
+    resolves node 192.0.2.3
+    step "and then what doctor says of the kubelet"
+    cure warning override-not-in-effect
+    healthy 192.0.2.3
+    remove_unloop kubeadm
+}
+
+by_the_sidecar() {
+    step "the sidecar"
+    system get deployment coredns -o yaml >config/kubernetes/coredns/deployment.yaml
+    kubectl apply -k config/kubernetes/sidecar >/dev/null
+    tenant_fault
+    cure error resolver-in-service-cidr
+    system annotate pods -l k8s-app=kube-dns --overwrite "now=$RANDOM" >/dev/null
+    healthy 192.0.2.2
+}
