@@ -5,6 +5,7 @@ mod cidr;
 mod coredns;
 mod doctor;
 mod generate;
+mod grant_state_dir;
 mod install;
 mod output;
 mod overrides;
@@ -82,6 +83,9 @@ enum Command {
     Uninstall(uninstall::Arguments),
     /// Print shell completions or the manual page
     Generate(generate::Arguments),
+    /// Give root's state directory to the user that the daemon runs as
+    #[command(hide = true)]
+    GrantStateDir(grant_state_dir::Arguments),
 }
 
 /// Runs the command that `arguments` name, the first being the program's own name.
@@ -114,5 +118,6 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Install(arguments) => install::run(arguments),
         Command::Uninstall(arguments) => uninstall::run(arguments),
         Command::Generate(arguments) => generate::run(arguments),
+        Command::GrantStateDir(arguments) => grant_state_dir::run(arguments, &state),
     }
 }

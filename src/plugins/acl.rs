@@ -185,7 +185,7 @@ fn some_or_all<T>(
     words.iter().map(|word| parse(word)).collect::<Result<_, _>>().map(Some)
 }
 
-fn parse_network(word: &Token) -> Result<IpNet, Diagnostic> {
+pub(super) fn parse_network(word: &Token) -> Result<IpNet, Diagnostic> {
     match word.as_str().parse::<IpAddr>() {
         Ok(address) => Ok(address.to_canonical().into()),
         Err(_) => word.parse("an address or a network"),

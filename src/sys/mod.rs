@@ -13,6 +13,8 @@ mod inherited;
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 mod linux;
+#[allow(unsafe_code)]
+mod orphan;
 #[cfg(any(not(target_os = "linux"), test))]
 mod portable;
 #[allow(unsafe_code)]
@@ -26,6 +28,7 @@ pub use heap::{fix_heap_thresholds, trim_heap, unused_heap};
 pub use inherited::take_passed_descriptors;
 #[cfg(target_os = "linux")]
 use linux as platform;
+pub use orphan::run_as_orphan;
 pub use platform::{can_segment, report_destinations, send};
 #[cfg(not(target_os = "linux"))]
 use portable as platform;

@@ -6,6 +6,11 @@ metadata:
 spec:
   selector:
     matchLabels: { app.kubernetes.io/name: unloop }
+  # The new pod serves the port beside the old one, which stops once the new one has stayed ready.
+  # So the pod declares no `ports`: the scheduler would take them for a conflict.
+  updateStrategy:
+    rollingUpdate: { maxSurge: 1, maxUnavailable: 0 }
+  minReadySeconds: 5
   template:
     metadata:
       labels: { app.kubernetes.io/name: unloop }
@@ -17,21 +22,33 @@ spec:
       nodeSelector: { kubernetes.io/os: linux }
       tolerations:
         - operator: Exists
+      initContainers:
+        # The kubelet makes the directory for root, and the daemon must write there.
+        - name: state
+          image: unloop
+          args: [grant-state-dir, "65532"]
+          resources:
+            requests: { cpu: 25m, memory: 32Mi }
+            limits: { memory: 128Mi }
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            seccompProfile: { type: RuntimeDefault }
+            capabilities: { add: [CHOWN, NET_BIND_SERVICE], drop: [ALL] }
+          volumeMounts:
+            - { name: state, mountPath: /var/lib/unloop }
       containers:
         - name: unloop
           image: unloop
-          args: [serve, --conf, /etc/unloop/Corefile]
+          # In CoreDNS's form, unloop shares its port as CoreDNS does.
+          args: [-conf, /etc/unloop/Corefile]
           env:
             - name: NODE_IP
               valueFrom:
                 fieldRef: { fieldPath: status.hostIP }
             - { name: UNLOOP_STATE_DIR, value: /var/lib/unloop }
-            - { name: UNLOOP_OVERRIDE, value: /etc/unloop-override/upstreams.conf }
             - { name: UNLOOP_WORKERS, value: "2" }
-          ports:
-            - { name: dns, containerPort: 53, protocol: UDP }
-            - { name: dns-tcp, containerPort: 53, protocol: TCP }
-            - { name: metrics, containerPort: 9154 }
           livenessProbe:
             httpGet: { host: 127.0.0.1, path: /health, port: 8053 }
           readinessProbe:
@@ -49,13 +66,10 @@ spec:
             capabilities: { add: [NET_BIND_SERVICE], drop: [ALL] }
           volumeMounts:
             - { name: config, mountPath: /etc/unloop, readOnly: true }
-            - { name: override, mountPath: /etc/unloop-override, readOnly: true }
             - { name: state, mountPath: /var/lib/unloop }
       volumes:
         - name: config
           configMap: { name: unloop-node }
-        # Where `sudo unloop override set` writes, on the node.
-        - name: override
-          hostPath: { path: /var/lib/unloop, type: DirectoryOrCreate }
+        # Where `unloop override` and `unloop status` look, on the node.
         - name: state
-          emptyDir: { sizeLimit: 16Mi }
+          hostPath: { path: /var/lib/unloop, type: DirectoryOrCreate }

@@ -4,6 +4,7 @@ kind: Kustomization
 namespace: kube-system
 resources:
   - daemonset.yaml
+  - service.yaml
 configMapGenerator:
   - name: unloop-node
     files: [Corefile]

@@ -38,7 +38,7 @@ spec:
             - { name: unloop-override, mountPath: /etc/unloop-override, readOnly: true }
             - { name: unloop-state, mountPath: /var/lib/unloop }
       volumes:
-        # A Corefile of its own: in the old one, pods without the sidecar would reload it too.
+        # A Corefile of its own: the original's pods have no sidecar to forward to.
         - name: config-volume
           configMap: { name: coredns-with-unloop }
         - name: unloop-config

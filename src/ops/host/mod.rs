@@ -1,5 +1,6 @@
 //! A host's files, read as the programs on it read them. `doctor` and `install` share this.
 
+mod containers;
 mod distributions;
 mod flags;
 mod inherited;
@@ -13,9 +14,11 @@ mod tests;
 mod unit;
 pub mod yaml;
 
+pub use containers::Container;
 pub use distributions::Distribution;
 pub use inherited::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF};
 pub use network::{is_link_local, short_address, uplink_networks};
 pub use node::{Node, Role, tenth_address};
 pub use root::Root;
 pub use setting::{Origin, Setting};
+pub use unit::Unit;

@@ -136,7 +136,7 @@ fn push_reversed(stack: &mut Vec<OsString>, path: &Path) {
     stack.extend(steps.rev().map(|part| part.as_os_str().to_owned()));
 }
 
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
     // Opening a pipe would wait for a writer.
     if !path.metadata()?.is_file() {
         let masked = path.ends_with("dev/null");

@@ -20,10 +20,12 @@ const UNIT_DIRS: [&str; 5] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Unit {
+pub struct Unit {
+    /// The words of `ExecStart`, as written.
+    pub exec_start: Vec<String>,
     /// `ExecStart`, with its variables expanded.
-    pub command: Flags,
-    pub environment: Environment,
+    pub(super) command: Flags,
+    pub(super) environment: Environment,
 }
 
 /// Each variable's value, and the file that set it.
@@ -51,10 +53,15 @@ impl Unit {
 
     /// Reads `NAME.service` and its drop-ins. A unit that is not there is empty.
     pub fn read(root: &Root, name: &str) -> anyhow::Result<Self> {
+        Self::read_without(root, name, None)
+    }
+
+    /// The unit as it would be without one of its drop-ins.
+    pub fn read_without(root: &Root, name: &str, drop_in: Option<&Path>) -> anyhow::Result<Self> {
         let mut environment = Environment::default();
         let mut environment_files = Vec::new();
         let mut command = (Vec::new(), PathBuf::new());
-        for file in files(root, name)? {
+        for file in files(root, name)?.into_iter().filter(|file| Some(&**file) != drop_in) {
             let text = root.read_text(&file)?.unwrap_or_default();
             for (key, value) in assignments(&text) {
                 let value = value.replace("%N", name).replace("%p", name);
@@ -82,7 +89,12 @@ impl Unit {
         for file in &environment_files {
             environment.load(root, file)?;
         }
-        Ok(Self { command: environment.expand(&command.0, &command.1), environment })
+        let expanded = environment.expand(&command.0, &command.1);
+        Ok(Self { exec_start: command.0, command: expanded, environment })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Setting<String>> {
+        self.environment.get(name)
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use super::address::{ListenAddress, Provider};
 use super::corefile::{ClusterZone, Corefile};
-use super::manifest::{Manifest, Stage};
+use super::manifest::{ManagedFile, Manifest, Stage};
 use super::original_resolv_conf::{OriginalResolvConf, check_upstream};
 use super::plan::{Plan, Step};
 use super::targets::{cluster, systemd};
@@ -136,7 +136,7 @@ fn order_steps(
     service::start(builder, binary);
     for stage in [Stage::Pods, Stage::Cluster] {
         let changes = builder.take_changes(stage);
-        builder.plan.write_all(changes);
+        service::configure_kubelet(&mut builder.plan, changes);
     }
     take_over::start(builder, host);
     if builder.plan.dest.is_live
@@ -168,7 +168,12 @@ fn add_notes(builder: &mut PlanBuilder) {
     if had_pods && let Some(old) = previous_address(builder) {
         builder.warn(format!("running CoreDNS pods still ask {}: recreate them now", old.ip));
     }
-    if let Some(unit) = kubelet_unit {
+    // An upgrade that leaves pods' resolver as it is needs no restart.
+    let is_switched =
+        |file: &ManagedFile| file.part.stage() >= Stage::Pods && builder.plan.writes(&file.path);
+    let changes_pods = !had_pods || builder.manifest.files.iter().any(is_switched);
+    if let Some(unit) = kubelet_unit.filter(|_| changes_pods || !builder.plan.left_to_do.is_empty())
+    {
         let mut command = format!("install {target}{options}");
         if listener.provider == Provider::Network {
             command = command.replace(&format!("--listen {}", listener.ip), "--listen ITS-ADDRESS");

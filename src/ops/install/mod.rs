@@ -24,7 +24,7 @@ pub use destination::Destination;
 pub use installation::plan;
 pub use options::Options;
 pub use plan::Plan;
-pub use removal::plan_removal;
+pub use removal::{ServiceRemoval, plan_removal};
 pub use targets::InstallTarget;
 
 use builder::PlanBuilder;

@@ -2,17 +2,31 @@
 
 use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
 use super::manifest::{FileVersions, ManagedFile, Manifest, Stage, backup_path};
 use super::plan::{Change, Plan};
 use super::targets::cluster;
 use super::{Destination, FileState, InstallTarget, paths, service, take_over};
-use crate::ops::host::{Distribution, Node};
+use crate::ops::host::{Container, Distribution, Node};
 use crate::support::state_dir::SYSTEM_DIR;
 
-/// Unless `now` is set, a live cluster node keeps the service, because running pods still use it.
-pub fn plan_removal(dest: Destination, target: InstallTarget, now: bool) -> anyhow::Result<Plan> {
+/// When the service goes, on a live host whose pods or other containers may still ask it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ServiceRemoval {
+    /// In a later run, once they have been recreated.
+    Later,
+    /// In this run, which fails if any still asks it.
+    Now,
+    /// In this run, even if that breaks their DNS.
+    Forced,
+}
+
+pub fn plan_removal(
+    dest: Destination,
+    target: InstallTarget,
+    when: ServiceRemoval,
+) -> anyhow::Result<Plan> {
     let mut plan = Plan::new(dest.clone());
     let Some(mut manifest) = Manifest::read(&dest.root)? else {
         plan.notes.push("unloop is not installed here.".to_owned());
@@ -27,13 +41,30 @@ pub fn plan_removal(dest: Destination, target: InstallTarget, now: bool) -> anyh
             node.map_or_else(|_| "kubelet".to_owned(), |node| node.unit)
         });
     }
-    let keeps_service = dest.is_live && manifest.kubelet_unit.is_some() && !now;
+    let mut clients = if dest.is_live { Container::all(&dest.root) } else { Vec::new() };
+    clients.retain(|container| container.asks(manifest.listener.ip));
+    let may_have_clients = dest.is_live && manifest.kubelet_unit.is_some() || !clients.is_empty();
+    let keeps_service = may_have_clients && when == ServiceRemoval::Later;
     let was_switched = manifest.files.iter().any(|file| file.part.stage() >= Stage::Cluster);
+    if when == ServiceRemoval::Now && !clients.is_empty() {
+        let advice = match was_switched {
+            true => {
+                format!("First run `unloop uninstall {target}`, and take the steps that it lists")
+            }
+            false => format!("Recreate them first. {}", how_to_recreate(&manifest)),
+        };
+        bail!(
+            "these still ask unloop on {}, and would lose their DNS:{}\n{advice}. \
+             --force removes the service anyway",
+            manifest.listener.ip,
+            clients.iter().map(|client| format!("\n  {client}")).collect::<String>()
+        );
+    }
 
     let host = restore(&mut plan, &manifest, Stage::Host)?;
     take_over::switch(&mut plan, host);
     let cluster = restore(&mut plan, &manifest, Stage::Cluster)?;
-    plan.write_all(cluster);
+    service::configure_kubelet(&mut plan, cluster);
     if keeps_service {
         let restored: Vec<_> =
             manifest.files.extract_if(.., |f| f.part.stage() >= Stage::Cluster).collect();
@@ -51,17 +82,31 @@ pub fn plan_removal(dest: Destination, target: InstallTarget, now: bool) -> anyh
     }
 
     if (keeps_service || was_switched)
-        && let Some(unit) = manifest.kubelet_unit
+        && let Some(unit) = &manifest.kubelet_unit
     {
-        plan.left_to_do.extend(cluster::follow_up(&format!("uninstall {target}"), target, &unit));
-        if keeps_service {
-            plan.notes.push("unloop keeps running for the pods that still point at it.".to_owned());
-            plan.left_to_do.push(format!("Then, on every node: unloop uninstall {target} --now"));
-        } else if dest.is_live {
-            plan.warnings.push("CoreDNS has no upstream until you take the steps below".to_owned());
+        plan.left_to_do.extend(cluster::follow_up(&format!("uninstall {target}"), target, unit));
+    }
+    let clients = clients.iter().map(Container::to_string).collect::<Vec<_>>().join(", ");
+    if keeps_service {
+        plan.notes.push("unloop keeps running for the pods that still point at it.".to_owned());
+        if !clients.is_empty() {
+            let how = how_to_recreate(&manifest);
+            plan.left_to_do.push(format!("Recreate what still asks unloop: {clients}. {how}"));
         }
+        plan.left_to_do.push(format!("Then, on every node: unloop uninstall {target} --now"));
+    } else if !clients.is_empty() {
+        plan.warnings.push(format!("these have no DNS until they are recreated: {clients}"));
     }
     Ok(plan)
+}
+
+fn how_to_recreate(manifest: &Manifest) -> &'static str {
+    match manifest.kubelet_unit {
+        Some(_) => {
+            "A reboot recreates every pod, even the static ones, which `kubectl delete` cannot"
+        }
+        None => "A container reads the host's resolv.conf again when it is restarted",
+    }
 }
 
 /// The changes that undo one stage, newest file first.

@@ -116,6 +116,15 @@ pub(super) fn stop(plan: &mut Plan, listener: ListenAddress, changes: Vec<Change
     plan.steps.extend(listener.remove_command().map(Step::Try));
 }
 
+/// Plans `changes` to the kubelet's settings, and has systemd read those that are part of a unit.
+pub(super) fn configure_kubelet(plan: &mut Plan, changes: Vec<Change>) {
+    let changes_unit = changes.iter().any(|change| change.path.starts_with("/etc/systemd/system"));
+    let reload = (plan.dest.is_live && changes_unit).then(|| systemctl("daemon-reload"));
+    plan.steps.extend(reload.clone().map(Step::OnUndo));
+    plan.write_all(changes);
+    plan.steps.extend(reload.map(Step::Run));
+}
+
 pub(super) fn systemctl(words: &str) -> Command {
     Command(format!("systemctl {words}"))
 }

@@ -34,6 +34,8 @@ pub struct BlockSettings {
     pub metrics: Option<SocketAddr>,
     /// The certificate of that endpoint, if it is served over TLS.
     pub metrics_tls: Option<Arc<rustls::ServerConfig>>,
+    /// The networks that may read that endpoint. If there are none, all may.
+    pub metrics_clients: Vec<ipnet::IpNet>,
 
     /// Whether queries in classes other than IN are let in, on the whole listener.
     pub all_classes: bool,

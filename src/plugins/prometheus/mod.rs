@@ -23,6 +23,11 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     setup.settings.metrics = Some(http_address::read(directive, DEFAULT_ADDRESS)?);
     for option in &directive.options {
         match option.name.as_str() {
+            "allow" => {
+                for network in option.arguments(1.., "NETWORK...")? {
+                    setup.settings.metrics_clients.push(super::acl::parse_network(network)?);
+                }
+            }
             "runtime_metrics" => {
                 option.exactly::<0>("")?;
                 setup.warn(option.error("`runtime_metrics` has no effect: there is no Go runtime"));
@@ -33,7 +38,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
                 setup.settings.metrics_tls =
                     super::tls::on_this_host(loaded, file, setup)?.map(Arc::new);
             }
-            _ => return Err(option.name.unknown("option", &["runtime_metrics", "tls"])),
+            _ => return Err(option.name.unknown("option", &["allow", "runtime_metrics", "tls"])),
         }
     }
     let server_zones = setup.server_zones.iter().map(|_| OnceLock::new()).collect();

@@ -86,6 +86,9 @@ pub async fn serve(
                 if was_failing {
                     info!("plugin/{}: accepting connections again", paths.directive());
                 }
+                if !paths.admits(peer.ip().to_canonical()) {
+                    continue;
+                }
                 let admitted = connections.admit(peer.ip().to_canonical());
                 let connection = handshake(stream, paths, pages.clone(), admitted.account.clone());
                 tokio::spawn(admitted.during(timeout(CONNECTION_TIMEOUT, connection)));

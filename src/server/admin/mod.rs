@@ -120,10 +120,16 @@ fn paths_by_address(blocks: &[&BlockSettings]) -> Result<BTreeMap<SocketAddr, Se
         if let Some(address) = block.metrics {
             let paths = paths_by_address.entry(address).or_default();
             paths.metrics = true;
+            paths.clients.extend(&block.metrics_clients);
             paths.tls = paths.tls.take().or_else(|| block.metrics_tls.clone());
         }
     }
     for (address, paths) in &paths_by_address {
+        ensure!(
+            paths.clients.is_empty() || !(paths.health || paths.ready),
+            "plugin/prometheus: `allow` would keep probes from {address} too: \
+             give `prometheus` a port of its own"
+        );
         ensure!(
             paths.tls.is_none() || !(paths.health || paths.ready),
             "plugin/prometheus: {address} cannot serve metrics over TLS and probes without it: \

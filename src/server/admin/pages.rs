@@ -1,5 +1,6 @@
 //! What each path replies.
 
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -7,6 +8,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Response, StatusCode};
 use http_body_util::Full;
+use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use super::readiness::Ready;
@@ -24,10 +26,16 @@ pub struct ServedPaths {
     pub health: bool,
     pub ready: bool,
     pub metrics: bool,
+    /// The networks that may connect. If there are none, all may.
+    pub clients: Vec<IpNet>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
 }
 
 impl ServedPaths {
+    pub fn admits(&self, client: IpAddr) -> bool {
+        self.clients.is_empty() || self.clients.iter().any(|network| network.contains(&client))
+    }
+
     /// A directive that asked for this address.
     pub fn directive(&self) -> &'static str {
         match self {

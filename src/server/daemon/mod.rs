@@ -2,6 +2,7 @@
 
 mod reload;
 mod replace;
+mod spawned;
 mod start;
 mod stop;
 

@@ -1,13 +1,14 @@
 //! Giving way to a successor: one that asks, or the binary started again.
 
 use std::env;
-use std::process::{Child, Command};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
+use super::spawned::Spawned;
 use super::{Daemon, POLL};
 use crate::server::control::{Call, Request};
 use crate::server::handover::{self, Successor};
@@ -49,17 +50,15 @@ impl Daemon {
             Ok(Err(error)) => Err(error),
             Err(_) => Err(anyhow!("the new daemon did not load within {:?}", handover::TIMEOUT)),
         };
-        let pid = child.id();
         if outcome.is_err() {
             // It has a moment to log why it failed.
-            let _ = self.serve_control(timeout(100 * POLL, until_exit(&mut child))).await;
-            let _ = child.kill();
-            tokio::task::spawn_blocking(move || child.wait());
+            let _ = self.serve_control(timeout(100 * POLL, child.until_exit())).await;
+            child.kill();
         }
-        outcome.map(|()| pid).inspect_err(log_failure)
+        outcome.inspect_err(log_failure)
     }
 
-    fn spawn_successor(&mut self) -> Result<Child> {
+    fn spawn_successor(&mut self) -> Result<Spawned> {
         ensure!(std::process::id() != 1, "this is process 1, whose exit would end its container");
         ensure!(self.loader.origin.can_be_read_again(), "the Corefile came through a pipe");
         self.control.open();
@@ -71,16 +70,17 @@ impl Daemon {
         // By the name that it was called with, as that may be a link to the newest version.
         let mut arguments = env::args_os();
         let program = arguments.next().context("the program has no name")?;
-        Command::new(&program)
+        let mut command = Command::new(&program);
+        command
             .args(arguments)
             .env(REPLACE_VARIABLE, "true")
             // systemd's watchdog is for whichever process is the main one.
-            .env_remove("WATCHDOG_PID")
-            .spawn()
-            .with_context(|| format!("cannot run {}", program.display()))
+            .env_remove("WATCHDOG_PID");
+        Spawned::start(&mut command).with_context(|| format!("cannot run {}", program.display()))
     }
 
-    async fn hand_over(&mut self, mut successor: Successor) -> Result<()> {
+    /// Returns the successor's process ID.
+    async fn hand_over(&mut self, mut successor: Successor) -> Result<u32> {
         self.is_handing_over = true;
         let steps = async {
             let sockets = self.descriptors();
@@ -92,7 +92,7 @@ impl Daemon {
             systemd::set_main_pid(pid);
             successor.confirm().await.inspect_err(|_| systemd::set_main_pid(std::process::id()))?;
             log::info!("Handed over to process {pid}; finishing pending queries");
-            Ok(())
+            Ok(pid)
         };
         let outcome = steps.await;
         if outcome.is_err() {
@@ -111,29 +111,21 @@ fn log_failure(error: &anyhow::Error) {
 
 /// Other callers are hung up on meanwhile.
 async fn until_it_asks(
-    child: &mut Child,
+    child: &mut Spawned,
     calls: &mut UnboundedReceiver<Call>,
 ) -> Result<Successor> {
-    let pid = child.id();
     loop {
         tokio::select! {
-            status = until_exit(child) => anyhow::bail!("the new daemon ended ({})", status?),
+            status = child.until_exit() => anyhow::bail!("the new daemon ended ({})", status?),
             Some(call) = calls.recv() => match Successor(call) {
-                successor if successor.pid() == Some(pid) => return Ok(successor),
+                successor if successor.pid().is_some_and(|pid| child.has_pid(pid)) => {
+                    return Ok(successor);
+                }
                 Successor(call) if call.request == Request::Restart => {
                     tokio::spawn(call.reply(&Err::<u32, _>("a restart is under way")));
                 }
                 _ => {}
             },
-        }
-    }
-}
-
-async fn until_exit(child: &mut Child) -> std::io::Result<std::process::ExitStatus> {
-    loop {
-        match child.try_wait()? {
-            Some(status) => return Ok(status),
-            None => sleep(POLL).await,
         }
     }
 }

@@ -161,3 +161,30 @@ fn a_stub_with_nothing_behind_it_is_no_upstream() {
         host.run("install k3s").expect_code(1).says("--upstream");
     });
 }
+
+#[test]
+#[ignore = "needs root"]
+fn the_service_stays_for_as_long_as_a_container_asks_it() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        host.run("install systemd --take-over --listen 169.254.53.53").success();
+        fs::copy(HOST_RESOLV_CONF, "/run/resolv.conf").unwrap();
+        let sandbox = Sandbox::new();
+        let mut command = sandbox.command("unshare");
+        let script =
+            "mount -n --bind /run/resolv.conf /etc/resolv.conf; echo started; exec sleep 60";
+        command.args(["--mount", "sh", "-ec", script]);
+        let container = Process::spawn(command);
+        container.wait_for_log("started");
+
+        let installed = host.snapshot();
+        host.run("uninstall systemd --now").expect_code(1).says("the container of").says("First");
+        assert_eq!(host.snapshot(), installed);
+        host.run("uninstall systemd").success().says("Recreate what still asks unloop");
+        host.run("uninstall systemd --now").expect_code(1).says("--force");
+        assert_eq!(client(NODE).lookup("a.test").ips(), ["192.0.2.1"]);
+
+        host.run("uninstall systemd --now --force").success().says("have no DNS");
+        assert!(!Path::new(UNIT).exists());
+    });
+}

@@ -9,7 +9,7 @@ use super::*;
 use crate::cluster::Cluster;
 use crate::support::*;
 
-const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns";
+const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns-unloop";
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/unloop";
 
 fn apply(cluster: &Cluster, base: &str) {
@@ -37,7 +37,8 @@ fn check_workload(cluster: &Cluster, path: &str, container: &str) -> Value {
     let state_dir = &named(&container["env"], "name", &json!("UNLOOP_STATE_DIR"))["value"];
     let mount = named(&container["volumeMounts"], "mountPath", state_dir);
     assert!(mount["readOnly"].is_null());
-    assert!(named(&pod["volumes"], "name", &mount["name"])["emptyDir"].is_object());
+    let volume = named(&pod["volumes"], "name", &mount["name"]);
+    assert!(volume["emptyDir"].is_object() || volume["hostPath"]["path"] == *state_dir);
     pod
 }
 
@@ -65,11 +66,6 @@ fn check_workloads(cluster: &Cluster) {
         config_map_behind(cluster, &pod, "config"),
         shipped_text("kubernetes/daemonset/Corefile")
     );
-
-    apply(cluster, "coredns");
-    let patch = shipped_path("kubernetes/daemonset/coredns-patch.yaml");
-    let patch = format!("--patch-file={}", patch.display());
-    cluster.kubectl(&["-n", "kube-system", "patch", "deployment", "coredns", &patch]);
 
     apply(cluster, "sidecar");
     let pod = check_workload(cluster, COREDNS, "unloop");

@@ -3,6 +3,7 @@
 mod clusters;
 mod files;
 mod generate;
+mod kubeadm;
 mod live;
 #[cfg(feature = "kubernetes")]
 mod manifests;

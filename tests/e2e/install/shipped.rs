@@ -83,6 +83,11 @@ fn the_daemon_set_serves_pods_on_the_nodes_address() {
         let ask_from = |source| client("192.168.1.20").source(source).lookup("a.test");
         assert_eq!(ask_from("10.244.0.5").ips(), ["192.0.2.1"]);
         assert_eq!(ask_from("203.0.113.9").response_code, Refused);
+
+        // A connection to one of the host's addresses comes from that address.
+        let scrape_from = |source| http_get(format!("{source}:9154").parse().unwrap(), "/metrics");
+        assert_eq!(scrape_from("10.244.0.5").unwrap().status, 200);
+        assert!(scrape_from("203.0.113.9").is_err());
     });
 }
 

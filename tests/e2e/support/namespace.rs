@@ -7,7 +7,7 @@ use super::run;
 
 const INSIDE: &str = "UNLOOP_TEST_NAMESPACE";
 
-/// Runs the body of a test in fresh network and mount namespaces, with only loopback up.
+/// Runs the body of a test in fresh network, mount and PID namespaces, with only loopback up.
 ///
 /// It runs the test binary again for the calling test alone, so it must be the whole of the test.
 pub fn in_namespace(body: impl FnOnce()) {
@@ -19,6 +19,10 @@ pub fn in_namespace(body: impl FnOnce()) {
     let test = thread.name().expect("the test runner names each thread after its test");
     let output = Command::new("unshare")
         .args(["--net", "--mount", "--propagation", "private"])
+        // `uninstall` would take the processes of other tests for containers that still need unloop.
+        .args(["--pid", "--fork", "--mount-proc"])
+        // The shell is process 1, and reaps orphans.
+        .args(["sh", "-c", r#""$0" "$@"; exit"#])
         .arg(std::env::current_exe().unwrap())
         .args([test, "--exact", "--include-ignored", "--nocapture"])
         .env(INSIDE, "1")

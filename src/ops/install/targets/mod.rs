@@ -2,6 +2,7 @@
 
 pub(super) mod cluster;
 mod k3s;
+mod kubeadm;
 pub(super) mod microk8s;
 mod rke2;
 pub(super) mod systemd;
@@ -25,6 +26,8 @@ pub enum InstallTarget {
     Rke2,
     /// The service, as the upstream of MicroK8s's CoreDNS
     Microk8s,
+    /// The service, as the upstream of a kubeadm cluster's CoreDNS
+    Kubeadm,
 }
 
 impl InstallTarget {
@@ -35,6 +38,7 @@ impl InstallTarget {
             Self::K3s => Some(k3s::TARGET),
             Self::Rke2 => Some(rke2::TARGET),
             Self::Microk8s => Some(microk8s::TARGET),
+            Self::Kubeadm => Some(kubeadm::TARGET),
         }
     }
 

@@ -23,6 +23,10 @@ pub fn check_take_over(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result
             other.value.display(),
             other.origin
         ));
+        builder
+            .plan
+            .left_to_do
+            .push(format!("Point the kubelet at unloop: unloop install {}", name.id()));
     }
     Ok(())
 }
