@@ -11,6 +11,8 @@ mod inherited;
 #[allow(unsafe_code)]
 mod linux;
 #[allow(unsafe_code)]
+mod orphan;
+#[allow(unsafe_code)]
 mod prefetch;
 #[allow(unsafe_code)]
 mod readable;
@@ -19,6 +21,7 @@ pub use batch::{Datagram, Queued, RecvBatch, ReplyAddr, SendBatch};
 pub use heap::{fix_heap_thresholds, trim_heap, unused_heap};
 pub use inherited::take_passed_descriptors;
 pub use linux::{can_segment, is_out_of_descriptors, report_destinations, send};
+pub use orphan::run_as_orphan;
 pub use prefetch::prefetch;
 pub use readable::watch_readable;
 
