@@ -30,6 +30,23 @@ pub fn is_resolved_stub(ip: IpAddr) -> bool {
 ///
 /// The reply has the ID of `query` again.
 pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Result<Vec<u8>> {
+    ask_over(Protocol::Udp, server, query, timeout).await
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocol {
+    /// With TCP after a truncated reply.
+    Udp,
+    Tcp,
+}
+
+/// Like [`ask`], with a choice of the protocol to start with.
+pub async fn ask_over(
+    protocol: Protocol,
+    server: SocketAddr,
+    query: &[u8],
+    timeout: Duration,
+) -> io::Result<Vec<u8>> {
     let parsed = Message::parse(query).ok().filter(|_| query.len() <= MAX_MESSAGE);
     let question = &query[header::LEN..parsed.ok_or(io::ErrorKind::InvalidInput)?.question_end()];
     let mut sent = query.to_vec();
@@ -40,30 +57,14 @@ pub async fn ask(server: SocketAddr, query: &[u8], timeout: Duration) -> io::Res
             && (same_question(question, reply) || bare_error(reply).is_some())
     };
     let asking = async {
-        let reply = over_udp(server, &sent, is_reply).await?;
-        if header::flag(&reply, Flag::Truncated) {
-            over_tcp(server, &sent, is_reply).await
-        } else {
-            Ok(reply)
+        if protocol == Protocol::Udp {
+            let reply = over_udp(server, &sent, is_reply).await?;
+            if !header::flag(&reply, Flag::Truncated) {
+                return Ok(reply);
+            }
         }
+        over_tcp(server, &sent, is_reply).await
     };
-    reply_within(timeout, query, asking).await
-}
-
-/// Like [`ask`], but over TCP alone.
-pub async fn ask_over_tcp(
-    server: SocketAddr,
-    query: &[u8],
-    timeout: Duration,
-) -> io::Result<Vec<u8>> {
-    reply_within(timeout, query, Exchange::new(server, query)?.over_tcp()).await
-}
-
-async fn reply_within(
-    timeout: Duration,
-    query: &[u8],
-    asking: impl Future<Output = io::Result<Vec<u8>>>,
-) -> io::Result<Vec<u8>> {
     let mut reply = tokio::time::timeout(timeout, asking).await.map_err(|_| {
         io::Error::new(io::ErrorKind::TimedOut, format!("no reply within {timeout:?}"))
     })??;

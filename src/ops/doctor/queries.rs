@@ -15,6 +15,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use super::resolvers::Nameserver;
 use crate::dns::lookup;
+pub(super) use crate::dns::lookup::Protocol;
 use crate::dns::wire::{Message, Name, Rcode, RecordType, Section, bare_error, build_query};
 use crate::ops::discovery::{Fact, RunningPod, Unavailable, listed};
 
@@ -25,13 +26,6 @@ pub(super) struct DnsClient {
     runtime: Runtime,
     /// The network namespace that queries leave from, unless it is this process's.
     network: Option<File>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Protocol {
-    /// With TCP after a truncated reply.
-    Udp,
-    Tcp,
 }
 
 /// The result of querying a server. It displays as a phrase to follow the server's address.
@@ -121,11 +115,10 @@ pub(super) fn made_up_name(domain: &Name) -> Option<Name> {
 
 async fn ask(server: &Nameserver, name: &Name, qtype: RecordType, protocol: Protocol) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
-    let reply = match (server.endpoint.socket_address(), protocol) {
-        (Ok(to), Protocol::Udp) => lookup::ask(to, &query, QUERY_TIMEOUT).await,
-        (Ok(to), Protocol::Tcp) => lookup::ask_over_tcp(to, &query, QUERY_TIMEOUT).await,
-        (Err(error), _) => Err(error),
+    let asking = async {
+        lookup::ask_over(protocol, server.endpoint.socket_address()?, &query, QUERY_TIMEOUT).await
     };
+    let reply = asking.await;
     if reply.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionRefused) {
         return Outcome::PortClosed;
     }

@@ -22,11 +22,12 @@ const POD_LOGS: &str = "/var/log/pods";
 pub struct Container {
     /// `NAMESPACE/NAME`, if it is a pod.
     pub pod: Option<String>,
-    /// One of its processes, and that one's name.
+    /// One of its processes, and that one's name: `pause`, if it has one.
     pub pid: u32,
     pub program: String,
     pub has_host_network: bool,
     pub nameservers: Vec<IpAddr>,
+    pub search: Vec<String>,
 }
 
 impl Container {
@@ -50,12 +51,15 @@ impl Container {
                 program: text("comm")?.trim_end().to_owned(),
                 has_host_network: network(&process) == host_network,
                 nameservers: conf.nameservers.iter().map(|(server, _)| server.ip).collect(),
+                search: conf.search,
             };
             Some((id, container))
         };
         // The processes of a pod or container share one file.
-        let by_file: BTreeMap<_, _> =
-            root.list("/proc").unwrap_or_default().into_iter().rev().filter_map(read).collect();
+        let processes = root.list("/proc").unwrap_or_default();
+        let mut found = Vec::from_iter(processes.into_iter().rev().filter_map(read));
+        found.sort_by_key(|(_, container)| container.program == "pause");
+        let by_file = BTreeMap::from_iter(found);
         let mut all = Vec::from_iter(by_file.into_values());
         all.sort_by(|a, b| (&a.pod, a.pid).cmp(&(&b.pod, b.pid)));
         all

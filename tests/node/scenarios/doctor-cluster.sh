@@ -22,12 +22,9 @@ no_endpoints() {
     step "dns-no-endpoints: no Service"
     system delete service kube-dns >/dev/null
     cure error dns-no-endpoints 'no Service has'
-    old_coredns
+    ./mend-corefile
     healthy 192.0.2.1
 }
-
-# kubeadm may put back the lines that this CoreDNS cannot parse.
-old_coredns() { set_corefile 'gsub(" *disable .*\n"; "")'; }
 
 address_taken() {
     step "dns-ip-taken"
@@ -35,7 +32,7 @@ address_taken() {
     within 20 kubectl create service clusterip squatter --clusterip=10.96.0.10 --tcp=80
     lookup_fails
     cure error dns-ip-taken default/squatter
-    old_coredns
+    ./mend-corefile
     healthy 192.0.2.1
 }
 

@@ -67,8 +67,10 @@ by_the_sidecar() {
     step "the sidecar"
     system get deployment coredns -o yaml >config/kubernetes/coredns/deployment.yaml
     kubectl apply -k config/kubernetes/sidecar >/dev/null
+    rolled_out deployment/coredns-unloop
+    system scale deployment coredns --replicas 0 >/dev/null
     tenant_fault
     cure error resolver-in-service-cidr
-    system annotate pods -l k8s-app=kube-dns --overwrite "now=$RANDOM" >/dev/null
+    nudge k8s-app=kube-dns
     healthy 192.0.2.2
 }

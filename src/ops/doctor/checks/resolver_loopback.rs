@@ -40,8 +40,12 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
          is the pod, {consequence}",
         file.path.display()
     );
-    // `install` replaces the setting of kubeadm and MicroK8s, but may not outrank that of the others.
-    let fix = if *origin == Origin::Default || matches!(node.distribution, Kubeadm | MicroK8s) {
+    let is_replaced_by_install = match node.distribution {
+        MicroK8s => true,
+        Kubeadm => !matches!(origin, Origin::Flag(_)),
+        K3s | Rke2 => *origin == Origin::Default,
+    };
+    let fix = if is_replaced_by_install {
         fixes::install(facts)
     } else {
         fixes::then(&fixes::change_setting(node, origin, &change), &fixes::recreate_dns_pods(facts))

@@ -18,7 +18,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let own_domain =
         facts.site.node().ok().and_then(|_| facts.site.cluster_domain().parse::<Name>().ok());
     let mut names = Vec::new();
-    for text in file.search.iter().chain(pods.iter().flat_map(|pod| &pod.resolv_conf.search)) {
+    for text in file.search.iter().chain(pods.iter().flat_map(|pod| &pod.search)) {
         if let Ok(domain) = text.parse::<Name>()
             && !domain.as_ref().is_root()
             && own_domain.as_ref().is_none_or(|own| !domain.as_ref().is_within(own.as_ref()))
@@ -66,7 +66,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             fixes::edit_resolv_conf(facts, &file.path, domain)
         } else {
             let mut having = pods.clone();
-            having.retain(|pod| pod.resolv_conf.search.contains(domain));
+            having.retain(|pod| pod.search.contains(domain));
             message += &format!(". These pods have it: {}", listed(&having));
             drop_from_pods(facts, &having, domain)
         };

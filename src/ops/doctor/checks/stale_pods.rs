@@ -20,7 +20,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     // `override-not-in-effect` names the DNS pods that predate an install.
     for pod in facts.pods()?.iter().filter(|pod| !(is_installed && pod.is_cluster_dns())) {
-        let servers = pod.resolv_conf.nameservers.iter().map(|(server, _)| server.ip).collect();
+        let servers = pod.nameservers.iter().copied().collect();
         if is_stale(facts, pod, &servers, &current) {
             groups.entry((!pod.is_cluster_dns(), servers)).or_default().push(pod);
         }

@@ -41,7 +41,7 @@ pub(super) fn recreate(facts: &Facts, pods: &[&RunningPod]) -> String {
     for pod in pods {
         let object = facts.site.cluster().and_then(|it| it.pod(&pod.namespace, &pod.name));
         let has_controller = matches!(object, Ok(Some(object)) if object.has_controller());
-        match pod.process("pause").filter(|_| !has_controller) {
+        match pod.sandbox.filter(|_| !has_controller) {
             Some(id) => sandboxes.push(id),
             None => commands.push(format!(
                 "{} delete pod {}",

@@ -136,8 +136,7 @@ fn is_override_used(facts: &Facts) -> bool {
     if facts.site.distribution.is_none() {
         return facts.is_unloop_installed() || facts.daemon().is_ok();
     }
-    let mut pods = facts.pods().into_iter().flatten();
-    let has_daemon_set = pods.any(|pod| !pod.is_cluster_dns() && pod.process("unloop").is_some());
+    let has_daemon_set = facts.pods().is_ok_and(|pods| pods.iter().any(|pod| pod.is_unloop()));
     let is_wired = |servers: &[Nameserver]| facts.names_only_unloop(servers);
     has_daemon_set
         || matches!(facts.inherited(), Ok(Some(file)) if is_wired(file.kept()))
