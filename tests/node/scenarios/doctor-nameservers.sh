@@ -46,6 +46,7 @@ with_unloop() {
     unloop override set 10.1.0.99 >/dev/null
     lookup_fails
     cure error upstream-unreachable 10.1.0.99
+    omits 'restart unloop' findings
     healthy 192.0.2.2
 
     step "upstream-unreachable: unloop itself"

@@ -41,7 +41,12 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         let message = format!(
             "outside names fail in pod {pod}: for {name}, cluster DNS at {server} {outcome}"
         );
-        notes.add(severity, message, fixes::set_upstreams(facts, [""; 0]));
+        let uses_unloop = facts.upstreams().is_ok_and(|servers| facts.names_only_unloop(&servers));
+        let fix = match facts.daemon() {
+            Err(_) if uses_unloop => "sudo systemctl restart unloop".to_owned(),
+            _ => fixes::set_upstreams(facts, [""; 0]),
+        };
+        notes.add(severity, message, fix);
     }
     Ok(())
 }

@@ -26,8 +26,13 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         let message = format!("pods inherit {}, which names no nameserver", file.path.display());
         notes.add(Severity::Error, message, fixes::set_upstreams(facts, [""; 0]));
     }
-    let inherited = notes.if_known(inherited(facts)).unwrap_or_default();
+    let mut inherited = notes.if_known(inherited(facts)).unwrap_or_default();
     let own = notes.if_known(unloop_upstreams(facts)).unwrap_or_default();
+    // A running unloop is silent while its upstreams are, and a restart would not help.
+    let roots = Vec::from_iter(own.iter().filter(|it| it.zone == "."));
+    if facts.daemon().is_ok() && roots.iter().all(|it| it.problem.is_some()) {
+        inherited.retain(|it| !it.address.parse().is_ok_and(|address| facts.is_unloop(address)));
+    }
     let mut reported = Vec::new();
     for (mut upstreams, is_daemons) in [(own, facts.daemon().is_ok()), (inherited, false)] {
         for upstream in &mut upstreams {
