@@ -46,7 +46,7 @@ impl Spawned {
                 Self::Child(child) => child.try_wait()?.map(|status| status.to_string()),
                 Self::Adopted(group) => test_kill_process_group(*group)
                     .is_err()
-                    .then(|| "see `journalctl -u unloop`".to_owned()),
+                    .then(|| "its status is unknown".to_owned()),
             };
             match outcome {
                 Some(outcome) => return Ok(outcome),
