@@ -4,9 +4,8 @@
 use std::time::{Duration, Instant};
 
 use super::exchange::{Event, Exchange, Goal, Order, Settings, for_foreign_probe};
-use super::monitor::ProbeOrigin;
 use super::pending::{Pending, Purpose};
-use super::{Answer, ForwardError, Forwarder, MessageKind, QuerySource, Question};
+use super::{Answer, Forwarder, MessageKind, QuerySource, Question};
 use crate::dns::wire::{Query, header};
 use crate::upstream::internal_query::InternalQuery;
 use crate::upstream::limits::QueueLimit;
@@ -28,7 +27,7 @@ impl<W, N: Network> Forwarder<W, N> {
     /// Does what the monitor has asked for.
     pub(super) fn start_internal_queries(&mut self, now: Instant) {
         while let Some(InternalQuery { nonce, member_ref, query, protocol, lane, timeout }) =
-            self.monitor.take_query()
+            self.monitor.output.internal_queries.pop_front()
         {
             let Ok(query) = Query::parse(&query) else { continue };
             let goal = Goal::AskOnce(Members::one(member_ref.index), lane);
@@ -46,7 +45,7 @@ impl<W, N: Network> Forwarder<W, N> {
             self.internal_queries.insert(nonce, id);
             self.drive(now, id, Event::Tick);
         }
-        if self.monitor.take_changes() {
+        if std::mem::take(&mut self.monitor.output.has_changes) {
             (0..self.owners.workers())
                 .for_each(|worker| self.send_to_worker(worker, MessageKind::Review));
         }
@@ -76,13 +75,8 @@ impl<W, N: Network> Forwarder<W, N> {
             sent_as: sent.and_then(|sent| self.network.sent_id_and_port(&sent.handle)),
         };
         match self.monitor.on_incoming_probe(now, nonce, &arrival) {
-            ProbeOrigin::Returned => {
-                self.finished.push_back((token, Err(ForwardError::ReturnedProbe)))
-            }
-            ProbeOrigin::Repeated => {
-                self.finished.push_back((token, Err(ForwardError::RepeatedProbe)))
-            }
-            ProbeOrigin::Foreign => self.relay(now, question, query_source, token),
+            Ok(()) => self.relay(now, question, query_source, token),
+            Err(error) => self.finished.push_back((token, Err(error))),
         }
         self.start_internal_queries(now);
     }

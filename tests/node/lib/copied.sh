@@ -49,7 +49,7 @@ after_reboot() {
 
     step "upgrade, with queries from a pod"
     use_image "$base" next
-    QUERIES_FROM=client costs 0 10.96.0.10 roll_out
+    loses_nothing 10.96.0.10 roll_out
     override_holds 192.0.2.2
 
     kubeadm_upgrade

@@ -59,7 +59,7 @@ after_reboot() {
 
     step "upgrade, with queries straight to the node's address, which have no way round"
     use_image daemonset next
-    QUERIES_FROM=client costs 0 192.168.7.2 roll_out
+    loses_nothing 192.168.7.2 roll_out
     override_holds 192.0.2.2
     prints '10.1.0.2:53 +healthy' ./unloop status
 
