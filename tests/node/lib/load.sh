@@ -2,13 +2,14 @@
 # Counting what an event costs clients.
 
 # under_load SERVER COMMAND...: runs it amid 200 queries a second, none of which a cache has.
-# Sets `lost`, `timeouts` and `slowest` (ms). QUERIES_FROM names a pod, in place of the node.
+# Sets `lost`, `timeouts` and `slowest` (ms). QUERIES_FROM names a pod, in place of the node,
+# which sends 20 a second: a small machine has little to spare beside a cluster.
 under_load() {
-    local server=$1 run=() report steady port; shift
-    [ -z "${QUERIES_FROM-}" ] || run=(kubectl exec "$QUERIES_FROM" --)
+    local server=$1 run=() rate=200 report steady port; shift
+    [ -z "${QUERIES_FROM-}" ] || run=(kubectl exec "$QUERIES_FROM" --) rate=20
     # Ports that no earlier run has used, so that none meets a stale conntrack entry.
     port=$(cat /run/next-port 2>/dev/null || echo 2000)
-    "${run[@]}" steady "$server" 200 150 '*.example' "$port" >/run/steady.out 2>&1 &
+    "${run[@]}" steady "$server" $rate 150 '*.example' "$port" >/run/steady.out 2>&1 &
     steady=$!
     within 20 "${run[@]}" pidof steady
     sleep 1
@@ -28,4 +29,10 @@ costs() {
     under_load "$@"
     (($(cut -d. -f1 /proc/loadavg) < $(nproc))) || limit=3000
     ((lost <= most && slowest <= limit)) || fail "lost $lost (at most $most), waited $slowest ms (at most $limit)"
+}
+
+# loses_nothing SERVER COMMAND...: from a pod, whose waits tell more of the machine than of unloop.
+loses_nothing() {
+    QUERIES_FROM=client under_load "$@"
+    ((lost == 0)) || fail "lost $lost"
 }
