@@ -42,7 +42,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     let state = state.for_daemon();
     let origin = match arguments.file.or_else(serve::usual_corefile) {
         Some(path) => serve::origin(path, DNS_PORT)?,
-        None => server::builtin(&[], &[])?,
+        None => server::builtin(&[], &[], &[])?,
     };
     let (warnings, mut errors) = match server::check(&origin) {
         Ok(warnings) => (warnings, Vec::new()),

@@ -82,7 +82,7 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         let named = flags.conf.filter(|path| !path.is_empty()).map(PathBuf::from);
         let origin = match named.or_else(serve::usual_corefile) {
             Some(path) => serve::origin(path, flags.port)?,
-            None => server::builtin(&[(Ipv4Addr::LOCALHOST, flags.port).into()], &[])?,
+            None => server::builtin(&[(Ipv4Addr::LOCALHOST, flags.port).into()], &[], &[])?,
         };
         server::run(ServeOptions {
             origin,

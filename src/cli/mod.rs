@@ -4,6 +4,7 @@ mod check;
 mod cidr;
 mod coredns;
 mod doctor;
+mod follow_resolved;
 mod generate;
 mod install;
 mod output;
@@ -80,6 +81,9 @@ enum Command {
     Install(install::Arguments),
     /// Undo `install`, keeping the override
     Uninstall(uninstall::Arguments),
+    /// Keep the installed service's routes in step with systemd-resolved's links
+    #[command(hide = true)]
+    FollowResolved(follow_resolved::Arguments),
     /// Print shell completions or the manual page
     Generate(generate::Arguments),
 }
@@ -113,6 +117,7 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Reserve(arguments) => reserve::run(arguments),
         Command::Install(arguments) => install::run(arguments),
         Command::Uninstall(arguments) => uninstall::run(arguments),
+        Command::FollowResolved(arguments) => follow_resolved::run(&arguments),
         Command::Generate(arguments) => generate::run(arguments),
     }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
+use ipnet::IpNet;
 
 use super::StateArgs;
 use crate::corefile::{self, Corefile};
@@ -19,11 +20,14 @@ pub(super) const DNS_PORT: u16 = 53;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The Corefile to run, or `stdin` [default: cache, and forward to /etc/resolv.conf]
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["listen", "upstream"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["listen", "allow", "upstream"])]
     conf: Option<PathBuf>,
     /// Where to listen: IP, IP:PORT, or :PORT for every address [default: 127.0.0.1:53]
     #[arg(long, value_name = "ADDR", value_parser = listen_address)]
     listen: Vec<SocketAddr>,
+    /// Clients to admit besides private and directly attached networks
+    #[arg(long, value_name = "CIDR", value_parser = network, requires = "listen")]
+    allow: Vec<IpNet>,
     /// Where to forward, in order, unless the override says otherwise [default: /etc/resolv.conf]
     #[arg(long, value_name = "UPSTREAM", value_parser = upstream)]
     upstream: Vec<String>,
@@ -48,7 +52,7 @@ pub(super) struct DaemonArgs {
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
     let origin = match arguments.conf {
         Some(path) => origin(path, DNS_PORT)?,
-        None => server::builtin(&arguments.listen, &arguments.upstream)?,
+        None => server::builtin(&arguments.listen, &arguments.upstream, &arguments.allow)?,
     };
     server::run(ServeOptions {
         origin,
@@ -96,6 +100,11 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     address
         .filter(|address| address.port() != 0)
         .ok_or("write IP, IP:PORT, [IPv6]:PORT or :PORT, with a port from 1 to 65535")
+}
+
+fn network(text: &str) -> Result<IpNet, &'static str> {
+    let single = text.parse().map(|ip: IpAddr| ip.to_canonical().into());
+    single.or_else(|_| text.parse()).map_err(|_| "write an address, or a network as 192.0.2.0/24")
 }
 
 fn upstream(text: &str) -> Result<String, String> {

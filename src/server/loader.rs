@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use crate::config::{Config, Loading};
@@ -75,10 +76,22 @@ impl Origin {
 
 /// The default configuration, with other addresses or upstreams if any are given.
 ///
-/// They replace tokens rather than text, so nothing in them can be taken for Corefile syntax.
-pub fn builtin(listen: &[SocketAddr], upstreams: &[String]) -> Result<Origin, Diagnostic> {
-    let mut corefile = Corefile::parse(Path::new(BUILTIN_NAME), BUILTIN.as_bytes(), 53)?;
+/// Beyond loopback it admits only private and attached networks, and those in `allowed`.
+///
+/// The values replace tokens rather than text, so nothing in them can be taken for Corefile syntax.
+pub fn builtin(
+    listen: &[SocketAddr],
+    upstreams: &[String],
+    allowed: &[IpNet],
+) -> Result<Origin, Diagnostic> {
+    let parse = |text: &str| Corefile::parse(Path::new(BUILTIN_NAME), text.as_bytes(), 53);
+    let mut corefile = parse(BUILTIN)?;
     let mut template = corefile.blocks.remove(0);
+    if listen.iter().any(|address| !address.ip().to_canonical().is_loopback()) {
+        let allowed: String = allowed.iter().map(|range| format!(" {range}")).collect();
+        let acl = format!(". {{\nacl {{\nallow net private attached{allowed}\nblock\n}}\n}}\n");
+        template.directives.append(&mut parse(&acl)?.blocks[0].directives);
+    }
     replace_arguments(&mut template, "forward", 1, "--upstream", upstreams);
     let mut ports: Vec<_> = listen.iter().map(SocketAddr::port).collect();
     ports.sort_unstable();

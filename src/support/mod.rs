@@ -4,6 +4,7 @@ pub mod atomic_file;
 pub mod log;
 pub mod metrics;
 pub mod rate;
+pub mod routes;
 pub mod state_dir;
 pub mod task;
 pub mod tls;

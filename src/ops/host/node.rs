@@ -22,6 +22,8 @@ pub struct Node {
     pub unit: String,
     /// The node's name, if an option overrides the host name.
     pub name: Option<String>,
+    /// The server that a k3s or RKE2 node joins.
+    pub server_url: Option<String>,
     /// The file where settings belong. k3s and RKE2 also read the folder `FILE.d`.
     pub config_file: PathBuf,
     pub data_dir: PathBuf,
@@ -52,6 +54,7 @@ impl Node {
             role: Role::Server,
             unit: String::new(),
             name: None,
+            server_url: None,
             config_file: PathBuf::new(),
             data_dir: PathBuf::new(),
             resolv_confs: Vec::new(),

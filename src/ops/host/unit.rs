@@ -126,21 +126,32 @@ impl Environment {
     }
 }
 
-/// The unit's own file, then its drop-ins in order of their names.
+/// The unit's own file, then its drop-ins. Those of `a-.service` apply to `a-b.service` too.
 fn files(root: &Root, name: &str) -> anyhow::Result<Vec<PathBuf>> {
-    let mut drop_ins = BTreeMap::new();
-    for dir in UNIT_DIRS {
-        for file in root.list_files(format!("{dir}/{name}.service.d"), &["conf"])? {
-            drop_ins.entry(file.file_name().map(ToOwned::to_owned)).or_insert(file);
-        }
-    }
+    let prefixes = name.rmatch_indices('-').map(|(end, _)| &name[..=end]);
+    let names = [name].into_iter().chain(prefixes);
+    let dirs = names.flat_map(|name| UNIT_DIRS.map(|dir| format!("{dir}/{name}.service.d")));
     let candidates = UNIT_DIRS.map(|dir| PathBuf::from(format!("{dir}/{name}.service")));
     let main = candidates.into_iter().find(|file| root.exists(file));
-    Ok(main.into_iter().chain(drop_ins.into_values()).collect())
+    Ok(main.into_iter().chain(drop_ins(root, dirs)?).collect())
+}
+
+/// The drop-ins of `dirs` in order of their names. Of two with one name, the first hides the other.
+pub(super) fn drop_ins(
+    root: &Root,
+    dirs: impl IntoIterator<Item = String>,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let mut by_name = BTreeMap::new();
+    for dir in dirs {
+        for file in root.list_files(dir, &["conf"])? {
+            by_name.entry(file.file_name().map(ToOwned::to_owned)).or_insert(file);
+        }
+    }
+    Ok(by_name.into_values().collect())
 }
 
 /// The `KEY=VALUE` lines of a file, with continued lines joined and comments left out.
-fn assignments(text: &str) -> Vec<(String, String)> {
+pub(super) fn assignments(text: &str) -> Vec<(String, String)> {
     let mut joined = String::new();
     for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
         match line.strip_suffix('\\') {

@@ -6,11 +6,12 @@ use anyhow::{bail, ensure};
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
+use super::manifest::{FileVersions, Manifest};
 use super::original_resolv_conf::OriginalResolvConf;
 use super::plan::Command;
-use super::{Destination, paths};
+use super::{Destination, Options, paths};
 use crate::dns::lookup::is_resolved_stub;
-use crate::ops::host::{Node, is_link_local};
+use crate::ops::host::{Node, default_routes, is_link_local};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct ListenAddress {
@@ -36,12 +37,29 @@ impl ListenAddress {
     /// `node` is given if its pods will query unloop.
     pub fn choose(
         dest: &Destination,
-        asked: Option<IpAddr>,
+        options: &Options,
         node: Option<&Node>,
+        earlier: Option<&Manifest>,
     ) -> anyhow::Result<Self> {
-        let usual = if node.is_some() { paths::NODE_ADDRESS } else { Ipv4Addr::LOCALHOST };
-        let ip = asked.map_or(usual.into(), |ip| ip.to_canonical());
+        let usual = || {
+            anyhow::Ok(match node {
+                Some(node) if pods_lack_ipv4(node, options, earlier) => {
+                    paths::NODE_IPV6_ADDRESS.into()
+                }
+                Some(_) => paths::NODE_ADDRESS.into(),
+                // Containers inherit the host's resolv.conf, whenever their runtime is installed.
+                None if options.take_over && !must_stay_on_loopback(dest, earlier)? => {
+                    paths::NODE_ADDRESS.into()
+                }
+                None => Ipv4Addr::LOCALHOST.into(),
+            })
+        };
+        let ip = options.listen.map_or_else(usual, |ip| Ok(ip.to_canonical()))?;
         check(ip)?;
+        ensure!(
+            default_routes(&dest.root).iter().all(|route| route.gateway != Some(ip)),
+            "--listen {ip} is this host's router; did you mean --upstream?"
+        );
         if let Some(node) = node {
             check_for_pods(ip, node)?;
         }
@@ -49,7 +67,7 @@ impl ListenAddress {
             Provider::Kernel
         } else if dest.is_live {
             if is_on_an_interface(ip)? { Provider::Network } else { Provider::Unit }
-        } else if is_link_local(ip) {
+        } else if is_link_local(ip) || ip == paths::NODE_IPV6_ADDRESS {
             Provider::Unit
         } else {
             Provider::NetworkOrUnit
@@ -59,7 +77,7 @@ impl ListenAddress {
 
     /// Adding a nameserver's address to this host would cut the host off from that server.
     pub fn check_hides_none_of(self, files: [&OriginalResolvConf; 2]) -> anyhow::Result<()> {
-        let is_foreign = self.may_be_added() && self.ip != paths::NODE_ADDRESS;
+        let is_foreign = self.may_be_added() && !is_node_address(self.ip);
         ensure!(
             !(is_foreign && files.iter().any(|file| file.has_nameserver(self.ip))),
             "--listen {} is one of this host's nameservers; did you mean --upstream?",
@@ -68,9 +86,10 @@ impl ListenAddress {
         Ok(())
     }
 
-    /// `scope host` keeps the kernel from using the address as the source of other packets.
+    /// The flags keep the kernel from using the address as the source of other packets.
     pub fn add_command(self) -> Command {
-        Command(format!("ip address replace {} dev lo scope host", IpNet::from(self.ip)))
+        let flags = if self.ip.is_ipv4() { "scope host" } else { "nodad preferred_lft 0" };
+        Command(format!("ip address replace {} dev lo {flags}", IpNet::from(self.ip)))
     }
 
     /// `None` if the unit never adds the address.
@@ -83,6 +102,34 @@ impl ListenAddress {
     fn may_be_added(self) -> bool {
         matches!(self.provider, Provider::Unit | Provider::NetworkOrUnit)
     }
+}
+
+fn is_node_address(ip: IpAddr) -> bool {
+    ip == paths::NODE_ADDRESS || ip == paths::NODE_IPV6_ADDRESS
+}
+
+/// An edited Corefile stays as it is in an upgrade, and so must the address that it binds.
+fn must_stay_on_loopback(dest: &Destination, earlier: Option<&Manifest>) -> anyhow::Result<bool> {
+    let on_loopback = earlier.filter(|it| it.options.take_over && it.listener.ip.is_loopback());
+    Ok(on_loopback.is_some()
+        && FileVersions::new(&dest.root, earlier, paths::COREFILE.as_ref())?.has_edit)
+}
+
+/// An address from each of the cluster's ranges, if the node's files give any.
+fn configured_ranges(node: &Node) -> Option<Vec<IpAddr>> {
+    let mut ranges = [&node.pod_cidrs, &node.service_cidrs].into_iter();
+    Some(ranges.find(|it| it.origin.file().is_some())?.value.iter().map(IpNet::addr).collect())
+}
+
+/// Goes by the best evidence there is. An agent's files have the DNS address, but no ranges.
+fn pods_lack_ipv4(node: &Node, options: &Options, earlier: Option<&Manifest>) -> bool {
+    let dns = &node.cluster_dns;
+    let chosen = earlier.map(|it| it.listener.ip).filter(|ip| *ip == paths::NODE_IPV6_ADDRESS);
+    let addresses = configured_ranges(node)
+        .or_else(|| Some(vec![options.cluster_dns?]))
+        .or_else(|| dns.origin.file().map(|_| dns.value.clone()))
+        .or_else(|| Some(vec![chosen?]));
+    addresses.as_ref().unwrap_or(&dns.value).iter().all(IpAddr::is_ipv6)
 }
 
 fn check(ip: IpAddr) -> anyhow::Result<()> {
@@ -104,6 +151,14 @@ fn check_for_pods(ip: IpAddr, node: &Node) -> anyhow::Result<()> {
         node.distribution,
         paths::NODE_ADDRESS
     );
+    if configured_ranges(node).is_some_and(|all| all.iter().all(|it| it.is_ipv4() != ip.is_ipv4()))
+    {
+        let (family, usual): (_, IpAddr) = match ip {
+            IpAddr::V4(_) => ("IPv4", paths::NODE_IPV6_ADDRESS.into()),
+            IpAddr::V6(_) => ("IPv6", paths::NODE_ADDRESS.into()),
+        };
+        bail!("this cluster's pods have no {family}, and cannot reach {ip}: use --listen {usual}");
+    }
     for (kind, ranges) in [("Service", &node.service_cidrs), ("pod", &node.pod_cidrs)] {
         let mut ranges = ranges.known().into_iter().flat_map(|setting| &setting.value);
         if let Some(range) = ranges.find(|range| range.contains(&ip)) {

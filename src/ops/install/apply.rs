@@ -46,7 +46,8 @@ fn run_step(step: &Step, root: &Root) -> anyhow::Result<()> {
         Step::AwaitAnswer(ip, zones) => {
             let is_answer = |code| code == Rcode::NOERROR || code == Rcode::NXDOMAIN;
             await_reply(*ip, zones, ANSWER_TIMEOUT, is_answer).context(
-                "no upstream answers unloop, so it cannot take over; name one with --upstream",
+                "no upstream answers unloop, so nothing was pointed at it; name one that works \
+                 with --upstream, or with `unloop override set`, which outranks that",
             )
         }
     }

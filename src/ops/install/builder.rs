@@ -74,6 +74,22 @@ impl PlanBuilder {
         Ok(())
     }
 
+    /// Plans leaving `wanted` at `path` for good, so that `uninstall` no longer restores it.
+    pub fn release(
+        &mut self,
+        kind: FileKind,
+        path: impl AsRef<Path>,
+        wanted: FileState,
+    ) -> anyhow::Result<()> {
+        self.manifest.files.retain(|file| file.path != path.as_ref());
+        let backup = backup_path(path.as_ref());
+        for (path, wanted) in [(path.as_ref(), wanted), (&backup, FileState::Absent)] {
+            let change = Change::new(path, FileState::read(&self.root, path)?, wanted);
+            self.changes.extend(change.map(|change| (kind.stage(), change)));
+        }
+        Ok(())
+    }
+
     /// Plans writing the manifest. It precedes the changes, so `uninstall` works after a crash.
     pub fn write_manifest(&mut self) -> anyhow::Result<()> {
         let path = Path::new(paths::MANIFEST);

@@ -8,16 +8,19 @@ use anyhow::ensure;
 use ipnet::IpNet;
 
 use super::manifest::backup_path;
-use super::{FileKind, FileState, HEADER, PlanBuilder, paths};
+use super::{FileKind, FileState, HEADER, PlanBuilder, paths, resolved};
+use crate::plugins::acl::private_networks;
 
-/// Loopback, RFC 1918, shared (RFC 6598), link-local, and their IPv6 counterparts.
-const PRIVATE_RANGES: &str = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 \
-    169.254.0.0/16 ::1/128 fc00::/7 fe80::/10";
+/// For metrics and health. CoreDNS has 8080, 8181 and 9153, and node-cache 9253 and 9353.
+const HTTP_ADDRESS: &str = "127.0.0.1:9154";
 
 pub(super) struct Corefile {
-    pub listen: IpAddr,
+    pub listen: Vec<IpAddr>,
     pub upstreams: Vec<String>,
-    pub cluster: Option<ClusterZone>,
+    /// Whether it imports the routes of systemd-resolved's links.
+    pub follows_resolved: bool,
+    /// With the servers of a parent cluster that has the same domain, if there is one.
+    pub cluster: Option<(ClusterZone, Vec<String>)>,
     /// Clients to admit even if their addresses are public.
     pub clients: Vec<IpNet>,
 }
@@ -46,6 +49,15 @@ impl Corefile {
                     path.display()
                 );
                 builder.note(format!("{} has been edited, and stays as it is.", path.display()));
+                let has_import =
+                    String::from_utf8_lossy(found.current.bytes()).contains(resolved::ROUTES);
+                if self.follows_resolved && !has_import {
+                    builder.warn(format!(
+                        "to keep systemd-resolved's routes and TLS, put `import {}` above \
+                         `forward .` in it, and run `systemctl reload unloop`",
+                        resolved::ROUTES
+                    ));
+                }
                 return Ok(());
             }
             None if found.current != FileState::Absent && !found.current.satisfies(&wanted) => {
@@ -63,11 +75,20 @@ impl Corefile {
     fn render(&self) -> String {
         let start = self.start_of_block();
         let upstreams = join(self.upstreams.iter().map(|upstream| quote(upstream)));
+        let import = match self.follows_resolved {
+            true => format!(
+                "    # What systemd-resolved sends to particular links, such as a VPN's domains.\n    \
+                 import {}\n",
+                resolved::ROUTES
+            ),
+            false => String::new(),
+        };
         let mut text = format!(
             "{HEADER}\
 # `unloop override set` outranks the upstreams here. After an edit: `systemctl reload unloop`.
 .:53 {{
-{start}    local {{
+{start}    health {HTTP_ADDRESS}
+    local {{
         localhost_prefix off
     }}
     cache {{
@@ -75,14 +96,28 @@ impl Corefile {
         denial 9984 1800 0
         serve_stale 1h verify 1800ms 30 30s
     }}
-    forward . {upstreams} {{
+{import}    forward . {upstreams} {{
         policy sequential
         failover SERVFAIL REFUSED
     }}
 }}
 "
         );
-        if let Some(ClusterZone { domain, servers }) = &self.cluster {
+        if let Some((ClusterZone { domain, servers }, parent)) = &self.cluster {
+            let parent: Vec<_> = parent.iter().map(|upstream| quote(upstream)).collect();
+            let first = match parent[..] {
+                [] => String::new(),
+                _ => format!(
+                    "    # The parent cluster first. It is also the backup, until this cluster is up.
+    forward . {} {{
+        policy sequential
+        next NXDOMAIN
+    }}
+",
+                    join(&parent)
+                ),
+            };
+            let own = servers.iter().map(IpAddr::to_string).chain(parent.into_iter().take(1));
             text += &format!(
                 "
 {domain}:53 {{
@@ -90,12 +125,12 @@ impl Corefile {
         success 9984 30 0
         denial 9984 30 0
     }}
-    forward . {} {{
+{first}    forward . {} {{
         policy sequential
     }}
 }}
 ",
-                join(servers)
+                join(own)
             );
         }
         text
@@ -107,12 +142,14 @@ impl Corefile {
     errors {{
         consolidate 10s \".*\" error show_first
     }}
+    prometheus {HTTP_ADDRESS}
 ",
-            self.listen
+            join(&self.listen)
         );
-        if !self.listen.is_loopback() {
+        if !self.listen.iter().all(IpAddr::is_loopback) {
             // The host's own queries have the listen address as their source.
-            let clients = self.clients.iter().copied().chain([self.listen.into()]);
+            let clients =
+                self.clients.iter().copied().chain(self.listen.iter().map(|&ip| ip.into()));
             let public = clients.filter(|range| !is_private(range)).map(|range| range.to_string());
             text += &format!(
                 "    acl {{
@@ -120,7 +157,7 @@ impl Corefile {
         block
     }}
 ",
-                join([PRIVATE_RANGES.to_owned()].into_iter().chain(public))
+                join(["private attached".to_owned()].into_iter().chain(public))
             );
         }
         text
@@ -138,7 +175,7 @@ fn quote(argument: &str) -> String {
 }
 
 fn is_private(range: &IpNet) -> bool {
-    PRIVATE_RANGES.split(' ').flat_map(str::parse).any(|private: IpNet| private.contains(range))
+    private_networks().any(|private| private.contains(range))
 }
 
 pub(super) fn join(words: impl IntoIterator<Item = impl Display>) -> String {

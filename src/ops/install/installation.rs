@@ -1,19 +1,19 @@
 //! `install`: from a target and its options to a plan.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::Path;
 
 use anyhow::ensure;
 
 use super::address::{ListenAddress, Provider};
-use super::corefile::{ClusterZone, Corefile};
+use super::corefile::Corefile;
 use super::manifest::{Manifest, Stage};
-use super::original_resolv_conf::{OriginalResolvConf, check_upstream};
+use super::original_resolv_conf::{ManagedBy, OriginalResolvConf};
 use super::plan::{Plan, Step};
+use super::resolved::{self, Resolved};
 use super::targets::{cluster, systemd};
-use super::{
-    Destination, FileKind, InstallTarget, Options, PlanBuilder, paths, service, take_over,
-};
+use super::upstreams::Former;
+use super::{Destination, InstallTarget, Options, PlanBuilder, containers, service, take_over};
 use crate::ops::host::{Distribution, ETC_RESOLV_CONF, Node};
 
 pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyhow::Result<Plan> {
@@ -30,9 +30,9 @@ pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyho
         listener.check_hides_none_of([&host, inherited])?;
     }
 
-    let zone = if let Some((cluster_target, node)) = target.cluster().zip(node.as_ref()) {
-        let resolv_conf = inherited.redirected_to(listener.ip);
-        builder.put(FileKind::PodResolvConf, paths::KUBELET_RESOLV_CONF, resolv_conf)?;
+    containers::put(&mut builder, inherited, node.as_ref())?;
+    let wired = target.cluster().zip(node.as_ref());
+    let zone = if let Some((cluster_target, node)) = &wired {
         (cluster_target.configure_kubelet)(&mut builder, node)?;
         Some(cluster::zone(&mut builder, node)?)
     } else {
@@ -41,17 +41,27 @@ pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyho
         }
         systemd::zone(&builder.manifest.options)?
     };
-    let mut lease_file = None;
+    let mut former = Former { host: &host, inherited, lease_file: None, resolved: None };
+    let mut resolved = None;
     if builder.manifest.options.take_over {
-        lease_file = take_over::put(&mut builder, &host)?.filter(|_| inherited.is_host_file());
+        if host.managed_by == ManagedBy::Resolved {
+            former.resolved = Some(resolved.insert(Resolved::put_drop_in(&mut builder)?).position);
+        }
+        former.lease_file = take_over::put(&mut builder, &host)?;
     }
+    let upstreams = former.upstreams(&mut builder, zone.as_ref())?;
+    let cluster = zone.map(|zone| former.cluster_block(&mut builder, zone, wired.map(|it| it.1)));
     let corefile = Corefile {
-        listen: listener.ip,
-        upstreams: upstreams(&mut builder, inherited, lease_file, zone.as_ref())?,
-        cluster: zone,
+        cluster: cluster.transpose()?.flatten(),
+        listen: listen_addresses(&builder.manifest, &host),
+        upstreams,
+        follows_resolved: resolved.is_some(),
         clients: node.map_or_else(Vec::new, |node| node.pod_cidrs.value),
     };
     let binary = service::put(&mut builder)?;
+    if let Some(resolved) = resolved {
+        resolved.put_follower(&mut builder, binary, &corefile.upstreams)?;
+    }
     corefile.put(&mut builder)?;
 
     order_steps(&mut builder, &host, binary)?;
@@ -92,38 +102,25 @@ fn new_manifest(
     });
     let manifest = Manifest {
         target,
-        listener: ListenAddress::choose(dest, options.listen, node.as_ref())?,
+        listener: ListenAddress::choose(dest, &options, node.as_ref(), earlier)?,
         options,
         kubelet_unit,
         former_resolv_conf,
+        is_tenant: earlier.is_some_and(|manifest| manifest.is_tenant),
         files: earlier.map_or_else(Vec::new, |manifest| manifest.files.clone()),
         directories: earlier.map_or_else(Vec::new, |manifest| manifest.directories.clone()),
     };
     Ok((manifest, node))
 }
 
-/// The arguments of `forward .`.
-fn upstreams(
-    builder: &mut PlanBuilder,
-    original: &OriginalResolvConf,
-    lease_file: Option<&str>,
-    zone: Option<&ClusterZone>,
-) -> anyhow::Result<Vec<String>> {
-    let ip = builder.manifest.listener.ip;
-    let cluster_dns = zone.map_or(&[][..], |zone| &zone.servers);
-    ensure!(!cluster_dns.contains(&ip), "unloop cannot listen on {ip}, the cluster's DNS address");
-    let given = builder.manifest.options.upstreams.clone();
-    if !given.is_empty() {
-        given.iter().try_for_each(|upstream| check_upstream(builder, upstream))?;
-        return Ok(given);
-    }
-    let mut looping: Vec<IpAddr> = builder.earlier.iter().map(|r| r.listener.ip).collect();
-    looping.push(ip);
-    // The cluster's CoreDNS is about to forward to unloop.
-    if builder.manifest.kubelet_unit.is_some() {
-        looping.extend(cluster_dns);
-    }
-    original.upstreams(builder, &looping, lease_file)
+/// A host without pods has its resolver on 127.0.0.1 as well, unless another one is there.
+fn listen_addresses(manifest: &Manifest, host: &OriginalResolvConf) -> Vec<IpAddr> {
+    let Manifest { listener, options, kubelet_unit, .. } = manifest;
+    let loopback = IpAddr::from(Ipv4Addr::LOCALHOST);
+    let is_taken = host.has_nameserver(loopback) && host.managed_by != ManagedBy::Resolved
+        || options.upstreams.contains(&SocketAddr::new(loopback, 53).to_string());
+    let is_added = options.listen.is_none() && kubelet_unit.is_none() && listener.ip != loopback;
+    [listener.ip].into_iter().chain((is_added && !is_taken).then_some(loopback)).collect()
 }
 
 /// Orders the steps so that no client is switched to the service until it replies.
@@ -134,11 +131,12 @@ fn order_steps(
 ) -> anyhow::Result<()> {
     builder.write_manifest()?;
     service::start(builder, binary);
-    for stage in [Stage::Pods, Stage::Cluster] {
-        let changes = builder.take_changes(stage);
-        builder.plan.write_all(changes);
-    }
-    take_over::start(builder, host);
+    resolved::start_follower(builder, binary);
+    let [pods, cluster, on_host] =
+        [Stage::Pods, Stage::Cluster, Stage::Host].map(|stage| builder.take_changes(stage));
+    take_over::await_answer(builder, host, !(cluster.is_empty() && on_host.is_empty()));
+    builder.plan.write_all(pods.into_iter().chain(cluster));
+    take_over::switch(&mut builder.plan, on_host);
     if builder.plan.dest.is_live
         && let Some(old) = previous_address(builder)
     {

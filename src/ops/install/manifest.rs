@@ -21,6 +21,9 @@ pub(super) struct Manifest {
     pub kubelet_unit: Option<String>,
     /// The resolv.conf that the kubelet was told to use before.
     pub former_resolv_conf: Option<PathBuf>,
+    /// Whether the host was found to run inside another cluster that has the same domain.
+    #[serde(default)]
+    pub is_tenant: bool,
     /// In the order in which they were first written.
     pub files: Vec<ManagedFile>,
     /// The directories that `install` created, parents first.
@@ -49,6 +52,9 @@ pub(super) enum FileKind {
     ClusterDropIn,
     #[serde(rename = "kubelet-arguments")]
     Microk8sArguments,
+    KubeliteArguments,
+    /// Keeps a program that rejects the host's new resolv.conf from using a public resolver.
+    FallbackGuard,
     ResolverDropIn,
     HostResolvConf,
 }
@@ -77,8 +83,10 @@ impl FileKind {
         match self {
             Self::Binary | Self::Corefile | Self::Unit | Self::LeaseFile => Stage::Service,
             Self::PodResolvConf => Stage::Pods,
-            Self::ClusterDropIn | Self::Microk8sArguments => Stage::Cluster,
-            Self::ResolverDropIn | Self::HostResolvConf => Stage::Host,
+            Self::ClusterDropIn | Self::Microk8sArguments | Self::KubeliteArguments => {
+                Stage::Cluster
+            }
+            Self::FallbackGuard | Self::ResolverDropIn | Self::HostResolvConf => Stage::Host,
         }
     }
 }
@@ -114,6 +122,9 @@ impl FileVersions {
             // The backup matches only the newest version written, so derive the original.
             FileKind::Microk8sArguments if file.written.last() != Some(&hash) => {
                 (microk8s::restore_flag(&current, &backup), false)
+            }
+            FileKind::KubeliteArguments if file.written.last() != Some(&hash) => {
+                (microk8s::without_kubelite_line(&current), false)
             }
             // A DHCP client or the administrator has rewritten the file without unloop: keep it.
             FileKind::HostResolvConf

@@ -6,6 +6,7 @@
 mod address;
 mod apply;
 mod builder;
+mod containers;
 mod corefile;
 mod destination;
 mod file_state;
@@ -16,9 +17,12 @@ mod original_resolv_conf;
 pub mod paths;
 mod plan;
 mod removal;
+pub mod resolved;
 mod service;
 mod take_over;
 mod targets;
+mod tenant;
+mod upstreams;
 
 pub use destination::Destination;
 pub use installation::plan;

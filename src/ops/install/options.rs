@@ -10,7 +10,8 @@ use crate::upstream::sources::address;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct Options {
-    /// The address to listen on [default: 169.254.53.53 where pods will ask, otherwise 127.0.0.1]
+    /// The address to listen on [default: 169.254.53.53, or fd75:6e6c:6f6f::53 for pods that have
+    /// no IPv4; 127.0.0.1 with neither pods nor --take-over]
     #[arg(long, value_name = "IP")]
     pub listen: Option<IpAddr>,
     /// Where to forward, in order [default: the host's present nameservers]

@@ -85,7 +85,18 @@ impl OriginalResolvConf {
     }
 
     pub fn has_nameserver(&self, ip: IpAddr) -> bool {
-        self.behind_stub.contains(&ip) || self.conf.nameservers.iter().any(|(s, _)| s.ip == ip)
+        self.servers().any(|server| server == ip)
+    }
+
+    /// Its nameservers, and those behind systemd-resolved.
+    pub fn servers(&self) -> impl Iterator<Item = IpAddr> {
+        let listed = self.conf.nameservers.iter().map(|(server, _)| server.ip);
+        listed.chain(self.behind_stub.iter().copied())
+    }
+
+    /// The first nameserver, if it runs on this host.
+    pub fn local_resolver(&self) -> Option<IpAddr> {
+        self.conf.nameservers.first().map(|(server, _)| server.ip).filter(IpAddr::is_loopback)
     }
 
     pub fn is_host_file(&self) -> bool {
@@ -95,7 +106,9 @@ impl OriginalResolvConf {
     /// A copy of this resolv.conf whose only nameserver is `server`.
     pub fn redirected_to(&self, server: IpAddr) -> FileState {
         let mut text = format!("{}nameserver {server}\n", super::HEADER);
-        for (key, words) in [("search", &self.conf.search), ("options", &self.conf.options)] {
+        // unloop passes the AD flag on without validating, so nobody may trust it.
+        let options = self.conf.options.iter().filter(|it| *it != "trust-ad").cloned().collect();
+        for (key, words) in [("search", &self.conf.search), ("options", &options)] {
             if !words.is_empty() {
                 text += &format!("{key} {}\n", words.join(" "));
             }
@@ -183,13 +196,22 @@ fn is_etc_resolv_conf(root: &Root, path: &Path) -> bool {
     hops.any(|hop| root.locate_nofollow(hop).ok() == hosts)
 }
 
-/// Refuses an `--upstream` that is unloop itself, and warns of a file that the service cannot read.
-pub(super) fn check_upstream(builder: &mut PlanBuilder, upstream: &str) -> anyhow::Result<()> {
+/// Refuses an `--upstream` that is unloop itself or one of `cluster_dns`, which forward to it.
+/// Warns of a file that the service cannot read.
+pub(super) fn check_upstream(
+    builder: &mut PlanBuilder,
+    upstream: &str,
+    cluster_dns: &[IpAddr],
+) -> anyhow::Result<()> {
     let file = match upstream.parse()? {
         Target::Server(Endpoint { scheme: Scheme::Dns, ip, port: 53, .. }) => {
             ensure!(
                 ip != builder.manifest.listener.ip,
                 "--upstream {ip} is where unloop will listen"
+            );
+            ensure!(
+                !cluster_dns.contains(&ip),
+                "--upstream {ip} is this cluster's DNS, which will forward to unloop"
             );
             return Ok(());
         }

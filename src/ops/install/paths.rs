@@ -1,6 +1,6 @@
 //! Where `install` puts things.
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 pub const BINARY: &str = "/usr/local/bin/unloop";
 pub const COREFILE: &str = "/etc/unloop/Corefile";
@@ -12,8 +12,11 @@ pub const KUBELET_RESOLV_CONF: &str = "/etc/unloop/resolv.conf";
 /// The drop-in for `config.yaml.d` of k3s or RKE2, where the file that sorts last wins.
 pub const DROP_IN_NAME: &str = "zz-unloop.yaml";
 
-/// Where unloop listens on a cluster's node, unless told otherwise.
+/// Where unloop listens if pods or containers may ask it, unless told otherwise.
 pub const NODE_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 53);
+
+/// The same where pods have no IPv4. It is unique local, as IPv6 does not route link-local.
+pub const NODE_IPV6_ADDRESS: Ipv6Addr = Ipv6Addr::new(0xfd75, 0x6e6c, 0x6f6f, 0, 0, 0, 0, 0x53);
 
 /// Where the Debian package puts the binary.
 pub(super) const PACKAGED_BINARY: &str = "/usr/bin/unloop";

@@ -2,15 +2,14 @@
 
 use std::path::Path;
 
-use super::manifest::Stage;
+use super::manifest::Manifest;
 use super::original_resolv_conf::{ManagedBy, OriginalResolvConf};
 use super::plan::{Change, Plan, Step};
 use super::service::systemctl;
-use super::{FileKind, FileState, HEADER, PlanBuilder, paths};
+use super::{FileKind, FileState, HEADER, PlanBuilder, containers, paths, resolved};
 use crate::dns::wire::Name;
 use crate::ops::host::ETC_RESOLV_CONF;
 
-const RESOLVED_DROP_IN: &str = "/etc/systemd/resolved.conf.d/zz-unloop.conf";
 const NETWORK_MANAGER_DIR: &str = "/etc/NetworkManager";
 const NETWORK_MANAGER_DROP_IN: &str = "/etc/NetworkManager/conf.d/zz-unloop.conf";
 const DHCLIENT_HOOKS: &str = "/etc/dhcp/dhclient-enter-hooks.d";
@@ -36,12 +35,8 @@ pub(super) fn put(
     host: &OriginalResolvConf,
 ) -> anyhow::Result<Option<&'static str>> {
     let ip = builder.manifest.listener.ip;
+    containers::check_take_over(builder)?;
     let mut lease_file = None;
-    if host.managed_by == ManagedBy::Resolved {
-        // For the programs that ask resolved directly. `~.` routes every name to this server.
-        let text = format!("{HEADER}[Resolve]\nDNS={ip}\nDomains=~.\n");
-        builder.put(FileKind::ResolverDropIn, RESOLVED_DROP_IN, FileState::text(text))?;
-    }
     // NetworkManager would overwrite resolv.conf once it is a plain file, whoever manages it now.
     if host.managed_by == ManagedBy::NetworkManager || builder.root.exists(NETWORK_MANAGER_DIR) {
         let text = format!("{HEADER}[main]\nrc-manager=unmanaged\n");
@@ -66,39 +61,36 @@ pub(super) fn put(
         }
     }
     builder.put(FileKind::HostResolvConf, ETC_RESOLV_CONF, host.redirected_to(ip))?;
-    if ip.is_loopback() {
-        builder.note(
-            "Containers cannot reach a loopback resolver. Before adding k3s or RKE2, run `unloop \
-             install k3s` or `rke2`; for another runtime, add `--listen 169.254.53.53`.",
-        );
-    }
     Ok(lease_file)
 }
 
-/// Plans the switch, which on a live host waits for an answer from an upstream.
-pub(super) fn start(builder: &mut PlanBuilder, host: &OriginalResolvConf) {
-    let changes = builder.take_changes(Stage::Host);
-    // On a host that is already taken over, a new Corefile must be tested too.
-    let has_new_corefile = builder.plan.writes(Path::new(paths::COREFILE));
-    if builder.plan.dest.is_live
-        && builder.manifest.options.take_over
-        && (has_new_corefile || !changes.is_empty())
-    {
+/// On a live host, plans waiting for an answer from an upstream, before any client is switched.
+pub(super) fn await_answer(
+    builder: &mut PlanBuilder,
+    host: &OriginalResolvConf,
+    is_switched: bool,
+) {
+    let Manifest { options, kubelet_unit, listener, .. } = &builder.manifest;
+    // Without --upstream, pods keep the upstreams that they had, and an override can follow.
+    let has_clients = options.take_over || kubelet_unit.is_some() && !options.upstreams.is_empty();
+    // Where clients are switched already, a new Corefile must be tested too.
+    let is_new = is_switched || builder.plan.writes(Path::new(paths::COREFILE));
+    if builder.plan.dest.is_live && has_clients && is_new {
         // Ask for the search domains too: an upstream without Internet access still answers those.
         let local = host.conf.search.iter().filter_map(|domain| domain.parse().ok());
         let zones = [Name::root()].into_iter().chain(local).collect();
-        builder.plan.steps.push(Step::AwaitAnswer(builder.manifest.listener.ip, zones));
+        builder.plan.steps.push(Step::AwaitAnswer(listener.ip, zones));
     }
-    switch(&mut builder.plan, changes);
 }
 
 /// Plans `changes`, for install or uninstall, and reloads the programs whose drop-ins change.
 pub(super) fn switch(plan: &mut Plan, changes: Vec<Change>) {
     let readers = [
-        (RESOLVED_DROP_IN, "try-restart systemd-resolved"),
+        (containers::UNIT_DIR, "daemon-reload"),
+        (resolved::DROP_IN, "try-restart systemd-resolved"),
         (NETWORK_MANAGER_DROP_IN, "try-reload-or-restart NetworkManager"),
     ];
-    let is_changed = |path: &str| changes.iter().any(|change| change.path == Path::new(path));
+    let is_changed = |path: &str| changes.iter().any(|change| change.path.starts_with(path));
     let stale = readers.into_iter().filter(|(path, _)| plan.dest.is_live && is_changed(path));
     let reloads: Vec<_> = stale.map(|(_, words)| systemctl(words)).collect();
     plan.steps.extend(reloads.iter().cloned().map(Step::OnUndo));

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::anyhow;
@@ -29,11 +29,20 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// The life of a connection, which carries one request. It is Prometheus's default scrape timeout.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+const BIND_PAUSE: Duration = Duration::from_secs(1);
 
-/// An error names `directive`, and says how to fix it.
-pub fn bind(address: SocketAddr, directive: &str) -> anyhow::Result<std::net::TcpListener> {
-    let port = address.port();
-    on_supported_family(address, listen).map_err(|error| {
+/// `None` if a port for metrics is taken, which is no reason to go without DNS. An error names the
+/// directive, and says how to fix it.
+pub fn bind(
+    address: SocketAddr,
+    paths: &ServedPaths,
+) -> anyhow::Result<Option<std::net::TcpListener>> {
+    let (port, directive) = (address.port(), paths.directive());
+    let bound = match on_supported_family(address, listen) {
+        Err(error) if paths.metrics && error.kind() == io::ErrorKind::AddrInUse => Ok(None),
+        other => other.map(Some),
+    };
+    bound.map_err(|error| {
         let fix = match error.kind() {
             io::ErrorKind::AddrInUse => format!(
                 "; `ss -ltnp 'sport = :{port}'` shows which program has it: stop that, or give \
@@ -63,12 +72,36 @@ fn listen(address: SocketAddr) -> io::Result<std::net::TcpListener> {
     socket.listen(BACKLOG)?.into_std()
 }
 
+pub fn port_is_taken(address: SocketAddr) -> String {
+    format!(
+        "metrics are not served until {address} is free; `ss -ltnp 'sport = :{}'` shows which \
+         program has it: stop that, or give `prometheus` another port",
+        address.port()
+    )
+}
+
+async fn bind_when_free(address: SocketAddr) -> Arc<std::net::TcpListener> {
+    warning!("plugin/prometheus: {}", port_is_taken(address));
+    loop {
+        sleep(BIND_PAUSE).await;
+        if let Ok(socket) = on_supported_family(address, listen) {
+            info!("plugin/prometheus: now listening on {address}");
+            return socket.into();
+        }
+    }
+}
+
 pub async fn serve(
-    socket: Arc<std::net::TcpListener>,
+    address: SocketAddr,
+    socket: Arc<OnceLock<Arc<std::net::TcpListener>>>,
     paths: Arc<ArcSwap<ServedPaths>>,
     pages: Arc<Pages>,
 ) {
-    let socket = match socket.try_clone().and_then(TcpListener::from_std) {
+    let bound = match socket.get() {
+        Some(bound) => bound.clone(),
+        None => bind_when_free(address).await,
+    };
+    let socket = match socket.get_or_init(|| bound).try_clone().and_then(TcpListener::from_std) {
         Ok(socket) => socket,
         Err(error) => {
             return warning!("plugin/{}: cannot serve: {error}", paths.load().directive());

@@ -8,7 +8,7 @@ mod self_check;
 use std::collections::BTreeMap;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
@@ -30,14 +30,15 @@ pub struct Endpoints {
 
 struct Listener {
     paths: Arc<ArcSwap<ServedPaths>>,
-    socket: Arc<TcpListener>,
+    /// Empty while another program has the port.
+    socket: Arc<OnceLock<Arc<TcpListener>>>,
     _serving: Task,
 }
 
 /// The listeners that a new configuration needs, bound but not yet serving.
 pub struct Prepared {
     paths_by_address: BTreeMap<SocketAddr, ServedPaths>,
-    sockets: BTreeMap<SocketAddr, Arc<TcpListener>>,
+    sockets: BTreeMap<SocketAddr, Option<Arc<TcpListener>>>,
     checks: Vec<Check>,
 }
 
@@ -54,8 +55,8 @@ impl Endpoints {
             paths_by_address.iter().filter(|(address, _)| !self.listeners.contains_key(address));
         let sockets = new
             .map(|(&address, paths)| match inherited.tcp_at(address).next() {
-                Some(socket) => Ok((address, socket)),
-                None => Ok((address, listener::bind(address, paths.directive())?.into())),
+                Some(socket) => Ok((address, Some(socket))),
+                None => Ok((address, listener::bind(address, paths)?.map(Arc::new))),
             })
             .collect::<Result<_>>()?;
         let checks = blocks.iter().flat_map(|block| Check::all_of(block)).collect();
@@ -80,15 +81,22 @@ impl Endpoints {
                 kept.paths.store(Arc::new(paths));
             } else if let Some(socket) = sockets.remove(&address) {
                 let paths = Arc::new(ArcSwap::from_pointee(paths));
-                let _serving =
-                    Task::spawn(listener::serve(socket.clone(), paths.clone(), self.pages.clone()));
+                let socket = Arc::new(socket.map_or_else(OnceLock::new, OnceLock::from));
+                let serving =
+                    listener::serve(address, socket.clone(), paths.clone(), self.pages.clone());
+                let _serving = Task::spawn(serving);
                 self.listeners.insert(address, Listener { paths, socket, _serving });
             }
         }
     }
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.listeners.values().map(|listener| listener.socket.as_fd())
+        self.listeners.values().filter_map(|listener| Some(listener.socket.get()?.as_fd()))
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let waiting = self.listeners.iter().filter(|(_, listener)| listener.socket.get().is_none());
+        waiting.map(|(&address, _)| listener::port_is_taken(address))
     }
 
     /// Accepts no more connections.

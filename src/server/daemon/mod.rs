@@ -166,6 +166,7 @@ impl Daemon {
         let config = &self.loaded.config;
         let (now, mut warnings) = (Instant::now(), self.routing.warnings());
         warnings.extend(status_report::upstream_warnings(self.routing.routes(), now));
+        warnings.extend(self.endpoints.warnings());
         for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
             if !warnings.contains(&problem) {
                 warnings.push(problem);

@@ -8,6 +8,7 @@ use std::fmt;
 
 use ipnet::IpNet;
 
+pub use self::microk8s::{KUBELITE_ARGS, kubelite_line};
 use super::unit::Unit;
 use super::{Node, Root};
 

@@ -1,15 +1,25 @@
 //! k3s and RKE2. Both treat their configuration files as flags that precede the command line.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv6Addr};
 use std::path::{Path, PathBuf};
 
 use anyhow::bail;
+use ipnet::IpNet;
 use serde_json::Value;
 
 use crate::ops::host::flags::Flags;
 use crate::ops::host::setting::parse_list;
 use crate::ops::host::unit::Unit;
-use crate::ops::host::{Distribution, Node, Origin, Role, Root, Setting, kubelet, yaml};
+use crate::ops::host::{Distribution, Node, Origin, Role, Root, Setting, kubelet, network, yaml};
+
+/// The default ranges of a node whose first address is IPv6.
+const IPV6_POD_CIDR: IpNet = ipv6_range(0x42, 56);
+const IPV6_SERVICE_CIDR: IpNet = ipv6_range(0x43, 112);
+
+const fn ipv6_range(second: u16, length: u8) -> IpNet {
+    IpNet::new_assert(IpAddr::V6(Ipv6Addr::new(0xfd00, second, 0, 0, 0, 0, 0, 0)), length)
+}
 
 pub(super) fn read(
     root: &Root,
@@ -36,6 +46,7 @@ pub(super) fn read(
     let mut node = Node::with_defaults(distribution, origin);
     node.unit = unit;
     node.name = options.last("node-name").map(|name| name.value);
+    node.server_url = options.last("server").map(|url| url.value);
     node.addresses = parse_list("node-ip", options.list("node-ip"))?;
     node.config_file.clone_from(&options.config_file);
     node.data_dir = options.data_dir();
@@ -44,6 +55,12 @@ pub(super) fn read(
     // An empty `resolv-conf` cancels the earlier ones.
     if node.resolv_conf().is_some_and(|path| path.value.as_os_str().is_empty()) {
         node.resolv_confs.clear();
+    }
+    let first_address = node.addresses.as_ref().and_then(|addresses| addresses.value.first());
+    if first_address.map_or_else(|| network::has_only_ipv6(root), |ip| ip.is_ipv6()) {
+        node.pod_cidrs.value = vec![IPV6_POD_CIDR];
+        let origin = node.service_cidrs.origin.clone();
+        node.set_service_cidrs(Some(Setting::new(vec![IPV6_SERVICE_CIDR], origin)));
     }
     if is_agent {
         node.role = Role::Agent;
@@ -141,8 +158,9 @@ impl Options {
 
     /// Every value given to a single-valued option. The last one is in force.
     fn all(&self, name: &str) -> Vec<Setting<String>> {
-        let has_variable = ["resolv-conf", "node-name", "data-dir"].contains(&name);
-        let variable = format!("{}_{name}", self.id).to_uppercase().replace('-', "_");
+        let has_variable = ["resolv-conf", "node-name", "data-dir", "server"].contains(&name);
+        let suffix = if name == "server" { "url" } else { name };
+        let variable = format!("{}_{suffix}", self.id).to_uppercase().replace('-', "_");
         let from_variable = self.unit.environment.get(&variable).filter(|_| has_variable);
         let from_files = self.history.get(name).into_iter().flatten().cloned();
         from_variable.into_iter().chain(from_files).chain(self.unit.command.all(name)).collect()

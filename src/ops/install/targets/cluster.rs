@@ -66,7 +66,6 @@ pub fn zone(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result<ClusterZon
             ));
         }
     }
-    builder.note(format!("Names in {} go to the cluster's DNS at {servers}.", zone.domain));
     Ok(zone)
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{bail, ensure};
 
+use super::cluster::is_ours;
 use crate::ops::host::{ETC_RESOLV_CONF, Node, is_link_local};
 use crate::ops::install::corefile::ClusterZone;
 use crate::ops::install::{Options, PlanBuilder};
@@ -17,7 +18,9 @@ pub fn check_take_over(builder: &mut PlanBuilder, node: &Node) -> anyhow::Result
          use `unloop install {} --take-over`",
         name.id()
     );
-    if let Some(other) = node.resolv_conf().filter(|s| s.value != Path::new(ETC_RESOLV_CONF)) {
+    if let Some(other) =
+        node.resolv_conf().filter(|s| s.value != Path::new(ETC_RESOLV_CONF) && !is_ours(s))
+    {
         builder.warn(format!(
             "the kubelet uses {} ({}); CoreDNS will ask only unloop if that is {ETC_RESOLV_CONF}",
             other.value.display(),

@@ -1,11 +1,15 @@
 //! `acl`: allows or denies queries by zone, type and client address.
 
+mod networks;
+
 use std::net::IpAddr;
 use std::sync::Arc;
 
 use ahash::AHashMap;
 use ipnet::IpNet;
 
+pub use self::networks::private_networks;
+use self::networks::{Attached, Networks};
 use super::Setup;
 use super::common::lowered;
 use crate::chain::{Plugin, Request, Step};
@@ -63,13 +67,15 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     let mut rules = Vec::new();
     for directive in directives {
         let zones = setup.zones_or_default(&directive.args)?;
+        let policies = directive.options.iter().map(|line| AclPolicy::parse(line, setup));
+        let policies = policies.collect::<Result<_, _>>()?;
         let counters = |zone: &Name| {
             let (zone, families) = (zone.to_string(), [&BLOCKED, &FILTERED, &DROPPED]);
             let of = |server| families.map(|it| it.with(setup.metrics, &[server, &zone, ""]));
             servers.iter().copied().map(of).collect()
         };
         rules.push(AclRule {
-            policies: directive.options.iter().map(AclPolicy::parse).collect::<Result<_, _>>()?,
+            policies,
             denials: zones.iter().map(|zone| (zone.clone(), counters(zone))).collect(),
             zones: zones.into(),
         });
@@ -129,12 +135,41 @@ impl Plugin for Acl {
 struct AclPolicy {
     denial: Option<Denial>,
     types: Option<Vec<RecordType>>,
-    /// Sorted, and without overlaps.
-    networks: Option<Vec<IpNet>>,
+    clients: Option<Clients>,
+}
+
+struct Clients {
+    fixed: Networks,
+    attached: Option<Arc<Attached>>,
+}
+
+/// One word after `net`.
+enum Network {
+    Range(IpNet),
+    Private,
+    Attached,
+}
+
+impl Clients {
+    fn new(networks: Vec<Network>, setup: &mut Setup<'_>) -> Self {
+        let (mut fixed, mut attached) = (Vec::new(), None);
+        for network in networks {
+            match network {
+                Network::Range(range) => fixed.push(range),
+                Network::Private => fixed.extend(private_networks()),
+                Network::Attached => attached = Some(Attached::follow(setup)),
+            }
+        }
+        Self { fixed: Networks::new(fixed), attached }
+    }
+
+    fn contains(&self, client: IpAddr) -> bool {
+        self.fixed.contains(client) || self.attached.as_ref().is_some_and(|it| it.contains(client))
+    }
 }
 
 impl AclPolicy {
-    fn parse(line: &Directive) -> Result<Self, Diagnostic> {
+    fn parse(line: &Directive, setup: &mut Setup<'_>) -> Result<Self, Diagnostic> {
         line.no_options()?;
         let denial = lowered(&line.name).choice("action", &ACTIONS)?;
         let (mut types, mut networks) = (Vec::new(), Vec::new());
@@ -152,15 +187,12 @@ impl AclPolicy {
         }
         let types = some_or_all(&types, |word| word.parse("a record type"))?;
         let networks = some_or_all(&networks, parse_network)?;
-        Ok(Self { denial, types, networks: networks.as_ref().map(IpNet::aggregate) })
+        Ok(Self { denial, types, clients: networks.map(|networks| Clients::new(networks, setup)) })
     }
 
     fn matches(&self, qtype: RecordType, client: IpAddr) -> bool {
         self.types.as_ref().is_none_or(|types| types.contains(&qtype))
-            && self.networks.as_ref().is_none_or(|networks| {
-                let candidate = networks.partition_point(|network| network.broadcast() < client);
-                networks.get(candidate).is_some_and(|network| network.contains(&client))
-            })
+            && self.clients.as_ref().is_none_or(|clients| clients.contains(client))
     }
 }
 
@@ -174,28 +206,11 @@ fn some_or_all<T>(
     words.iter().map(|word| parse(word)).collect::<Result<_, _>>().map(Some)
 }
 
-fn parse_network(word: &Token) -> Result<IpNet, Diagnostic> {
-    match word.as_str().parse::<IpAddr>() {
-        Ok(address) => Ok(address.to_canonical().into()),
-        Err(_) => word.parse("an address or a network"),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn clients_are_found_among_overlapping_networks_of_both_families() {
-        let networks = ["2001:db8::/32", "10.1.2.3/16", "10.0.0.0/8", "192.0.2.7/32"];
-        let networks = IpNet::aggregate(&networks.map(|text| text.parse().unwrap()).to_vec());
-        let policy = AclPolicy { denial: None, types: None, networks: Some(networks) };
-        let matches = |client: &str| policy.matches(RecordType::A, client.parse().unwrap());
-        for inside in ["10.0.0.0", "10.255.255.255", "192.0.2.7", "2001:db8::1"] {
-            assert!(matches(inside), "{inside}");
-        }
-        for outside in ["9.255.255.255", "11.0.0.0", "192.0.2.8", "::1", "2001:db9::"] {
-            assert!(!matches(outside), "{outside}");
-        }
+fn parse_network(word: &Token) -> Result<Network, Diagnostic> {
+    match (lowered(word).as_str(), word.as_str().parse::<IpAddr>()) {
+        ("private", _) => Ok(Network::Private),
+        ("attached", _) => Ok(Network::Attached),
+        (_, Ok(address)) => Ok(Network::Range(address.to_canonical().into())),
+        (_, Err(_)) => word.parse("an address or a network").map(Network::Range),
     }
 }
