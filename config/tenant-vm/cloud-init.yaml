@@ -16,5 +16,5 @@ runcmd:
   # Best built into the VM's image. Otherwise fetch it by address, since DNS may not work yet.
   - [curl, -fsSL, -o, /usr/local/bin/unloop, "https://192.0.2.80/unloop"]
   - [chmod, "755", /usr/local/bin/unloop]
-  # Before the kubelet joins. Pods can reach this address, unlike 127.0.0.1.
-  - [/usr/local/bin/unloop, install, systemd, --take-over, --listen, 169.254.53.53]
+  # Before the kubelet joins. k3s and RKE2 will find unloop too. For kubeadm, use that target.
+  - [/usr/local/bin/unloop, install, systemd, --take-over]

@@ -6,6 +6,7 @@ mod coredns;
 mod doctor;
 mod follow_resolved;
 mod generate;
+mod grant_state_dir;
 mod install;
 mod output;
 mod overrides;
@@ -86,6 +87,9 @@ enum Command {
     FollowResolved(follow_resolved::Arguments),
     /// Print shell completions or the manual page
     Generate(generate::Arguments),
+    /// Give root's state directory to the user that the daemon runs as
+    #[command(hide = true)]
+    GrantStateDir(grant_state_dir::Arguments),
 }
 
 /// Runs the command that `arguments` name, the first being the program's own name.
@@ -119,5 +123,6 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Uninstall(arguments) => uninstall::run(arguments),
         Command::FollowResolved(arguments) => follow_resolved::run(&arguments),
         Command::Generate(arguments) => generate::run(arguments),
+        Command::GrantStateDir(arguments) => grant_state_dir::run(arguments, &state),
     }
 }

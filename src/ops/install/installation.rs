@@ -7,7 +7,7 @@ use anyhow::ensure;
 
 use super::address::{ListenAddress, Provider};
 use super::corefile::Corefile;
-use super::manifest::{Manifest, Stage};
+use super::manifest::{FileKind, ManagedFile, Manifest, Stage};
 use super::original_resolv_conf::{ManagedBy, OriginalResolvConf};
 use super::plan::{Plan, Step};
 use super::resolved::{self, Resolved};
@@ -135,7 +135,8 @@ fn order_steps(
     let [pods, cluster, on_host] =
         [Stage::Pods, Stage::Cluster, Stage::Host].map(|stage| builder.take_changes(stage));
     take_over::await_answer(builder, host, !(cluster.is_empty() && on_host.is_empty()));
-    builder.plan.write_all(pods.into_iter().chain(cluster));
+    builder.plan.write_all(pods);
+    service::configure_kubelet(&mut builder.plan, cluster);
     take_over::switch(&mut builder.plan, on_host);
     if builder.plan.dest.is_live
         && let Some(old) = previous_address(builder)
@@ -166,7 +167,15 @@ fn add_notes(builder: &mut PlanBuilder) {
     if had_pods && let Some(old) = previous_address(builder) {
         builder.warn(format!("running CoreDNS pods still ask {}: recreate them now", old.ip));
     }
-    if let Some(unit) = kubelet_unit {
+    // An upgrade that leaves pods' resolver as it is needs no restart.
+    let is_switched = |file: &ManagedFile| {
+        file.part.stage() >= Stage::Pods
+            && file.part != FileKind::FallbackGuard
+            && builder.plan.writes(&file.path)
+    };
+    let changes_pods = !had_pods || builder.manifest.files.iter().any(is_switched);
+    if let Some(unit) = kubelet_unit.filter(|_| changes_pods || !builder.plan.left_to_do.is_empty())
+    {
         let mut command = format!("install {target}{options}");
         if listener.provider == Provider::Network {
             command = command.replace(&format!("--listen {}", listener.ip), "--listen ITS-ADDRESS");

@@ -186,7 +186,7 @@ impl AclPolicy {
             }
         }
         let types = some_or_all(&types, |word| word.parse("a record type"))?;
-        let networks = some_or_all(&networks, parse_network)?;
+        let networks = some_or_all(&networks, Network::parse)?;
         Ok(Self { denial, types, clients: networks.map(|networks| Clients::new(networks, setup)) })
     }
 
@@ -206,11 +206,19 @@ fn some_or_all<T>(
     words.iter().map(|word| parse(word)).collect::<Result<_, _>>().map(Some)
 }
 
-fn parse_network(word: &Token) -> Result<Network, Diagnostic> {
-    match (lowered(word).as_str(), word.as_str().parse::<IpAddr>()) {
-        ("private", _) => Ok(Network::Private),
-        ("attached", _) => Ok(Network::Attached),
-        (_, Ok(address)) => Ok(Network::Range(address.to_canonical().into())),
-        (_, Err(_)) => word.parse("an address or a network").map(Network::Range),
+impl Network {
+    fn parse(word: &Token) -> Result<Self, Diagnostic> {
+        match lowered(word).as_str() {
+            "private" => Ok(Self::Private),
+            "attached" => Ok(Self::Attached),
+            _ => parse_network(word).map(Self::Range),
+        }
+    }
+}
+
+pub(super) fn parse_network(word: &Token) -> Result<IpNet, Diagnostic> {
+    match word.as_str().parse::<IpAddr>() {
+        Ok(address) => Ok(address.to_canonical().into()),
+        Err(_) => word.parse("an address or a network"),
     }
 }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
-use rustix::net::RecvFlags;
-use tokio::io::Interest;
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
 use tokio::io::unix::AsyncFd;
 
 use crate::plugins::{Mode, Setup};
@@ -19,7 +19,7 @@ use crate::support::task::Task;
 /// Loopback, RFC 1918, shared (RFC 6598), link-local, and their IPv6 counterparts.
 const PRIVATE: &str = "127.0.0.0/8 10.0.0.0/8 172.16.0.0/12 192.168.0.0/16 100.64.0.0/10 \
     169.254.0.0/16 ::1/128 fc00::/7 fe80::/10";
-/// How often the routes are read where the kernel does not announce changes.
+/// How often the routes are read where a sandbox forbids netlink.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A large table that keeps changing is read at most one part in this many of the time.
 const PAUSE_FACTOR: u32 = 20;
@@ -82,7 +82,7 @@ fn read() -> io::Result<Networks> {
 }
 
 async fn keep_current(current: Arc<ArcSwap<Networks>>, changes: io::Result<OwnedFd>) {
-    let changes = changes.and_then(|socket| AsyncFd::with_interest(socket, Interest::READABLE));
+    let changes = changes.and_then(crate::sys::watch_readable);
     loop {
         let started = Instant::now();
         let Ok(Ok(networks)) = tokio::task::spawn_blocking(read).await else {
@@ -107,9 +107,7 @@ async fn next_change(socket: &AsyncFd<OwnedFd>) {
 }
 
 /// A socket on which the kernel announces changes to links, addresses and routes.
-#[cfg(target_os = "linux")]
 fn subscribe() -> io::Result<OwnedFd> {
-    use rustix::net::{AddressFamily, SocketFlags, SocketType, netlink::SocketAddrNetlink};
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
     let groups = libc::RTMGRP_LINK
@@ -119,11 +117,6 @@ fn subscribe() -> io::Result<OwnedFd> {
         | libc::RTMGRP_IPV6_ROUTE;
     rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups.cast_unsigned()))?;
     Ok(socket)
-}
-
-#[cfg(not(target_os = "linux"))]
-fn subscribe() -> io::Result<OwnedFd> {
-    Err(io::ErrorKind::Unsupported.into())
 }
 
 #[cfg(test)]

@@ -106,6 +106,56 @@ fn microk8s_keeps_its_own_later_changes_to_the_arguments() {
 }
 
 #[test]
+fn microk8s_join_has_nothing_of_ours_to_copy() {
+    let (dir, own) = ("/var/snap/microk8s/current", "--resolv-conf=/etc/custom\n--v=2");
+    let kubelite = format!("{dir}/args/kubelite");
+    let host = Tree::plain()
+        .with(KUBELET_ARGUMENTS, own)
+        .with(
+            &kubelite,
+            "--kubelet-args-file=$SNAP_DATA/args/kubelet\n--start-control-plane=true\n",
+        )
+        .with("/etc/custom", CUSTOM);
+    host.run("install microk8s").success();
+    assert_eq!(host.read(KUBELET_ARGUMENTS), own);
+    assert_eq!(host.forwards()[0], "/etc/custom");
+
+    // Joining a cluster replaces this node's file, and makes it a worker.
+    host.write(KUBELET_ARGUMENTS, "--v=3\n");
+    host.write(&kubelite, host.read(&kubelite).replace("=true", "=false"));
+    // MicroK8s has bash expand the file into an array, and the last of a flag counts.
+    let start =
+        r#"set -e; declare -a words="($(<"$SNAP_DATA/args/kubelite"))"; cat "${words[-1]#*=}""#;
+    let mut bash = host.sandbox.command("bash");
+    let started = crate::support::run(bash.args(["-c", start]).env("SNAP_DATA", host.path(dir)));
+    assert_eq!(started.success().stdout, "--v=3\n\n--resolv-conf=/etc/unloop/resolv.conf\n");
+
+    host.run("install microk8s").success();
+    assert_eq!(host.lines(&kubelite).len(), 3);
+    host.run("uninstall microk8s").success();
+    let stock = ["--kubelet-args-file=$SNAP_DATA/args/kubelet", "--start-control-plane=false"];
+    assert_eq!(host.lines(&kubelite), stock);
+}
+
+#[test]
+fn a_flag_that_microk8s_join_has_copied_is_taken_out_for_good() {
+    let host = Tree::resolved()
+        .with(KUBELET_ARGUMENTS, "--resolv-conf=/etc/unloop/resolv.conf\n")
+        .with("/var/snap/microk8s/current/args/kubelite", "");
+    host.run("install microk8s").success();
+    host.run("uninstall microk8s").success();
+    assert_eq!(host.lines(KUBELET_ARGUMENTS), ["--resolv-conf=/run/systemd/resolve/resolv.conf"]);
+}
+
+#[test]
+fn servers_that_loop_will_do_under_an_override() {
+    let host = Tree::empty().with(HOST_RESOLV_CONF, "nameserver 10.43.0.10\n");
+    host.refuses("install k3s", "--upstream");
+    host.write("/var/lib/unloop/upstreams.conf", "nameserver 10.1.0.2\n");
+    host.run("install k3s").success();
+}
+
+#[test]
 fn an_argument_that_was_removed_again_stays_removed() {
     let host = Tree::plain().with(KUBELET_ARGUMENTS, "--a=1\n");
     host.run("install microk8s").success();

@@ -98,6 +98,11 @@ fn bad_options_write_nothing() {
     host.refuses("install k3s --listen 192.168.1.1", "did you mean --upstream");
     Tree::resolved().refuses("install k3s --listen 192.168.1.1", "did you mean --upstream");
     host.refuses("install k3s --upstream 169.254.53.53", "where unloop will listen");
+    host.refuses("install k3s --upstream 10.43.0.10", "this cluster's DNS");
+    let routes = "eth0 00000000 FE01A8C0 0003 0 0 0 00000000 0 0 0\n";
+    Tree::plain()
+        .with("/proc/net/route", routes)
+        .refuses("install k3s --listen 192.168.1.254", "router");
     host.refuses("install systemd --listen 127.0.0.53", "systemd-resolved");
     host.refuses("install systemd --cluster-domain a.test", "needs --cluster-dns");
     host.refuses("install systemd --take-over --upstream /etc/resolv.conf", "only unloop itself");

@@ -2,13 +2,19 @@
 
 mod clusters;
 mod files;
+mod first_release;
 mod generate;
+mod ipv6;
+mod kubeadm;
 mod live;
 #[cfg(feature = "kubernetes")]
 mod manifests;
+mod public_fallback;
+mod resolved;
 mod running_host;
 mod shipped;
 mod take_over;
+mod tenant;
 mod tree;
 
 use std::path::{Path, PathBuf};
