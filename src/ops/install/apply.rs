@@ -10,6 +10,8 @@ use super::plan::{Command, Plan, Step};
 use crate::dns::lookup;
 use crate::dns::wire::{Name, Rcode, RecordType, build_query, header};
 use crate::ops::host::Root;
+use crate::server::control;
+use crate::support::state_dir::{SYSTEM_DIR, StateDir};
 
 /// Longer than the daemon takes to time out on a silent upstream and reply SERVFAIL.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(7);
@@ -43,6 +45,13 @@ fn run_step(step: &Step, root: &Root) -> anyhow::Result<()> {
         Step::OnUndo(_) => Ok(()),
         Step::AwaitReply(ip) => await_reply(*ip, &[Name::root()], REPLY_TIMEOUT, |_| true)
             .with_context(|| format!("unloop does not reply on {ip}; see `journalctl -u unloop`")),
+        Step::ConfirmCorefile => {
+            let state = StateDir::for_daemon(Some(SYSTEM_DIR.as_ref()), None);
+            match control::ask_status(&state).ok().flatten().and_then(|status| status.load_error) {
+                Some(error) => Err(anyhow!("unloop cannot use the new Corefile: {error}")),
+                None => Ok(()),
+            }
+        }
         Step::AwaitAnswer(ip, zones) => {
             let is_answer = |code| code == Rcode::NOERROR || code == Rcode::NXDOMAIN;
             await_reply(*ip, zones, ANSWER_TIMEOUT, is_answer).context(

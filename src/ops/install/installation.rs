@@ -13,7 +13,9 @@ use super::plan::{Plan, Step};
 use super::resolved::{self, Resolved};
 use super::targets::{cluster, systemd};
 use super::upstreams::Former;
-use super::{Destination, InstallTarget, Options, PlanBuilder, containers, service, take_over};
+use super::{
+    Destination, InstallTarget, Options, PlanBuilder, containers, paths, service, take_over,
+};
 use crate::ops::host::{Distribution, ETC_RESOLV_CONF, Node};
 
 pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyhow::Result<Plan> {
@@ -131,6 +133,9 @@ fn order_steps(
 ) -> anyhow::Result<()> {
     builder.write_manifest()?;
     service::start(builder, binary);
+    if builder.plan.dest.is_live && builder.plan.writes(Path::new(paths::COREFILE)) {
+        builder.plan.steps.push(Step::ConfirmCorefile);
+    }
     resolved::start_follower(builder, binary);
     let [pods, cluster, on_host] =
         [Stage::Pods, Stage::Cluster, Stage::Host].map(|stage| builder.take_changes(stage));

@@ -28,6 +28,8 @@ pub(super) enum Step {
     OnUndo(Command),
     /// Waits until unloop replies on this address.
     AwaitReply(IpAddr),
+    /// Fails if unloop could not use the Corefile, and runs its last good one instead.
+    ConfirmCorefile,
     /// Waits until unloop has an upstream's answer for one of these zones.
     AwaitAnswer(IpAddr, Vec<Name>),
 }

@@ -115,7 +115,7 @@ fn the_host_is_not_handed_to_a_service_that_does_not_work() {
         assert!(!ip("address show").contains(NODE) && !Path::new("/run/unloop.pid").exists());
 
         let _port_owner = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
-        host.run("install systemd --take-over").expect_code(1).says("restart unloop` failed");
+        host.run("install systemd --take-over").expect_code(1).says("the port is taken");
         assert_eq!(host.snapshot(), before);
     });
 }

@@ -1,7 +1,6 @@
 //! What a take-over keeps of systemd-resolved's settings. tests/node has the running service.
 
 use super::tree::Tree;
-use super::*;
 
 const CONFIG: &str = "/etc/systemd/resolved.conf";
 const DROP_IN: &str = "/etc/systemd/resolved.conf.d/zz-unloop.conf";

@@ -10,6 +10,8 @@ fn only_private_attached_and_allowed_networks_are_admitted() {
         for range in ["198.18.0.0/15", "10.9.0.0/16", "2001:db8::/32"] {
             ip(&format!("route add local {range} dev lo"));
         }
+        // With any rule, the kernel tries local routes first, however narrow another one is.
+        ip("rule add priority 100 lookup main");
         std::fs::write("/proc/sys/net/ipv6/ip_nonlocal_bind", "1").unwrap();
         let upstream = Upstream::answering(ANSWER).to_string();
         let daemon = Daemon::arguments(&["serve", "--listen", ":53", "--upstream", &upstream])
