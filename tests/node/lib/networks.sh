@@ -18,8 +18,9 @@ beyond() { nsenter --net="/run/netns/$1" "${@:2}"; }
 # serve_in NAMESPACE_FILE NAME: runs the Corefile on standard input there, as the unit NAME.
 serve_in() {
     cat >"/root/$2.Corefile"
+    cp -n /root/unloop /root/test-resolver
     systemd-run -q --unit "$2" -p Type=notify -p "NetworkNamespacePath=$1" \
-        /root/unloop serve --conf "/root/$2.Corefile" --state-dir "/run/$2" --workers 1
+        /root/test-resolver serve --conf "/root/$2.Corefile" --state-dir "/run/$2" --workers 1
 }
 
 # answers ZONE ADDRESS: directives that give ADDRESS for every name in ZONE, and deny all others.
