@@ -22,7 +22,7 @@ install_and_override() {
 upgrade_unloop() {
     step "upgrade, with queries from a pod"
     new_release
-    QUERIES_FROM=client costs 0 10.96.0.10 omits 'Left to do' ./unloop install "$target"
+    loses_nothing 10.96.0.10 omits 'Left to do' ./unloop install "$target"
     all_resolve 192.0.2.3
 }
 
