@@ -219,7 +219,7 @@ impl Facts {
         let installed = ResolvFile::read(&self.site.root, paths::KUBELET_RESOLV_CONF.as_ref());
         let corefile = self.site.root.read_text(paths::COREFILE).ok().flatten().unwrap_or_default();
         let bound = corefile.lines().filter_map(|line| line.trim_start().strip_prefix("bind "));
-        (address == paths::NODE_ADDRESS && self.is_unloop_installed())
+        (paths::is_node_address(address) && self.is_unloop_installed())
             || installed.is_ok_and(|file| file.nameservers.iter().any(|it| it.ip() == address))
             || bound.flat_map(str::split_whitespace).any(|word| word.parse() == Ok(address))
             || self.daemon_listens_on(SocketAddr::new(address, 53))

@@ -1,6 +1,6 @@
 //! Where `install` puts things.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 pub const BINARY: &str = "/usr/local/bin/unloop";
 pub const COREFILE: &str = "/etc/unloop/Corefile";
@@ -17,6 +17,10 @@ pub const NODE_ADDRESS: Ipv4Addr = Ipv4Addr::new(169, 254, 53, 53);
 
 /// The same where pods have no IPv4. It is unique local, as IPv6 does not route link-local.
 pub const NODE_IPV6_ADDRESS: Ipv6Addr = Ipv6Addr::new(0xfd75, 0x6e6c, 0x6f6f, 0, 0, 0, 0, 0x53);
+
+pub fn is_node_address(ip: IpAddr) -> bool {
+    ip == NODE_ADDRESS || ip == NODE_IPV6_ADDRESS
+}
 
 /// Where the Debian package puts the binary.
 pub(super) const PACKAGED_BINARY: &str = "/usr/bin/unloop";

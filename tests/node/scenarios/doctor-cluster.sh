@@ -28,9 +28,9 @@ no_endpoints() {
 
 address_taken() {
     step "dns-ip-taken"
-    system delete service kube-dns >/dev/null
+    system delete service kube-dns --ignore-not-found >/dev/null
     within 20 kubectl create service clusterip squatter --clusterip=10.96.0.10 --tcp=80
-    lookup_fails
+    lookup_fails web
     cure error dns-ip-taken default/squatter
     ./mend-corefile
     healthy 192.0.2.1

@@ -55,7 +55,7 @@ by_the_guide() {
     step "the commands of docs/tenant-vm.md"
     tenant_fault
     sudo unloop override set 10.1.0.3 >/dev/null
-    sudo unloop install systemd --take-over --listen 169.254.53.53 >/dev/null
+    sudo unloop install systemd --take-over >/dev/null
     resolves node 192.0.2.3
     step "and then what doctor says of the kubelet"
     cure warning override-not-in-effect

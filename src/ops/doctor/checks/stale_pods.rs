@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::ops::discovery::{Fact, RunningPod, listed};
 use crate::ops::doctor::queries::{DnsClient, Protocol, evidence};
 use crate::ops::doctor::{Facts, Nameserver, Notes, Outcome, Severity, fixes};
-use crate::ops::install::paths::NODE_ADDRESS;
+use crate::ops::install::paths::is_node_address;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     facts.site.node()?;
@@ -71,7 +71,7 @@ fn is_stale(
         // The pod may have chosen its own, so count only those that it can have had from the host.
         None => {
             let hosts = facts.host_servers().unwrap_or_default();
-            servers.iter().all(|&ip| ip == NODE_ADDRESS || hosts.iter().any(|it| it.ip() == ip))
+            servers.iter().all(|&ip| is_node_address(ip) || hosts.iter().any(|it| it.ip() == ip))
         }
     }
 }

@@ -85,7 +85,7 @@ pub fn is_usable(facts: &Facts, server: &Nameserver) -> bool {
 fn is_own(facts: &Facts, server: &Nameserver) -> bool {
     let (ip, port) = (server.ip(), server.endpoint.port);
     facts.daemon_listens_on((ip, port).into())
-        || (port == 53 && (ip == paths::NODE_ADDRESS || facts.is_unloop(ip)))
+        || (port == 53 && (paths::is_node_address(ip) || facts.is_unloop(ip)))
 }
 
 fn set(facts: &Facts, zone: Option<&str>, servers: &[String]) -> String {
