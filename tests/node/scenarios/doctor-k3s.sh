@@ -37,7 +37,7 @@ outranked() {
     systemctl restart k3s
     fresh_dns_pods
     pods_resolve 192.0.2.3
-    EDIT='/^resolv-conf/d' cure error override-not-in-effect outranks
+    EDIT='s/^resolv-conf/# &/' cure error override-not-in-effect outranks
     healthy 192.0.2.2
 }
 
