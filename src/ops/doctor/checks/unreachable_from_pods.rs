@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
+use crate::ops::discovery::objects::{DNS_LABEL, SYSTEM_NAMESPACE};
 use crate::ops::discovery::{Fact, RunningPod, listed};
 use crate::ops::doctor::queries::{DnsClient, Protocol};
 use crate::ops::doctor::{Facts, Nameserver, Notes, Outcome, Severity, fixes};
@@ -160,8 +160,13 @@ fn check_cluster_dns(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact<()> 
     let lost = unreached(endpoints.flatten().unwrap_or_default());
     if !lost.is_empty() {
         let message = format!("from {pods}, cluster DNS's endpoint {}", said(&lost));
-        let look = "look for a policy, a firewall or a broken tunnel between the nodes";
-        let fix = format!("{kubectl} get networkpolicies,pods -A -o wide{}", fixes::comment(look));
+        // A closed port means that the way is open, and that the server has exited.
+        let fix = if lost.iter().all(|(_, outcome)| *outcome == Outcome::PortClosed) {
+            format!("{kubectl} logs -l {}={}", DNS_LABEL.0, DNS_LABEL.1)
+        } else {
+            let look = "look for a policy, a firewall or a broken tunnel between the nodes";
+            format!("{kubectl} get networkpolicies,pods -A -o wide{}", fixes::comment(look))
+        };
         notes.add(Severity::Error, message, fix);
         return Ok(());
     }
