@@ -26,7 +26,10 @@ impl Upstreams {
     pub fn keep_those_of(&mut self, routes: &[Arc<Route>]) {
         let members = routes.iter().flat_map(|route| &route.members);
         let in_use: HashSet<_> = members.map(|member| member.upstream.id).collect();
-        self.0.retain(|_, upstream| upstream.upgrade().is_some_and(|it| in_use.contains(&it.id)));
+        let is_unused =
+            |it: &Weak<Upstream>| it.upgrade().is_none_or(|it| !in_use.contains(&it.id));
+        let unused = self.0.extract_if(|_, upstream| is_unused(upstream));
+        unused.filter_map(|(_, upstream)| upstream.upgrade()).for_each(|it| it.mark_removed());
     }
 
     fn get(
@@ -158,7 +161,12 @@ impl<'a> Builder<'a> {
         });
         // While a resolv.conf is missing, its old answers are all that there is to serve.
         let kept = old.filter(|_| !has_primaries).map(|old| old.origins.clone());
-        ZoneRoute { route, origins: kept.unwrap_or_else(|| origins.into()) }
+        let origins = kept.unwrap_or_else(|| origins.into());
+        let mut entry = ZoneRoute { route, origins, has_answered: Arc::default() };
+        if let Some(old) = old.filter(|old| !entry.supersedes(old)) {
+            entry.has_answered = old.has_answered.clone();
+        }
+        entry
     }
 
     fn expand(

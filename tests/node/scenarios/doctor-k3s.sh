@@ -58,6 +58,7 @@ shadowed_forward() {
     cure warning forward-shadowed
     within 30 resolves client 192.0.2.3 b.lab.example
     healthy 192.0.2.1
+    system delete configmap coredns-custom >/dev/null
 }
 
 joined_microk8s() {
