@@ -7,13 +7,20 @@ use std::time::Duration;
 use super::lifetime::Lifetime;
 use crate::dns::wire::{Flag, Message, Name, Protocol, Query, Rcode, Record, Section, header};
 use crate::sys;
-use crate::upstream::Backup;
+use crate::upstream::{AddressId, Backup, Provenance};
 
-/// Milliseconds since a cache was made, on the monotonic clock.
+/// Milliseconds on the monotonic clock, counted from [`Tick::START`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tick(pub u64);
 
 impl Tick {
+    /// When a cache is made. It is a year, because a restored entry is older than its cache.
+    pub const START: Self = Self(365 * 86_400_000);
+
+    pub fn before(self, duration: Duration) -> Option<Self> {
+        self.0.checked_sub(duration.as_millis().try_into().ok()?).map(Self)
+    }
+
     /// In tenths of a second, which last 13 years in 32 bits.
     fn coarse(self) -> u32 {
         (self.0 / 100) as u32
@@ -34,13 +41,49 @@ pub enum Kind {
     Error,
 }
 
+/// When an entry may be served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Normal,
+    /// It came with a TTL of 0, which means "for this query alone", so it is never served stale.
+    FreshOnly,
+    /// It is from the cache file.
+    Restored,
+    /// A backup gave it to an earlier process, which alone could tell when that backup ends.
+    RestoredBackup,
+    /// Its name has since been sent to other upstreams.
+    Superseded,
+}
+
+impl Standing {
+    /// Whether it counts as expired whatever its TTL, and is served only if upstreams fail.
+    #[inline]
+    pub fn is_last_resort(self) -> bool {
+        !matches!(self, Self::Normal | Self::FreshOnly)
+    }
+
+    /// Whether it ends as soon as its name's upstreams have answered any query.
+    #[inline]
+    pub fn is_provisional(self) -> bool {
+        matches!(self, Self::RestoredBackup | Self::Superseded)
+    }
+}
+
 /// The flags of a query that its answer depends on: DO and CD.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Variant(u8);
+pub struct Variant(pub(super) u8);
 
 impl Variant {
     fn of(query: &Query<'_>) -> Self {
         Self(u8::from(query.dnssec_ok()) << 1 | u8::from(query.flag(Flag::CheckingDisabled)))
+    }
+
+    pub fn dnssec_ok(self) -> bool {
+        self.0 & 2 != 0
+    }
+
+    pub fn checking_disabled(self) -> bool {
+        self.0 & 1 != 0
     }
 }
 
@@ -61,7 +104,7 @@ const SERVED: u8 = 2;
 #[repr(C)]
 pub struct Entry {
     body: Body,
-    stored: Tick,
+    pub stored: Tick,
     pub ttl: u32,
     pub hash: u32,
     last_used: AtomicU32,
@@ -70,14 +113,14 @@ pub struct Entry {
     streak: AtomicU16,
     reply_len: u16,
     refresh: AtomicU8,
-    variant: Variant,
+    pub variant: Variant,
     pub kind: Kind,
-    /// False if it came with a TTL of 0, which means "for this query alone".
-    pub may_be_stale: bool,
+    pub standing: Standing,
 }
 
-/// The reply, with its question in lower case, and then the offset of each TTL. The few entries
-/// with more fields take a second allocation, so that the others stay small.
+/// The reply, with its question in lower case and its upstream in place of its ID, and then the
+/// offset of each TTL. The few entries with more fields take a second allocation, so that the
+/// others stay small.
 enum Body {
     Plain(Box<[u8]>),
     Extended(Box<Extended>),
@@ -96,7 +139,7 @@ impl Entry {
         query: &Query<'_>,
         reply: &Message<'_>,
         lifetime: &Lifetime,
-        backup: Option<&Arc<Backup>>,
+        provenance: &Provenance,
         now: Tick,
     ) -> Option<Self> {
         let kind = lifetime.kind?;
@@ -108,11 +151,12 @@ impl Entry {
         bytes.extend(reply.records().flat_map(|record| (record.ttl_offset() as u16).to_ne_bytes()));
         let name = query.name().wire();
         bytes.get_mut(header::LEN..header::LEN + name.len())?.copy_from_slice(name);
+        *bytes.first_chunk_mut()? = AddressId::to_bytes(provenance.upstream);
         // glibc takes an empty reply with neither AA nor RA for a failure.
         if header::flag(&bytes, Flag::RecursionAvailable) {
             header::set_flag(&mut bytes, Flag::Authoritative, false);
         }
-        let body = match (bytes.into(), query.selectors(), backup.cloned()) {
+        let body = match (bytes.into(), query.selectors(), provenance.backup.clone()) {
             (bytes, None, None) => Body::Plain(bytes),
             (bytes, selectors, backup) => {
                 Body::Extended(Box::new(Extended { bytes, selectors, backup }))
@@ -120,7 +164,7 @@ impl Entry {
         };
         Some(Self {
             body,
-            may_be_stale: lifetime.offered > 0,
+            standing: if lifetime.offered > 0 { Standing::Normal } else { Standing::FreshOnly },
             stored: now,
             ttl: lifetime.ttl,
             hash: 0,
@@ -150,7 +194,8 @@ impl Entry {
         }
     }
 
-    fn reply(&self) -> &[u8] {
+    /// Its ID means nothing, and its TTLs are as they came.
+    pub fn reply(&self) -> &[u8] {
         &self.bytes()[..self.reply_len.into()]
     }
 
@@ -172,13 +217,19 @@ impl Entry {
     }
 
     #[inline]
-    fn selectors(&self) -> Option<&Vec<u8>> {
+    pub(super) fn selectors(&self) -> Option<&Vec<u8>> {
         self.extended()?.selectors.as_ref()
     }
 
     #[inline]
     pub fn backup(&self) -> Option<&Arc<Backup>> {
         self.extended()?.backup.as_ref()
+    }
+
+    /// `None` if a directive made the reply.
+    #[inline]
+    pub fn upstream(&self) -> Option<AddressId> {
+        AddressId::from_bytes(*self.bytes().first_chunk()?)
     }
 
     /// The name asked for, and the others that the reply leads to or has addresses for.
@@ -208,6 +259,7 @@ impl Entry {
     pub fn age(&self, now: Tick) -> Age {
         let elapsed = now.0.saturating_sub(self.stored.0);
         match elapsed.checked_sub(u64::from(self.ttl) * 1000) {
+            None if self.standing.is_last_resort() => Age::Expired { since: Duration::ZERO },
             None => Age::Fresh { seconds_left: self.ttl - (elapsed / 1000) as u32 },
             Some(over) => Age::Expired { since: Duration::from_millis(over) },
         }
@@ -248,6 +300,12 @@ impl Entry {
     /// The lower, the better a choice for eviction.
     pub fn eviction_rank(&self, now: Tick) -> (bool, u32) {
         (matches!(self.age(now), Age::Fresh { .. }), self.last_used.load(Relaxed))
+    }
+
+    /// How long ago it was last served, or else stored.
+    pub fn idle(&self, now: Tick) -> Duration {
+        let tenths = now.coarse().saturating_sub(self.last_used.load(Relaxed));
+        Duration::from_millis(u64::from(tenths) * 100)
     }
 
     /// Counts a hit. Says whether there have been `hits` in a row, no more than `gap` apart.
@@ -316,4 +374,12 @@ fn data<'a>(reply: &Message<'a>) -> (Rcode, Vec<&'a [u8]>) {
     let mut data: Vec<_> = reply.answers().map(|record| &reply.bytes()[record.rdata()]).collect();
     data.sort_unstable();
     (reply.rcode(), data)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_entry_takes_no_more_than_48_bytes_of_its_table() {
+        assert!(size_of::<super::Entry>() <= 48);
+    }
 }

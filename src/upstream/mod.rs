@@ -3,6 +3,7 @@
 //! [`Routing`], on the control thread, turns stanzas, files and Services into [`Route`]s. Each
 //! worker's [`Forwarder`] gets questions answered along them, over its [`Transports`].
 
+mod address_id;
 mod error;
 mod forwarder;
 mod health;
@@ -23,6 +24,7 @@ mod transport;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use address_id::AddressId;
 pub use error::ForwardError;
 pub use forwarder::{
     Answer, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, QuerySource, Question,
@@ -34,7 +36,10 @@ pub use options::{DohMethod, Options, Policy, Trust};
 pub use route::backup::{Backup, Provenance};
 pub use route::verdicts::{UnprovedLoop, Verdict};
 pub use route::{Member, Role, Route};
-pub use routing::{Changes, OverriddenNames, Routing, RoutingInput, Stanza, StanzaSpec};
+pub use routing::{
+    Changes, OverriddenNames, Routes, RoutesByName, Routing, RoutingInput, Stanza, StanzaSpec,
+    ZoneRoute,
+};
 #[cfg(test)]
 pub use sim::{seeds as simulation_seeds, simulator::Simulator};
 pub use sources::dynamic::problem_with_file;
