@@ -1,7 +1,6 @@
 //! The kubeadm target.
 
 use super::tree::Tree;
-use super::*;
 
 const DROP_IN: &str = "/etc/systemd/system/kubelet.service.d/zz-unloop.conf";
 const STOCK: &str = "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf";

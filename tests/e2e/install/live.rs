@@ -173,7 +173,7 @@ fn the_service_stays_for_as_long_as_a_container_asks_it() {
         let sandbox = Sandbox::new();
         let mut command = sandbox.command("unshare");
         let script =
-            "mount -n --bind /run/resolv.conf /etc/resolv.conf; echo started; exec sleep 60";
+            "mount -n -t tmpfs tmpfs /etc; cp /run/resolv.conf /etc; echo started; exec sleep 60";
         command.args(["--mount", "sh", "-ec", script]);
         let container = Process::spawn(command);
         container.wait_for_log("started");

@@ -3,6 +3,10 @@
 unit=/etc/systemd/system/unloop.service
 echo "$*" >>/run/systemctl.log
 
+# After a hand-over, the main process is the successor.
+/usr/local/bin/unloop status --json 2>/dev/null | sed -n 's/.*"pid": *\([0-9]*\).*/\1/p' >/run/status.pid
+[ ! -s /run/status.pid ] || cp /run/status.pid /run/unloop.pid
+
 is_running() {
     [ -s /run/unloop.pid ] && [ -e "/proc/$(cat /run/unloop.pid)/exe" ]
 }

@@ -11,6 +11,7 @@ vpn_up() { # NAME NUMBER DOMAIN. Its resolver gives 192.0.2.NUMBER.
     resolvectl dns "$1" "10.$2.0.1"
     resolvectl domain "$1" "$3"
 }
+first_upstream() { unloop status --json | jq -er '[.upstreams[] | select(.zone == ".")][0] | .address + " " + .source'; }
 resolves_under() { resolves node "$2" "n$RANDOM$RANDOM.$1"; }
 
 main() {
@@ -36,10 +37,11 @@ main() {
     step "a full tunnel gets every name"
     unloop override unset
     resolvectl domain tun0 '~.'
-    within 10 resolves node 192.0.2.80
+    within 10 prints '^10.80.0.1:53 /run/unloop-resolved/' first_upstream
+    resolves node 192.0.2.80
     resolvectl revert tun0
     within 10 resolves node 192.0.2.1
-    omits looping unloop status
+    within 10 omits 'looping|10.80.0.1' unloop status
     reboot_then after_reboot
 }
 

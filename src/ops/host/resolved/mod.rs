@@ -4,6 +4,8 @@ mod files;
 mod scopes;
 
 pub use files::Settings;
+#[cfg(test)]
+pub use scopes::Domain;
 pub use scopes::{Scope, scopes, systemctl};
 
 /// What systemd-resolved can do besides plain forwarding.

@@ -111,3 +111,58 @@ fn stanza(zone: &str, servers: &str, more: &str) -> String {
         "forward {zone} {servers} {{\n    policy sequential\n    failover SERVFAIL REFUSED\n{more}}}\n"
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ops::host::resolved::Domain;
+    use crate::upstream::sources::address::Endpoint;
+
+    fn scope(link: Option<&str>, server: &str, domains: &str) -> Scope {
+        let domain = |word: &str| Domain {
+            name: word.trim_start_matches('~').to_owned(),
+            only_routes: word.starts_with('~'),
+        };
+        Scope {
+            link: link.map(str::to_owned),
+            servers: vec![Endpoint::plain((server.parse::<IpAddr>().unwrap(), 53).into())],
+            domains: domains.split(' ').map(domain).collect(),
+            is_default_route: !domains.contains('~'),
+            features: Vec::new(),
+        }
+    }
+
+    /// The stanzas' first lines and their `next`, on a host with a VPN that has these domains.
+    fn routes(domains: &str, root_zone: RootZone, has_stub: bool) -> String {
+        let scopes = vec![
+            scope(None, "169.254.53.53", "~."),
+            scope(Some("eth0"), "10.0.0.1", "lan"),
+            scope(Some("tun0"), "10.8.0.1", domains),
+        ];
+        let options = FollowOptions { listen: [169, 254, 53, 53].into(), root_zone };
+        let text = Host { scopes, uplinks: vec!["eth0".into()], has_stub }.routes(&options);
+        let lines = text.lines().filter(|it| it.starts_with("forward") || it.contains("next"));
+        join(lines.map(|line| line.trim_matches([' ', '{'])))
+    }
+
+    #[test]
+    fn domains_go_longest_first_and_only_plain_ones() {
+        let domains = "~corp ~a.corp ~x{$HOME}";
+        let by_stub = "forward a.corp 127.0.0.53 forward corp 127.0.0.53";
+        assert_eq!(routes(domains, RootZone::Always, true), by_stub);
+        assert_eq!(routes(domains, RootZone::Always, false), by_stub.replace(STUB, "10.8.0.1:53"));
+    }
+
+    #[test]
+    fn the_root_follows_the_links_only_where_the_corefile_allows() {
+        let tunnel = "forward lan 127.0.0.53 forward . 10.8.0.1:53";
+        assert_eq!(routes("~.", RootZone::Claimed, true), tunnel);
+        assert_eq!(routes("~.", RootZone::Never, true), "forward lan 127.0.0.53");
+        assert_eq!(routes("corp", RootZone::Claimed, true), "forward corp 127.0.0.53");
+        assert_eq!(
+            routes("corp", RootZone::Always, true),
+            "forward corp 127.0.0.53 forward . 10.0.0.1:53 10.8.0.1:53 next NXDOMAIN \
+             forward . 10.8.0.1:53"
+        );
+    }
+}
