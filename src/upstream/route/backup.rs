@@ -1,10 +1,11 @@
 //! Backups: later upstreams or fallbacks, whose replies hold only until an earlier one recovers.
 
 use std::sync::{Arc, Weak};
+use std::time::Instant;
 
 use super::{Members, Route};
+use crate::upstream::address_id::AddressId;
 use crate::upstream::health::{HealthState, Recoveries};
-use crate::upstream::server::Upstream;
 
 /// The most seconds that a client may keep a backup's answer.
 const ANSWER_TTL: u32 = 30;
@@ -17,6 +18,10 @@ pub struct Provenance {
     pub backup: Option<Arc<Backup>>,
     /// The error came without a question section, so it is not specific to the question.
     pub is_bare_error: bool,
+    /// The upstream that made the reply, or the last part of it. A cache hit has it too.
+    pub upstream: Option<AddressId>,
+    /// When the upstream was asked, which for a coalesced query is before that query came.
+    pub asked: Option<Instant>,
 }
 
 impl Provenance {
@@ -24,12 +29,14 @@ impl Provenance {
     pub fn merge(&mut self, other: Self) {
         self.backup = other.backup.or(self.backup.take());
         self.is_bare_error |= other.is_bare_error;
+        self.upstream = other.upstream.or(self.upstream);
+        self.asked = self.asked.into_iter().chain(other.asked).min();
     }
 }
 
 #[derive(Debug)]
 pub struct Backup {
-    answered_by: Weak<Upstream>,
+    configured: Weak<()>,
     /// The earlier upstreams' recoveries, with their counts when the backup was asked.
     earlier: Box<[(Recoveries, u32)]>,
     reason: Reason,
@@ -56,7 +63,7 @@ impl Backup {
         let counters =
             members.flat_map(|it| [&it.upstream.health.recoveries, &it.loops.recoveries]);
         Self {
-            answered_by: Arc::downgrade(&route.members[member].upstream),
+            configured: route.members[member].upstream.while_configured(),
             earlier: counters.map(|counter| (counter.clone(), counter.count())).collect(),
             reason: earlier.iter().map(reason).min().unwrap_or(Reason::Outage),
         }
@@ -64,7 +71,7 @@ impl Backup {
 
     /// Whether an earlier upstream has come back, or the backup is no longer configured.
     pub fn has_ended(&self) -> bool {
-        self.answered_by.strong_count() == 0
+        self.configured.strong_count() == 0
             || self.earlier.iter().any(|(counter, before)| counter.count() != *before)
     }
 
