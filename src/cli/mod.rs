@@ -5,7 +5,9 @@ mod check;
 mod cidr;
 mod coredns;
 mod doctor;
+mod follow_resolved;
 mod generate;
+mod grant_state_dir;
 mod install;
 mod output;
 mod overrides;
@@ -90,8 +92,14 @@ enum Command {
     Install(install::Arguments),
     /// Undo `install`, keeping the override
     Uninstall(uninstall::Arguments),
+    /// Keep the installed service's routes in step with systemd-resolved's links
+    #[command(hide = true)]
+    FollowResolved(follow_resolved::Arguments),
     /// Print shell completions or the manual page
     Generate(generate::Arguments),
+    /// Give root's state directory to the user that the daemon runs as
+    #[command(hide = true)]
+    GrantStateDir(grant_state_dir::Arguments),
 }
 
 /// Runs the command that `arguments` name, the first being the program's own name.
@@ -129,6 +137,8 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Reserve(arguments) => reserve::run(arguments),
         Command::Install(arguments) => install::run(arguments),
         Command::Uninstall(arguments) => uninstall::run(arguments),
+        Command::FollowResolved(arguments) => follow_resolved::run(&arguments),
         Command::Generate(arguments) => generate::run(arguments),
+        Command::GrantStateDir(arguments) => grant_state_dir::run(arguments, &state),
     }
 }

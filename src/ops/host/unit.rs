@@ -20,10 +20,12 @@ const UNIT_DIRS: [&str; 5] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Unit {
+pub struct Unit {
+    /// The words of `ExecStart`, as written.
+    pub exec_start: Vec<String>,
     /// `ExecStart`, with its variables expanded.
-    pub command: Flags,
-    pub environment: Environment,
+    pub(super) command: Flags,
+    pub(super) environment: Environment,
 }
 
 /// Each variable's value, and the file that set it.
@@ -51,10 +53,15 @@ impl Unit {
 
     /// Reads `NAME.service` and its drop-ins. A unit that is not there is empty.
     pub fn read(root: &Root, name: &str) -> anyhow::Result<Self> {
+        Self::read_without(root, name, None)
+    }
+
+    /// The unit as it would be without one of its drop-ins.
+    pub fn read_without(root: &Root, name: &str, drop_in: Option<&Path>) -> anyhow::Result<Self> {
         let mut environment = Environment::default();
         let mut environment_files = Vec::new();
         let mut command = (Vec::new(), PathBuf::new());
-        for file in files(root, name)? {
+        for file in files(root, name)?.into_iter().filter(|file| Some(&**file) != drop_in) {
             let text = root.read_text(&file)?.unwrap_or_default();
             for (key, value) in assignments(&text) {
                 let value = value.replace("%N", name).replace("%p", name);
@@ -82,7 +89,12 @@ impl Unit {
         for file in &environment_files {
             environment.load(root, file)?;
         }
-        Ok(Self { command: environment.expand(&command.0, &command.1), environment })
+        let expanded = environment.expand(&command.0, &command.1);
+        Ok(Self { exec_start: command.0, command: expanded, environment })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<Setting<String>> {
+        self.environment.get(name)
     }
 }
 
@@ -126,21 +138,32 @@ impl Environment {
     }
 }
 
-/// The unit's own file, then its drop-ins in order of their names.
+/// The unit's own file, then its drop-ins. Those of `a-.service` apply to `a-b.service` too.
 fn files(root: &Root, name: &str) -> anyhow::Result<Vec<PathBuf>> {
-    let mut drop_ins = BTreeMap::new();
-    for dir in UNIT_DIRS {
-        for file in root.list_files(format!("{dir}/{name}.service.d"), &["conf"])? {
-            drop_ins.entry(file.file_name().map(ToOwned::to_owned)).or_insert(file);
-        }
-    }
+    let prefixes = name.rmatch_indices('-').map(|(end, _)| &name[..=end]);
+    let names = [name].into_iter().chain(prefixes);
+    let dirs = names.flat_map(|name| UNIT_DIRS.map(|dir| format!("{dir}/{name}.service.d")));
     let candidates = UNIT_DIRS.map(|dir| PathBuf::from(format!("{dir}/{name}.service")));
     let main = candidates.into_iter().find(|file| root.exists(file));
-    Ok(main.into_iter().chain(drop_ins.into_values()).collect())
+    Ok(main.into_iter().chain(drop_ins(root, dirs)?).collect())
+}
+
+/// The drop-ins of `dirs` in order of their names. Of two with one name, the first hides the other.
+pub(super) fn drop_ins(
+    root: &Root,
+    dirs: impl IntoIterator<Item = String>,
+) -> anyhow::Result<Vec<PathBuf>> {
+    let mut by_name = BTreeMap::new();
+    for dir in dirs {
+        for file in root.list_files(dir, &["conf"])? {
+            by_name.entry(file.file_name().map(ToOwned::to_owned)).or_insert(file);
+        }
+    }
+    Ok(by_name.into_values().collect())
 }
 
 /// The `KEY=VALUE` lines of a file, with continued lines joined and comments left out.
-fn assignments(text: &str) -> Vec<(String, String)> {
+pub(super) fn assignments(text: &str) -> Vec<(String, String)> {
     let mut joined = String::new();
     for line in text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';'])) {
         match line.strip_suffix('\\') {

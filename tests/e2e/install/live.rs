@@ -78,9 +78,9 @@ fn a_node_is_unwired_first_and_loses_the_service_only_when_told() {
         let (before, resolv_conf) = (host.snapshot(), fs::read(HOST_RESOLV_CONF).unwrap());
 
         host.run("install k3s --take-over").success();
-        assert_eq!(host.take_calls(), ["daemon-reload", "restart unloop"]);
+        assert_eq!(host.take_calls(), ["daemon-reload", "restart unloop", "daemon-reload"]);
         assert_eq!(client(NODE).lookup("web.default.svc.cluster.local").ips(), ["10.43.0.1"]);
-        ip("address add 203.0.113.9/32 dev lo");
+        ip("route add local 203.0.113.9 dev lo");
         assert_eq!(client(NODE).source("203.0.113.9").lookup("a.test").response_code, Refused);
         host.run("install k3s").success();
         assert_eq!(host.take_calls(), ["start unloop"]);
@@ -93,7 +93,7 @@ fn a_node_is_unwired_first_and_loses_the_service_only_when_told() {
         assert_eq!(client(NODE).lookup("a.test").ips(), ["192.0.2.1"]);
 
         host.run("uninstall k3s --now").success();
-        assert_eq!(host.take_calls(), ["stop unloop", "daemon-reload"]);
+        assert_eq!(host.take_calls(), ["daemon-reload", "stop unloop", "daemon-reload"]);
         assert_eq!(host.snapshot(), before);
         assert!(!ip("address show").contains(NODE));
         assert!(Path::new("/var/lib/unloop/upstreams.conf").exists());
@@ -110,11 +110,12 @@ fn the_host_is_not_handed_to_a_service_that_does_not_work() {
         host.run("install k3s --take-over --upstream 127.0.0.1:9")
             .expect_code(1)
             .says("no upstream answers");
+        host.run("install k3s --upstream 127.0.0.1:9").expect_code(1).says("no upstream answers");
         assert_eq!(host.snapshot(), before);
         assert!(!ip("address show").contains(NODE) && !Path::new("/run/unloop.pid").exists());
 
         let _port_owner = std::net::UdpSocket::bind("127.0.0.1:53").unwrap();
-        host.run("install systemd --take-over").expect_code(1).says("restart unloop` failed");
+        host.run("install systemd --take-over").expect_code(1).says("the port is taken");
         assert_eq!(host.snapshot(), before);
     });
 }
@@ -159,5 +160,49 @@ fn a_stub_with_nothing_behind_it_is_no_upstream() {
         let host = RunningHost::boot();
         write(HOST_RESOLV_CONF, "nameserver 127.0.0.53\n");
         host.run("install k3s").expect_code(1).says("--upstream");
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_service_stays_for_as_long_as_a_container_asks_it() {
+    in_namespace(|| {
+        let host = RunningHost::boot();
+        host.run("install systemd --take-over --listen 169.254.53.53").success();
+        fs::copy(HOST_RESOLV_CONF, "/run/resolv.conf").unwrap();
+        let sandbox = Sandbox::new();
+        let mut command = sandbox.command("unshare");
+        let script =
+            "mount -n -t tmpfs tmpfs /etc; cp /run/resolv.conf /etc; echo started; exec sleep 600";
+        command.args(["--mount", "sh", "-ec", script]);
+        let container = Process::spawn(command);
+        container.wait_for_log("started");
+
+        let installed = host.snapshot();
+        host.run("uninstall systemd --now").expect_code(1).says("the container of").says("First");
+        assert_eq!(host.snapshot(), installed);
+        host.run("uninstall systemd").success().says("Recreate what still asks unloop");
+        host.run("uninstall systemd --now").expect_code(1).says("--force");
+        assert_eq!(client(NODE).lookup("a.test").ips(), ["192.0.2.1"]);
+
+        host.run("uninstall systemd --now --force").success().says("have no DNS");
+        assert!(!Path::new(UNIT).exists());
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn metrics_and_health_are_on_loopback_and_their_port_is_not_needed() {
+    in_namespace(|| {
+        let (host, http) = (RunningHost::boot(), "127.0.0.1:9154".parse().unwrap());
+        let port_owner = std::net::TcpListener::bind(http).unwrap();
+        host.run("install k3s").success();
+        assert_eq!(client(NODE).lookup("a.test").ips(), ["192.0.2.1"]);
+        host.run("status").says("metrics are not served until 127.0.0.1:9154 is free");
+
+        drop(port_owner);
+        eventually("health", || http_get(http, "/health").is_ok_and(|reply| reply.status == 200));
+        assert_eq!(scrape(http).metric("coredns_dns_requests_total", &["type=\"A\""]), Some(1.0));
+        assert!(!host.run("status").output().contains("metrics"));
     });
 }

@@ -2,6 +2,7 @@
 
 mod blocks;
 mod check;
+mod clients;
 mod defaults;
 mod malformed;
 mod process;
