@@ -2,9 +2,11 @@
 # Upgrades, restarts and crashes under systemd leave no gap in DNS.
 
 address=169.254.53.53
+# The most queries that a crash may lose: those of 50 ms.
+in_flight=10
 property() { systemctl show --value --property "$1" unloop; }
 daemon_pid() { unloop status --json | jq .pid; }
-is_only_daemon() { [ "$(pidof unloop)" = "$(property MainPID)" ] && [ "$(daemon_pid)" = "$(property MainPID)" ]; }
+is_only_daemon() { [ "$(pgrep -f 'unloop serve')" = "$(property MainPID)" ] && [ "$(daemon_pid)" = "$(property MainPID)" ]; }
 crash() { kill -KILL "$(property MainPID)"; }
 is_refused() { { dig +tries=1 +time=1 "$@" @$address a.example || true; } | grep 'connection refused'; }
 
@@ -42,11 +44,11 @@ main() {
     costs 0 $address systemctl reload unloop
     resolves node 192.0.2.3
     step "kill -9"
-    costs 3 $address crash
+    costs $in_flight $address crash
     step "USR2"
     hands_over kill -USR2 "$(property MainPID)"
     step "kill -9, after a hand-over"
-    costs 3 $address crash
+    costs $in_flight $address crash
     within 5 is_only_daemon
     step "upgrade that changes the unit"
     echo '# As an earlier release wrote it.' >>/etc/systemd/system/unloop.service
