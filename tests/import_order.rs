@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use regex::Regex;
 
@@ -28,12 +29,13 @@ fn files_under(path: &Path) -> Vec<PathBuf> {
 
 /// Each path in a file that starts with `crate` or `super`, as `src/a/b`.
 fn imports(file: &Path) -> Vec<PathBuf> {
-    let pattern = Regex::new(r"\b(crate|super)((?:::\w+)*)(?:::\{([^;]*)\})?").unwrap();
+    static PATH: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\b(crate|super)((?:::\w+)*)(?:::\{([^;]*)\})?").unwrap());
     let text = fs::read_to_string(file).unwrap();
     // In an inline test module, `super` is the file itself.
     let tests_start = text.find("mod tests {").unwrap_or(text.len());
     let mut found = Vec::new();
-    for parts in pattern.captures_iter(&text) {
+    for parts in PATH.captures_iter(&text) {
         let mut path = file.with_extension("");
         if path.ends_with("mod") {
             path.pop();
@@ -56,8 +58,14 @@ fn imports(file: &Path) -> Vec<PathBuf> {
 fn module_of(folder: &str, path: &Path) -> Option<String> {
     let name = path.strip_prefix(folder).ok()?.iter().next()?.to_str()?.trim_end_matches(".rs");
     let exports = fs::read_to_string(format!("{folder}/mod.rs")).unwrap_or_default();
-    let export = Regex::new(&format!(r"pub use (\w+)::[^;]*\b{}\b", regex::escape(name))).unwrap();
-    Some(export.captures(&exports).map_or(name, |parts| parts.get(1).unwrap().as_str()).to_owned())
+    let exporter = exports.split("pub use ").skip(1).find_map(|export| {
+        let (module, names) = export.split(';').next()?.split_once("::")?;
+        names
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .any(|it| it == name)
+            .then_some(module)
+    });
+    Some(exporter.unwrap_or(name).to_owned())
 }
 
 #[test]
