@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::StateArgs;
 use super::output::{print, print_json};
+use super::status::no_daemon;
 use crate::dns::wire::Name;
 use crate::server::RESTART_TIMEOUT;
 use crate::server::caches::listing::Row;
@@ -95,7 +96,7 @@ fn list(state: &StateDir, selection: Selection) -> Result<Vec<Row>> {
 
 fn table(rows: &[Row]) -> String {
     if rows.is_empty() {
-        return "Nothing is cached.\n".to_owned();
+        return "No cached entry matches.\n".to_owned();
     }
     let names = rows.iter().map(|row| row.name.len().min(MAX_NAME_WIDTH)).fold(4, usize::max);
     let upstreams = rows.iter().flat_map(|row| &row.upstream).map(String::len).fold(8, usize::max);
@@ -133,6 +134,9 @@ impl FlushReport {
     fn text(&self) -> String {
         match self.flushed {
             None => "No daemon is running. Removed the whole saved cache.\n".to_owned(),
+            Some(0) => {
+                "No cached entry matches. `--zone ZONE` takes all the names under one.\n".to_owned()
+            }
             Some(1) => "Flushed 1 entry.\n".to_owned(),
             Some(count) => format!("Flushed {count} entries.\n"),
         }
@@ -155,12 +159,4 @@ fn flush(state: &StateDir, selection: Selection) -> Result<FlushReport> {
             None => bail!(no_daemon(state)),
         }
     }
-}
-
-fn no_daemon(state: &StateDir) -> String {
-    format!(
-        "no daemon is running with the state directory {}: start one with `unloop serve`, or name \
-         its directory with --state-dir",
-        state.path().display()
-    )
 }

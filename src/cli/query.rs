@@ -28,7 +28,8 @@ const STEP_INDENT: usize = 24;
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// The full name, as no search domain is added. An address stands for its reverse name
-    name: String,
+    #[arg(value_name = "NAME", value_parser = subject)]
+    subject: (Name, RecordType),
     /// The record type [default: A, or PTR for an address]
     #[arg(value_name = "TYPE")]
     qtype: Option<RecordType>,
@@ -49,13 +50,18 @@ pub(super) struct Arguments {
     json: bool,
 }
 
+/// The name to ask for, and its type unless another is given.
+fn subject(text: &str) -> Result<(Name, RecordType)> {
+    match text.parse::<IpAddr>().ok().and_then(|ip| Name::reverse_zones(ip.into()).pop()) {
+        Some(reverse) => Ok((reverse, RecordType::PTR)),
+        None => Ok((text.parse()?, RecordType::A)),
+    }
+}
+
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> Result<ExitCode> {
-    let Arguments { name, qtype, client, no_cache, tcp, port, json } = arguments;
-    let reverse = name.parse::<IpAddr>().ok().and_then(|ip| Name::reverse_zones(ip.into()).pop());
-    let qtype = qtype.unwrap_or(if reverse.is_some() { RecordType::PTR } else { RecordType::A });
-    let name = reverse
-        .map_or_else(|| name.parse(), Ok)
-        .with_context(|| format!("`{}` is not a domain name", OneLine(&name)))?;
+    let Arguments { subject: (name, usual_type), qtype, client, no_cache, tcp, port, json } =
+        arguments;
+    let qtype = qtype.unwrap_or(usual_type);
     let question = Question { name: name.to_string(), qtype: qtype.0, client, port, tcp, no_cache };
 
     let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;

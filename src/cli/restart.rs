@@ -8,12 +8,12 @@ use super::StateArgs;
 use super::output::print;
 use crate::server::RESTART_TIMEOUT;
 use crate::server::control::{self, Request};
+use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
 
 pub(super) fn run(state: &StateArgs) -> anyhow::Result<ExitCode> {
     let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
-    let no_daemon =
-        || format!("no daemon is running with the state directory {}", state.path().display());
+    let no_daemon = || super::status::no_daemon(&state);
     let status = control::ask_status(&state)?.with_context(no_daemon)?;
     ensure!(
         status.can_hand_over,
@@ -22,7 +22,7 @@ pub(super) fn run(state: &StateArgs) -> anyhow::Result<ExitCode> {
     let outcome: Result<u32, String> =
         control::ask(&state, &Request::Restart, RESTART_TIMEOUT)?.with_context(no_daemon)?;
     let pid =
-        outcome.map_err(|why| anyhow!("{why}. The old daemon goes on serving; see its log"))?;
+        outcome.map_err(|why| anyhow!("{}\nThe old daemon goes on serving.", OneLine(why)))?;
     print(format!("Process {pid} has taken over from process {}.\n", status.pid))?;
     Ok(ExitCode::SUCCESS)
 }

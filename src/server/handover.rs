@@ -8,7 +8,7 @@
 //!   "replace\n"                  ──▶
 //!                                ◀──      SOCKETS (with descriptors) …, then END; or REFUSED and why
 //!   starts to serve them                  serves on, and does not reload
-//!   SERVING                      ──▶
+//!   SERVING; or REFUSED and why  ──▶
 //!                                ◀──      LEAVING, and finishes its pending queries; or CANCELLED
 //! ```
 //!
@@ -37,6 +37,7 @@ pub const TIMEOUT: Duration = Duration::from_secs(60);
 /// A daemon may exit, or be replaced by another, while we wait for its sockets.
 const MAX_TRIES: usize = 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
+const MAX_REASON: usize = 4096;
 const SOCKETS_PER_MESSAGE: usize = 64;
 const ANCILLARY_BYTES: usize = rustix::cmsg_space!(ScmRights(SOCKETS_PER_MESSAGE));
 
@@ -86,12 +87,17 @@ impl Predecessor {
                 }
                 REFUSED => {
                     let mut why = String::new();
-                    (&mut stream).take(4096).read_to_string(&mut why)?;
+                    (&mut stream).take(MAX_REASON as u64).read_to_string(&mut why)?;
                     bail!("{why}");
                 }
                 other => bail!("it sent the unknown message {other}"),
             }
         }
+    }
+
+    /// Says why we cannot take over, so that `unloop restart` can show it.
+    pub fn refuse(&self, why: &anyhow::Error) {
+        let _ = (&self.stream).write_all(&refusal(&format!("{why:#}")));
     }
 
     /// Says that we serve the sockets now. An error means that the old daemon stays, so we must not.
@@ -103,6 +109,10 @@ impl Predecessor {
         ensure!(reply != [CANCELLED], "the running daemon gave up waiting, and goes on serving");
         Ok(())
     }
+}
+
+fn refusal(why: &str) -> Vec<u8> {
+    [REFUSED].into_iter().chain(why.bytes().take(MAX_REASON)).collect()
 }
 
 fn has_hung_up(error: &anyhow::Error) -> bool {
@@ -141,7 +151,7 @@ impl Successor {
     }
 
     pub async fn refuse(mut self, why: &str) {
-        let _ = self.0.stream.write_all(&[&[REFUSED], why.as_bytes()].concat()).await;
+        let _ = self.0.stream.write_all(&refusal(why)).await;
     }
 
     pub async fn send(&mut self, sockets: &[BorrowedFd<'_>]) -> io::Result<()> {
@@ -162,6 +172,12 @@ impl Successor {
     pub async fn until_serving(&mut self) -> Result<()> {
         match tokio::time::timeout(TIMEOUT, self.0.stream.read_u8()).await {
             Ok(Ok(SERVING)) => Ok(()),
+            Ok(Ok(REFUSED)) => {
+                let (mut why, mut rest) =
+                    (Vec::new(), (&mut self.0.stream).take(MAX_REASON as u64));
+                let _ = tokio::time::timeout(TIMEOUT, rest.read_to_end(&mut why)).await;
+                bail!("the new daemon cannot start: {}", String::from_utf8_lossy(&why))
+            }
             Ok(_) => bail!("the new daemon ended before it served"),
             Err(_) => {
                 let _ = self.0.stream.write_u8(CANCELLED).await;

@@ -45,8 +45,7 @@ impl<'a> Record<'a> {
             Standing::Normal | Standing::FreshOnly => 0,
             Standing::Restored => 1,
             Standing::RestoredBackup => 2,
-            // It does not belong to its scope.
-            Standing::Superseded => return,
+            Standing::Superseded => 3,
         };
         for number in [self.block, self.scope, self.age.as_millis() as u64] {
             frame.extend_from_slice(&number.to_be_bytes());
@@ -60,7 +59,8 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn decode(fields: &mut Fields<'a>) -> Option<Self> {
-        let standings = [Standing::Normal, Standing::Restored, Standing::RestoredBackup];
+        let standings =
+            [Standing::Normal, Standing::Restored, Standing::RestoredBackup, Standing::Superseded];
         let is_address =
             |text: &&str| text.len() <= 512 && text.bytes().all(|byte| byte.is_ascii_graphic());
         Some(Self {

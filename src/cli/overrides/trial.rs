@@ -105,12 +105,12 @@ impl Trial {
                 Ok(Some("is unloop itself".to_owned()))
             }
             (Ok(address), Scheme::Dns) => ask(address, zone).await,
-            (Ok(address), Scheme::Tls | Scheme::Https) if daemon.is_none() => {
+            (Ok(address), Scheme::Tls | Scheme::Https) => {
                 let connecting =
                     tokio::time::timeout(TIMEOUT, tokio::net::TcpStream::connect(address));
                 connecting.await.unwrap_or_else(|elapsed| Err(elapsed.into())).map(|_| None)
             }
-            (Ok(_), Scheme::Tls | Scheme::Https | Scheme::Quic) => Ok(None),
+            (Ok(_), Scheme::Quic) => Ok(None),
         };
         self.problem = outcome.unwrap_or_else(|error| {
             Some(match error.kind() {

@@ -52,11 +52,7 @@ fn show(
             continue;
         }
         due = Instant::now() + INTERVAL;
-        match watch.sample() {
-            Ok(sample) => samples.push_front(sample),
-            // After a restart, the successor counts.
-            Err(_) => watch = Watch::open(state)?,
-        }
+        samples.push_front(watch.sample(state)?);
         samples.truncate(WINDOW as usize);
         if !is_paused {
             let mut sum = Sample::default();

@@ -59,7 +59,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> Result<ExitCode> {
     loop {
         let left = end.saturating_duration_since(Instant::now());
         std::thread::sleep(left.min(INTERVAL));
-        sum.add(watch.sample()?);
+        sum.add(watch.sample(&state)?);
         if left <= INTERVAL {
             break;
         }
@@ -80,10 +80,13 @@ impl Watch {
         watch.read().map(|_| watch)
     }
 
-    /// What has been counted since the last call.
-    fn sample(&mut self) -> Result<Sample> {
-        self.0.get_mut().write_all(b"\n").context("the daemon has stopped counting")?;
-        self.read()
+    /// What has been counted since the last call. After a restart, the successor counts.
+    fn sample(&mut self, state: &StateDir) -> Result<Sample> {
+        let asked = self.0.get_mut().write_all(b"\n");
+        asked.map_err(Into::into).and_then(|()| self.read()).or_else(|_| {
+            *self = Self::open(state)?;
+            Ok(Sample::default())
+        })
     }
 
     fn read(&mut self) -> Result<Sample> {

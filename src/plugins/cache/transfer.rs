@@ -33,9 +33,8 @@ pub fn export(
     let (began, mut count) = (Instant::now(), 0);
     let is_wanted = |view: &CacheView, entry: &Entry, now| {
         let may_be_stale = view.cache.settings.stale_rules(entry, Duration::ZERO).is_some();
-        (purpose == Purpose::HandOver || may_be_stale)
-            && entry.standing != Standing::Superseded
-            && view.is_live(entry, now)
+        let suits_file = may_be_stale && entry.standing != Standing::Superseded;
+        (purpose == Purpose::HandOver || suits_file) && view.is_live(entry, now)
     };
     let views = views.iter().filter(|it| purpose == Purpose::HandOver || it.cache.serves_stale());
     let mut budget = (purpose == Purpose::File).then(|| {

@@ -4,7 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
@@ -85,6 +85,7 @@ impl Daemon {
         let mut load_error = None;
         let (loaded, prepared) = first.map_err(Into::into).and_then(bind).or_else(|error| {
             let Some(Ok(last_good)) = loader.fall_back().map(bind) else {
+                predecessor.iter().for_each(|old| old.refuse(&error));
                 return Err(error);
             };
             log::error!("{error:#}; starting from the last good Corefile instead");
@@ -133,9 +134,11 @@ impl Daemon {
             }
             // Until we serve, it is the old daemon that answers `status` and `/ready`.
             Some(predecessor) => {
-                if let Some(error) = self.routing.override_error() {
-                    let is_worse = self.routing.is_override_lost() && !predecessor.is_override_lost;
-                    ensure!(!is_worse, "the override is broken, and has no good copy: {error}");
+                let is_worse = self.routing.is_override_lost() && !predecessor.is_override_lost;
+                if let Some(error) = self.routing.override_error().filter(|_| is_worse) {
+                    let error = anyhow!("the override is broken, and has no good copy: {error}");
+                    predecessor.refuse(&error);
+                    return Err(error);
                 }
                 self.wait_for_dependencies().await;
                 self.serve_control(self.caches.take_over()).await;

@@ -110,7 +110,8 @@ fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {
             };
             format!(
                 "the port is taken. `sudo ss -lntup 'sport = :{port}'` shows by which program{usual}: \
-                 stop that, or choose another address or port with --listen or in the Corefile"
+                 stop that, or choose another address or port with --listen or in the Corefile. If it is \
+                 unloop, --replace takes over from it"
             )
         }
         ErrorKind::PermissionDenied => format!(

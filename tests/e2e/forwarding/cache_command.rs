@@ -15,7 +15,7 @@ fn list_shows_each_entry_with_its_upstream() {
          forward corp.test {corp}\nforward . {public}"
     ))
     .start();
-    daemon.run(&["cache", "list"]).success().says("Nothing is cached");
+    daemon.run(&["cache", "list"]).success().says("No cached entry");
     for name in ["A.corp.test", "brief.1.test", "nxdomain.60.test", "own.test"] {
         daemon.lookup(name);
     }
@@ -108,6 +108,7 @@ fn bad_calls_name_their_cause() {
     let sandbox = Sandbox::new();
     for action in ["list", "flush"] {
         sandbox.run(&["cache", action]).expect_code(1).says("no daemon is running");
+        sandbox.run(&["query", "a..b"]).expect_code(2).says("empty label");
         sandbox.run(&["cache", action, "a..b"]).expect_code(2).says("empty label");
         sandbox.run(&["cache", action, "a", "--zone", "b"]).expect_code(2).says("cannot be used");
     }

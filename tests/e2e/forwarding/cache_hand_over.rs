@@ -70,3 +70,17 @@ fn a_backups_answer_lasts_only_until_an_upstream_answers() {
     first.script(|request| request.reply(ServFail));
     assert_eq!(daemon.lookup("b.test").response_code, ServFail);
 }
+
+#[test]
+fn answers_that_cover_for_a_mistyped_override_go_on_doing_so() {
+    let upstream = Upstream::answering("192.0.2.1");
+    let mut daemon =
+        Daemon::block(&format!("cache {{\nserve_stale\n}}\nforward . {upstream}")).start();
+    daemon.lookup("a.test");
+    daemon.edit_override(&format!("set {}", free_address()));
+    replace(&mut daemon);
+    assert_eq!(daemon.lookup("a.test").ips(), ["192.0.2.1"]);
+    let working = Upstream::answering("192.0.2.2");
+    daemon.edit_override(&format!("set {working}"));
+    assert_eq!(daemon.lookup("a.test").ips(), ["192.0.2.2"]);
+}

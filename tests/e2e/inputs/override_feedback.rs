@@ -35,7 +35,8 @@ fn an_upstream_that_does_not_work_is_saved_with_a_warning_and_its_undo() {
         ("--zone corp.test ", free_address().to_string(), "refuses"),
         ("", daemon.to_string(), "is unloop itself"),
         ("", other.to_string(), "sends queries back"),
-        ("", format!("tls://{}", free_address()), "is silent"),
+        ("", format!("tls://{}", free_address()), "refuses"),
+        ("", format!("tls://{silent}"), "is silent"),
     ] {
         let warning = set(&daemon, &format!("{option}{upstream} {stock}")).stderr;
         assert!(warning.contains(&format!("upstream {upstream} {problem}")), "{warning}");

@@ -127,7 +127,7 @@ fn the_old_daemon_goes_on_if_its_successor_cannot_load_or_bind() {
         for (corefile, cause) in [(". {\nforwrad\n}", "forwrad"), (&on_taken_port, "taken")] {
             daemon.write("Corefile", corefile);
             daemon.run(&["serve", "--conf", "Corefile", "--replace"]).expect_code(1).says(cause);
-            daemon.run(&["restart"]).expect_code(1).says("goes on serving");
+            daemon.run(&["restart"]).expect_code(1).says(cause).says("goes on serving");
         }
         daemon.write_block(&format!("forward . {upstream}"));
         daemon.write("state/upstreams.conf", "namserver\n");

@@ -234,3 +234,18 @@ fn pods_are_named_and_coredns_is_recognised() {
         assert_eq!(report["all_clients_are_coredns"], false);
     });
 }
+
+#[test]
+fn a_report_outlasts_a_hand_over() {
+    let mut daemon = Daemon::block("whoami").start();
+    let (descriptors, mut command) = (daemon.descriptors(), daemon.sandbox().command(UNLOOP));
+    command.args(["top", "--json", "--for", "6s"]);
+    let top = Process::spawn(command);
+    eventually("top to connect", || daemon.descriptors() > descriptors);
+    daemon.switch_to(daemon.spawn_successor(1));
+    while top.is_running() {
+        daemon.lookup("after.test");
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    assert!(top.wait_for_exit().success() && top.log().contains("after.test"), "{}", top.log());
+}
