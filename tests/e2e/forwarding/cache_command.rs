@@ -108,7 +108,6 @@ fn bad_calls_name_their_cause() {
     let sandbox = Sandbox::new();
     for action in ["list", "flush"] {
         sandbox.run(&["cache", action]).expect_code(1).says("no daemon is running");
-        sandbox.run(&["query", "a..b"]).expect_code(2).says("empty label");
         sandbox.run(&["cache", action, "a..b"]).expect_code(2).says("empty label");
         sandbox.run(&["cache", action, "a", "--zone", "b"]).expect_code(2).says("cannot be used");
     }

@@ -215,7 +215,7 @@ fn the_listener_is_the_one_that_has_the_zone() {
 #[test]
 fn bad_input_is_named() {
     let sandbox = Sandbox::new();
-    sandbox.run(&["query", "a..test"]).expect_code(1).says("empty label");
+    sandbox.run(&["query", "a..test"]).expect_code(2).says("empty label");
     sandbox.run(&["query", "a.test", "AAA"]).expect_code(2).says("unknown record type");
     sandbox.run(&["query", "a.test"]).expect_code(1).says("no daemon is running");
 }
