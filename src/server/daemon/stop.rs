@@ -46,7 +46,7 @@ impl Daemon {
         self.caches.close();
         if timeout(limit, self.pool.until_idle()).await.is_err() {
             // A client that gets SERVFAIL asks again at once. One that gets nothing waits seconds.
-            self.pool.give_up();
+            self.pool.give_up(Duration::ZERO);
             let _ = timeout(FLUSH_LIMIT, self.pool.until_idle()).await;
         }
         // Plugins flush their logs on drop, so wait until the workers have dropped them.
@@ -69,6 +69,8 @@ impl Daemon {
         if stop == Stop::Drain {
             let pool = self.pool.clone();
             let _ = self.serve_control(timeout(TERM_LIMIT, pool.until_answered())).await;
+            // Stuck queries must not prolong the time for which we no longer read.
+            pool.give_up(TERM_LIMIT / 2);
         }
     }
 }

@@ -210,10 +210,11 @@ impl WorkerPool {
         }
     }
 
-    /// Fails every query that waits for an upstream, so that it gets a stale answer or SERVFAIL.
-    pub fn give_up(&self) {
+    /// Fails every query that has waited this long for an upstream, so that it gets
+    /// a stale answer or SERVFAIL.
+    pub fn give_up(&self, min_age: Duration) {
         for worker in 0..self.len() {
-            self.command(worker, Command::WorkerMessage(WorkerMessage::give_up()));
+            self.command(worker, Command::WorkerMessage(WorkerMessage::give_up(min_age)));
         }
     }
 

@@ -20,7 +20,7 @@ mod tracing;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ahash::AHashMap;
 use hashbrown::HashTable;
@@ -91,7 +91,7 @@ enum MessageKind<W> {
     /// A verdict or an upstream's health has changed.
     Review,
     Watch(Vec<Arc<Route>>),
-    GiveUp,
+    GiveUp(Duration),
 }
 
 impl<W> WorkerMessage<W> {
@@ -100,9 +100,9 @@ impl<W> WorkerMessage<W> {
         Self(MessageKind::Watch(routes))
     }
 
-    /// Has a forwarder fail all its clients' queries, as the process is about to exit.
-    pub fn give_up() -> Self {
-        Self(MessageKind::GiveUp)
+    /// Has a forwarder fail the queries that have waited this long, as the process is about to exit.
+    pub fn give_up(min_age: Duration) -> Self {
+        Self(MessageKind::GiveUp(min_age))
     }
 
     /// How much of a worker's backlog the message takes. A large query counts for more, to bound memory.
@@ -199,8 +199,10 @@ impl<W, N: Network> Forwarder<W, N> {
                 let pending: Vec<_> = self.pending.iter().map(|(id, _)| id).collect();
                 pending.into_iter().for_each(|id| self.drive(now, id, Event::Tick));
             }
-            MessageKind::GiveUp => {
-                let waited_for = self.pending.iter().filter(|(_, it)| !it.waiters.is_empty());
+            MessageKind::GiveUp(min_age) => {
+                let waited_for = self.pending.iter().filter(|(_, it)| {
+                    !it.waiters.is_empty() && it.exchange.started + min_age <= now
+                });
                 for id in Vec::from_iter(waited_for.map(|(id, _)| id)) {
                     self.abort(now, id, ForwardError::GaveUp);
                 }
