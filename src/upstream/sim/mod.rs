@@ -180,10 +180,12 @@ fn loops_are_found_truly_steadily_and_at_a_bounded_cost() {
         let allowed = (simulation.world.sim.now - began).as_secs() as u32 * MAX_PROBES_PER_SECOND;
         assert!(simulation.world.probes <= allowed * simulation.world.links().count() as u32);
 
-        // No query is still looping.
+        // No query is still looping. Health checks repeat a question that was answered before.
+        let health = simulation.world.links().map(|(.., member)| &member.upstream.health);
+        let checked: Vec<_> = health.filter_map(|it| Some(it.answered_question()?.0)).collect();
         let settled = simulation.world.packets.clone();
         (0..20).for_each(|_| simulation.tick());
-        for (_, name) in &simulation.asked {
+        for (_, name) in simulation.asked.iter().filter(|(_, name)| !checked.contains(name)) {
             assert_eq!(simulation.world.packets[name], settled[name], "{name} still circles");
         }
         simulation.check_healing();
