@@ -67,7 +67,7 @@ fn inspect_reply(message: &Message<'_>) {
 
 /// The grammar, its round trip through the flattened form, and every directive's own parser.
 pub fn corefile(input: &[u8]) {
-    let text = String::from_utf8_lossy(input);
+    let text = crate::support::text::decode(input);
     if names_outside_file(&text.replace('\r', "")) {
         return;
     }
@@ -105,6 +105,9 @@ pub fn override_file(input: &[u8]) {
     let zone = before.zones.keys().next().cloned().unwrap_or_else(Name::root);
     let subject = Subject::zone(&zone.to_string()).expect("a zone that was read can be named");
     let change = Change::set(subject, &["::1"]).expect("the upstream is valid");
+    if crate::support::text::edit_encoded(input, <[u8]>::to_vec).is_none() {
+        return assert!(change.rewrite(path, input).is_err());
+    }
     let edited = change.rewrite(path, input).expect("a good file can be edited");
     let after = Override::parse(path, &edited).expect("an edited file loads");
 

@@ -6,8 +6,9 @@ use std::process::ExitCode;
 use serde::Serialize;
 
 use super::StateArgs;
+use super::check_input::Input;
 use super::output::{print, print_json, print_stderr};
-use super::serve::{self, DNS_PORT};
+use super::serve::DNS_PORT;
 use crate::corefile::{Corefile, Diagnostic, Severity};
 use crate::server::{self, Origin};
 use crate::support::log::OneLine;
@@ -15,7 +16,8 @@ use crate::upstream::sources::override_file::Override;
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
-    /// The Corefile, or `stdin` [default: ./Corefile, else the built-in configuration]
+    /// A Corefile, a NAME.override, or ConfigMaps as kubectl prints them. `-` is standard input
+    /// [default: ./Corefile, else the built-in configuration]
     file: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
@@ -40,17 +42,19 @@ struct Finding<'a> {
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
     let state = state.for_daemon();
-    let origin = match arguments.file.or_else(serve::usual_corefile) {
-        Some(path) => serve::origin(path, DNS_PORT)?,
-        None => server::builtin(&[], &[], &[])?,
-    };
-    let (warnings, mut errors) = match server::check(&origin) {
-        Ok(warnings) => (warnings, Vec::new()),
-        Err(error) => (Vec::new(), vec![error]),
-    };
-    errors.extend(Override::read(&state).err());
+    let Input { name, origins, mut warnings, mut errors } = Input::read(arguments.file)?;
+    for origin in &origins {
+        match server::check(origin) {
+            Ok(found) => warnings.extend(found),
+            Err(error) => errors.push(error),
+        }
+    }
+    match Override::read_with_warnings(&state) {
+        Ok((_, found)) => warnings.extend(found.into_iter().map(Diagnostic::unplaced)),
+        Err(error) => errors.push(error),
+    }
 
-    let (name, ok) = (origin.name(), errors.is_empty());
+    let ok = errors.is_empty();
     if arguments.json {
         print_json(&Report {
             ok,

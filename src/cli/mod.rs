@@ -2,6 +2,7 @@
 
 mod cache;
 mod check;
+mod check_input;
 mod cidr;
 mod coredns;
 mod doctor;

@@ -84,18 +84,31 @@ pub(super) fn usual_corefile() -> Option<PathBuf> {
 /// Where to load the Corefile from. As in CoreDNS, `stdin` means standard input. A pipe can be
 /// read only once, so it is parsed here and never reloaded.
 pub(super) fn origin(path: PathBuf, default_port: u16) -> anyhow::Result<Origin> {
+    let Some(text) = read_pipe(&path)? else { return Ok(Origin::File { path, default_port }) };
+    let corefile = Corefile::parse(&path, &text, default_port)?;
+    Ok(Origin::Fixed { name: path.display().to_string(), corefile })
+}
+
+/// `None` if `path` names neither standard input nor a pipe.
+pub(super) fn read_pipe(path: &Path) -> anyhow::Result<Option<Vec<u8>>> {
     let is_pipe =
         (path == Path::new("/dev/stdin") || path.starts_with("/dev/fd")) && !path.is_file();
     let input: Box<dyn Read> = match path.to_str() {
         Some("stdin") => Box::new(std::io::stdin()),
         Some("/dev/stdin" | "/dev/fd/0") if is_pipe => Box::new(std::io::stdin()),
-        _ if is_pipe => Box::new(File::open(&path).with_context(|| unreadable(&path))?),
-        _ => return Ok(Origin::File { path, default_port }),
+        _ if is_pipe => Box::new(File::open(path).with_context(|| unreadable(path))?),
+        _ => return Ok(None),
     };
     let mut text = Vec::new();
-    input.take(corefile::MAX_SIZE + 1).read_to_end(&mut text).with_context(|| unreadable(&path))?;
-    let corefile = Corefile::parse(&path, &text, default_port)?;
-    Ok(Origin::Fixed { name: path.display().to_string(), corefile })
+    input.take(corefile::MAX_SIZE + 1).read_to_end(&mut text).with_context(|| unreadable(path))?;
+    let limit = corefile::MAX_SIZE;
+    anyhow::ensure!(
+        text.len() as u64 <= limit,
+        "{} is over the limit of {} MiB",
+        path.display(),
+        limit >> 20
+    );
+    Ok(Some(text))
 }
 
 fn unreadable(path: &Path) -> String {

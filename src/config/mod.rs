@@ -61,6 +61,7 @@ impl Config {
         let mut listeners = Listeners::default();
         let (mut blocks, mut pairs) = (Vec::new(), 0);
         for parsed in &corefile.blocks {
+            warnings.extend(directive_as_key(parsed));
             let by_name = directives_by_name(parsed)?;
             let bind_keys = bind_keys(
                 parsed,
@@ -155,6 +156,14 @@ fn directives_by_name(block: &corefile::Block) -> Result<ByName<'_>, Diagnostic>
         }
     }
     Ok(by_name)
+}
+
+/// A directive outside any block is a list of zones to the grammar. `local` is a zone as well.
+fn directive_as_key(block: &corefile::Block) -> Option<Diagnostic> {
+    let token = &block.keys.first()?.token;
+    let name = directive_names().find(|name| *name == token.text && *name != "local")?;
+    let help = "a directive belongs in a server block, or in a file named NAME.override";
+    Some(token.error(format!("`{name}` is taken as the name of a zone")).help(help))
 }
 
 fn load_block(

@@ -5,15 +5,46 @@ use std::ops::{RangeBounds, RangeInclusive};
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::lexer::unset_variable;
 use super::{Diagnostic, Directive, Token};
+use crate::dns::wire::to_ascii;
+use crate::support::text::OddCharacter;
 
 impl Token {
     pub fn as_str(&self) -> &str {
         &self.text
     }
 
+    /// It also names a cause that the word does not show: an odd character, or an unset variable.
     pub fn error(&self, message: impl Into<String>) -> Diagnostic {
-        Diagnostic::new(&self.at, message)
+        self.explained(message.into())
+    }
+
+    fn explained(&self, message: String) -> Diagnostic {
+        let message = OddCharacter::explain(&self.text, message);
+        match unset_variable(self) {
+            Some(name) => Diagnostic::new(&self.at, format!("${name} is not set: {message}")),
+            None => Diagnostic::new(&self.at, message),
+        }
+    }
+
+    /// A warning for a word that loads, but may not be what it seems.
+    pub(super) fn hidden_fault(&self) -> Option<Diagnostic> {
+        if let Some(name) = unset_variable(self) {
+            let message = format!("${name} is not set, and so stands for nothing");
+            return Some(Diagnostic::new(&self.at, message));
+        }
+        let is_quoted = self.at.source.text[self.at.span.clone()].starts_with('"');
+        let mut all = OddCharacter::all_in(&self.text).filter(|odd| !odd.is_joiner());
+        let odd = all.find(|odd| odd.is_invisible() || !is_quoted)?;
+        let help = "type the word again, with no quotes but the plain `\"`";
+        Some(Diagnostic::new(&self.at, format!("`{}` holds {odd}", self.text)).help(help))
+    }
+
+    /// A name, or part of one, as the text that a query would have.
+    pub fn ascii_name(&self) -> Result<String, Diagnostic> {
+        let refuse = |error| self.error(format!("`{}` is not a name: {error}", self.text));
+        to_ascii(&self.text).map(String::from).map_err(refuse)
     }
 
     /// The error for a word that is none of `known`. `what` is a noun such as "policy".

@@ -33,7 +33,7 @@ fn entries(dir: &Path, pattern: &str) -> impl Iterator<Item = PathBuf> {
     names.filter(|name| matches(pattern, &name.to_string_lossy())).map(|name| dir.join(name))
 }
 
-fn matches(pattern: &str, name: &str) -> bool {
+pub(super) fn matches(pattern: &str, name: &str) -> bool {
     let fits = |(wanted, found): (char, char)| wanted == '?' || wanted == found;
     let (head, tail) = pattern.split_once('*').unwrap_or((pattern, ""));
     let (needed, length) = (head.chars().count() + tail.chars().count(), name.chars().count());

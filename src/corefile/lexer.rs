@@ -6,6 +6,8 @@ use std::sync::Arc;
 use super::limits::MAX_TEXT;
 use super::{Location, Source, Token};
 
+const VARIABLE_MARKS: [(&str, &str); 2] = [("{%", "%}"), ("{$", "}")];
+
 pub(super) struct Lexeme {
     pub token: Token,
     pub starts_line: bool,
@@ -35,7 +37,8 @@ pub(super) fn lexemes(source: Source) -> impl Iterator<Item = Lexeme> {
         let at = Location { source: source.clone(), line, span };
         line += scan.text.matches('\n').count() as u32;
         offset += scan.length;
-        let text = expand(expand(scan.text, "{%", "%}"), "{$", "}");
+        let text =
+            VARIABLE_MARKS.iter().fold(scan.text, |text, (open, close)| expand(text, open, close));
         Some(Lexeme { token: Token { text, at }, starts_line, unclosed: scan.unclosed })
     })
 }
@@ -47,6 +50,15 @@ pub(super) fn source_text(token: &Token) -> Cow<'_, str> {
         return format!("\"{}\"", scan_quoted(written).text.replace('"', "\\\"")).into();
     }
     written.into()
+}
+
+/// The first variable that a token names, and the environment lacks.
+pub(super) fn unset_variable(token: &Token) -> Option<&str> {
+    let written = token.at.source.text.get(token.at.span.clone()).filter(|it| *it != token.text)?;
+    VARIABLE_MARKS.iter().find_map(|(open, close)| {
+        let mut names = written.split(open).skip(1).filter_map(|it| Some(it.split_once(close)?.0));
+        names.find(|name| !name.is_empty() && std::env::var_os(name).is_none())
+    })
 }
 
 struct Scan {

@@ -10,8 +10,10 @@ mod limits;
 mod parser;
 mod stream;
 mod syntax;
+mod volume;
 
 pub use arguments::parse_duration;
 pub use diagnostic::{Diagnostic, Severity};
 pub use limits::MAX_SIZE;
 pub use syntax::{Block, Corefile, Directive, Key, Location, Scheme, Source, Token};
+pub use volume::{MountedFile, Volume};

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use super::limits::{MAX_NESTING, MAX_SIZE};
-use super::stream::{Word, WordStream};
-use super::{Block, Corefile, Diagnostic, Directive, Key, Token};
+use super::stream::{Word, WordStream, decode};
+use super::{Block, Corefile, Diagnostic, Directive, Key, MountedFile, Token, Volume};
 use crate::support::watch;
 
 impl Corefile {
@@ -18,19 +18,39 @@ impl Corefile {
 
     /// Parses `text` as if it had been read from `path`.
     pub fn parse(path: &Path, text: &[u8], default_port: u16) -> Result<Self, Diagnostic> {
-        let mut parser = Parser { words: WordStream::new(path, text)?, default_port };
-        let mut blocks = Vec::new();
-        while let Some(first) = parser.words.next_statement()? {
-            blocks.extend(parser.block(first)?);
+        let words = WordStream::new(path, decode(path, text), None)?;
+        Parser { words, default_port }.blocks()
+    }
+
+    /// Parses a file whose imports come from `volume`.
+    pub fn parse_mounted(
+        file: &MountedFile,
+        volume: &Volume,
+        default_port: u16,
+    ) -> Result<Self, Diagnostic> {
+        let words = WordStream::new(&file.path, file.source.clone(), Some(volume))?;
+        Parser { words, default_port }.blocks()
+    }
+
+    /// Parses a file of directives, as if a block for `.` imported it.
+    pub fn parse_fragment(path: &Path, text: &[u8], default_port: u16) -> Result<Self, Diagnostic> {
+        let mut whole = Self::parse(path, b".", default_port)?;
+        let words = WordStream::new(path, decode(path, text), None)?;
+        let mut parser = Parser { words, default_port };
+        while let Some(word) = parser.words.next_statement()? {
+            if word.is("}") {
+                return Err(word.token.error(CLOSES_NOTHING));
+            }
+            whole.blocks[0].directives.push(parser.directive(word.token, 0)?.0);
         }
-        let WordStream { mut warnings, unclosed_quote, .. } = parser.words;
-        warnings.extend(unclosed_quote);
-        Ok(Self { blocks, warnings })
+        Ok(parser.finish(whole.blocks))
     }
 }
 
-struct Parser {
-    words: WordStream,
+const CLOSES_NOTHING: &str = "this `}` closes nothing";
+
+struct Parser<'a> {
+    words: WordStream<'a>,
     default_port: u16,
 }
 
@@ -43,7 +63,21 @@ enum End {
     OuterBrace,
 }
 
-impl Parser {
+impl Parser<'_> {
+    fn blocks(mut self) -> Result<Corefile, Diagnostic> {
+        let mut blocks = Vec::new();
+        while let Some(first) = self.words.next_statement()? {
+            blocks.extend(self.block(first)?);
+        }
+        Ok(self.finish(blocks))
+    }
+
+    fn finish(self, blocks: Vec<Block>) -> Corefile {
+        let WordStream { mut warnings, unclosed_quote, .. } = self.words;
+        warnings.extend(unclosed_quote);
+        Corefile { blocks, warnings }
+    }
+
     /// Reads a server block, or else a snippet, which gives `None`.
     fn block(&mut self, first: Word) -> Result<Option<Block>, Diagnostic> {
         let start = first.token.clone();
@@ -77,7 +111,7 @@ impl Parser {
             let mut token = word.token;
             match token.as_str() {
                 "{" => return Ok((names, Some(token))),
-                "}" => return Err(token.error("this `}` closes nothing")),
+                "}" => return Err(token.error(CLOSES_NOTHING)),
                 "import" => return Err(token.error("`import` must start its line")),
                 _ => {}
             }

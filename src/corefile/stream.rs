@@ -1,13 +1,16 @@
 //! The words of a Corefile in reading order, with files and snippets pasted in on request.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use super::lexer::{Lexeme, lexemes};
 use super::limits::{MAX_IMPORT_DEPTH, MAX_SIZE, SizeBudget};
-use super::{Diagnostic, Source, Token, glob};
-use crate::support::watch;
+use super::{Diagnostic, Source, Token, Volume, glob};
+use crate::support::{text, watch};
+
+/// A file that is not text at all would give one for each word.
+const MAX_WORD_WARNINGS: usize = 100;
 
 #[derive(Clone)]
 pub(super) struct Word {
@@ -26,7 +29,8 @@ impl Word {
 }
 
 #[derive(Default)]
-pub(super) struct WordStream {
+pub(super) struct WordStream<'a> {
+    volume: Option<&'a Volume>,
     /// In reverse order, so that taking a word and inserting an import both work at the end.
     unread: Vec<Word>,
     snippets: HashMap<String, Vec<Word>>,
@@ -36,10 +40,18 @@ pub(super) struct WordStream {
     pub unclosed_quote: Option<Diagnostic>,
 }
 
-impl WordStream {
-    pub fn new(path: &Path, text: &[u8]) -> Result<Self, Diagnostic> {
-        let mut stream = Self::default();
-        let words = stream.lex(path, text)?;
+pub(super) fn decode(path: &Path, bytes: &[u8]) -> Source {
+    Source { name: path.display().to_string(), text: text::decode(bytes).into_owned() }
+}
+
+impl<'a> WordStream<'a> {
+    pub fn new(
+        path: &Path,
+        source: Source,
+        volume: Option<&'a Volume>,
+    ) -> Result<Self, Diagnostic> {
+        let mut stream = Self { volume, ..Self::default() };
+        let words = stream.lex(path, source)?;
         stream.paste(words, 0);
         Ok(stream)
     }
@@ -72,11 +84,13 @@ impl WordStream {
     }
 
     fn import(&mut self, keyword: &Word) -> Result<(), Diagnostic> {
-        let argument = self.next_on_line().filter(|word| !word.is(""));
-        let (Some(Word { token: target, .. }), None) = (argument, self.next_on_line()) else {
-            let error = keyword.token.error("`import` takes exactly one argument");
-            return Err(error.help("usage: import SNIPPET|FILE|PATTERN"));
+        let (Some(Word { token: target, .. }), None) = (self.next_on_line(), self.next_on_line())
+        else {
+            return Err(import_usage(&keyword.token));
         };
+        if target.text.is_empty() {
+            return Err(import_usage(&target));
+        }
         if keyword.depth == MAX_IMPORT_DEPTH {
             let message = format!("imports are nested over the limit of {MAX_IMPORT_DEPTH} deep");
             return Err(target
@@ -96,55 +110,76 @@ impl WordStream {
     }
 
     fn read_files(&mut self, importer: &Path, target: &Token) -> Result<Vec<Word>, Diagnostic> {
-        let paths = self.find_files(importer.parent().unwrap_or(Path::new("")), target)?;
-        self.budget.imports(paths.len().max(1), &target.at)?;
+        let (base, pattern) = (importer.parent().unwrap_or(Path::new("")), target.as_str());
+        if !glob::is_allowed(pattern) {
+            let error = target.error(format!("the pattern `{pattern}` has too many wildcards"));
+            return Err(error.help("use at most one `*` and one `?`, and no `[...]`"));
+        }
+        if let Some(volume) = self.volume {
+            return self.read_volume(volume, base, target);
+        }
+        let paths = match glob::is_pattern(pattern) {
+            true => glob::expand(base, pattern),
+            false => vec![base.join(pattern)],
+        };
+        self.count_files(paths.len(), target)?;
         let mut words = Vec::new();
         for path in paths {
-            let text = watch::read(&path, MAX_SIZE).map_err(|error| {
+            let bytes = watch::read(&path, MAX_SIZE).map_err(|error| {
                 let rejection = target.error(format!("cannot import {}: {error}", path.display()));
                 if path.exists() || target.text.contains(['/', '.']) {
                     return rejection;
                 }
                 rejection.help("a snippet must be defined above the line that imports it")
             })?;
-            words.extend(self.lex(&path, &text)?);
+            words.extend(self.lex(&path, decode(&path, &bytes))?);
         }
         Ok(words)
     }
 
-    fn find_files(&mut self, base: &Path, target: &Token) -> Result<Vec<PathBuf>, Diagnostic> {
-        let pattern = target.as_str();
-        if !glob::is_pattern(pattern) {
-            return Ok(vec![base.join(pattern)]);
+    fn read_volume(
+        &mut self,
+        volume: &Volume,
+        base: &Path,
+        target: &Token,
+    ) -> Result<Vec<Word>, Diagnostic> {
+        let files = volume.import(&base.join(&target.text));
+        self.count_files(files.len(), target)?;
+        let mut words = Vec::new();
+        for file in files {
+            words.extend(self.lex(&file.path, file.source.clone())?);
         }
-        if !glob::is_allowed(pattern) {
-            let error = target.error(format!("the pattern `{pattern}` has too many wildcards"));
-            return Err(error.help("use at most one `*` and one `?`, and no `[...]`"));
-        }
-        let paths = glob::expand(base, pattern);
-        if paths.is_empty() {
-            // CoreDNS's exact wording, because existing log filters match it.
-            let message = format!("No files matching import glob pattern: {pattern}");
-            self.warnings.push(target.error(message));
-        }
-        Ok(paths)
+        Ok(words)
     }
 
-    fn lex(&mut self, path: &Path, bytes: &[u8]) -> Result<Vec<Word>, Diagnostic> {
-        let name = path.display().to_string();
-        self.budget.file(&name, bytes.len())?;
-        Source::refuse_utf16(&name, bytes)?;
+    fn count_files(&mut self, count: usize, target: &Token) -> Result<(), Diagnostic> {
+        if count == 0 {
+            self.warnings.push(target.error(match target.as_str() {
+                // CoreDNS's exact wording, because existing log filters match it.
+                pattern if glob::is_pattern(pattern) => {
+                    format!("No files matching import glob pattern: {pattern}")
+                }
+                name => format!("`{name}` is neither a snippet nor a key, so it is not checked"),
+            }));
+        }
+        self.budget.imports(count.max(1), &target.at)
+    }
+
+    fn lex(&mut self, path: &Path, source: Source) -> Result<Vec<Word>, Diagnostic> {
+        let (name, bytes) = (&source.name, source.text.as_bytes());
+        self.budget.file(name, bytes.len())?;
         // The grammar discards CR, so the whole file would be one line, or one comment.
-        if watch::line_end(bytes) == b'\r' && bytes.trim_ascii_end().contains(&b'\r') {
+        if text::line_end(bytes) == b'\r' && bytes.trim_ascii_end().contains(&b'\r') {
             let error = Diagnostic::unplaced(format!("the lines of {name} end in CR alone"));
             return Err(error.help("save it with LF or CRLF line ends"));
         }
-        let text = String::from_utf8_lossy(bytes);
-        let text = text.strip_prefix('\u{feff}').unwrap_or(&text).to_owned();
         let file = Rc::<Path>::from(path);
         let mut words = Vec::new();
-        for Lexeme { token, starts_line, unclosed } in lexemes(Source { name, text }) {
+        for Lexeme { token, starts_line, unclosed } in lexemes(source) {
             self.budget.word(&token)?;
+            if self.warnings.len() < MAX_WORD_WARNINGS {
+                self.warnings.extend(token.hidden_fault());
+            }
             if unclosed {
                 let diagnostic = token.error("this quote is never closed");
                 self.unclosed_quote = Some(diagnostic.help("add the closing `\"`"));
@@ -160,4 +195,8 @@ impl WordStream {
         }
         self.unread.extend(words.into_iter().rev().map(|word| Word { depth, ..word }));
     }
+}
+
+fn import_usage(at: &Token) -> Diagnostic {
+    at.error("`import` takes exactly one argument").help("usage: import SNIPPET|FILE|PATTERN")
 }

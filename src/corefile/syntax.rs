@@ -7,7 +7,7 @@ use super::Diagnostic;
 use crate::dns::wire::Name;
 
 /// A file's name, as shown to the user, and its text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Source {
     pub name: String,
     pub text: String,
@@ -63,19 +63,6 @@ pub struct Block {
 pub struct Corefile {
     pub blocks: Vec<Block>,
     pub warnings: Vec<Diagnostic>,
-}
-
-impl Source {
-    /// Some Windows tools save text as UTF-16, which would otherwise give confusing errors.
-    pub fn refuse_utf16(name: &str, bytes: &[u8]) -> Result<(), Diagnostic> {
-        match bytes {
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [_, 0, _, 0, ..] | [0, _, 0, _, ..] => {
-                Err(Diagnostic::unplaced(format!("{name} is UTF-16 or binary"))
-                    .help("save it as UTF-8"))
-            }
-            _ => Ok(()),
-        }
-    }
 }
 
 impl fmt::Display for Location {

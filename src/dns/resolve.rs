@@ -20,7 +20,8 @@ use hickory_resolver::net::runtime::TokioRuntimeProvider;
 use super::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
 use super::to_hickory;
 use super::wire::Name;
-use crate::support::watch;
+use super::wire::to_ascii;
+use crate::support::{text, watch};
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -121,13 +122,14 @@ async fn addresses((name, destination): &(Name, Destination)) -> io::Result<Reso
 /// UTF-8.
 fn in_hosts_file(host: &str) -> Vec<IpAddr> {
     let bytes = watch::read(HOSTS_FILE.as_ref(), MAX_HOSTS_MEBIBYTES << 20).unwrap_or_default();
-    let is_host = |name: &str| name.trim_end_matches('.').eq_ignore_ascii_case(host);
-    let address = |line: &str| {
-        let mut words = line.split('#').next()?.split_whitespace();
+    let is_host = |name: &str| {
+        to_ascii(name).is_ok_and(|name| name.trim_end_matches('.').eq_ignore_ascii_case(host))
+    };
+    let address = |(line, _): (&str, u32)| {
+        let mut words = text::words(line.split('#').next()?);
         words.next()?.parse().ok().filter(|_| words.any(is_host))
     };
-    let mut found: Vec<IpAddr> =
-        String::from_utf8_lossy(&bytes).lines().filter_map(address).collect();
+    let mut found: Vec<IpAddr> = text::lines(&text::decode(&bytes)).filter_map(address).collect();
     found.sort_by_key(IpAddr::is_ipv6);
     found
 }

@@ -48,6 +48,10 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             }
         },
     };
+    if pods.is_none() {
+        let warnings = crate::upstream::warnings_about_file(source.text.as_ref());
+        setup.warnings.extend(warnings.into_iter().map(|it| source.error(it)));
+    }
     let successes = setup
         .server_zones
         .iter()

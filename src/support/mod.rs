@@ -7,5 +7,6 @@ pub mod rate;
 pub mod routes;
 pub mod state_dir;
 pub mod task;
+pub mod text;
 pub mod tls;
 pub mod watch;

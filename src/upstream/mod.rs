@@ -42,7 +42,7 @@ pub use routing::{
 };
 #[cfg(test)]
 pub use sim::{seeds as simulation_seeds, simulator::Simulator};
-pub use sources::dynamic::problem_with_file;
+pub use sources::dynamic::{problem_with_file, warnings_about_file};
 pub use transport::{Allowance, Arrivals, Transports};
 #[cfg(test)]
 pub use transport::{AttemptId, Fault};

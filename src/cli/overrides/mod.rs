@@ -18,6 +18,7 @@ use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
 use crate::upstream::sources::address::Target;
 use crate::upstream::sources::override_file::{Change, Override, Subject};
+use crate::upstream::warnings_about_file;
 
 /// A large override takes a while to load.
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
@@ -118,8 +119,11 @@ pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<Exi
         };
         daemon = tell_daemon(&state);
     }
-    let (in_force, error) = match Override::read(&state) {
-        Ok(parsed) => (parsed, None),
+    let (in_force, error) = match Override::read_with_warnings(&state) {
+        Ok((parsed, warnings)) => {
+            warnings.iter().for_each(warn);
+            (parsed, None)
+        }
         Err(error) => {
             output::print_stderr(error.render(Severity::Error));
             let copy = Override::last_good(&state);
@@ -130,7 +134,7 @@ pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<Exi
             (copy.unwrap_or_default(), Some(error))
         }
     };
-    warn_of_missing_files(&in_force);
+    warn_of_files(&in_force);
     let report = Report::new(&state, &in_force, error.as_ref());
     if arguments.json {
         output::print_json(&report)?;
@@ -181,13 +185,16 @@ fn tell_daemon(state: &StateDir) -> Option<Status> {
     None
 }
 
-fn warn_of_missing_files(parsed: &Override) {
+fn warn_of_files(parsed: &Override) {
     for (target, _) in parsed.zones.values().flatten().chain(&parsed.fallback) {
         let file = match target {
             Target::ResolvConf(path) => Some(path),
             Target::Service(service) => service.kubeconfig.as_ref(),
             Target::Server(_) | Target::Host { .. } => None,
         };
+        if let Target::ResolvConf(path) = target {
+            warnings_about_file(path).iter().for_each(warn);
+        }
         if let Some(file) = file.filter(|file| !file.exists()).map(|file| file.display()) {
             warn(format!("{file} does not exist, and gives no upstream until it does"));
         }

@@ -24,7 +24,7 @@ pub use extended_error::{ErrorCode, ExtendedError, strip_opt_but_errors};
 pub use fit::fit_to_client;
 pub use header::Flag;
 pub use message::{Malformed, Message, Record, Section, strip_opt};
-pub use name::{InlineName, Name, NameRef, read_escape};
+pub use name::{InlineName, Name, NameError, NameRef, read_escape, to_ascii};
 pub use query::{Query, Refusal, bare_error, build_query, same_question};
 pub use rebuild::{Rebuilder, expand_names};
 pub use reply::{Owner, Reply};

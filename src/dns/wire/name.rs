@@ -1,12 +1,14 @@
 //! Domain names in one canonical form: uncompressed wire format, in lower case.
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::fmt::{self, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use ipnet::IpNet;
 use smallvec::SmallVec;
+
+use crate::support::text::OddCharacter;
 
 pub(super) const MAX_NAME: usize = 255;
 pub(super) const MAX_LABEL: usize = 63;
@@ -21,6 +23,10 @@ pub enum NameError {
     LongName,
     #[error("the name has a broken backslash escape")]
     BadEscape,
+    #[error("the name holds {0}")]
+    Odd(OddCharacter),
+    #[error("a label is not ASCII, and has no xn-- form")]
+    NotIdna,
 }
 
 /// An owned name. Maps keyed by it can be searched with [`NameRef::wire`].
@@ -167,11 +173,37 @@ impl<'a> NameRef<'a> {
     }
 }
 
-/// Takes zone-file text, with or without the final dot.
+/// A typed name, or part of one, with each label that is not ASCII in its xn-- form (UTS #46).
+///
+/// A label with a backslash escape is left alone, as DNS-SD's names are raw UTF-8.
+pub fn to_ascii(text: &str) -> Result<Cow<'_, str>, NameError> {
+    if let Some(odd) = OddCharacter::all_in(text).find(|odd| !odd.is_joiner()) {
+        return Err(NameError::Odd(odd));
+    }
+    if text.is_ascii() {
+        return Ok(text.into());
+    }
+    let mut is_escaped = false;
+    let labels = text.split(|c| {
+        let is_dot = c == '.' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        is_dot
+    });
+    let converted = labels.map(|label| match label.is_ascii() || label.contains('\\') {
+        true => Ok(label.to_owned()),
+        false => idna::domain_to_ascii(label).map_err(|_| {
+            OddCharacter::all_in(label).next().map_or(NameError::NotIdna, NameError::Odd)
+        }),
+    });
+    Ok(converted.collect::<Result<Vec<_>, _>>()?.join(".").into())
+}
+
+/// Takes zone-file text, with or without the final dot, and in any script.
 impl FromStr for Name {
     type Err = NameError;
 
     fn from_str(text: &str) -> Result<Self, NameError> {
+        let text = to_ascii(text)?;
         if text == "." {
             return Ok(Self::root());
         }
@@ -259,6 +291,26 @@ mod tests {
     fn text_is_lowered_and_escaped() {
         assert_eq!(name("WWW.Example").to_string(), "www.example.");
         assert_eq!(name("a\\.b\\010 c.").to_string(), "a\\.b\\010\\032c.");
+    }
+
+    #[test]
+    fn other_scripts_mean_their_ascii_form() {
+        for typed in ["bücher.example", "BÜCHER.example.", "bu\u{308}cher。example"] {
+            assert_eq!(name(typed).to_string(), "xn--bcher-kva.example.");
+        }
+        assert_eq!(name("_a.*.faß").to_string(), "_a.*.xn--fa-hia.");
+        assert_eq!(name("نامه\u{200c}ای").to_string(), "xn--mgba3gch31f060k.");
+        assert_eq!(name(r"a\.ü.ü").to_string(), r"a\.\195\188.xn--tda.");
+        for (typed, cause) in [
+            ("“a”", "U+201C"),
+            ("a\u{200b}", "U+200B"),
+            ("a\u{200d}b", "U+200D"),
+            ("a–b", "U+2013"),
+            ("\u{301}a", "no xn-- form"),
+        ] {
+            let error = typed.parse::<Name>().unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::ops::discovery::{Fact, Unavailable};
 use crate::ops::host::{Root, short_address};
+use crate::support::text;
 use crate::upstream::sources::address::{Endpoint, Scheme, Target};
 use crate::upstream::sources::resolv_conf::ResolvConf;
 
@@ -35,9 +36,9 @@ impl ResolvFile {
     pub fn parse(path: &Path, bytes: &[u8]) -> Self {
         let ResolvConf { nameservers, search, .. } = ResolvConf::parse(bytes);
         // A repeated server is listed once, but each of its lines counts towards the limit.
-        let text = String::from_utf8_lossy(bytes);
-        let is_entry = |line: &str| line.split_whitespace().next() == Some("nameserver");
-        let mut entries = text.lines().zip(1..).filter(|(line, _)| is_entry(line));
+        let text = text::decode(bytes);
+        let is_entry = |line: &str| text::words(line).next() == Some("nameserver");
+        let mut entries = text::lines(&text).filter(|(line, _)| is_entry(line));
         let first_dropped = entries.nth(MAX_NAMESERVERS).map_or(u32::MAX, |(_, number)| number);
         let kept = nameservers.partition_point(|&(_, line)| line < first_dropped);
         let nameservers = nameservers.into_iter().map(|(endpoint, line)| Nameserver {

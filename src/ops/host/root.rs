@@ -82,9 +82,9 @@ impl Root {
             .with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// Like [`Self::read`], with bytes that are not UTF-8 replaced.
+    /// Like [`Self::read`], as text.
     pub fn read_text(&self, path: impl AsRef<Path>) -> anyhow::Result<Option<String>> {
-        Ok(self.read(path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        Ok(self.read(path)?.map(|bytes| crate::support::text::decode(&bytes).into_owned()))
     }
 
     /// A file as each running process of a program sees it, with that process's id. Processes that

@@ -10,12 +10,17 @@ use super::Root;
 /// The documents in a file: none if it is missing or empty.
 pub fn documents(root: &Root, path: &Path) -> anyhow::Result<Vec<Value>> {
     let Some(text) = root.read_text(path)? else { return Ok(Vec::new()) };
+    parse(&text, path)
+}
+
+/// The documents in `text`, which came from `path`.
+pub fn parse(text: &str, path: &Path) -> anyhow::Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         // A snippet would quote the neighbouring lines, and those may hold a cluster's token.
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(&text, options)
+    serde_saphyr::from_multiple_with_options(text, options)
         .map_err(|error| anyhow!("{} is not valid YAML: {error}", path.display()))
 }
 

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::dns::wire::Name;
+use crate::dns::wire::{Name, to_ascii};
 use crate::upstream::sources::address;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
@@ -81,7 +81,8 @@ fn parse_upstream(text: &str) -> Result<String, String> {
 
 /// Checks a cluster's domain, and returns it in lower case without a final dot.
 pub(super) fn parse_domain(text: &str) -> Result<String, String> {
-    let domain = text.strip_suffix('.').unwrap_or(text).to_ascii_lowercase();
+    let text = to_ascii(text).map_err(|error| error.to_string())?;
+    let domain = text.strip_suffix('.').unwrap_or(&text).to_ascii_lowercase();
     let is_plain = domain.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
     if is_plain && domain.split('.').all(|l| !l.is_empty()) && domain.parse::<Name>().is_ok() {
         Ok(domain)

@@ -55,6 +55,8 @@ pub struct Files {
     poller: Poller,
     watcher: Option<Watcher>,
     paths: Vec<PathBuf>,
+    /// About the contents that are being loaded.
+    pub warnings: Vec<String>,
 }
 
 impl Files {
@@ -97,7 +99,7 @@ impl<T: Send + Sync + 'static> Followed<T> {
         let mut files = Files {
             poller: setup.poller.clone(),
             watcher: live.then(|| Watcher::new(setup.poller)),
-            paths: Vec::new(),
+            ..Files::default()
         };
         let current = Arc::new(ArcSwapOption::empty());
         match load(&path, &mut files) {
@@ -112,13 +114,18 @@ impl<T: Send + Sync + 'static> Followed<T> {
                 }
             }
         }
+        setup.warnings.extend(files.warnings.drain(..).map(|warning| directive.error(warning)));
         let (name, latest) = (directive.name.text.clone(), current.clone());
-        let reload = move |files: &mut Files| match load(&path, files) {
-            Ok(contents) => {
-                latest.store(Some(Arc::new(contents)));
-                log::info!("plugin/{name}: reloaded {}", path.display());
+        let reload = move |files: &mut Files| {
+            let loaded = load(&path, files);
+            files.warnings.drain(..).for_each(|warning| log::warning!("plugin/{name}: {warning}"));
+            match loaded {
+                Ok(contents) => {
+                    latest.store(Some(Arc::new(contents)));
+                    log::info!("plugin/{name}: reloaded {}", path.display());
+                }
+                Err(error) => log::warning!("plugin/{name}: {error}; the old contents stay in use"),
             }
-            Err(error) => log::warning!("plugin/{name}: {error}; the old contents stay in use"),
         };
         Ok(Self { current, _task: setup.spawn(follow(files, reload)) })
     }

@@ -46,8 +46,8 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn read(&mut self, path: &Path, mut context: Context) -> Result<(), LoadError> {
         let bytes = self.files.read(path, MAX_MEBIBYTES)?;
-        let text = String::from_utf8_lossy(&bytes);
-        let mut lexer = Lexer::new(text.trim_start_matches('\u{feff}'));
+        let text = crate::support::text::decode(&bytes);
+        let mut lexer = Lexer::new(&text);
         loop {
             let entry = lexer.next_entry();
             let at = |error| LoadError::at(path, lexer.entry_line(), error);

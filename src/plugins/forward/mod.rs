@@ -91,11 +91,15 @@ fn load_stanza(
 fn target(token: &Token, setup: &mut Setup<'_>) -> Result<Target, Diagnostic> {
     let target = Target::parse_in_corefile(token.as_str())
         .map_err(|error| Diagnostic { help: error.help, ..token.error(error.message) })?;
-    // Only when checking: the daemon logs this problem itself, whenever it arises.
-    if let (Target::ResolvConf(path), Mode::Check) = (&target, setup.mode)
-        && let Some(problem) = upstream::problem_with_file(path)
-    {
-        setup.warn(token.error(problem).help("queries get SERVFAIL until there is an upstream"));
+    // Only when checking: the daemon logs these problems itself, whenever they arise.
+    if let (Target::ResolvConf(path), Mode::Check) = (&target, setup.mode) {
+        setup
+            .warnings
+            .extend(upstream::warnings_about_file(path).into_iter().map(|it| token.error(it)));
+        if let Some(problem) = upstream::problem_with_file(path) {
+            setup
+                .warn(token.error(problem).help("queries get SERVFAIL until there is an upstream"));
+        }
     }
     Ok(target)
 }

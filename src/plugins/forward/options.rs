@@ -135,9 +135,10 @@ impl Parsed {
             "tls" => options.link.trust = trust(option, setup)?,
             "tls_servername" => {
                 let name = one("NAME")?;
-                ServerName::try_from(name.as_str())
+                let text = name.ascii_name()?;
+                ServerName::try_from(text.as_str())
                     .map_err(|_| name.error(format!("`{}` is not a host name", name.text)))?;
-                options.link.server_name = Some(name.text.clone());
+                options.link.server_name = Some(text);
             }
             _ => return Err(option.name.unknown("option", NAMES)),
         }

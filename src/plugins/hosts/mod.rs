@@ -17,6 +17,7 @@ use crate::dns::Zones;
 use crate::dns::lookup::{HOSTS_FILE, MAX_HOSTS_MEBIBYTES};
 use crate::dns::wire::{ErrorCode, Owner, Query, Rcode, RecordType, Reply, Section};
 use crate::support::metrics::{Family, Gauge};
+use crate::support::text::LineWarnings;
 
 const OPTIONS: [&str; 5] =
     ["ttl", "reload", "no_reverse", "fallthrough", "fallthrough_unsupported"];
@@ -66,16 +67,19 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     }
 
     let lines = entries.iter().map(|entry| {
-        std::iter::once(&entry.name).chain(&entry.args).map(|word| word.text.as_bytes())
+        let words = std::iter::once(&entry.name).chain(&entry.args);
+        (words.map(|word| word.as_str()), entry.name.at.line)
     });
-    let inline =
-        Table::from_lines(lines, &scope).map_err(|error| directive.error(error.to_string()))?;
+    // `check_entry` has given warnings that point at the word.
+    let inline = Table::from_lines(lines, &scope, &mut LineWarnings::default())
+        .map_err(|error| directive.error(error.to_string()))?;
     let (registry, inline_mappings) = (setup.metrics.clone(), inline.mappings());
     let read = move |path: &Path, files: &mut Files| {
         let invalid =
             |error| LoadError::Invalid(format!("cannot load {}: {error}", path.display()));
-        let table =
-            Table::parse(&files.read(path, MAX_HOSTS_MEBIBYTES)?, &scope).map_err(invalid)?;
+        let (bytes, mut warnings) = (files.read(path, MAX_HOSTS_MEBIBYTES)?, Default::default());
+        let table = Table::parse(&bytes, &scope, &mut warnings).map_err(invalid)?;
+        files.warnings.extend(warnings.messages(path));
         let mappings = table.mappings() + inline_mappings;
         ENTRIES.with(&registry, &[&path.to_string_lossy()]).set(mappings as f64);
         let modified = path.metadata().and_then(|metadata| metadata.modified()).ok();
@@ -98,11 +102,11 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
 
 /// Returns an error for the part of an inline entry that the hosts parser would skip.
 fn check_entry(entry: &Directive) -> Result<(), Diagnostic> {
-    if parse_address(entry.name.text.as_bytes()).is_none() {
+    if parse_address(entry.name.as_str()).is_none() {
         return Err(entry.name.unknown("option or address", &OPTIONS));
     }
     let names = entry.arguments(1.., "NAME...")?;
-    match names.iter().find(|name| parse_name(name.text.as_bytes()).is_none()) {
+    match names.iter().find(|name| parse_name(name.as_str()).is_err()) {
         Some(name) => Err(name.error(format!("`{}` is not a host name", name.text))),
         None => Ok(()),
     }
@@ -178,9 +182,10 @@ fn lower_case_owner<'a>(query: &'a Query<'_>) -> Owner<'a> {
 #[cfg(any(test, fuzzing))]
 pub fn fuzz(text: &[u8]) {
     let scope = Scope { zones: vec![crate::dns::wire::Name::root()].into(), reverse: true };
-    let Ok(table) = Table::parse(text, &scope) else { return };
-    let words = || text.split(u8::is_ascii_whitespace);
-    for name in words().filter_map(parse_name).take(64) {
+    let Ok(table) = Table::parse(text, &scope, &mut LineWarnings::default()) else { return };
+    let text = crate::support::text::decode(text);
+    let words = || text.split_whitespace();
+    for name in words().flat_map(parse_name).take(64) {
         let wire = name.as_ref().wire();
         let points_here = |address| table.names(address).any(|host| host == wire);
         if words().filter_map(parse_address).take(8).any(points_here) {

@@ -10,7 +10,8 @@ use ahash::RandomState;
 use hashbrown::HashTable;
 
 use crate::dns::Zones;
-use crate::dns::wire::{Name, NameRef};
+use crate::dns::wire::{Name, NameError, NameRef, to_ascii};
+use crate::support::text::{self, LineWarnings};
 
 /// Bounds the memory that a file of very short names can take.
 const MAX_NAMES: usize = 5_000_000;
@@ -83,28 +84,47 @@ pub struct Table {
 }
 
 impl Table {
-    /// Skips whatever it cannot use, as libc does.
-    pub fn parse(text: &[u8], scope: &Scope) -> Result<Self, TooManyNames> {
-        let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let lines = text.split(|&byte| byte == b'\n').map(|line| {
-            let line = line.split(|&byte| byte == b'#').next().unwrap_or_default();
-            line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty())
+    /// Skips whatever it cannot use, as libc does, but warns of it.
+    pub fn parse(
+        bytes: &[u8],
+        scope: &Scope,
+        warnings: &mut LineWarnings,
+    ) -> Result<Self, TooManyNames> {
+        let text = text::decode(bytes);
+        let lines = text::lines(&text).map(|(line, number)| {
+            (text::words(line.split('#').next().unwrap_or_default()), number)
         });
-        Self::from_lines(lines, scope)
+        Self::from_lines(lines, scope, warnings)
     }
 
-    /// Each line is an address and its names.
+    /// Each line is an address and its names, with the line's number.
     pub fn from_lines<'a>(
-        lines: impl Iterator<Item = impl Iterator<Item = &'a [u8]>>,
+        lines: impl Iterator<Item = (impl Iterator<Item = &'a str>, u32)>,
         scope: &Scope,
+        warnings: &mut LineWarnings,
     ) -> Result<Self, TooManyNames> {
         let mut table = Self::default();
-        for mut words in lines {
-            let Some(address) = words.next().and_then(parse_address) else { continue };
-            for name in
-                words.filter_map(parse_name).filter(|name| scope.zones.covers(name.as_ref()))
-            {
-                table.push(address, name.as_ref())?;
+        for (words, number) in lines {
+            let mut words = words.peekable();
+            let Some(first) = words.next() else { continue };
+            let Some(address) = parse_address(first) else {
+                warnings.add(number, first, "is not an address, so the line is skipped");
+                continue;
+            };
+            if words.peek().is_none() {
+                warnings.add(number, first, "has no name");
+            }
+            for word in words {
+                if word.bytes().any(|byte| matches!(byte, b',' | b';' | b'"' | b'\'')) {
+                    warnings.add(number, word, "is taken as one name, with its punctuation");
+                }
+                match parse_name(word) {
+                    Ok(name) if scope.zones.covers(name.as_ref()) => {
+                        table.push(address, name.as_ref())?;
+                    }
+                    Ok(_) => {}
+                    Err(error) => warnings.add(number, word, format_args!("is skipped: {error}")),
+                }
             }
         }
         table.names.shrink_to_fit();
@@ -188,13 +208,14 @@ impl Table {
 }
 
 /// An address, less any `%zone`.
-pub fn parse_address(word: &[u8]) -> Option<IpAddr> {
-    let text = str::from_utf8(word).ok()?.split('%').next()?;
-    text.parse().ok().map(|address: IpAddr| address.to_canonical())
+pub fn parse_address(word: &str) -> Option<IpAddr> {
+    word.split('%').next()?.parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
-pub fn parse_name(word: &[u8]) -> Option<Name> {
-    Name::from_labels(word.strip_suffix(b".").unwrap_or(word).split(|&byte| byte == b'.')).ok()
+/// A hosts file has no backslash escapes.
+pub fn parse_name(word: &str) -> Result<Name, NameError> {
+    let word = to_ascii(word)?;
+    Name::from_labels(word.strip_suffix('.').unwrap_or(&word).split('.'))
 }
 
 #[cfg(test)]
@@ -202,8 +223,8 @@ mod tests {
     use super::*;
 
     fn table(text: &[u8], zone: &str) -> Table {
-        Table::parse(text, &Scope { zones: vec![zone.parse().unwrap()].into(), reverse: true })
-            .unwrap()
+        let scope = Scope { zones: vec![zone.parse().unwrap()].into(), reverse: true };
+        Table::parse(text, &scope, &mut LineWarnings::default()).unwrap()
     }
 
     fn addresses(table: &Table, name: &str) -> String {

@@ -10,6 +10,7 @@ use rand::seq::IndexedRandom;
 use super::layout::AddressSet;
 use crate::dns::wire::Name;
 use crate::plugins::common::{Files, LoadError};
+use crate::support::text::{self, OddCharacter};
 
 const MAX_MEBIBYTES: u64 = 16;
 const DEFAULT_WEIGHT: NonZeroU8 = NonZeroU8::MIN;
@@ -17,17 +18,18 @@ const DEFAULT_WEIGHT: NonZeroU8 = NonZeroU8::MIN;
 pub type Weights = AHashMap<Name, AHashMap<IpAddr, NonZeroU8>>;
 
 pub fn load(path: &Path, files: &mut Files) -> Result<Weights, LoadError> {
-    let text = files.read(path, MAX_MEBIBYTES)?;
+    let bytes = files.read(path, MAX_MEBIBYTES)?;
     let (mut weights, mut name) = (Weights::new(), None);
-    for (index, line) in String::from_utf8_lossy(&text).lines().enumerate() {
-        read_line(line, &mut name, &mut weights)
-            .map_err(|error| LoadError::at(path, index + 1, error))?;
+    for (line, number) in text::lines(&text::decode(&bytes)) {
+        read_line(line, &mut name, &mut weights).map_err(|error| {
+            LoadError::at(path, number as usize, OddCharacter::explain(line.trim(), error))
+        })?;
     }
     Ok(weights)
 }
 
 fn read_line(line: &str, name: &mut Option<Name>, weights: &mut Weights) -> Result<(), String> {
-    let words: Vec<_> = line.split_whitespace().take_while(|word| !word.starts_with('#')).collect();
+    let words: Vec<_> = text::words(line).take_while(|word| !word.starts_with('#')).collect();
     match words[..] {
         [] => {}
         [word] if word.parse::<IpAddr>().is_ok() => return Err(format!("{word} has no weight")),

@@ -75,7 +75,10 @@ pub fn absolute(text: &str) -> String {
 
 impl Pattern {
     pub fn parse(kind: MatchKind, word: &Token, normalise: Normalise) -> Result<Self, Diagnostic> {
-        let text = normalise(word.as_str());
+        let text = match kind {
+            MatchKind::Regex => String::new(),
+            _ => normalise(&word.ascii_name()?),
+        };
         Ok(match kind {
             MatchKind::Exact => Self::Exact(text),
             MatchKind::Prefix => Self::Prefix(text),
@@ -119,7 +122,7 @@ impl Substitution {
         {
             return Err(to.error(format!("`{regex}` has no group {group}")));
         }
-        Ok(Self { from, to: normalise(to.as_str()) })
+        Ok(Self { from, to: normalise(&to.ascii_name()?) })
     }
 
     /// The new name, if `name` matches.

@@ -13,6 +13,8 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
+use super::text::OddCharacter;
+
 pub use self::json::Field;
 
 /// Lines beyond this backlog are dropped and counted.
@@ -204,11 +206,13 @@ struct Escaping<'a, 'b>(&'a mut fmt::Formatter<'b>);
 
 impl fmt::Write for Escaping<'_, '_> {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if !text.contains(is_control) {
+        let is_hidden =
+            |c| is_control(c) || OddCharacter::new(c).is_some_and(OddCharacter::is_invisible);
+        if !text.contains(is_hidden) {
             return self.0.write_str(text);
         }
         text.chars().try_for_each(|c| {
-            if is_control(c) {
+            if is_hidden(c) {
                 write!(self.0, "{}", c.escape_default())
             } else {
                 self.0.write_char(c)

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 pub use poller::Poller;
 use poller::Subscription;
-pub use read::{READ_FLAGS, line_end, may_pass, read, read_open, read_small};
+pub use read::{READ_FLAGS, may_pass, read, read_open, read_small};
 
 /// Notices when any of a set of files appears, disappears or gets other contents.
 ///

@@ -49,11 +49,6 @@ pub fn read_open(file: File, limit: u64) -> io::Result<Vec<u8>> {
     if bytes.len() as u64 > limit { Err(too_large(limit)) } else { Ok(bytes) }
 }
 
-/// The byte that ends lines. A lone CR counts only in a file that has no other kind.
-pub fn line_end(bytes: &[u8]) -> u8 {
-    if bytes.contains(&b'\r') && !bytes.contains(&b'\n') { b'\r' } else { b'\n' }
-}
-
 /// A link to `/dev/null`, or a mount of it, is the usual way to blank a file.
 fn is_null_device(metadata: &Metadata) -> bool {
     metadata.file_type().is_char_device()

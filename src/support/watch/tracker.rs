@@ -34,7 +34,7 @@ impl Snapshot {
             times.into_iter().for_each(|part| hasher.write_i64(part));
             if let Ok(contents) = super::read::read(path, MAX_COMPARED) {
                 hasher.write(&contents);
-                looks_finished = contents.ends_with(b"\n");
+                looks_finished = crate::support::text::decode(&contents).ends_with('\n');
             }
         }
         Self { fingerprint: hasher.finish(), looks_finished }

@@ -8,7 +8,9 @@ use std::str::FromStr;
 use ipnet::IpNet;
 use socket2::{Domain, Socket, Type};
 
+use crate::dns::wire::to_ascii;
 use crate::k8s::ServiceRef;
+use crate::support::text::OddCharacter;
 
 /// The most upstreams that one zone or one resolv.conf can have. CoreDNS allows 15, and libc 3.
 pub const MAX_UPSTREAMS: usize = 64;
@@ -69,7 +71,8 @@ impl TargetError {
     }
 
     fn about(self, text: &str) -> Self {
-        Self { message: format!("`{text}` is not an upstream: {}", self.message), ..self }
+        let message = format!("`{text}` is not an upstream: {}", self.message);
+        Self { message: OddCharacter::explain(text, message), ..self }
     }
 }
 
@@ -251,7 +254,8 @@ fn parse_server_name(text: &str) -> Result<String, TargetError> {
 
 /// A name whose last label starts with a digit is a mistyped address.
 fn host_name(text: &str) -> Option<String> {
-    let name = text.strip_suffix('.').unwrap_or(text);
+    let text = to_ascii(text).ok()?;
+    let name = text.strip_suffix('.').unwrap_or(&text);
     let is_numeric = name.rsplit('.').next()?.starts_with(|c: char| c.is_ascii_digit());
     let is_valid = name.len() <= 253 && name.split('.').all(is_label) && !is_numeric;
     is_valid.then(|| name.to_ascii_lowercase())
@@ -334,6 +338,7 @@ mod tests {
             ("quic://[fe80::1%2%dns.example]", "quic://[fe80::1%2%dns.example]:853"),
             ("https://10.0.0.1/dns-query", "https://10.0.0.1:443"),
             ("https://DNS.example./dns-query", "https://dns.example:443"),
+            ("tls://bücher.example", "tls://xn--bcher-kva.example:853"),
             ("/run/Resolv.conf", "/run/Resolv.conf"),
             ("k8s://Kube-System/dns?kubeconfig=/K", "k8s://kube-system/dns?kubeconfig=/K"),
         ] {

@@ -150,7 +150,9 @@ impl<'a> Sources<'a> {
         if servers.is_empty() {
             servers = self.nameservers(path);
         }
-        self.warnings.extend(problem(path, &self.asked.files[path].contents));
+        let contents = &self.asked.files[path].contents;
+        self.warnings.extend(problem(path, contents));
+        self.warnings.extend(contents.iter().flat_map(|file| file.warnings.messages(path)));
         servers
     }
 
@@ -264,6 +266,11 @@ impl<'a> Sources<'a> {
 /// Why a resolv.conf gives no upstream at the moment.
 pub fn problem_with_file(path: &Path) -> Option<String> {
     problem(path, &ResolvConf::read(path))
+}
+
+/// What is wrong with the lines of a resolv.conf.
+pub fn warnings_about_file(path: &Path) -> Vec<String> {
+    ResolvConf::read(path).map(|file| file.warnings.messages(path)).unwrap_or_default()
 }
 
 fn problem(path: &Path, file: &io::Result<ResolvConf>) -> Option<String> {

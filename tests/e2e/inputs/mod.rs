@@ -1,5 +1,7 @@
 //! What users write: the override and its command, resolv.conf files, and the Corefile.
 
+mod as_saved;
+mod config_maps;
 mod corefile;
 mod crashes;
 mod live_edits;

@@ -5,13 +5,13 @@ use std::path::Path;
 
 use anyhow::Context;
 
-use super::line::{self, BOM, Line, Statement};
+use super::line::{self, Line, Statement};
 use super::{MAX_SIZE, Override};
-use crate::corefile::{Diagnostic, Source};
+use crate::corefile::Diagnostic;
 use crate::dns::wire::Name;
 use crate::support::atomic_file::LockedFile;
 use crate::support::state_dir::StateDir;
-use crate::support::watch;
+use crate::support::text;
 
 /// What an edit is about.
 #[derive(Clone, Debug)]
@@ -115,8 +115,11 @@ impl Change {
 
     /// The contents after this change, which are known to load.
     pub fn rewrite(&self, path: &Path, old: &[u8]) -> Result<Vec<u8>, Diagnostic> {
-        Source::refuse_utf16(&path.display().to_string(), old)?;
-        let new = self.splice(path, old);
+        let new = text::edit_encoded(old, |old| self.splice(path, old)).ok_or_else(|| {
+            let message =
+                format!("{} is not valid UTF-16, so an edit would lose some of it", path.display());
+            Diagnostic::unplaced(message).help("save it as UTF-8")
+        })?;
         if new.len() as u64 > MAX_SIZE {
             let message =
                 format!("{} would be over the limit of {} MiB", path.display(), MAX_SIZE >> 20);
@@ -156,12 +159,12 @@ struct Output {
 
 impl Output {
     fn like(old: &[u8]) -> Self {
-        let line_end: &[u8] = match watch::line_end(old) {
+        let line_end: &[u8] = match text::line_end(old) {
             b'\r' => b"\r",
             _ if old.windows(2).any(|pair| pair == b"\r\n") => b"\r\n",
             _ => b"\n",
         };
-        Self { bytes: if old.starts_with(BOM) { BOM.to_vec() } else { Vec::new() }, line_end }
+        Self { bytes: Vec::new(), line_end }
     }
 
     /// The comment follows the first line, or stands alone if there is none.
@@ -177,8 +180,7 @@ impl Output {
     }
 
     fn push(&mut self, line: &[u8]) {
-        let is_blank = self.bytes.is_empty() || self.bytes == BOM;
-        if !is_blank && self.bytes.last() != self.line_end.last() {
+        if !self.bytes.is_empty() && self.bytes.last() != self.line_end.last() {
             self.bytes.extend(self.line_end);
         }
         self.bytes.extend([line, self.line_end].concat());

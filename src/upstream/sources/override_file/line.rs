@@ -7,11 +7,9 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use crate::corefile::{Diagnostic, Location, Source};
-use crate::dns::wire::Name;
-use crate::support::watch;
+use crate::dns::wire::{Name, to_ascii};
+use crate::support::text::{self, OddCharacter};
 use crate::upstream::sources::address::Target;
-
-pub(super) const BOM: &[u8] = "\u{feff}".as_bytes();
 
 const KEYWORDS: [&str; 4] = ["nameserver", "forward", "fallback", "host"];
 /// The rest of resolv.conf's vocabulary, on Linux and the BSDs.
@@ -31,14 +29,24 @@ pub(super) struct Line<'a> {
 /// What a line says. The words are slices of the line, and are yet to be checked.
 pub(super) enum Statement<'a> {
     Nothing,
-    Forward { zones: Vec<Name>, upstreams: Vec<&'a str> },
-    Fallback { upstreams: Vec<&'a str> },
-    Host { address: &'a str, names: Vec<&'a str> },
+    /// A keyword that only a resolv.conf has a use for.
+    Ignored(&'a str),
+    Forward {
+        zones: Vec<Name>,
+        upstreams: Vec<&'a str>,
+    },
+    Fallback {
+        upstreams: Vec<&'a str>,
+    },
+    Host {
+        address: &'a str,
+        names: Vec<&'a str>,
+    },
 }
 
+/// The bytes are those of [`text::decode`] or [`text::edit_encoded`].
 pub(super) fn lines<'a>(path: &'a Path, bytes: &'a [u8]) -> impl Iterator<Item = Line<'a>> {
-    let end = watch::line_end(bytes);
-    let bytes = bytes.strip_prefix(BOM).unwrap_or(bytes);
+    let end = text::line_end(bytes);
     bytes.split_inclusive(move |byte| *byte == end).zip(1..).map(move |(raw, number)| {
         let content = raw.trim_ascii_end();
         let (text, comment) = content.split_at(comment_start(content));
@@ -60,9 +68,8 @@ fn comment_start(line: &[u8]) -> usize {
     (0..line.len()).find(starts).unwrap_or(line.len())
 }
 
-/// A byte order mark counts as a space, because joining files leaves one in the middle.
 pub(super) fn is_separator(c: char) -> bool {
-    c.is_whitespace() || c == ',' || c == '\u{feff}'
+    text::is_space(c) || c == ','
 }
 
 impl Line<'_> {
@@ -86,7 +93,7 @@ impl Line<'_> {
                 let address = words.next().ok_or_else(|| self.incomplete())?;
                 Statement::Host { address, names: words.collect() }
             }
-            keyword if IGNORED.contains(&keyword) => Statement::Nothing,
+            keyword if IGNORED.contains(&keyword) => Statement::Ignored(first),
             _ if first.starts_with(|c: char| c.is_ascii_digit())
                 || first.parse::<Target>().is_ok() =>
             {
@@ -115,7 +122,8 @@ impl Line<'_> {
         let span = start..start + word.len();
         Diagnostic {
             at: Some(Location { source: Arc::new(source), line: self.number, span }),
-            ..error
+            message: OddCharacter::explain(word, error.message),
+            help: error.help,
         }
     }
 }
@@ -138,7 +146,8 @@ pub(super) fn parse_upstream(word: &str) -> Result<Target, Diagnostic> {
 }
 
 pub(super) fn parse_address(word: &str) -> Result<IpAddr, Diagnostic> {
-    word.parse().map_err(|_| Diagnostic::unplaced(format!("`{word}` is not an IP address")))
+    let message = || OddCharacter::explain(word, format!("`{word}` is not an IP address"));
+    word.parse().map_err(|_| Diagnostic::unplaced(message()))
 }
 
 /// A domain, or the reverse zones of a CIDR.
@@ -164,10 +173,10 @@ fn parse_domain(word: &str, what: &str) -> Result<Name, Diagnostic> {
             "lines read `forward ZONE UPSTREAM...` and `host IP NAME...`; a network is IP/LENGTH",
         ));
     }
-    match word.chars().find(is_odd) {
+    let ascii = to_ascii(word).map_err(|error| refuse(&error.to_string()))?;
+    match ascii.chars().find(is_odd) {
         Some('*') => Err(refuse("there are no wildcards").help("a zone covers all names under it")),
-        Some(c) if c.is_alphabetic() => Err(refuse("it is not ASCII").help("write its xn-- form")),
         Some(c) => Err(refuse(&format!("it holds {c:?}"))),
-        None => word.parse::<Name>().map_err(|error| refuse(&error.to_string())),
+        None => ascii.parse::<Name>().map_err(|error| refuse(&error.to_string())),
     }
 }

@@ -16,6 +16,7 @@ use ring::digest::{Context, SHA256};
 use super::address::Target;
 use crate::corefile::Diagnostic;
 use crate::dns::wire::Name;
+use crate::support::log;
 use crate::support::state_dir::StateDir;
 use crate::support::watch::{self, Poller};
 
@@ -34,7 +35,12 @@ pub struct Override {
 impl Override {
     /// Reads the override file, and changes nothing. A missing file is an empty override.
     pub fn read(state: &StateDir) -> Result<Self, Diagnostic> {
-        load(state.override_file(), &Poller::default()).map(|(parsed, _)| parsed)
+        Self::read_with_warnings(state).map(|(parsed, _)| parsed)
+    }
+
+    pub fn read_with_warnings(state: &StateDir) -> Result<(Self, Vec<String>), Diagnostic> {
+        let path = state.override_file();
+        Self::parse_with_warnings(path, &load(path, &Poller::default())?)
     }
 
     /// The copy that replaces a broken file, if there is one.
@@ -79,6 +85,8 @@ pub struct ActiveOverride {
     /// Whether the file has been broken since the start, and has no good copy.
     pub is_lost: bool,
     started: bool,
+    /// Those that have been logged.
+    warnings: Vec<String>,
 }
 
 impl ActiveOverride {
@@ -86,8 +94,14 @@ impl ActiveOverride {
     /// force: the one in memory or, on the first call, the copy in the state directory.
     pub fn refresh(&mut self, state: &StateDir, poller: &Poller) -> Option<Vec<u8>> {
         let is_first = !std::mem::replace(&mut self.started, true);
-        match load(state.override_file(), poller) {
-            Ok((parsed, bytes)) => {
+        let path = state.override_file();
+        let parse = |bytes: Vec<u8>| Ok((Override::parse_with_warnings(path, &bytes)?, bytes));
+        match load(path, poller).and_then(parse) {
+            Ok(((parsed, warnings), bytes)) => {
+                for warning in warnings.iter().filter(|it| !self.warnings.contains(it)) {
+                    log::warning!("plugin/forward: {warning}");
+                }
+                self.warnings = warnings;
                 (self.current, self.error, self.is_lost) = (parsed, None, false);
                 Some(bytes)
             }
@@ -103,12 +117,11 @@ impl ActiveOverride {
     }
 }
 
-fn load(path: &Path, poller: &Poller) -> Result<(Override, Vec<u8>), Diagnostic> {
-    let bytes = read_or_empty(path).map_err(|error| {
+fn load(path: &Path, poller: &Poller) -> Result<Vec<u8>, Diagnostic> {
+    read_or_empty(path).map_err(|error| {
         poller.retry_later(path, &error);
         Diagnostic::unplaced(format!("cannot read {}: {error}", path.display()))
-    })?;
-    Ok((Override::parse(path, &bytes)?, bytes))
+    })
 }
 
 fn read_or_empty(path: &Path) -> io::Result<Vec<u8>> {

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::Override;
 use super::line::{self, Line, Statement};
-use crate::corefile::{Diagnostic, Source};
+use crate::corefile::Diagnostic;
+use crate::support::text::{self, LineWarnings};
 use crate::upstream::sources::address::{MAX_UPSTREAMS, Target};
 
 /// Pairs of a zone and an upstream, or of a name and an address, once CIDRs are expanded.
@@ -14,10 +15,18 @@ const MAX_HOST_ADDRESSES: usize = 64;
 impl Override {
     /// Parses `bytes` as if they had been read from `path`.
     pub fn parse(path: &Path, bytes: &[u8]) -> Result<Self, Diagnostic> {
-        Source::refuse_utf16(&path.display().to_string(), bytes)?;
+        Self::parse_with_warnings(path, bytes).map(|(parsed, _)| parsed)
+    }
+
+    /// Also describes the lines that have no effect.
+    pub fn parse_with_warnings(
+        path: &Path,
+        bytes: &[u8],
+    ) -> Result<(Self, Vec<String>), Diagnostic> {
         let mut builder = Builder::default();
-        line::lines(path, bytes).try_for_each(|line| builder.add(&line))?;
-        Ok(builder.parsed)
+        line::lines(path, text::decode(bytes).as_bytes())
+            .try_for_each(|line| builder.add(&line))?;
+        Ok((builder.parsed, builder.warnings.messages(path)))
     }
 }
 
@@ -25,12 +34,17 @@ impl Override {
 struct Builder {
     parsed: Override,
     entries: usize,
+    warnings: LineWarnings,
 }
 
 impl Builder {
     fn add(&mut self, line: &Line<'_>) -> Result<(), Diagnostic> {
         match line.statement()? {
             Statement::Nothing => Ok(()),
+            Statement::Ignored(keyword) => {
+                self.warnings.add(line.number, keyword, "has no effect in the override");
+                Ok(())
+            }
             Statement::Forward { zones, upstreams } => zones.into_iter().try_for_each(|zone| {
                 self.count(line, &upstreams)?;
                 add_upstreams(self.parsed.zones.entry(zone).or_default(), line, &upstreams)

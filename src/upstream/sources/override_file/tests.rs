@@ -63,7 +63,8 @@ fn mistakes_are_refused_with_a_suggestion() {
         ("forward 10.0.0.1 10.0.0.2", "it is an address"),
         ("forward 10.0.0.0/33 10.0.0.2", "a network is IP/LENGTH"),
         ("forward *.corp 10.0.0.1", "no wildcards"),
-        ("forward bücher.example 10.0.0.1", "xn--"),
+        ("forward “corp” 10.0.0.1", "the smart quote “"),
+        ("name\u{ad}server 10.0.0.1", "a soft hyphen"),
         ("host registry.example 10.0.0.1", "write `host IP NAME...`"),
         ("host 10.0.0.1 10.0.0.2 a", "it is an address"),
     ] {
@@ -92,6 +93,19 @@ fn set_keeps_comments_other_lines_and_the_style_of_the_file() {
     );
     let appended = rewritten(&set(Subject::Fallback, &["::1"]), old).unwrap();
     assert_eq!(appended, [old.as_slice(), b"\r\nfallback ::1\r\n"].concat());
+}
+
+#[test]
+fn an_edit_keeps_utf16_and_refuses_to_damage_it() {
+    for bytes_of in [u16::to_le_bytes, u16::to_be_bytes] {
+        let encode = |text: &str| text.encode_utf16().flat_map(bytes_of).collect::<Vec<_>>();
+        let old = encode("\u{feff}# 名 😀\r\n10.0.0.1 # é\r\n");
+        let change = set(zone("."), &["::1"]);
+        let new = encode("\u{feff}# 名 😀\r\nnameserver ::1 # é\r\n");
+        assert_eq!(rewritten(&change, &old).unwrap(), new);
+        let half_a_pair = [encode("\u{feff}# "), bytes_of(0xd800).to_vec()].concat();
+        assert!(rewritten(&change, &half_a_pair).unwrap_err().contains("not valid UTF-16"));
+    }
 }
 
 #[test]
