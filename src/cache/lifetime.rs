@@ -41,15 +41,9 @@ pub fn lifetime(
     error_ttl: Duration,
 ) -> Lifetime {
     let reply_kind = reply.kind(query.qtype);
-    let is_denial =
-        matches!(reply_kind, ReplyKind::NoData | ReplyKind::NoDomain | ReplyKind::OtherNoDomain);
+    let is_denial = is_denial(reply_kind);
     let records = || reply.records().filter(|record| record.rtype != RecordType::OPT);
-    let ttls = records().map(|record| match soa_minimum(reply, &record).filter(|_| is_denial) {
-        Some(minimum) => sane(record.ttl).min(sane(minimum)),
-        None => sane(record.ttl),
-    });
-    let nominal = (reply_kind == ReplyKind::Referral).then_some(NOMINAL_TTL);
-    let offered = ttls.chain(nominal).min().unwrap_or(NOMINAL_TTL);
+    let offered = lowest_ttl(reply, reply_kind);
     let limits =
         &partitions[if is_denial { Partition::Denial } else { Partition::Success } as usize];
     let mut ttl = offered.max(limits.min_ttl).min(limits.max_ttl);
@@ -75,6 +69,22 @@ pub fn lifetime(
             && !records().any(|record| is_out_of_date(reply, &record))
     };
     Lifetime { kind: kind.filter(is_fit), offered, ttl }
+}
+
+fn is_denial(kind: ReplyKind) -> bool {
+    matches!(kind, ReplyKind::NoData | ReplyKind::NoDomain | ReplyKind::OtherNoDomain)
+}
+
+/// How long a reply says that it may be kept.
+pub fn lowest_ttl(reply: &Message<'_>, kind: ReplyKind) -> u32 {
+    let records = reply.records().filter(|record| record.rtype != RecordType::OPT);
+    let ttls =
+        records.map(|record| match soa_minimum(reply, &record).filter(|_| is_denial(kind)) {
+            Some(minimum) => sane(record.ttl).min(sane(minimum)),
+            None => sane(record.ttl),
+        });
+    let nominal = (kind == ReplyKind::Referral).then_some(NOMINAL_TTL);
+    ttls.chain(nominal).min().unwrap_or(NOMINAL_TTL)
 }
 
 /// A TTL with its top bit set counts as 0 (RFC 2181).

@@ -22,6 +22,7 @@ pub struct Listener {
     /// As metrics label it, such as `dns://:53`.
     pub label: String,
     pub timeouts: Timeouts,
+    pub limits: StreamLimits,
     pub tls: Option<Arc<rustls::ServerConfig>>,
     /// `None` for one on each worker.
     pub sockets: Option<usize>,
@@ -36,7 +37,25 @@ pub struct Listener {
 /// Called for each query that no block takes, with its REFUSED reply.
 pub type OnRefused = Box<dyn Fn(&Query<'_>, &Client, &[u8]) + Send + Sync>;
 
-/// The limits of a listener's TCP and TLS connections.
+/// What the `https` and `quic` directives set.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct StreamLimits {
+    pub max_connections: Option<usize>,
+    pub max_streams: Option<u32>,
+    pub worker_pool_size: Option<usize>,
+}
+
+impl StreamLimits {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            max_connections: self.max_connections.or(other.max_connections),
+            max_streams: self.max_streams.or(other.max_streams),
+            worker_pool_size: self.worker_pool_size.or(other.worker_pool_size),
+        }
+    }
+}
+
+/// The time limits of a listener's connections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Timeouts {
     /// The wait for a connection's first query.

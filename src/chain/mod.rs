@@ -9,6 +9,6 @@ mod tracing;
 
 pub use block::{Block, BlockOptions, PluginLabel};
 pub use failure::Failure;
-pub use listener::{Listener, OnRefused, Timeouts, ZoneHandler};
+pub use listener::{Listener, OnRefused, StreamLimits, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};
 pub use step::{Client, Outcome, Plugin, Request, Resume, ServerZone, Step};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Failure;
+use crate::corefile::Scheme;
 use crate::dns::wire::{Name, Protocol, Query};
 use crate::trace::Trace;
 use crate::upstream::{Provenance, Route};
@@ -16,13 +17,21 @@ pub struct Client {
     /// IPv4 clients of a dual-stack socket appear as IPv4.
     pub peer: SocketAddr,
     pub local: SocketAddr,
+    /// Decides how large a reply may be, so it is TCP for every stream, one of QUIC too.
     pub protocol: Protocol,
+    pub scheme: Scheme,
     pub received: Instant,
     /// A reading of the clock that several queries of one batch share.
     pub clock: Option<Instant>,
 }
 
 impl Client {
+    /// The protocol that logs, metrics and directives show.
+    #[inline]
+    pub fn socket_protocol(&self) -> Protocol {
+        if self.scheme == Scheme::Quic { Protocol::Udp } else { self.protocol }
+    }
+
     #[inline]
     pub fn now(&self) -> Instant {
         self.clock.unwrap_or_else(Instant::now)

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
+use rustls::ServerConfig;
+
 use super::LoadedBlock;
 use crate::chain::{Listener, ZoneHandler};
-use crate::corefile::{self, Diagnostic, Directive, Key};
+use crate::corefile::{self, Diagnostic, Directive, Key, Scheme};
 use crate::dns::wire::Name;
 use crate::plugins::{Mode, bind, prometheus};
 use crate::support::metrics::Registry;
@@ -59,9 +61,9 @@ type Claim<'a> = (Option<SocketAddr>, &'a Key);
 /// The listeners so far, each with the key that first called for it.
 #[derive(Default)]
 pub struct Listeners<'a> {
-    by_address: BTreeMap<SocketAddr, (Listener, &'a Key)>,
+    by_address: BTreeMap<(SocketAddr, Scheme), (Listener, &'a Key)>,
     taken: HashMap<(&'a Name, u16), Vec<Claim<'a>>>,
-    has_certificate: HashSet<SocketAddr>,
+    has_certificate: HashSet<(SocketAddr, Scheme)>,
 }
 
 impl<'a> Listeners<'a> {
@@ -70,7 +72,10 @@ impl<'a> Listeners<'a> {
         let (key, here) = (bind_key.key, bind_key.is_bound.then_some(bind_key.address));
         let others = self.taken.entry((&key.zone, key.port)).or_default();
         let clashes = |there: Option<_>| here.is_none() || there.is_none() || there == here;
-        if let Some((_, first)) = others.iter().find(|(there, _)| clashes(*there)) {
+        if let Some((_, first)) = others
+            .iter()
+            .find(|(there, other)| clashes(*there) && other.scheme.overlaps(key.scheme))
+        {
             let message = format!("zone {} is already served on port {}", key.zone, key.port);
             let help =
                 format!("it is defined at {}: merge the two, or `bind` them apart", first.token.at);
@@ -89,18 +94,31 @@ impl<'a> Listeners<'a> {
     ) -> Result<(), Diagnostic> {
         let &BindKey { key, address, is_bound } = bind_key;
         let settings = &block.settings;
-        if self.by_address.len() == MAX_LISTENERS && !self.by_address.contains_key(&address) {
+        let id = (address, key.scheme);
+        let mut rivals =
+            Scheme::ALL.into_iter().filter(|it| *it != key.scheme && it.overlaps(key.scheme));
+        if let Some((_, first)) = rivals.find_map(|it| self.by_address.get(&(address, it))) {
+            let (a, b) = (first.scheme.min(key.scheme), first.scheme.max(key.scheme));
+            let message = format!("port {} cannot serve both {a}:// and {b}://", key.port);
+            return Err(key
+                .token
+                .error(message)
+                .help(format!("the other is at {}", first.token.at)));
+        }
+        if self.by_address.len() == MAX_LISTENERS && !self.by_address.contains_key(&id) {
             return Err(key.token.error(format!("there are more than {MAX_LISTENERS} listeners")));
         }
-        let (listener, first) = self.by_address.entry(address).or_insert_with(|| {
+        let (listener, _) = self.by_address.entry(id).or_insert_with(|| {
             let listener = Listener {
                 scheme: key.scheme,
                 address,
                 is_bound,
                 label: bind_key.label(),
                 timeouts: Default::default(),
+                limits: Default::default(),
                 tls: None,
-                sockets: settings.sockets,
+                // The kernel would move connections between sockets whenever their number changed.
+                sockets: if key.scheme == Scheme::Quic { Some(1) } else { settings.sockets },
                 handlers: Vec::new(),
                 by_zone: HashMap::default(),
                 root: None,
@@ -109,22 +127,15 @@ impl<'a> Listeners<'a> {
             };
             (listener, key)
         });
-        if listener.scheme != key.scheme {
-            let (a, b) = (listener.scheme.min(key.scheme), listener.scheme.max(key.scheme));
-            let message = format!("port {} cannot serve both {a}:// and {b}://", key.port);
-            return Err(key
-                .token
-                .error(message)
-                .help(format!("the other is at {}", first.token.at)));
-        }
+        listener.limits = listener.limits.or(settings.limits);
         listener.timeouts = settings.timeouts.unwrap_or(listener.timeouts);
         listener.all_classes |= settings.all_classes;
-        if key.scheme.is_encrypted() && listener.tls.is_none() {
-            listener.tls.clone_from(&settings.tls);
+        if listener.tls.is_none() {
+            listener.tls = settings.tls.as_ref().and_then(|config| tls_for(key.scheme, config));
         }
         // When only checking, a certificate that this host lacks is no error.
         if block.directives.contains(&"tls") {
-            self.has_certificate.insert(address);
+            self.has_certificate.insert(id);
         }
         let index = listener.handlers.len();
         match key.zone.as_ref().is_root() {
@@ -135,15 +146,36 @@ impl<'a> Listeners<'a> {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Vec<Arc<Listener>>, Diagnostic> {
-        let checked = self.by_address.into_values().map(|(listener, key)| {
-            if listener.scheme.is_encrypted() && !self.has_certificate.contains(&listener.address) {
-                let error =
-                    key.token.error(format!("a {}:// listener needs a certificate", key.scheme));
-                return Err(error.help("add to the block: tls CERTIFICATE KEY"));
+    pub fn finish(self, warnings: &mut Vec<Diagnostic>) -> Result<Vec<Arc<Listener>>, Diagnostic> {
+        let checked = self.by_address.into_iter().map(|(id, (listener, key))| {
+            let lacks = |what| key.token.error(what).help("add to the block: tls CERTIFICATE KEY");
+            match key.scheme {
+                _ if self.has_certificate.contains(&id) => {}
+                Scheme::Dns => {}
+                // As in CoreDNS, for use behind a proxy that ends TLS.
+                Scheme::Https => warnings.push(lacks(format!(
+                    "{} serves plain HTTP, as it has no certificate",
+                    listener.label
+                ))),
+                Scheme::Tls | Scheme::Quic => {
+                    return Err(lacks(format!("a {}:// listener needs a certificate", key.scheme)));
+                }
             }
             Ok(Arc::new(listener))
         });
         checked.collect()
     }
+}
+
+/// A block's TLS settings, offering a scheme's application protocols.
+fn tls_for(scheme: Scheme, config: &Arc<ServerConfig>) -> Option<Arc<ServerConfig>> {
+    let protocols: &[&[u8]] = match scheme {
+        Scheme::Dns => return None,
+        Scheme::Tls => return Some(config.clone()),
+        Scheme::Https => &[b"h2", b"http/1.1"],
+        Scheme::Quic => &[b"doq"],
+    };
+    let mut config = ServerConfig::clone(config);
+    config.alpn_protocols = protocols.iter().map(|name| name.to_vec()).collect();
+    Some(Arc::new(config))
 }

@@ -82,7 +82,7 @@ impl Config {
             }
             blocks.push(block);
         }
-        Ok(Self { listeners: listeners.finish()?, blocks, warnings })
+        Ok(Self { listeners: listeners.finish(&mut warnings)?, blocks, warnings })
     }
 
     pub fn settings(&self) -> impl Iterator<Item = &BlockSettings> {

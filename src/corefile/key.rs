@@ -8,6 +8,7 @@ use super::{Diagnostic, Key, Scheme, Token};
 use crate::dns::wire::Name;
 
 const TLS_PORT: u16 = 853;
+const HTTPS_PORT: u16 = 443;
 const SPACE_BEFORE_BRACE: &str = "put a space before `{`";
 
 struct KeyParts<'a> {
@@ -33,9 +34,13 @@ impl Key {
         let (scheme, usual_port) = match parts.scheme.map(str::to_ascii_lowercase).as_deref() {
             None | Some("dns") => (Scheme::Dns, default_port),
             Some("tls") => (Scheme::Tls, TLS_PORT),
+            Some("https") => (Scheme::Https, HTTPS_PORT),
+            Some("quic") => (Scheme::Quic, TLS_PORT),
             Some(other) => {
                 let error = token.error(format!("unloop does not serve `{other}://`"));
-                return Err(error.help("a server block's scheme is dns:// or tls://"));
+                return Err(
+                    error.help("a server block's scheme is dns://, tls://, https:// or quic://")
+                );
             }
         };
         let port = parts.port.map_or(Ok(usual_port), str::parse).map_err(|_| {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::Diagnostic;
-use crate::dns::wire::Name;
+use crate::dns::wire::{Name, Protocol};
 
 /// A file's name, as shown to the user, and its text.
 #[derive(Clone, Debug)]
@@ -41,6 +41,8 @@ pub struct Directive {
 pub enum Scheme {
     Dns,
     Tls,
+    Https,
+    Quic,
 }
 
 /// One zone that a block serves. A CIDR gives several, from the same token.
@@ -72,11 +74,20 @@ impl fmt::Display for Location {
 }
 
 impl Scheme {
-    pub fn is_encrypted(self) -> bool {
+    pub const ALL: [Self; 4] = [Self::Dns, Self::Tls, Self::Https, Self::Quic];
+
+    /// The kinds of socket that it listens on.
+    pub fn protocols(self) -> &'static [Protocol] {
         match self {
-            Self::Dns => false,
-            Self::Tls => true,
+            Self::Dns => &[Protocol::Udp, Protocol::Tcp],
+            Self::Tls | Self::Https => &[Protocol::Tcp],
+            Self::Quic => &[Protocol::Udp],
         }
+    }
+
+    /// Whether the two would need the same socket, if they were on one port.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.protocols().iter().any(|protocol| other.protocols().contains(protocol))
     }
 }
 
@@ -85,6 +96,8 @@ impl fmt::Display for Scheme {
         f.write_str(match self {
             Self::Dns => "dns",
             Self::Tls => "tls",
+            Self::Https => "https",
+            Self::Quic => "quic",
         })
     }
 }

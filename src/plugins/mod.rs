@@ -16,6 +16,7 @@ pub mod forward;
 pub mod header;
 pub mod health;
 pub mod hosts;
+pub mod https;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 pub mod kubernetes;
 pub mod loadbalance;
@@ -27,6 +28,7 @@ pub mod multisocket;
 pub mod nsid;
 pub mod pprof;
 pub mod prometheus;
+pub mod quic;
 pub mod ready;
 pub mod reload;
 pub mod rewrite;

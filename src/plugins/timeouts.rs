@@ -1,4 +1,4 @@
-//! `timeouts`: the limits of a listener's TCP and TLS connections.
+//! `timeouts`: the limits of a listener's connections.
 
 use std::ops::RangeInclusive;
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! `tls`: the certificate of a block's `tls://` listeners.
+//! `tls`: the certificate of a block's `tls://`, `https://` and `quic://` listeners.
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};

@@ -18,7 +18,7 @@ impl Plugin for Whoami {
         let peer = request.client.peer;
         let mut reply = Reply::new(reply, request.query, Rcode::NOERROR);
         reply.authoritative().address(Section::Additional, Owner::Question, 0, peer.ip());
-        let label = match request.client.protocol {
+        let label = match request.client.socket_protocol() {
             Protocol::Udp => b"_udp",
             Protocol::Tcp => b"_tcp",
         };

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::worker::WorkerPool;
 use crate::chain::{Client, Listener};
 use crate::config::Config;
+use crate::corefile::Scheme;
 use crate::dns::record_text::{RecordText, escaped};
 use crate::dns::wire::{
     ExtendedError, Flag, Message, Name, Protocol, Query, RecordType, SAFE_UDP_SIZE, Section,
@@ -102,7 +103,7 @@ pub(super) fn resolve(
             name: name.to_string(),
             qtype: qtype.to_string(),
             client: client.peer.ip(),
-            protocol: client.protocol.as_str().to_owned(),
+            protocol: client.socket_protocol().as_str().to_owned(),
             listener: listener.label.clone(),
             rcode: reply.map(|reply| reply.rcode().to_string()),
             truncated: reply.is_some_and(|reply| header::flag(reply.bytes(), Flag::Truncated)),
@@ -143,11 +144,12 @@ fn client(question: &Question, listener: &Listener) -> Client {
         _ if peer.is_some_and(|peer| peer.is_ipv6()) => Ipv6Addr::LOCALHOST.into(),
         _ => Ipv4Addr::LOCALHOST.into(),
     };
-    let is_stream = question.tcp || listener.tls.is_some();
+    let is_stream = question.tcp || listener.scheme != Scheme::Dns;
     Client {
         peer: SocketAddr::new(peer.unwrap_or(local), 0),
         local: SocketAddr::new(local, listener.address.port()),
         protocol: if is_stream { Protocol::Tcp } else { Protocol::Udp },
+        scheme: listener.scheme,
         received: Instant::now(),
         clock: None,
     }

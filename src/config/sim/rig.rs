@@ -179,8 +179,14 @@ impl Rig {
     ) -> (ChainResult, usize) {
         let bytes = build_query(name.parse::<Name>().unwrap().as_ref(), RecordType::A);
         let (address, now) = (SocketAddr::from(([127, 0, 0, 1], 53)), self.sim.now);
-        let client =
-            Client { peer: address, local: address, protocol, received: now, clock: Some(now) };
+        let client = Client {
+            peer: address,
+            local: address,
+            protocol,
+            scheme: crate::corefile::Scheme::Dns,
+            received: now,
+            clock: Some(now),
+        };
         count_allocations(|| {
             let mut query = Query::parse(&bytes).unwrap();
             self.config.listeners[0].serve(&mut query, &client, reply, &mut self.forks)

@@ -79,7 +79,7 @@ fn mistakes_are_refused_at_their_line() {
         (".:53{\n}", "put a space before `{`"),
         ("a:65536", "the port of `a:65536`"),
         ("a:", "the port of `a:`"),
-        ("quic://. {\n}", "does not serve `quic://`"),
+        ("grpc://. {\n}", "does not serve `grpc://`"),
         ("(s) {\n}\n(s) {\n}", "Corefile:3: the snippet `s` is already defined"),
         (". {\nimport s\n}\n(s) {\n}", "a snippet must be defined above"),
         ("import a b", "exactly one argument"),

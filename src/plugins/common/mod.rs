@@ -3,6 +3,7 @@
 pub mod editing;
 mod followed;
 pub mod http_address;
+pub mod listener_limits;
 pub mod settings;
 pub mod setup;
 pub mod stanza;

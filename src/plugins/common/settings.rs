@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::chain::{BlockOptions, Timeouts};
+use crate::chain::{BlockOptions, StreamLimits, Timeouts};
 use crate::dns::wire::Name;
 use crate::plugins::cache::CacheHandle;
 
@@ -14,9 +14,10 @@ pub struct BlockSettings {
     pub options: BlockOptions,
     /// `root`: the base of relative paths.
     pub root: Option<PathBuf>,
-    /// `tls`: the certificate of the block's `tls://` keys.
+    /// `tls`: the certificate of the block's `tls://`, `https://` and `quic://` keys.
     pub tls: Option<Arc<rustls::ServerConfig>>,
     pub timeouts: Option<Timeouts>,
+    pub limits: StreamLimits,
     /// `multisocket`: how many UDP sockets the listener has.
     pub sockets: Option<usize>,
     /// `reload`: how often to look for a changed Corefile.

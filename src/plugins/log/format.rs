@@ -18,7 +18,7 @@ const FIELDS: [(&str, FieldWriter); 16] = [
     ("{remote}", |line, f| address(line.request.client.peer.ip(), f)),
     ("{local}", |line, f| address(line.request.client.local.ip(), f)),
     ("{port}", |line, f| line.request.client.peer.port().fmt(f)),
-    ("{proto}", |line, f| line.request.client.protocol.as_str().fmt(f)),
+    ("{proto}", |line, f| line.request.client.socket_protocol().as_str().fmt(f)),
     ("{name}", |line, f| line.request.query.name().fmt(f)),
     ("{type}", |line, f| line.request.query.qtype.fmt(f)),
     ("{class}", |line, f| line.request.query.qclass.fmt(f)),
@@ -100,7 +100,7 @@ impl LogLine<'_> {
             ("qname", Field::Text(&query.name())),
             ("qtype", Field::Text(&query.qtype)),
             ("qclass", Field::Text(&query.qclass)),
-            ("protocol", Field::Text(&client.protocol.as_str())),
+            ("protocol", Field::Text(&client.socket_protocol().as_str())),
             ("id", Field::Bare(&query.id())),
             ("opcode", Field::Bare(&header::opcode(query.bytes()))),
             ("request_size", Field::Bare(&query.bytes().len())),
@@ -154,6 +154,7 @@ mod tests {
             peer: "[2001:db8::1]:4000".parse().unwrap(),
             local: "192.0.2.1:53".parse().unwrap(),
             protocol: Protocol::Tcp,
+            scheme: crate::corefile::Scheme::Dns,
             received: Instant::now(),
         };
         let server_zone = ServerZone { index: 0, server: String::new(), zone: Name::root() };

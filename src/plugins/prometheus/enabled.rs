@@ -10,12 +10,14 @@ static ENABLED: Info = Info {
 };
 
 /// The directives that see no queries in CoreDNS, which therefore does not list them.
-const SETTINGS_ONLY: [&str; 10] = [
+const SETTINGS_ONLY: &[&str] = &[
     "bind",
     "debug",
     "health",
+    "https",
     "multisocket",
     "pprof",
+    "quic",
     "ready",
     "reload",
     "root",

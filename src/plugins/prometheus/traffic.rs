@@ -113,7 +113,7 @@ impl Traffic {
 
     #[inline]
     pub fn count_query(&self, query: &Query<'_>, client: &Client) {
-        let (series, proto) = self.by_protocol(client.protocol);
+        let (series, proto) = self.by_protocol(client.socket_protocol());
         let family = usize::from(client.peer.is_ipv6());
         let kind = TYPES.iter().position(|&kind| kind == query.qtype).unwrap_or(TYPES.len());
         let requests = series.requests[family][kind].get_or_init(|| {
@@ -134,7 +134,7 @@ impl Traffic {
 
     #[inline]
     pub fn count_reply(&self, reply: &[u8], client: &Client, author: Author) {
-        let (series, proto) = self.by_protocol(client.protocol);
+        let (series, proto) = self.by_protocol(client.socket_protocol());
         let rcode = Message::rcode_of(reply);
         let index = usize::from(rcode.0).min(RCODES);
         let responses = self.responses[author as usize][index].get_or_init(|| {

@@ -44,7 +44,7 @@ const VARIABLES: [(&str, Variable); 7] = [
     ("{qtype}", |query| query.qtype.0.to_be_bytes().into()),
     ("{client_ip}", |query| octets(query.client.peer.ip())),
     ("{client_port}", |query| query.client.peer.port().to_be_bytes().into()),
-    ("{protocol}", |query| query.client.protocol.as_str().into()),
+    ("{protocol}", |query| query.client.socket_protocol().as_str().into()),
     ("{server_ip}", |query| octets(query.client.local.ip())),
     ("{server_port}", |query| query.client.local.port().to_be_bytes().into()),
 ];

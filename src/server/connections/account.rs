@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::Connections;
 use super::eviction::Candidate;
-use super::late_replies::{LateReplies, LateReply};
+use super::late_replies::{LateReplies, LateReply, Tag};
 
 /// What a connection's task holds memory for.
 #[derive(Clone, Copy)]
@@ -75,7 +75,7 @@ impl Account {
     }
 
     /// Queues the reply to a pending query. `None` means that the query gets no reply.
-    pub fn push_late_reply(&self, reply: Option<Vec<u8>>) {
+    pub fn push_late_reply(&self, tag: Tag, reply: Option<Vec<u8>>) {
         let mut state = self.state.lock();
         if state.is_closed {
             return;
@@ -83,7 +83,9 @@ impl Account {
         if state.late_replies.is_empty() {
             state.stalled_since = Instant::now();
         }
-        state.late_replies.push(reply.map(|bytes| LateReply::new(bytes, &self.connections.total)));
+        state
+            .late_replies
+            .push(tag, reply.map(|bytes| LateReply::new(bytes, &self.connections.total)));
         let task = state.task.take();
         drop(state);
         self.connections.enforce_byte_limit();
@@ -92,7 +94,7 @@ impl Account {
         }
     }
 
-    pub fn poll_late_reply(&self, context: &Context<'_>) -> Poll<Option<LateReply>> {
+    pub fn poll_late_reply(&self, context: &Context<'_>) -> Poll<(Tag, Option<LateReply>)> {
         let mut state = self.state.lock();
         let Some(reply) = state.late_replies.pop() else {
             state.task = Some(context.waker().clone());

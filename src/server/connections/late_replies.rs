@@ -88,20 +88,23 @@ fn end_of_common_part(a: &[u8], b: &[u8]) -> usize {
     HEAD_LEN + COMPARED_AT_ONCE * a.zip(b).take_while(|(a, b)| a == b).count()
 }
 
+/// Tells a connection which of its streams a reply is for.
+pub type Tag = u64;
+
 /// `None` stands for a query that gets no reply.
 #[derive(Default)]
-pub struct LateReplies(VecDeque<Option<LateReply>>);
+pub struct LateReplies(VecDeque<(Tag, Option<LateReply>)>);
 
 impl LateReplies {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn push(&mut self, reply: Option<LateReply>) {
-        self.0.push_back(reply);
+    pub fn push(&mut self, tag: Tag, reply: Option<LateReply>) {
+        self.0.push_back((tag, reply));
     }
 
-    pub fn pop(&mut self) -> Option<Option<LateReply>> {
+    pub fn pop(&mut self) -> Option<(Tag, Option<LateReply>)> {
         if self.0.len() <= 1 {
             self.0.shrink_to(IDLE_CAPACITY);
         }
@@ -111,7 +114,7 @@ impl LateReplies {
     /// The memory that the queue holds. Bytes shared by consecutive replies count once.
     pub fn bytes(&self) -> usize {
         let (mut bytes, mut previous) = (0, None);
-        for reply in self.0.iter().flatten() {
+        for reply in self.0.iter().flat_map(|(_, reply)| reply) {
             bytes += reply.own.cost();
             if let Some((shared, _)) = &reply.shared
                 && previous.replace(Arc::as_ptr(shared)) != Some(Arc::as_ptr(shared))

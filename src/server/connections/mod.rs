@@ -22,6 +22,7 @@ use tokio::sync::oneshot;
 use self::account::TotalBytes;
 pub use self::account::{Account, Use};
 use self::eviction::Candidate;
+pub use self::late_replies::Tag;
 use crate::support::log;
 
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -33,6 +34,10 @@ pub struct Limits {
     pub bytes: usize,
     /// The fixed cost of a connection, on top of the buffers that it reports.
     pub bytes_each: usize,
+}
+
+impl Limits {
+    pub const NONE: Self = Self { connections: usize::MAX, bytes: usize::MAX, bytes_each: 0 };
 }
 
 pub struct Connections {
@@ -76,10 +81,15 @@ impl Connections {
     }
 
     pub fn admit(self: &Arc<Self>, client: IpAddr) -> Admitted {
+        self.admit_within(client, self.limits.connections)
+    }
+
+    /// For a limit on the number of connections, at least 1, that a reload may change.
+    pub fn admit_within(self: &Arc<Self>, client: IpAddr, limit: usize) -> Admitted {
         let account = Arc::new(Account::new(self.clone()));
         let (_evict, evicted) = oneshot::channel();
         let mut open = self.open.lock();
-        if open.len >= self.limits.connections {
+        while open.len >= limit.max(1) {
             open.evict_oldest_of_busiest_client();
         }
         open.len += 1;
@@ -239,7 +249,7 @@ mod tests {
     fn late_replies_are_freed_by_the_eviction_itself() {
         let (connections, [mut not_reading]) = admit(9, [1]);
         for byte in 0..50 {
-            not_reading.account.push_late_reply(Some(vec![byte; 30_000]));
+            not_reading.account.push_late_reply(0, Some(vec![byte; 30_000]));
             assert!(!connections.is_over_limit());
         }
         assert!(is_evicted(&mut not_reading));

@@ -34,6 +34,12 @@ pub async fn accept(
     accepting.await.map(TlsStream)
 }
 
+impl TlsStream {
+    pub fn is_http2(&self) -> bool {
+        self.0.get_ref().1.alpn_protocol() == Some(b"h2")
+    }
+}
+
 struct MeteredSocket {
     socket: TcpStream,
     account: Arc<Account>,

@@ -178,8 +178,8 @@ impl Daemon {
 fn print_banner(config: &Config) {
     for listener in &config.listeners {
         let scheme = match listener.scheme {
-            Scheme::Dns => "",
-            Scheme::Tls => "tls://",
+            Scheme::Dns => String::new(),
+            other => format!("{other}://"),
         };
         let (ip, port) = (listener.address.ip(), listener.address.port());
         let on = if listener.is_bound { format!(" on {ip}") } else { String::new() };

@@ -8,6 +8,7 @@ use socket2::{Socket, Type};
 
 use super::sockets::ListenerSockets;
 use crate::corefile::Scheme;
+use crate::dns::wire::Protocol;
 use crate::sys;
 
 #[derive(Default)]
@@ -44,8 +45,9 @@ impl Inherited {
         Some(())
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = u16> {
-        self.tcp.iter().map(|(address, _)| address.port())
+    pub fn ports(&self) -> impl Iterator<Item = (Protocol, u16)> {
+        let udp = self.udp.iter().map(|(address, _)| (Protocol::Udp, address.port()));
+        udp.chain(self.tcp.iter().map(|(address, _)| (Protocol::Tcp, address.port())))
     }
 
     pub fn tcp_at(&self, address: SocketAddr) -> impl Iterator<Item = Arc<TcpListener>> {
@@ -53,13 +55,13 @@ impl Inherited {
     }
 
     pub fn of_listener(&self, scheme: Scheme, address: SocketAddr) -> Vec<ListenerSockets> {
-        let tcp = self.tcp_at(address);
+        let (udp, tcp) = (at(&self.udp, address).map(Some), self.tcp_at(address).map(Some));
         match scheme {
-            Scheme::Dns => {
-                let pairs = at(&self.udp, address).zip(tcp);
-                pairs.map(|(udp, tcp)| ListenerSockets { udp: Some(udp), tcp }).collect()
+            Scheme::Dns => udp.zip(tcp).map(|(udp, tcp)| ListenerSockets { udp, tcp }).collect(),
+            Scheme::Tls | Scheme::Https => {
+                tcp.map(|tcp| ListenerSockets { udp: None, tcp }).collect()
             }
-            Scheme::Tls => tcp.map(|tcp| ListenerSockets { udp: None, tcp }).collect(),
+            Scheme::Quic => udp.map(|udp| ListenerSockets { udp, tcp: None }).collect(),
         }
     }
 }

@@ -3,7 +3,7 @@
 mod inherited;
 pub mod sockets;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
@@ -14,9 +14,11 @@ use tokio::sync::watch;
 pub use self::inherited::Inherited;
 use self::sockets::ListenerSockets;
 pub use self::sockets::PortSharing;
+use super::connections::{Connections, Limits};
 use super::worker::{ListenerAssignment, Release, WorkerPool};
 use crate::chain::Listener;
 use crate::corefile::Scheme;
+use crate::dns::wire::Protocol;
 
 type Key = (SocketAddr, Scheme);
 
@@ -25,6 +27,7 @@ pub struct Listeners(BTreeMap<Key, Bound>);
 
 struct Bound {
     current: Arc<ArcSwap<Listener>>,
+    connections: Arc<Connections>,
     /// Each worker's sockets. Dropping the sender makes the worker release them.
     assigned: Vec<(ListenerSockets, watch::Sender<Release>)>,
     /// How many were inherited. They are all kept, as closing one would lose what waits in it.
@@ -52,9 +55,10 @@ impl Listeners {
         inherited: &Inherited,
     ) -> anyhow::Result<Prepared> {
         // On a port that we hold already, our own sockets would look like another process's.
-        let ports = self.0.keys().map(|(address, _)| address.port());
-        let held: HashSet<_> = ports.chain(inherited.ports()).collect();
-        for listener in wanted.iter().filter(|listener| !held.contains(&listener.address.port())) {
+        let held: Vec<_> =
+            self.0.keys().flat_map(|&key| ports(key)).chain(inherited.ports()).collect();
+        for listener in wanted.iter().filter(|it| !ports(key(it)).any(|port| held.contains(&port)))
+        {
             sockets::ensure_alone(listener.scheme, listener.address, sharing)?;
         }
         let prepared = wanted.iter().map(|listener| {
@@ -82,6 +86,7 @@ impl Listeners {
             let key = key(&listener);
             let mut bound = old.remove(&key).unwrap_or_else(|| Bound {
                 current: Arc::new(ArcSwap::new(listener.clone())),
+                connections: Arc::new(Connections::new(Limits::NONE)),
                 assigned: Vec::new(),
                 inherited,
             });
@@ -91,8 +96,9 @@ impl Listeners {
             }
             for sockets in added {
                 let (release, closing) = watch::channel(Release::Leave);
-                let listener = bound.current.clone();
-                let assignment = ListenerAssignment { listener, sockets: sockets.clone(), closing };
+                let (listener, connections) = (bound.current.clone(), bound.connections.clone());
+                let assignment =
+                    ListenerAssignment { listener, connections, sockets: sockets.clone(), closing };
                 pool.assign(bound.assigned.len(), assignment);
                 bound.assigned.push((sockets, release));
             }
@@ -107,7 +113,7 @@ impl Listeners {
 
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         let all = self.0.values().flat_map(|bound| &bound.assigned);
-        all.flat_map(|(it, _)| it.udp.iter().map(AsFd::as_fd).chain([it.tcp.as_fd()]))
+        all.flat_map(|(it, _)| it.udp.iter().map(AsFd::as_fd).chain(it.tcp.iter().map(AsFd::as_fd)))
     }
 
     /// Takes no more queries. Those already taken are still answered.
@@ -120,4 +126,8 @@ impl Listeners {
 
 fn key(listener: &Listener) -> Key {
     (listener.address, listener.scheme)
+}
+
+fn ports((address, scheme): Key) -> impl Iterator<Item = (Protocol, u16)> {
+    scheme.protocols().iter().map(move |&protocol| (protocol, address.port()))
 }

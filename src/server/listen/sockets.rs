@@ -8,6 +8,7 @@ use anyhow::anyhow;
 use socket2::{Domain, Socket, Type};
 
 use crate::corefile::Scheme;
+use crate::dns::wire::Protocol;
 use crate::support::log;
 use crate::sys;
 
@@ -26,9 +27,8 @@ pub enum PortSharing {
 /// What one worker serves of one listener.
 #[derive(Clone)]
 pub struct ListenerSockets {
-    /// `None` for TLS.
     pub udp: Option<Arc<UdpSocket>>,
-    pub tcp: Arc<TcpListener>,
+    pub tcp: Option<Arc<TcpListener>>,
 }
 
 pub fn bind(scheme: Scheme, address: SocketAddr) -> anyhow::Result<ListenerSockets> {
@@ -89,15 +89,31 @@ fn open(scheme: Scheme, address: SocketAddr, shared: bool) -> io::Result<Listene
         udp.bind(&address.into())?;
         io::Result::Ok(Arc::new(udp.into()))
     };
-    let udp = match scheme {
-        Scheme::Dns => Some(udp()?),
-        Scheme::Tls => None,
+    let tcp = || {
+        let tcp = socket(Type::STREAM)?;
+        tcp.set_reuse_address(true)?;
+        tcp.bind(&address.into())?;
+        tcp.listen(TCP_BACKLOG)?;
+        io::Result::Ok(Arc::new(tcp.into()))
     };
-    let tcp = socket(Type::STREAM)?;
-    tcp.set_reuse_address(true)?;
-    tcp.bind(&address.into())?;
-    tcp.listen(TCP_BACKLOG)?;
-    Ok(ListenerSockets { udp, tcp: Arc::new(tcp.into()) })
+    let needs = |protocol| scheme.protocols().contains(&protocol);
+    Ok(ListenerSockets {
+        udp: needs(Protocol::Udp).then(udp).transpose()?,
+        tcp: needs(Protocol::Tcp).then(tcp).transpose()?,
+    })
+}
+
+/// A socket on a listener's port, to which the kernel gives all that `peer` sends to `local`.
+pub fn connected_udp(local: SocketAddr, peer: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = Socket::new(Domain::for_address(local), Type::DGRAM, None)?;
+    socket.set_nonblocking(true)?;
+    socket.set_reuse_port(true)?;
+    if local.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&local.into())?;
+    socket.connect(&peer.into())?;
+    Ok(socket.into())
 }
 
 fn explain(address: SocketAddr, error: &io::Error) -> anyhow::Error {

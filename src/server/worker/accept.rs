@@ -1,4 +1,4 @@
-//! Accepting TCP and TLS connections.
+//! Accepting TCP, TLS and HTTPS connections.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,13 +10,14 @@ use futures_util::FutureExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 
-use super::Release;
 use super::state::Worker;
+use super::streams::Streams;
 use super::tcp::TcpConnection;
+use super::{ListenerAssignment, Release, https};
 use crate::chain::{Client, Listener};
 use crate::corefile::Scheme;
 use crate::dns::wire::Protocol;
-use crate::server::connections::{Account, tls};
+use crate::server::connections::{Account, Connections, tls};
 use crate::server::heap;
 use crate::support::log;
 use crate::sys;
@@ -26,12 +27,9 @@ const MAX_UNSENT_IN_KERNEL: u32 = 64 << 10;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(20);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
-pub async fn serve(
-    worker: Worker,
-    listener: Arc<ArcSwap<Listener>>,
-    socket: Arc<std::net::TcpListener>,
-    closing: watch::Receiver<Release>,
-) {
+pub async fn serve(worker: Worker, assignment: ListenerAssignment) {
+    let ListenerAssignment { listener, connections, sockets, closing } = assignment;
+    let Some(socket) = sockets.tcp else { return };
     let _ = socket2::SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_IN_KERNEL);
     let socket = match socket.try_clone().and_then(TcpListener::from_std) {
         Ok(socket) => socket,
@@ -43,7 +41,15 @@ pub async fn serve(
             Ok((stream, peer)) => {
                 let admitted = worker.pool.connections.admit(peer.ip().to_canonical());
                 let (account, closing) = (admitted.account.clone(), closing.clone());
-                let task = handle(worker.clone(), listener.clone(), stream, peer, account, closing);
+                let task = handle(
+                    worker.clone(),
+                    listener.clone(),
+                    connections.clone(),
+                    stream,
+                    peer,
+                    account,
+                    closing,
+                );
                 let connection = admitted.during(task);
                 tokio::task::spawn_local(connection.map(|()| heap::note_activity()));
                 // Lets an evicted connection close before the next one is accepted.
@@ -70,25 +76,23 @@ pub async fn serve(
 async fn handle(
     worker: Worker,
     listener: Arc<ArcSwap<Listener>>,
+    connections: Arc<Connections>,
     stream: TcpStream,
     peer: SocketAddr,
     account: Arc<Account>,
     closing: watch::Receiver<Release>,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
-    let canonical =
-        |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-    let client = Client {
-        peer: canonical(peer),
-        local: canonical(stream.local_addr()?),
-        protocol: Protocol::Tcp,
-        received: Instant::now(),
-        clock: None,
-    };
-    let (scheme, config, timeout) = {
+    let (scheme, config, timeout, limit) = {
         let listener = listener.load();
-        (listener.scheme, listener.tls.clone(), listener.timeouts.read)
+        (
+            listener.scheme,
+            listener.tls.clone(),
+            listener.timeouts.read,
+            listener.limits.max_connections,
+        )
     };
+    let client = stream_client(scheme, peer, stream.local_addr()?);
     match scheme {
         Scheme::Dns => {
             TcpConnection::new(worker, listener, stream, client, account).run(closing).await
@@ -103,5 +107,37 @@ async fn handle(
             })
             .await
         }
+        Scheme::Https => {
+            let admitted = connections.admit_within(client.peer.ip(), limit.unwrap_or(usize::MAX));
+            let connection = Box::pin(async move {
+                let Some(config) = config else {
+                    let streams = Streams::new(worker, listener, client, account);
+                    return https::serve_http1(streams, Box::new(stream), closing).await;
+                };
+                let handshake = tls::accept(config, stream, account.clone());
+                let Ok(Ok(stream)) = tokio::time::timeout(timeout, handshake).await else { return };
+                let streams = Streams::new(worker, listener, client, account);
+                match stream.is_http2() {
+                    true => https::serve_http2(streams, Box::new(stream), closing).await,
+                    false => https::serve_http1(streams, Box::new(stream), closing).await,
+                }
+            });
+            admitted.during(connection).await;
+            Ok(())
+        }
+        Scheme::Quic => Err(io::Error::other("QUIC has no TCP socket")),
+    }
+}
+
+pub fn stream_client(scheme: Scheme, peer: SocketAddr, local: SocketAddr) -> Client {
+    let canonical =
+        |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
+    Client {
+        peer: canonical(peer),
+        local: canonical(local),
+        protocol: Protocol::Tcp,
+        scheme,
+        received: Instant::now(),
+        clock: None,
     }
 }

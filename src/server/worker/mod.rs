@@ -1,7 +1,10 @@
 //! The workers: one thread for each core, with its own runtime, sockets and forwarder.
 
 mod accept;
+mod https;
+mod quic;
 mod state;
+mod streams;
 mod tcp;
 mod udp;
 
@@ -21,6 +24,7 @@ use super::connections::{Connections, Limits};
 use super::listen::sockets::ListenerSockets;
 use super::top::Tallies;
 use crate::chain::{Listener, PendingQuery};
+use crate::corefile::Scheme;
 use crate::support::metrics::{self, Family, Gauge, Registry};
 use crate::support::task::Task;
 use crate::sys::BATCH;
@@ -32,7 +36,7 @@ use crate::upstream::{
 /// The most messages caused by clients that may wait for one worker.
 const MAX_BACKLOG: usize = 4096;
 const MAX_CONNECTIONS: usize = 2048;
-/// The memory that all clients' TCP and TLS connections may hold.
+/// The memory that all clients' connections may hold.
 const MAX_CONNECTION_BYTES: usize = 22 << 20;
 /// A connection's task and socket, without its buffers.
 const BYTES_PER_CONNECTION: usize = 3 << 10;
@@ -42,8 +46,11 @@ const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 static PENDING: Family<Gauge> =
     Family::gauge("unloop_pending_queries", "Queries that are waiting for an upstream.", &[]);
-static CONNECTIONS: Family<Gauge> =
-    Family::gauge("unloop_tcp_connections", "Open TCP and TLS connections from clients.", &[]);
+static CONNECTIONS: Family<Gauge> = Family::gauge(
+    "unloop_tcp_connections",
+    "Open TCP, TLS, HTTPS and QUIC connections from clients.",
+    &[],
+);
 
 /// A handle on all the workers.
 #[derive(Clone)]
@@ -87,8 +94,11 @@ pub enum Release {
 }
 
 /// Sockets for a worker to serve, until `closing` changes or its other end is dropped.
+#[derive(Clone)]
 pub struct ListenerAssignment {
     pub listener: Arc<ArcSwap<Listener>>,
+    /// Counts this listener's connections on all workers, for `max_connections`.
+    pub connections: Arc<Connections>,
     pub sockets: ListenerSockets,
     pub closing: watch::Receiver<Release>,
 }
@@ -292,12 +302,12 @@ fn work(
     })
 }
 
-async fn serve(
-    worker: Worker,
-    ListenerAssignment { listener, sockets, mut closing }: ListenerAssignment,
-) {
-    let accepting = accept::serve(worker.clone(), listener.clone(), sockets.tcp, closing.clone());
-    let _accepting = Task::spawn_local(accepting);
+async fn serve(worker: Worker, assignment: ListenerAssignment) {
+    if assignment.listener.load().scheme == Scheme::Quic {
+        return quic::serve(worker, assignment).await;
+    }
+    let _accepting = Task::spawn_local(accept::serve(worker.clone(), assignment.clone()));
+    let ListenerAssignment { listener, sockets, mut closing, .. } = assignment;
     let socket = sockets.udp.map(|socket| udp::Socket::new(worker, listener, socket));
     let receiving = socket.clone().map(|socket| Task::spawn_local(socket.serve()));
     let _ = closing.changed().await;

@@ -17,27 +17,32 @@ use super::state::{ReplyPath, Worker, catch_panic};
 use crate::chain::{Client, Listener, Timeouts};
 use crate::dns::framed::Framed;
 use crate::dns::wire::Query;
-use crate::server::connections::{Account, Use};
+use crate::server::connections::{Account, Tag, Use};
 use crate::server::heap;
 
 /// At either limit, reading pauses until the client has read some replies.
-const MAX_PENDING: usize = 256;
-const MAX_BACKLOG: usize = 32 << 10;
+pub const MAX_PENDING: usize = 256;
+pub const MAX_BACKLOG: usize = 32 << 10;
 /// After this many queries the task yields, so that the worker's other sockets are served.
 const QUERIES_PER_YIELD: usize = 256;
 /// A connection that is quiet for this long frees its buffers. Shorter than any timeout.
 const SHRINK_AFTER: Duration = Duration::from_millis(500);
 /// Once its listener has closed, a connection ends as soon as it has nothing under way. One that is
 /// busy, or whose first query has yet to come, is read for this long.
-const CLOSING_GRACE: Duration = Duration::from_secs(1);
+pub const CLOSING_GRACE: Duration = Duration::from_secs(1);
 
 /// Passes a late reply to its connection on drop. If never filled, the query gets no reply.
 pub struct ReplySlot {
     account: Arc<Account>,
+    tag: Tag,
     reply: Option<Vec<u8>>,
 }
 
 impl ReplySlot {
+    pub fn new(account: &Arc<Account>, tag: Tag) -> Self {
+        Self { account: account.clone(), tag, reply: None }
+    }
+
     pub fn fill(mut self, reply: Vec<u8>) {
         self.reply = Some(reply);
     }
@@ -45,7 +50,7 @@ impl ReplySlot {
 
 impl Drop for ReplySlot {
     fn drop(&mut self) {
-        self.account.push_late_reply(self.reply.take());
+        self.account.push_late_reply(self.tag, self.reply.take());
     }
 }
 
@@ -182,7 +187,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
         let is_flushed = loop {
             while self.pending > 0
                 && self.stream.backlog() < MAX_BACKLOG
-                && let Poll::Ready(reply) = self.account.poll_late_reply(context)
+                && let Poll::Ready((_, reply)) = self.account.poll_late_reply(context)
             {
                 self.pending -= 1;
                 if let Some(reply) = reply {
@@ -226,7 +231,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> TcpConnection<S> {
             {
                 let later = || {
                     self.pending += 1;
-                    ReplyPath::Stream(ReplySlot { account: self.account.clone(), reply: None })
+                    ReplyPath::Stream(ReplySlot::new(&self.account, 0))
                 };
                 // Catch panics per query, so that earlier cache misses are still forwarded.
                 let reply = catch_panic(|| {

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use super::state::{ReplyPath, Worker, catch_panic};
 use crate::chain::{Client, Listener};
+use crate::corefile::Scheme;
 use crate::dns::wire::{Protocol, Query, Refusal};
 use crate::server::heap;
 use crate::support::log;
@@ -122,6 +123,7 @@ impl Socket {
                         peer: SocketAddr::new(back.peer.ip().to_canonical(), back.peer.port()),
                         local: SocketAddr::new(local, listener.address.port()),
                         protocol: Protocol::Udp,
+                        scheme: Scheme::Dns,
                         received,
                         clock,
                     };

@@ -54,22 +54,27 @@ impl Authority {
         Identity { certificate: params.signed_by(&key, &self.issuer).unwrap(), key }
     }
 
-    /// Connects as a client that trusts only this authority. The handshake waits for the first use.
-    pub fn connect(
-        &self,
-        server: SocketAddr,
-        identity: Option<&Identity>,
-    ) -> StreamOwned<ClientConnection, TcpStream> {
+    /// A client that trusts only this authority.
+    pub fn client_config(&self, identity: Option<&Identity>) -> ClientConfig {
         let mut roots = RootCertStore::empty();
         roots.add(self.certificate.der().clone()).unwrap();
         let config = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()
             .unwrap()
             .with_root_certificates(roots);
-        let config = match identity {
+        match identity {
             Some(identity) => config.with_client_cert_resolver(identity.resolver()),
             None => config.with_no_client_auth(),
-        };
+        }
+    }
+
+    /// The handshake waits for the first use.
+    pub fn connect(
+        &self,
+        server: SocketAddr,
+        identity: Option<&Identity>,
+    ) -> StreamOwned<ClientConnection, TcpStream> {
+        let config = self.client_config(identity);
         let socket = TcpStream::connect(server).unwrap();
         socket.set_read_timeout(Some(TIMEOUT)).unwrap();
         let name = SERVER_NAME.try_into().unwrap();

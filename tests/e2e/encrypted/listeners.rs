@@ -13,7 +13,7 @@ fn with_identity(builder: DaemonBuilder, stem: &str, identity: &Identity) -> Dae
         .file(&format!("{stem}.key"), &identity.key.serialize_pem())
 }
 
-fn with_certificates(builder: DaemonBuilder, authority: &Authority) -> DaemonBuilder {
+pub fn with_certificates(builder: DaemonBuilder, authority: &Authority) -> DaemonBuilder {
     with_identity(builder, "server", &authority.issue(SERVER_NAME)).file("ca.pem", &authority.pem())
 }
 

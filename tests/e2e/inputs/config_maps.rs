@@ -43,7 +43,7 @@ fn an_error_names_the_key_and_the_line_within_it() {
     check_piped(&mistyped, "").says("unloop check -");
 
     // kubectl prints a value as one quoted string if a line of it ends in a space.
-    let quoted = "apiVersion: v1\ndata:\n  Corefile: \". { \\n\\tlog\\n\\tlog\n    . a b\\n}\\n\"\n\
+    let quoted = "apiVersion: v1\ndata:\n  Corefile: \". { \\n\\tlog\\n\\tcache\n    0\\n}\\n\"\n\
                   kind: ConfigMap\nmetadata:\n  name: dns\n";
     let error = &check_piped(quoted, "- --json").expect_code(1).json()["errors"][0];
     assert_eq!((&error["file"], &error["line"]), (&json!("ConfigMap dns, Corefile"), &json!(3)));

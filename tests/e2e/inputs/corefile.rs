@@ -7,7 +7,7 @@ fn an_error_shows_the_file_the_line_the_text_and_a_suggestion() {
     let refused = check(".:53 {\n    errors\n    forwrad . 127.0.0.1:54\n}\n").expect_code(1);
     refused.says("Corefile:3").says("forwrad . 127.0.0.1:54").says("^^^^^^^").says("`forward`");
     check(". { whoami }").expect_code(1).says("on a line of its own");
-    check("https://. {\n}\n").expect_code(1).says("`https://`");
+    check("https3://. {\n}\n").expect_code(1).says("`https3://`");
     check(". {\nforward . 127.0.0.256\n}\n").expect_code(1).says("Corefile:2");
 }
 
