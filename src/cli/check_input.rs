@@ -47,8 +47,11 @@ impl Input {
             Some(path) => path,
             None => return Ok(Self::of(server::builtin(&[], &[], &[])?)),
         };
-        let bytes =
-            serve::read_pipe(&path)?.or_else(|| watch::read(&path, corefile::MAX_SIZE).ok());
+        let piped = serve::read_pipe(&path)?;
+        if piped.as_ref().is_some_and(Vec::is_empty) {
+            anyhow::bail!("{} is empty: did the command before it fail?", path.display());
+        }
+        let bytes = piped.or_else(|| watch::read(&path, corefile::MAX_SIZE).ok());
         // Loading it says why it cannot be read.
         let Some(bytes) = bytes else {
             return Ok(Self::of(Origin::File { path, default_port: DNS_PORT }));

@@ -103,7 +103,7 @@ fn max_streams_and_worker_pool_size_hold_queries_back() {
     assert!(stalled.open_bi().now_or_never().is_none());
 
     let (client, _) = connect(&authority, &daemon);
-    let names = ["a.test", "b.test", "c.test"];
+    let names = ["a.held.test", "b.held.test", "c.held.test"];
     let pending = names.map(|name| client.start(question(name, A)));
     let forwarded = || names.iter().filter(|name| upstream.count(name) > 0).count();
     eventually("two queries", || forwarded() == 2);
@@ -121,8 +121,8 @@ fn a_cancelled_query_frees_its_stream() {
         format!("quic {{\nmax_streams 1\n}}\nforward . {upstream} {{\nread_timeout 1m\n}}");
     let daemon = Scheme::Quic.daemon(&authority, &directives).start();
     let (client, _) = connect(&authority, &daemon);
-    let cancelled = client.start(question("a.test", A));
-    upstream.wait_for_query("a.test");
+    let cancelled = client.start(question("held.test", A));
+    upstream.wait_for_query("held.test");
     cancelled.abort();
     let next = client.start(question("b.test", A));
     upstream.wait_for_query("b.test");

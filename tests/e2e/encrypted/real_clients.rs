@@ -19,7 +19,7 @@ fn daemon() -> Daemon {
 
 fn kdig(daemon: &Daemon, transport: &str) -> CommandOutput {
     let words = format!(
-        "@127.0.0.1 -p {} {transport} +tls-ca=ca.pem +tls-hostname={SERVER_NAME} +timeout=10 a.test",
+        "@127.0.0.1 -p {} +tls-ca=ca.pem +tls-hostname={SERVER_NAME} {transport} +timeout=10 a.test",
         daemon.address.port()
     );
     run(daemon.sandbox().command("kdig").args(words.split(' ')))

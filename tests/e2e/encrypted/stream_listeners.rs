@@ -55,7 +55,7 @@ fn many_streams_get_their_own_whole_replies_in_any_order() {
         );
         let daemon = scheme.daemon(&authority, &directives).start();
         let client = scheme.connect(&authority, daemon.address).unwrap();
-        let waiting = client.start(question("slow.test", A));
+        let waiting = client.start(question("held.test", A));
         let names: Vec<_> = (0..300).map(|n| format!("n{n}.large.test.")).collect();
         let asked: Vec<_> =
             names.iter().map(|it| client.start(question(it, RecordType::NULL))).collect();
@@ -64,6 +64,7 @@ fn many_streams_get_their_own_whole_replies_in_any_order() {
             assert_eq!((reply.queries[0].name.to_ascii(), reply.truncation), (name.clone(), false));
             assert!(reply.bytes().len() > 19_000, "{scheme:?}: {reply}");
         }
+        assert!(!waiting.is_finished());
         gate.open();
         assert_eq!(finish(waiting).unwrap().unwrap().ips(), [ANSWER]);
     }
@@ -149,8 +150,8 @@ fn a_slow_upstream_outlasts_the_idle_timeout() {
         let directives = format!("timeouts {{\nidle 2s\n}}\n{}", forward_to(&upstream));
         let daemon = scheme.daemon(&authority, &directives).start();
         let pending =
-            scheme.connect(&authority, daemon.address).unwrap().start(question("a.test", A));
-        upstream.wait_for_query("a.test");
+            scheme.connect(&authority, daemon.address).unwrap().start(question("held.test", A));
+        upstream.wait_for_query("held.test");
         let later = scheme.connect(&authority, daemon.address).unwrap();
         eventually("a later connection to time out", || later.is_closed());
         gate.open();

@@ -72,6 +72,7 @@ fn custom_keys_are_checked_alone_or_where_the_corefile_imports_them() {
 
 #[test]
 fn a_manifest_with_nothing_to_check_is_an_error() {
+    check_piped("", "-").expect_code(1).says("stdin is empty");
     check("apiVersion: v1\nkind: Service\n").expect_code(1).says("no ConfigMap");
     check("apiVersion: v1\ndata:\n\t- [\n").expect_code(1).says("not valid YAML");
 }

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use quinn::{Connection, RecvStream, SendStream, VarInt};
+use quinn::{Connection, ConnectionError, RecvStream, SendStream, VarInt};
 use tokio::sync::{Semaphore, watch};
 
 use crate::dns::wire::{OptionCode, Query};
@@ -15,6 +16,8 @@ use crate::support::metrics::{Counter, Family};
 
 /// quinn remembers each part of a stream that came out of order.
 const BYTES_PER_CHUNK: usize = 32;
+/// Packets that cross our close get it again for this long. A reset would hide its code and reason.
+const LINGER: Duration = Duration::from_millis(250);
 
 static RESPONSES: Family<Counter> = Family::counter(
     "coredns_dns_quic_responses_total",
@@ -88,6 +91,9 @@ pub async fn serve(
         Err(Stall::Reading) => {
             fail(&connection, &streams, Code::InternalError, "a reply was not read")
         }
+    }
+    if connection.close_reason() == Some(ConnectionError::LocallyClosed) {
+        tokio::time::sleep(LINGER).await;
     }
 }
 
