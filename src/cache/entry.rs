@@ -72,7 +72,7 @@ impl Standing {
 }
 
 /// The flags of a query that its answer depends on: DO and CD.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Variant(pub(super) u8);
 
 impl Variant {
@@ -100,6 +100,8 @@ const LARGE_REPLY: usize = 4097;
 const REFRESHING: u8 = 1;
 /// Flag: the entry has been served to a client since its last refresh began.
 const SERVED: u8 = 2;
+/// Flag: the store's watcher is to hear when the entry goes.
+const WATCHED: u8 = 4;
 
 /// Hits change only the atomic fields, and only when their values differ, so that a popular entry's
 /// cache line stays shared among the cores.
@@ -114,7 +116,7 @@ pub struct Entry {
     /// Hits in a row without a long gap, counted only as far as `prefetch` cares.
     streak: AtomicU16,
     reply_len: u16,
-    refresh: AtomicU8,
+    flags: AtomicU8,
     pub variant: Variant,
     pub kind: Kind,
     pub standing: Standing,
@@ -175,7 +177,7 @@ impl Entry {
             no_refresh_before: AtomicU32::new(0),
             streak: AtomicU16::new(0),
             reply_len,
-            refresh: AtomicU8::new(0),
+            flags: AtomicU8::new(0),
             variant: Variant::of(query),
             kind,
         })
@@ -295,8 +297,8 @@ impl Entry {
         if self.last_used.load(Relaxed) != now.coarse() {
             self.last_used.store(now.coarse(), Relaxed);
         }
-        if self.refresh.load(Relaxed) == REFRESHING {
-            self.refresh.fetch_or(SERVED, Relaxed);
+        if self.flags.load(Relaxed) & (REFRESHING | SERVED) == REFRESHING {
+            self.flags.fetch_or(SERVED, Relaxed);
         }
     }
 
@@ -327,6 +329,16 @@ impl Entry {
         *self.streak.get_mut() = old.streak.load(Relaxed);
     }
 
+    /// Call it under the shard's lock, so that the entry cannot go meanwhile.
+    #[cfg(feature = "kernel-cache")]
+    pub fn watch(&self) {
+        self.flags.fetch_or(WATCHED, Relaxed);
+    }
+
+    pub(super) fn is_watched(&self) -> bool {
+        self.flags.load(Relaxed) & WATCHED != 0
+    }
+
     /// Whether a refresh has failed so lately that the next must wait.
     pub fn is_backing_off(&self, now: Tick) -> bool {
         now.coarse() < self.no_refresh_before.load(Relaxed)
@@ -334,19 +346,19 @@ impl Entry {
 
     /// Says whether the caller is to refresh the entry. Only one refresh runs at a time.
     pub fn begin_refresh(&self, now: Tick) -> bool {
-        let begin = |state| (state & REFRESHING == 0).then_some(REFRESHING);
-        !self.is_backing_off(now) && self.refresh.try_update(Relaxed, Relaxed, begin).is_ok()
+        let begin = |state| (state & REFRESHING == 0).then_some(state & WATCHED | REFRESHING);
+        !self.is_backing_off(now) && self.flags.try_update(Relaxed, Relaxed, begin).is_ok()
     }
 
     /// Ends a refresh that has brought nothing new.
     pub fn back_off(&self, now: Tick, pause: Duration) {
         self.no_refresh_before.store(now.after(pause).coarse(), Relaxed);
-        self.refresh.fetch_and(!REFRESHING, Relaxed);
+        self.flags.fetch_and(!REFRESHING, Relaxed);
     }
 
     /// Whether `reply` may be a copy of this entry, which a loop has brought back to its own refresh.
     pub fn may_be_echoed_by(&self, reply: &Message<'_>) -> bool {
-        self.refresh.load(Relaxed) & SERVED != 0
+        self.flags.load(Relaxed) & SERVED != 0
             && Message::parse(self.reply()).is_ok_and(|own| data(&own) == data(reply))
     }
 }

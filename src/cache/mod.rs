@@ -7,4 +7,4 @@ pub mod snapshot;
 pub mod store;
 
 pub use cpu_cache::Hint;
-pub use store::{Partition, Store};
+pub use store::{Partition, Store, Watcher};

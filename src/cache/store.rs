@@ -1,7 +1,7 @@
 //! The table of cached replies, shared by all workers. Hits take only a read lock, on one shard.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{OnceLock, Weak};
 use std::time::Instant;
 
 use hashbrown::HashTable;
@@ -36,12 +36,19 @@ impl From<Kind> for Partition {
     }
 }
 
+/// Something that keeps copies of entries.
+pub trait Watcher: Send + Sync {
+    /// A watched entry is gone, or is no longer to be served as it was. Its shard is still locked.
+    fn on_removed(&self, entry: &Entry);
+}
+
 pub struct Store {
     epoch: Instant,
     capacities: [usize; 2],
     /// Made by the first reply, so that thousands of quiet zones cost next to nothing.
     shards: OnceLock<Box<[Shard]>>,
     accounting: Accounting,
+    watcher: RwLock<Option<Weak<dyn Watcher>>>,
 }
 
 /// The fields that misses write, kept off the CPU cache lines that hits read.
@@ -101,8 +108,20 @@ impl Store {
     }
 
     pub fn new(capacities: [usize; 2]) -> Self {
-        let (shards, accounting) = Default::default();
-        Self { epoch: Instant::now(), capacities, shards, accounting }
+        let (shards, accounting, watcher) = Default::default();
+        Self { epoch: Instant::now(), capacities, shards, accounting, watcher }
+    }
+
+    #[cfg(feature = "kernel-cache")]
+    pub fn set_watcher(&self, watcher: Weak<dyn Watcher>) {
+        *self.watcher.write() = Some(watcher);
+    }
+
+    /// When an entry stops being fresh.
+    #[cfg(feature = "kernel-cache")]
+    pub fn expiry(&self, entry: &Entry) -> Instant {
+        let tick = entry.stored.0 + u64::from(entry.ttl) * 1000;
+        self.epoch + std::time::Duration::from_millis(tick.saturating_sub(Tick::START.0))
     }
 
     #[inline]
@@ -193,6 +212,15 @@ impl Store {
     fn release(&self, entry: &Entry) {
         self.accounting.units_used[Partition::from(entry.kind) as usize]
             .fetch_sub(units(entry), Relaxed);
+        self.tell_watcher(entry);
+    }
+
+    fn tell_watcher(&self, entry: &Entry) {
+        if entry.is_watched()
+            && let Some(watcher) = self.watcher.read().as_ref().and_then(Weak::upgrade)
+        {
+            watcher.on_removed(entry);
+        }
     }
 
     fn shards(&self) -> impl Iterator<Item = &Shard> {
@@ -216,7 +244,13 @@ impl Store {
         let mut dropped = 0;
         for shard in self.shards() {
             for table in shard.0.write().iter_mut() {
-                let going = table.extract_if(|entry| !keeps(entry));
+                let going = table.extract_if(|entry| {
+                    let (before, stays) = (entry.standing, keeps(entry));
+                    if stays && entry.standing != before {
+                        self.tell_watcher(entry);
+                    }
+                    !stays
+                });
                 dropped += going.inspect(|entry| self.release(entry)).count();
             }
         }

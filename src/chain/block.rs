@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Failure, Outcome, Plugin, Request, ServerZone, Step};
+use super::{Failure, Offload, Outcome, Plugin, Request, ServerZone, Step};
 use crate::cache::Store;
 use crate::dns::wire::{Flag, Query, Reply, SAFE_UDP_SIZE, header};
 
@@ -16,6 +16,7 @@ pub struct Block {
     /// The file and line where the block begins.
     pub source: String,
     pub cache: Option<Arc<Store>>,
+    pub offload: Option<Offload>,
     pub options: BlockOptions,
 }
 

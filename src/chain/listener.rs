@@ -117,6 +117,12 @@ impl Listener {
         Some(&handler.block.server_zones[handler.server_zone].zone)
     }
 
+    /// The handler that takes a question, unless that depends on who asks.
+    #[cfg(feature = "kernel-cache")]
+    pub fn handler_for_every_client(&self, query: &Query<'_>) -> Option<&ZoneHandler> {
+        Some(&self.handlers[self.select(query)?])
+    }
+
     /// A query that records its way in `trace` once it is started. `None` if no block takes it.
     pub fn traced(
         self: &Arc<Self>,

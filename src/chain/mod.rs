@@ -4,6 +4,7 @@ mod block;
 mod failure;
 mod listener;
 mod pending_query;
+mod skipping;
 mod step;
 mod tracing;
 
@@ -11,4 +12,5 @@ pub use block::{Block, BlockOptions, PluginLabel};
 pub use failure::Failure;
 pub use listener::{Listener, OnRefused, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};
+pub use skipping::{ClientRule, Offload, SetsTerms, ShuffledSet, Skipping, Terms};
 pub use step::{Client, Outcome, Plugin, Request, Resume, ServerZone, Step};

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Failure;
+use super::{Failure, Skipping};
 use crate::dns::wire::{Name, Protocol, Query};
 use crate::trace::Trace;
 use crate::upstream::{Provenance, Route};
@@ -131,4 +131,9 @@ pub trait Plugin: Send + Sync + 'static {
 
     /// Sees the reply on its way up, if this plugin's step was [`Step::Next`].
     fn on_reply(&self, _request: &Request<'_>, _outcome: &mut Outcome, _reply: &mut Vec<u8>) {}
+
+    /// Which cache hits may skip this plugin. Only those up to the cache are asked.
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::None
+    }
 }

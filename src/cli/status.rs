@@ -9,7 +9,9 @@ use anyhow::Context;
 use super::StateArgs;
 use super::output::{print, print_json};
 use crate::server::control::ask_status;
-use crate::server::status::{CacheFigures, LoopEvidence, State, Status, UpstreamRow};
+use crate::server::status::{
+    CacheFigures, KernelCacheFigures, LoopEvidence, State, Status, UpstreamRow,
+};
 use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
 
@@ -53,6 +55,14 @@ impl Display for Page<'_> {
         writeln!(f, "corefile  {}", OneLine(&status.corefile))?;
         writeln!(f, "override  {}", OneLine(&status.override_file))?;
         cache(f, status.cache)?;
+        if let Some(KernelCacheFigures { interfaces, entries, hits }) = &status.kernel_cache {
+            let on = match interfaces.len() {
+                0 => "no interface".to_owned(),
+                1..=8 => interfaces.join(" "),
+                count => format!("{count} interfaces"),
+            };
+            writeln!(f, "kernel    {entries} entries, {hits} hits, on {}", OneLine(on))?;
+        }
         table(f, &status.upstreams)?;
         for row in &status.upstreams {
             if let Some(evidence) = &row.evidence {

@@ -46,6 +46,7 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("acl", All(plugins::acl::load)),
     ("forward", Also("override", plugins::forward::host_lines::load)),
     ("cache", Once(plugins::cache::load)),
+    ("kernel_cache", Once(plugins::kernel_cache::load)),
     ("header", All(plugins::header::load)),
     ("tls", Once(plugins::tls::load)),
     ("minimal", All(plugins::minimal::load)),

@@ -84,6 +84,10 @@ impl Config {
         Ok(Self { listeners: listeners.finish()?, blocks, warnings })
     }
 
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        self.blocks.iter().map(|block| &*block.chain)
+    }
+
     pub fn settings(&self) -> impl Iterator<Item = &BlockSettings> {
         self.blocks.iter().map(|block| &block.settings)
     }
@@ -187,6 +191,7 @@ fn load_block(
         directives: &directives,
         chain: Vec::new(),
         cache: None,
+        offload: None,
         stanzas: Arc::default(),
         overridden: loading.overridden,
         warnings,
@@ -212,11 +217,16 @@ fn load_block(
             _ => PluginLabel { directive: name, source: Some(lines_of(uses)) },
         });
     }
-    let Setup { settings, chain, cache, stanzas, .. } = setup;
+    let Setup { settings, chain, cache, offload, stanzas, .. } = setup;
     let stanzas = stanzas.get().cloned().unwrap_or_default();
     let source = parsed.keys.first().map(|key| key.token.at.to_string()).unwrap_or_default();
     let options = settings.options;
-    let chain = Arc::new(Block { server_zones, chain, labels, source, cache, options });
+    let chain = Arc::new(Block { server_zones, chain, labels, source, cache, offload, options });
+    if let (Some(why), Some([directive])) =
+        (chain.why_not_offloaded(), by_name.get("kernel_cache").map(Vec::as_slice))
+    {
+        warnings.push(directive.error(format!("`kernel_cache` has no effect here: {why}")));
+    }
     Ok(LoadedBlock { chain, settings, directives, stanzas })
 }
 
@@ -247,7 +257,8 @@ fn answers_identity(zones: &[Name], by_name: &ByName<'_>) -> u64 {
         context.update(zone.as_ref().wire());
     }
     let after_cache = DIRECTIVES.iter().map(|row| row.0).skip_while(|name| *name != "cache");
-    let answering = after_cache.filter(|name| !["cache", "forward", "loop", "tls"].contains(name));
+    let others = ["cache", "kernel_cache", "forward", "loop", "tls"];
+    let answering = after_cache.filter(|name| !others.contains(name));
     for directive in answering.chain(["root"]).filter_map(|name| by_name.get(name)).flatten() {
         add_words(&mut context, std::slice::from_ref(directive));
     }

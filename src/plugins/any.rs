@@ -1,7 +1,7 @@
 //! `any`: answers type ANY with one small record (RFC 8482).
 
 use super::Setup;
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Owner, Rcode, RecordType, Reply, Section};
 
@@ -24,5 +24,9 @@ impl Plugin for Any {
         let mut reply = Reply::new(reply, request.query, Rcode::NOERROR);
         reply.record(Section::Answer, Owner::Question, RecordType::HINFO, TTL, &[HINFO]);
         Step::Reply
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::PassedOn
     }
 }

@@ -10,7 +10,7 @@ use hickory_proto::rr::{RData, Record};
 
 use super::Setup;
 use super::common::editing::{decoded, send};
-use crate::chain::{Outcome, Plugin, Request, Step};
+use crate::chain::{Outcome, Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::lookup::ETC_RESOLV_CONF;
 use crate::dns::wire::{Name, NameRef, Query, Rcode, header};
@@ -131,6 +131,10 @@ impl Plugin for Autopath {
         let successes = self.successes[request.server_zone.index].clone();
         let walk = SearchWalk { later: later.into_iter(), first_denial: None, successes };
         walk.ask(request.query.bytes().to_vec())
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        if self.pods.is_some() { Skipping::None } else { Skipping::PassedOn }
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Setup;
 use super::common::host_name;
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::wire::{Class, Owner, Rcode, RecordType, Reply, Section};
 
@@ -46,5 +46,9 @@ impl Plugin for Chaos {
             reply.record(Section::Answer, Owner::Question, RecordType::TXT, 0, &data);
         }
         Step::Reply
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::PassedOn
     }
 }

@@ -9,7 +9,7 @@ use regex::Regex;
 use tokio::sync::Notify;
 
 use super::Setup;
-use crate::chain::{Outcome, Plugin, Request};
+use crate::chain::{Outcome, Plugin, Request, Skipping};
 use crate::corefile::{Diagnostic, Directive};
 use crate::support::log::{self, Level};
 use crate::support::task::Task;
@@ -57,6 +57,10 @@ impl Plugin for Errors {
         let Some(level) = level else { return };
         let (rcode, name, qtype) = (failure.rcode.0, request.query.name(), request.query.qtype);
         log::write(level, format_args!("plugin/errors: {rcode} {name} {qtype}: {}", failure.text));
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::All
     }
 }
 

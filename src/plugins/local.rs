@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 
 use super::Setup;
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{NameRef, Owner, Rcode, RecordType, Reply, Section};
 use crate::support::metrics::{Counter, Family};
@@ -90,5 +90,9 @@ impl Plugin for Local {
         };
         reply.record(Section::Answer, Owner::Question, query.qtype, TTL, data);
         Step::Reply
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::PassedOn
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Setup;
 use super::common::host_name;
-use crate::chain::{Outcome, Plugin, Request};
+use crate::chain::{Outcome, Plugin, Request, Skipping};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::wire::{OptionCode, add_option};
 
@@ -23,5 +23,9 @@ impl Plugin for Nsid {
             // A malformed reply is dealt with when it is fitted to the client.
             let _ = add_option(reply, OptionCode::NSID, &self.0);
         }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::All
     }
 }

@@ -10,6 +10,8 @@ pub mod control;
 mod daemon;
 mod handover;
 mod heap;
+#[cfg_attr(not(feature = "kernel-cache"), path = "kernel_cache/absent.rs")]
+mod kernel_cache;
 mod listen;
 mod loader;
 mod process;

@@ -16,6 +16,8 @@ pub struct Status {
     pub listeners: Vec<String>,
     pub upstreams: Vec<UpstreamRow>,
     pub cache: CacheFigures,
+    /// `None` unless the program is loaded.
+    pub kernel_cache: Option<KernelCacheFigures>,
     /// Why the Corefile on disk is not the one in force.
     pub load_error: Option<String>,
     /// Why the override file on disk is not the one in force.
@@ -83,4 +85,14 @@ pub struct CacheFigures {
     pub hits: u64,
     pub misses: u64,
     pub served_stale: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelCacheFigures {
+    /// Those that have the program.
+    pub interfaces: Vec<String>,
+    pub entries: u64,
+    /// They are among the cache's hits too.
+    pub hits: u64,
 }

@@ -1,5 +1,6 @@
 //! The kernel's routing tables, as /proc lists them.
 
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
@@ -36,6 +37,13 @@ pub fn list<E>(read: impl Fn(&str) -> Result<Option<String>, E>) -> Result<Vec<R
     // These are the host's own addresses, and routes that discard packets.
     routes.retain(|route| !matches!(route.interface.as_str(), "lo" | "*"));
     Ok(routes)
+}
+
+pub fn of_this_host() -> io::Result<Vec<Route>> {
+    list(|file| match std::fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(|bytes| Some(String::from_utf8_lossy(&bytes).into_owned())),
+    })
 }
 
 fn ipv4_route(fields: &[&str]) -> Option<Route> {

@@ -11,6 +11,8 @@ mod faults;
 mod forwarding;
 mod inputs;
 mod install;
+#[cfg(feature = "kernel-cache")]
+mod kernel_cache;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
 mod loops;

@@ -12,7 +12,7 @@ pub use self::networks::private_networks;
 use self::networks::{Attached, Networks};
 use super::Setup;
 use super::common::lowered;
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{ClientRule, Plugin, Request, SetsTerms, Skipping, Step, Terms};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::wire::{ErrorCode, ExtendedError, Name, Rcode, RecordType, Reply};
@@ -129,6 +129,33 @@ impl Plugin for Acl {
         Reply::new(reply, query, rcode).opt(Some(error));
         Step::Reply
     }
+
+    fn skipping(&self) -> Skipping<'_> {
+        // A network that has just been attached must be denied at once.
+        let denies_attached = self.rules.iter().flat_map(|rule| &rule.policies).any(|policy| {
+            policy.denial.is_some()
+                && policy.clients.as_ref().is_some_and(|it| it.attached.is_some())
+        });
+        if denies_attached { Skipping::None } else { Skipping::Depends(self) }
+    }
+}
+
+impl SetsTerms for Acl {
+    fn set_terms(&self, request: &Request<'_>, _reply: &[u8], terms: &mut Terms) -> bool {
+        let query = request.query;
+        let rules = self.rules.iter().filter(|rule| rule.zones.covers(query.name()));
+        for policy in rules.flat_map(|rule| &rule.policies).filter(|it| it.has_type(query.qtype)) {
+            let rule = |networks| ClientRule { networks, allows: policy.denial.is_none() };
+            match &policy.clients {
+                None => terms.clients.push(rule(None)),
+                Some(Clients { fixed, attached }) => {
+                    terms.clients.push(rule(Some(fixed.list())));
+                    terms.clients.extend(attached.as_ref().map(|it| rule(Some(it.list()))));
+                }
+            }
+        }
+        true
+    }
 }
 
 /// One line of an `acl` block. `None` means allow, every type or every client, respectively.
@@ -191,8 +218,11 @@ impl AclPolicy {
     }
 
     fn matches(&self, qtype: RecordType, client: IpAddr) -> bool {
+        self.has_type(qtype) && self.clients.as_ref().is_none_or(|clients| clients.contains(client))
+    }
+
+    fn has_type(&self, qtype: RecordType) -> bool {
         self.types.as_ref().is_none_or(|types| types.contains(&qtype))
-            && self.clients.as_ref().is_none_or(|clients| clients.contains(client))
     }
 }
 

@@ -2,17 +2,14 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
-use rustix::net::netlink::SocketAddrNetlink;
-use rustix::net::{AddressFamily, RecvFlags, SocketFlags, SocketType};
-use tokio::io::unix::AsyncFd;
 
 use crate::plugins::{Mode, Setup};
+use crate::support::netlink::Changes;
 use crate::support::routes;
 use crate::support::task::Task;
 
@@ -30,11 +27,15 @@ pub fn private_networks() -> impl Iterator<Item = IpNet> {
 
 /// Sorted, and without overlaps.
 #[derive(Default)]
-pub(super) struct Networks(Vec<IpNet>);
+pub(super) struct Networks(Arc<[IpNet]>);
 
 impl Networks {
     pub fn new(networks: Vec<IpNet>) -> Self {
-        Self(IpNet::aggregate(&networks))
+        Self(IpNet::aggregate(&networks).into())
+    }
+
+    pub fn list(&self) -> Arc<[IpNet]> {
+        self.0.clone()
     }
 
     pub fn contains(&self, client: IpAddr) -> bool {
@@ -55,10 +56,8 @@ impl Attached {
         setup.shared("attached networks", |setup| match setup.mode {
             Mode::Check => Self::default(),
             Mode::Serve => {
-                // Subscribe first, so that no change is missed.
-                let changes = subscribe();
                 let current = Arc::new(ArcSwap::from_pointee(read().unwrap_or_default()));
-                Self { _following: setup.spawn(keep_current(current.clone(), changes)), current }
+                Self { _following: setup.spawn(keep_current(current.clone())), current }
             }
         })
     }
@@ -66,23 +65,25 @@ impl Attached {
     pub fn contains(&self, client: IpAddr) -> bool {
         self.current.load().contains(client)
     }
+
+    pub fn list(&self) -> Arc<[IpNet]> {
+        self.current.load().list()
+    }
 }
 
 /// Addresses alone would miss the pods of a CNI that gives each a route and the host no address.
 fn read() -> io::Result<Networks> {
     let own: Vec<_> = if_addrs::get_if_addrs()?.iter().map(|found| found.ip()).collect();
-    let routes = routes::list(|file| match std::fs::read(file) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(|bytes| Some(String::from_utf8_lossy(&bytes).into_owned())),
-    })?;
+    let routes = routes::of_this_host()?;
     // Cilium routes its pods through an address of the host itself.
     let direct = routes.iter().filter(|route| route.gateway.is_none_or(|ip| own.contains(&ip)));
     let networks = direct.filter(|route| route.is_narrow()).map(|route| route.destination);
     Ok(Networks::new(networks.chain(own.iter().copied().map(IpNet::from)).collect()))
 }
 
-async fn keep_current(current: Arc<ArcSwap<Networks>>, changes: io::Result<OwnedFd>) {
-    let changes = changes.and_then(crate::sys::watch_readable);
+async fn keep_current(current: Arc<ArcSwap<Networks>>) {
+    // Before the first reading, so that no change is missed.
+    let changes = Changes::of_routing();
     loop {
         let started = Instant::now();
         let Ok(Ok(networks)) = tokio::task::spawn_blocking(read).await else {
@@ -92,31 +93,10 @@ async fn keep_current(current: Arc<ArcSwap<Networks>>, changes: io::Result<Owned
         current.store(Arc::new(networks));
         tokio::time::sleep(started.elapsed() * PAUSE_FACTOR).await;
         match &changes {
-            Ok(socket) => next_change(socket).await,
+            Ok(changes) => _ = changes.next().await,
             Err(_) => tokio::time::sleep(POLL_INTERVAL).await,
         }
     }
-}
-
-/// Waits for announcements, and discards them. An overflow counts as one.
-async fn next_change(socket: &AsyncFd<OwnedFd>) {
-    let Ok(mut ready) = socket.readable().await else { return std::future::pending().await };
-    let receive = || rustix::net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT);
-    while matches!(receive(), Ok(_) | Err(rustix::io::Errno::NOBUFS)) {}
-    ready.clear_ready();
-}
-
-/// A socket on which the kernel announces changes to links, addresses and routes.
-fn subscribe() -> io::Result<OwnedFd> {
-    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
-    let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
-    let groups = libc::RTMGRP_LINK
-        | libc::RTMGRP_IPV4_IFADDR
-        | libc::RTMGRP_IPV4_ROUTE
-        | libc::RTMGRP_IPV6_IFADDR
-        | libc::RTMGRP_IPV6_ROUTE;
-    rustix::net::bind(&socket, &SocketAddrNetlink::new(0, groups.cast_unsigned()))?;
-    Ok(socket)
 }
 
 #[cfg(test)]

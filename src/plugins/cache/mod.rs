@@ -22,7 +22,7 @@ use crate::cache::entry::{Age, Entry, Kind, Standing, Tick};
 use crate::cache::lifetime::lifetime;
 use crate::cache::store::Slot;
 use crate::cache::{Partition, Store};
-use crate::chain::{Outcome, Plugin, Request, Step};
+use crate::chain::{Outcome, Plugin, Request, SetsTerms, Skipping, Step, Terms};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
 use crate::dns::wire::{
@@ -146,6 +146,17 @@ impl Plugin for Cache {
         if !query.is_signed() {
             hide_ad(query, reply);
         }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::Depends(self)
+    }
+}
+
+impl SetsTerms for Cache {
+    fn set_terms(&self, request: &Request<'_>, _reply: &[u8], terms: &mut Terms) -> bool {
+        terms.keeps_ttl = self.settings.keep_ttl;
+        self.applies_to(request)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use crate::cache::Store;
-use crate::chain::{Plugin, ServerZone};
+use crate::chain::{Offload, Plugin, ServerZone};
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
 use crate::k8s::ApiContext;
@@ -53,6 +53,7 @@ pub struct Setup<'a> {
     pub directives: &'a [&'static str],
     pub chain: Vec<Box<dyn Plugin>>,
     pub cache: Option<Arc<Store>>,
+    pub offload: Option<Offload>,
     pub stanzas: LaterStanzas,
     pub overridden: &'a Arc<OverriddenNames>,
     pub warnings: &'a mut Vec<Diagnostic>,

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{Plugin, Request, Skipping, Step};
 use crate::dns::wire::{Class, Owner, Query, Rcode, RecordType, Reply, Section};
 use crate::plugins::Setup;
 use crate::upstream::OverriddenNames;
@@ -20,6 +20,10 @@ struct HostLines(Arc<OverriddenNames>);
 impl Plugin for HostLines {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
         if write_host_reply(&self.0, request.query, reply) { Step::Reply } else { Step::Next }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::PassedOn
     }
 }
 

@@ -7,6 +7,7 @@ use std::net::IpAddr;
 
 use smallvec::SmallVec;
 
+use crate::chain::ShuffledSet;
 use crate::dns::wire::{Message, Name, Record, RecordType, Section};
 
 /// The TTL and the data length, which precede the address.
@@ -110,6 +111,11 @@ impl AddressSet<'_> {
         if let Ok([a, b]) = reply.get_disjoint_mut([self.span(a), self.span(b)]) {
             a.swap_with_slice(b);
         }
+    }
+
+    pub fn shuffled(&self) -> ShuffledSet {
+        let ttl_offsets = self.0.iter().map(|slot| slot.ttl_offset as usize).collect();
+        ShuffledSet { ttl_offsets, address_length: self.0[0].address_len }
     }
 
     fn span(&self, index: usize) -> std::ops::Range<usize> {

@@ -11,7 +11,7 @@ use self::layout::{AddressSet, Layout, Rank};
 use self::weights::Weights;
 use super::Setup;
 use super::common::{Followed, Need, Refresh, editing};
-use crate::chain::{Outcome, Plugin, Request};
+use crate::chain::{Outcome, Plugin, Request, SetsTerms, Skipping, Terms};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Rcode, RecordType, Section, header};
 
@@ -67,6 +67,26 @@ impl Plugin for Balancer {
         {
             self.balance(request.query.qtype, reply);
         }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::Depends(self)
+    }
+}
+
+impl SetsTerms for Balancer {
+    /// The kernel can shuffle addresses, but cannot weigh, prefer or sort.
+    fn set_terms(&self, _request: &Request<'_>, reply: &[u8], terms: &mut Terms) -> bool {
+        if header::rcode(reply) != Rcode::NOERROR {
+            return true;
+        }
+        let mut layout = Layout::default();
+        layout.read(reply);
+        terms.shuffled = layout.address_sets().map(|set| set.shuffled()).collect();
+        let is_uniform = self.weights.is_none() && self.preferred.is_empty();
+        !layout.out_of_order
+            && !layout.several_exchangers
+            && (is_uniform || terms.shuffled.is_empty())
     }
 }
 

@@ -11,7 +11,7 @@ use traffic::{Author, Traffic};
 
 use super::Setup;
 use super::common::http_address;
-use crate::chain::{OnRefused, Outcome, Plugin, Request};
+use crate::chain::{OnRefused, Outcome, Plugin, Request, Skipping};
 use crate::corefile::{Diagnostic, Directive};
 use crate::support::metrics::Registry;
 
@@ -74,6 +74,10 @@ impl Plugin for Prometheus {
             Outcome::Failed(_) => traffic.count_reply(reply, request.client, Author::Server),
             Outcome::Dropped => {}
         }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::All
     }
 }
 

@@ -12,7 +12,7 @@ use self::pattern::{NameText, Pattern, Substitution};
 use self::reply::{NameField, Rename, ReplyEdits};
 use self::rule::{Action, NameRule, RewriteRule};
 use super::Setup;
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Class, Name, RecordType};
 
@@ -41,6 +41,12 @@ impl Plugin for Rewrite {
             }
         }
         if matched { rewritten.descend() } else { Step::Next }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        // Whether such a rule matches can depend on more than the question.
+        let edits_options = self.0.iter().any(|rule| matches!(rule.action, Action::Option(_)));
+        if edits_options { Skipping::None } else { Skipping::PassedOn }
     }
 }
 

@@ -19,6 +19,7 @@ pub use self::replace::{REPLACE_VARIABLE, RESTART_TIMEOUT};
 use self::stop::Exit;
 use super::caches::Caches;
 use super::control::{Call, Control, Request};
+use super::kernel_cache::KernelCache;
 use super::listen::Listeners;
 use super::loader::{Loaded, Loader};
 use super::process::{self, PidFile};
@@ -46,6 +47,7 @@ struct Daemon {
     load_error: Option<String>,
     routing: Routing,
     caches: Caches,
+    kernel_cache: KernelCache,
     pool: WorkerPool,
     listeners: Listeners,
     endpoints: admin::Endpoints,
@@ -142,11 +144,15 @@ impl Daemon {
     }
 
     async fn refresh_routes(&mut self) {
+        self.kernel_cache.catch_up().await;
         self.caches.refresh_routes(&self.loaded.config, &mut self.routing).await;
+        // The override's `host` lines stand ahead of the cache.
+        self.kernel_cache.clear();
         self.endpoints.set_override_lost(self.routing.is_override_lost());
     }
 
     async fn answer(&mut self, call: Call) {
+        self.kernel_cache.catch_up().await;
         match call.request {
             Request::Status => _ = tokio::spawn(call.reply(&self.status())),
             Request::Query(ref question) => {
@@ -187,6 +193,7 @@ impl Daemon {
         let (now, mut warnings) = (Instant::now(), self.routing.warnings());
         warnings.extend(status_report::upstream_warnings(self.routing.routes(), now));
         warnings.extend(self.endpoints.warnings());
+        warnings.extend(self.kernel_cache.warnings());
         for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
             if !warnings.contains(&problem) {
                 warnings.push(problem);
@@ -202,6 +209,7 @@ impl Daemon {
             listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
             upstreams: status_report::upstream_rows(self.routing.routes(), now),
             cache: status_report::cache_figures(config, &self.loader.metrics),
+            kernel_cache: self.kernel_cache.figures(&self.loader.metrics),
             load_error: self.load_error.clone(),
             override_error: self.routing.override_error().map(ToString::to_string),
             override_lost: self.routing.is_override_lost(),

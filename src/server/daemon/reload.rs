@@ -63,6 +63,7 @@ impl Daemon {
         self.endpoints.commit(endpoints);
         self.pool.watch(self.routing.routes());
         systemd::store(&self.descriptors());
+        self.kernel_cache.configure(&self.loaded.config, &self.pool, &self.loader.metrics).await;
         let digest = self.loaded.digest.clone();
         RELOADED_VERSION.follow(&self.loader.metrics, move |row| row(&["sha512", &digest]));
         Ok(())

@@ -107,6 +107,7 @@ impl Daemon {
             load_error,
             routing,
             caches,
+            kernel_cache: Default::default(),
             pool,
             listeners,
             endpoints,
@@ -150,6 +151,7 @@ impl Daemon {
             }
         }
         systemd::store(&self.descriptors());
+        self.kernel_cache.configure(&self.loaded.config, &self.pool, &self.loader.metrics).await;
         if !quiet {
             print_banner(&self.loaded.config);
         }

@@ -39,6 +39,7 @@ impl Daemon {
             Exit::Replaced => HAND_OVER_LIMIT,
             Exit::Failed => LAST_QUERIES_LIMIT,
         };
+        let _ = timeout(LAST_QUERIES_LIMIT, self.kernel_cache.stop()).await;
         let is_shared = self.is_handing_over || systemd::is_our_supervisor();
         self.listeners.release(if is_shared { Release::Leave } else { Release::Close });
         self.endpoints.close();

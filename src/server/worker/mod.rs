@@ -1,6 +1,8 @@
 //! The workers: one thread for each core, with its own runtime, sockets and forwarder.
 
 mod accept;
+#[cfg(feature = "kernel-cache")]
+mod hits;
 mod state;
 mod tcp;
 mod udp;
@@ -16,6 +18,8 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use tokio::sync::{mpsc, oneshot, watch};
 
+#[cfg(feature = "kernel-cache")]
+pub use self::hits::Hits;
 use self::state::{ReplyPath, Waiter, Worker, WorkerState, catch_panic};
 use super::connections::{Connections, Limits};
 use super::listen::sockets::ListenerSockets;

@@ -139,6 +139,19 @@ impl WorkerState {
         Some(&self.reply)
     }
 
+    /// As [`Self::answer`], for a query that needs no reply. If its entry has gone, it is dropped.
+    #[cfg(feature = "kernel-cache")]
+    pub fn count_hit(&mut self, listener: &Arc<Listener>, query: &mut Query<'_>, client: &Client) {
+        match listener.serve(query, client, &mut self.reply, &mut self.forks) {
+            ChainResult::Reply => {
+                self.tallies.each(|tally| tally.count_answered(client, query, &self.reply));
+            }
+            ChainResult::Silence | ChainResult::Waiting(_) => {
+                self.tallies.each(|tally| tally.count_query(client, query));
+            }
+        }
+    }
+
     pub fn start(&mut self, now: Instant, query: PendingQuery, reply_path: ReplyPath) {
         let served = catch_panic(|| query.start(&mut self.reply, &mut self.forks));
         self.dispatch(now, served, reply_path);

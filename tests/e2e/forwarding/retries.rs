@@ -246,14 +246,6 @@ fn a_real_coredns_with_slow_lookups_answers_a_burst_over_tcp() {
     }
 }
 
-/// A program that exits with 0 if its C library finds an address for the name that it is given.
-fn lookup_program(sandbox: &Sandbox, compiler: &str) -> String {
-    let source = "#include <netdb.h>\nint main(int count, char **words) { return !gethostbyname(words[1]); }";
-    sandbox.write("lookup.c", source);
-    run(sandbox.command(compiler).args(["-o", compiler, "lookup.c"])).success();
-    sandbox.path(compiler).display().to_string()
-}
-
 #[test]
 #[ignore = "needs root, for a network namespace, and CoreDNS and musl-gcc"]
 fn what_glibc_musl_or_coredns_gets_from_an_odd_upstream_unloop_gets_too() {

@@ -72,10 +72,12 @@ fn a_stub_that_forwards_back_over_tcp_only_is_passed_over() {
     let back = Client::tcp(fixture.daemon.address).source(STUB_HOST);
     fixture.stub.script(forwarding_back(back, |request| request.protocol == Protocol::Tcp));
 
-    for _ in 0..3 {
-        assert_eq!(fixture.daemon.tcp().lookup(&fresh_name("test")).ips(), [WORKING_ANSWER]);
-    }
+    let answer = || fixture.daemon.tcp().lookup(&fresh_name("test")).ips();
+    // If the proof is slow in coming, the stub is asked again over UDP, where it works.
+    let first = answer();
+    assert!(first == [WORKING_ANSWER] || first == [STUB_ANSWER], "{first:?}");
     assert_eq!(fixture.verdict(".")["protocol"], "tcp");
+    (0..3).for_each(|_| assert_eq!(answer(), [WORKING_ANSWER]));
     throughout(HEALING_TIME, || assert_eq!(fixture.daemon.log_lines(LOOP_ENDED), [""; 0]));
 }
 

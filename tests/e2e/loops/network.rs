@@ -1,10 +1,5 @@
 //! A small network for tests that run `in_namespace`: this node, and a neighbour over a veth pair.
 
-use std::fs::File;
-use std::os::fd::AsFd;
-
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
-
 use crate::support::*;
 
 pub const NODE: &str = "10.200.1.1";
@@ -26,14 +21,7 @@ pub fn connect_neighbour() {
 
 /// Runs `start` on the neighbour. Threads and processes that it starts stay there.
 pub fn on_neighbour<T: Send>(start: impl FnOnce() -> T + Send) -> T {
-    let namespace = File::open("/run/netns/neighbour").unwrap();
-    std::thread::scope(|scope| {
-        let moved = scope.spawn(|| {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-            start()
-        });
-        moved.join().unwrap()
-    })
+    in_network("neighbour", start)
 }
 
 /// Translates the Service's address to one of these at random, as kube-proxy does.

@@ -154,3 +154,11 @@ pub fn run(command: &mut Command) -> CommandOutput {
         stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
     }
 }
+
+/// A program that exits with 0 if its C library finds an address for the name that it is given.
+pub fn lookup_program(sandbox: &Sandbox, compiler: &str) -> String {
+    let source = "#include <netdb.h>\nint main(int count, char **words) { return !gethostbyname(words[1]); }";
+    sandbox.write("lookup.c", source);
+    run(sandbox.command(compiler).args(["-o", compiler, "lookup.c"])).success();
+    sandbox.path(compiler).display().to_string()
+}

@@ -49,14 +49,14 @@ pub use hickory_proto::rr::{Name, RData, Record};
 pub use rustix::process::Signal;
 
 pub use client::{Client, Connection, Protocol, framed, read_framed};
-pub use command::{CommandOutput, Sandbox, UNLOOP, check, check_block, run};
+pub use command::{CommandOutput, Sandbox, UNLOOP, check, check_block, lookup_program, run};
 pub use coredns::CoreDns;
 pub use daemon::{Daemon, DaemonBuilder};
 pub use http::{HttpResponse, http_get, scrape};
 pub use message::{
     MessageExt, address_record, cname_record, fresh_name, name, query, record, soa_record,
 };
-pub use namespace::{in_namespace, ip, mount_file, mount_tmpfs, nft};
+pub use namespace::{in_namespace, in_network, ip, mount_file, mount_tmpfs, nft};
 pub use ports::{free_address, free_port};
 pub use process::Process;
 pub use repository::{repository_path, repository_text, stock_corefile};

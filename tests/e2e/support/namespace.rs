@@ -1,7 +1,11 @@
 //! Tests that have a network and a mount table of their own. They need root.
 
+use std::fs::File;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::process::Command;
+
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::run;
 
@@ -30,6 +34,18 @@ pub fn in_namespace(body: impl FnOnce()) {
         .expect("cannot run unshare");
     let log = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && log.contains(" 1 passed"), "in the namespace:\n{log}");
+}
+
+/// Runs `start` in a network that `ip netns add` has made. What it starts and opens stays there.
+pub fn in_network<T: Send>(name: &str, start: impl FnOnce() -> T + Send) -> T {
+    let namespace = File::open(format!("/run/netns/{name}")).unwrap();
+    std::thread::scope(|scope| {
+        let moved = scope.spawn(|| {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+            start()
+        });
+        moved.join().unwrap()
+    })
 }
 
 pub(super) fn is_isolated() -> bool {
