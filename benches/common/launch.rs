@@ -74,6 +74,12 @@ pub fn is_isolated() -> bool {
     env::var_os(ISOLATED).is_some()
 }
 
+/// Root of a user namespace, which has a map of one user, may not load programs.
+pub fn may_use_kernel_cache() -> bool {
+    let users = std::fs::read_to_string("/proc/self/uid_map").unwrap_or_default();
+    is_isolated() && users.contains(&u32::MAX.to_string())
+}
+
 fn unshare() -> Command {
     let mut command = Command::new("unshare");
     command.arg("--net").env(ISOLATED, "1");

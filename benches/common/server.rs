@@ -67,13 +67,15 @@ impl Sandbox {
         Ok(())
     }
 
-    pub fn reports_loop(&self, binary: &Path) -> Result<bool> {
+    pub fn status(&self, binary: &Path) -> Result<serde_json::Value> {
         // `status` may exit with 1 for a finding, so only the output counts.
         let output = self.unloop(binary).args(["status", "--json"]).output()?;
-        let status: serde_json::Value =
-            serde_json::from_slice(&output.stdout).with_context(|| {
-                format!("unloop status: {}", String::from_utf8_lossy(&output.stderr))
-            })?;
+        serde_json::from_slice(&output.stdout)
+            .with_context(|| format!("unloop status: {}", String::from_utf8_lossy(&output.stderr)))
+    }
+
+    pub fn reports_loop(&self, binary: &Path) -> Result<bool> {
+        let status = self.status(binary)?;
         let upstreams = status["upstreams"].as_array().context("unloop status has no upstreams")?;
         Ok(upstreams.iter().any(|upstream| upstream["state"] == "looping"))
     }

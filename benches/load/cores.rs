@@ -41,7 +41,8 @@ impl Cores {
     }
 }
 
-fn move_to(cores: &[usize]) -> Result<()> {
+/// Moves the calling thread.
+pub fn move_to(cores: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
     cores.iter().for_each(|&core| set.set(core));
     Ok(sched_setaffinity(None, &set)?)

@@ -41,6 +41,9 @@ fn main() -> ExitCode {
     if let Some(responder) = bare::Responder::from_arguments() {
         return responder.run();
     }
+    if let Some(code) = workloads::kernel::glibc::run_if_asked() {
+        return code;
+    }
     let options = Options::parse();
     launch::main(|| run(options))
 }

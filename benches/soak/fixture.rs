@@ -11,11 +11,11 @@ use parking_lot::FairMutex;
 use crate::clock;
 use crate::common::corefile::{self, Http};
 use crate::common::dns::Query;
-use crate::common::interrupt;
 use crate::common::names::Name;
 use crate::common::server::{Sandbox, Server};
 use crate::common::table::progress;
 use crate::common::upstream::{Behaviour, Upstream};
+use crate::common::{interrupt, launch};
 
 /// A zone whose only upstream never answers.
 pub const SILENT_ZONE: &str = "silent.test";
@@ -52,6 +52,7 @@ impl Fixture {
         let main = [
             corefile::stock(&http),
             corefile::cache(CACHE_CAPACITY),
+            if launch::may_use_kernel_cache() { "kernel_cache\n" } else { "" }.to_owned(),
             corefile::forward_in_order(first, second.address),
         ];
         let rate_limited = format!("forward . {} {{\nmax_qps {MAX_QPS}\n}}", silent.address);

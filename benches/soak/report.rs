@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::common::interrupt::{self, sleep, wait_until};
 use crate::common::table::{Table, grouped, mebibytes, paragraph, percent, progress};
-use crate::common::{MIB, median};
+use crate::common::{MIB, launch, median};
 use crate::fixture::Fixture;
 
 /// Memory is flat if the last third of the run is within either of these of the middle third.
@@ -124,7 +124,12 @@ pub fn print(
         grouped(fixture.server.dropped()? as f64),
     ));
 
+    let status = fixture.server.sandbox.status(&fixture.unloop)?;
+    let kernel_hits = status["kernel_cache"]["hits"].as_f64().unwrap_or_default();
+    paragraph(format_args!("The kernel answered {} queries.", grouped(kernel_hits)));
+
     let checks = [
+        (kernel_hits > 0.0 || !launch::may_use_kernel_cache(), "the kernel answered nothing"),
         (counts.iter().all(|count| !count.has_failures()), "requests went unanswered"),
         (last <= (middle * MEMORY_SLACK).max(middle + MEMORY_SLACK_BYTES), "memory grew"),
         (last_open <= middle_open + middle_open / 4 + SPARE_DESCRIPTORS, "descriptors grew"),

@@ -23,6 +23,8 @@ pub struct Setup {
     pub workers: usize,
     /// Whether unloop runs the stock directives, metrics included.
     pub stock: bool,
+    /// The interface on which unloop answers in the kernel.
+    pub kernel_cache: Option<&'static str>,
     /// Whether the bare responder batches, which slows it down when queries come singly.
     pub batched: bool,
 }
@@ -36,6 +38,7 @@ impl Setup {
             capacity: 50_000,
             workers: 1,
             stock: true,
+            kernel_cache: None,
             batched: true,
         }
     }
@@ -54,7 +57,8 @@ impl Setup {
     }
 
     fn corefile(&self, program: Program, listen: SocketAddr, extras: &str) -> String {
-        let cache = corefile::cache(self.capacity);
+        let mut cache = corefile::cache(self.capacity);
+        cache.extend(self.kernel_cache.map(|interface| format!("kernel_cache {interface}\n")));
         let mut upstreams = self.upstream.to_string();
         let mut options = String::from(if self.force_tcp { "force_tcp\n" } else { "" });
         if let Some(second) = self.second_upstream {
@@ -116,6 +120,7 @@ getPool(""):setCache(newPacketCache({capacity}, {{maxNegativeTTL = 3600}}))
     directory: ""
     pidfile: ""
     use-syslog: no
+    access-control: 10.0.0.0/8 allow
     do-ip6: no
     do-not-query-localhost: no
     module-config: "iterator"

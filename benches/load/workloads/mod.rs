@@ -2,6 +2,7 @@
 
 mod flood;
 mod footprint;
+pub mod kernel;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod load_time;
@@ -41,6 +42,8 @@ pub enum Workload {
     ForceTcp,
     /// One query at a time
     Serial,
+    /// Cache hits as a pod sees them, with `kernel_cache` and without
+    Kernel,
     /// Cache hits on two workers
     TwoWorkers,
     /// Cache hits, with dnsperf as the load
@@ -78,6 +81,7 @@ impl Workload {
             Self::Tcp => (speed::TCP, speed::tcp),
             Self::ForceTcp => (speed::FORCE_TCP, speed::force_tcp),
             Self::Serial => ("One query at a time", speed::serial),
+            Self::Kernel => ("Cache hits from a pod", kernel::run),
             Self::TwoWorkers => ("Two workers", speed::two_workers),
             Self::Dnsperf => ("Cache hits under dnsperf", speed::dnsperf),
             Self::Idle => ("At rest", footprint::idle),
@@ -95,6 +99,7 @@ impl Workload {
         let is_about_unloop = matches!(
             self,
             Self::Watched
+                | Self::Kernel
                 | Self::Memory
                 | Self::MemoryBounds
                 | Self::Flood

@@ -188,6 +188,7 @@ pub async fn follow(
         let updating = spawn_blocking(move || (interfaces.update(&current), interfaces));
         let Ok((outcome, returned)) = updating.await else { return };
         interfaces = returned;
+        let has_failed = outcome.is_err();
         let latest = outcome.unwrap_or_else(|error| {
             // What the program knows of the host may now be wrong.
             let _ = interfaces.listeners.set(HashMap::new());
@@ -202,6 +203,7 @@ pub async fn follow(
         tokio::select! {
             changed = plan.changed() => if changed.is_err() { break },
             _ = async { sleep(pause).await; changes.next().await } => {}
+            () = sleep(MAX_PAUSE), if has_failed => {}
         }
     }
     spawn_blocking(move || drop(interfaces));

@@ -65,7 +65,9 @@ fn checksums_are_right_whichever_side_computes_them() {
             for server in [NODE, NODE_V6] {
                 for name in ["odd.test", "even.test", "a-name-with-a-reply-of-over-400-bytes.test"]
                 {
-                    from_kernel(&daemon, || in_network("far", || port_53(server).ask(&query(name, RecordType::NULL))));
+                    from_kernel(&daemon, || {
+                        in_network("far", || port_53(server).ask(&query(name, RecordType::NULL)))
+                    });
                 }
             }
         }

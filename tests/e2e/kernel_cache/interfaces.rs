@@ -104,7 +104,8 @@ fn other_programs_on_the_interface_get_every_packet_that_it_does_not_answer() {
         let over_tcp = || Client::tcp(SocketAddr::new(NODE.parse().unwrap(), 53)).lookup("a.test");
         assert_eq!(in_network("one", over_tcp).ips(), [ANSWER]);
         let classified = || {
-            let counts: Value = serde_json::from_str(&command("tc -s -j qdisc show dev one")).unwrap();
+            let counts: Value =
+                serde_json::from_str(&command("tc -s -j qdisc show dev one")).unwrap();
             let clsact = counts.as_array().unwrap().iter().find(|it| it["kind"] == "clsact");
             clsact.unwrap()["packets"].as_u64().unwrap()
         };
