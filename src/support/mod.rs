@@ -3,6 +3,7 @@
 pub mod atomic_file;
 pub mod log;
 pub mod metrics;
+pub mod netlink;
 pub mod rate;
 pub mod routes;
 pub mod state_dir;
