@@ -9,14 +9,15 @@ RUN command -v setcap || { apt-get update && apt-get install -y --no-install-rec
 WORKDIR /src
 COPY . .
 ARG TARGETARCH
-# The file capability is the only way in which a container that is not root comes to hold
-# NET_BIND_SERVICE.
+# File capabilities are the only way in which a container that is not root comes to hold any. These
+# are only permitted, so the binary gets those that the container is given, and runs without the rest.
 RUN if [ "$TARGETARCH" = "$(dpkg --print-architecture)" ]; then arch=; else arch=$TARGETARCH; fi \
     && binary=$(config/static/build --install-tools "$arch") \
     && install -D "$binary" /image/usr/local/bin/unloop \
-    && setcap cap_net_bind_service=+ep /image/usr/local/bin/unloop \
+    && setcap cap_net_bind_service,cap_net_admin=+p /image/usr/local/bin/unloop \
     && install -D -m 644 -t /image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt \
     && install -D -m 644 -t /image/usr/share/doc/unloop LICENSE \
+    && install -d -m 1777 /image/tmp \
     && install -d /state/unloop
 
 FROM scratch

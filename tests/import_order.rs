@@ -12,7 +12,7 @@ const ORDERS: [(&str, &str); 3] = [
         "src",
         "fuzzing cli ops server config plugins chain cache upstream trace k8s corefile dns support sys",
     ),
-    ("src/ops", "doctor install addresses discovery host"),
+    ("src/ops", "doctor cluster install addresses discovery host"),
     (
         "src/upstream",
         "sim forwarder health_checks loops internal_query routing route transport server limits \

@@ -64,3 +64,28 @@ tests:
             exp_annotations:
               summary: The override file of node1 does not load
               description: "The last good one is in force. `unloop status` shows the line at fault."
+
+  - name: queries that go around the node's cache fire, whether all or only some clients' do
+    interval: 1m
+    input_series:
+      - series: unloop_node_cache_intercepting{instance="node1", address="10.96.0.10"}
+        values: 0x6
+      - series: unloop_node_cache_intercepting{instance="node2", address="10.96.0.10"}
+        values: 1x6
+      - series: unloop_node_cache_bypassing_clients{instance="node1"}
+        values: 0x6
+      - series: unloop_node_cache_bypassing_clients{instance="node2"}
+        values: 2x6
+    alert_rule_test:
+      - { alertname: UnloopNodeCacheBypassed, eval_time: 4m }
+      - alertname: UnloopNodeCacheBypassed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: node1, address: 10.96.0.10 }
+            exp_annotations:
+              summary: Pods' queries go around the cache on node1
+              description: "The override does not apply to them. `unloop status` on that node says why."
+          - exp_labels: { severity: warning, instance: node2 }
+            exp_annotations:
+              summary: Pods' queries go around the cache on node2
+              description: "The override does not apply to them. `unloop status` on that node says why."

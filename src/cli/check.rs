@@ -26,6 +26,7 @@ pub(super) struct Arguments {
 struct Report<'a> {
     ok: bool,
     corefile: &'a str,
+    template: bool,
     errors: Vec<Finding<'a>>,
     warnings: Vec<Finding<'a>>,
 }
@@ -44,9 +45,9 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         Some(path) => serve::origin(path, DNS_PORT)?,
         None => server::builtin(&[], &[], &[])?,
     };
-    let (warnings, mut errors) = match server::check(&origin) {
-        Ok(warnings) => (warnings, Vec::new()),
-        Err(error) => (Vec::new(), vec![error]),
+    let (warnings, is_template, mut errors) = match server::check(&origin) {
+        Ok(checked) => (checked.warnings, checked.is_template, Vec::new()),
+        Err(error) => (Vec::new(), false, vec![error]),
     };
     errors.extend(Override::read(&state).err());
 
@@ -55,6 +56,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         print_json(&Report {
             ok,
             corefile: &name,
+            template: is_template,
             errors: findings(&errors),
             warnings: findings(&warnings),
         })?;
@@ -69,7 +71,9 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
                 1 => ", with 1 warning".to_owned(),
                 count => format!(", with {count} warnings"),
             };
-            print(format_args!("{}: ok{with}\n", OneLine(&name)))?;
+            let kind =
+                if is_template { " as a template, which runs only with -localip" } else { "" };
+            print(format_args!("{}: ok{kind}{with}\n", OneLine(&name)))?;
         }
     }
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -88,5 +92,6 @@ fn findings(diagnostics: &[Diagnostic]) -> Vec<Finding<'_>> {
 /// Loads `text` as `check` would load a Corefile at `path`, and returns its warnings.
 pub(crate) fn corefile_text(path: &Path, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
     let corefile = Corefile::parse(path, text.as_bytes(), DNS_PORT)?;
-    server::check(&Origin::Fixed { name: path.display().to_string(), corefile })
+    let origin = Origin::Fixed { name: path.display().to_string(), corefile };
+    server::check(&origin).map(|checked| checked.warnings)
 }

@@ -7,14 +7,15 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use super::StateArgs;
 use super::output::print;
 use super::serve::{self, DNS_PORT, DaemonArgs};
+use super::{StateArgs, node_cache};
 use crate::config::directive_names;
-use crate::server::{self, PortSharing, ServeOptions};
+use crate::server::{self, Origin, PortSharing, ServeOptions};
 use crate::support::log;
 
-const FLAGS: [&str; 7] = ["conf", "dns.port", "log-format", "p", "pidfile", "plugins", "quiet"];
+const FLAGS: [&str; 8] =
+    ["conf", "dns.port", "localip", "log-format", "p", "pidfile", "plugins", "quiet"];
 
 /// Run a Corefile, with CoreDNS's flags. Each may have one dash or two.
 #[derive(Parser)]
@@ -44,6 +45,8 @@ struct Arguments {
     daemon: DaemonArgs,
     #[command(flatten)]
     state: StateArgs,
+    #[command(flatten)]
+    node_cache: node_cache::Arguments,
 }
 
 /// Whether these arguments, after the program's name, have CoreDNS's form instead of a command.
@@ -82,9 +85,11 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
         print(names.join("\n") + "\n")?;
     } else {
         let named = flags.conf.filter(|path| !path.is_empty()).map(PathBuf::from);
-        let origin = match named.or_else(serve::usual_corefile) {
-            Some(path) => serve::origin(path, flags.port)?,
-            None => server::builtin(&[(Ipv4Addr::LOCALHOST, flags.port).into()], &[], &[])?,
+        let template = flags.node_cache.template(named.clone(), flags.port);
+        let origin = match (template, named.or_else(serve::usual_corefile)) {
+            (Some(template), _) => Origin::Template(template.into()),
+            (None, Some(path)) => serve::origin(path, flags.port)?,
+            (None, None) => server::builtin(&[(Ipv4Addr::LOCALHOST, flags.port).into()], &[], &[])?,
         };
         server::run(ServeOptions {
             origin,
@@ -93,6 +98,7 @@ pub(super) fn run(arguments: Vec<OsString>) -> anyhow::Result<ExitCode> {
             replace: flags.daemon.replace,
             cache_file: !flags.daemon.no_cache_file,
             keep_last_good: false,
+            cluster: flags.daemon.follow_cluster,
             sharing: PortSharing::Allow,
             pid_file: flags.pidfile,
             quiet: flags.quiet == Some(true),

@@ -3,12 +3,13 @@
 mod cache;
 mod check;
 mod cidr;
+mod cluster;
 mod coredns;
 mod doctor;
 mod follow_resolved;
 mod generate;
-mod grant_state_dir;
 mod install;
+mod node_cache;
 mod output;
 mod overrides;
 mod query;
@@ -16,6 +17,7 @@ mod reserve;
 mod restart;
 mod serve;
 mod status;
+mod status_of_cluster;
 mod top;
 mod uninstall;
 
@@ -97,9 +99,6 @@ enum Command {
     FollowResolved(follow_resolved::Arguments),
     /// Print shell completions or the manual page
     Generate(generate::Arguments),
-    /// Give root's state directory to the user that the daemon runs as
-    #[command(hide = true)]
-    GrantStateDir(grant_state_dir::Arguments),
 }
 
 /// Runs the command that `arguments` name, the first being the program's own name.
@@ -139,6 +138,5 @@ fn dispatch(Cli { state, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Uninstall(arguments) => uninstall::run(arguments),
         Command::FollowResolved(arguments) => follow_resolved::run(&arguments),
         Command::Generate(arguments) => generate::run(arguments),
-        Command::GrantStateDir(arguments) => grant_state_dir::run(arguments, &state),
     }
 }

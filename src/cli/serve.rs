@@ -15,6 +15,7 @@ use crate::corefile::{self, Corefile};
 use crate::server::{self, Origin, PortSharing, ServeOptions};
 use crate::support::log;
 use crate::upstream::sources::address::{Target, TargetError};
+use crate::upstream::sources::override_file::FollowCluster;
 
 pub(super) const DNS_PORT: u16 = 53;
 
@@ -54,6 +55,9 @@ pub(super) struct DaemonArgs {
     /// Do not keep stale answers in the state directory across restarts
     #[arg(long)]
     pub no_cache_file: bool,
+    /// Follow the ConfigMap kube-system/unloop-override, with this kubeconfig or `in-cluster`
+    #[arg(long, env = "UNLOOP_FOLLOW_CLUSTER", value_name = "KUBECONFIG", value_parser = cluster)]
+    pub follow_cluster: Option<FollowCluster>,
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
@@ -69,6 +73,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         replace: arguments.daemon.replace,
         cache_file: !arguments.daemon.no_cache_file,
         keep_last_good: arguments.keep_last_good,
+        cluster: arguments.daemon.follow_cluster,
         sharing: PortSharing::Refuse,
         pid_file: None,
         quiet: false,
@@ -121,6 +126,15 @@ fn upstream(text: &str) -> Result<String, String> {
         [Some(message), help].into_iter().flatten().collect::<Vec<_>>().join("; ")
     };
     text.parse::<Target>().map(|_| text.to_owned()).map_err(explain)
+}
+
+fn cluster(text: &str) -> Result<FollowCluster, &'static str> {
+    match text {
+        _ if cfg!(not(feature = "kubernetes")) => Err("this build lacks the `kubernetes` feature"),
+        "" => Err("name a kubeconfig, or write in-cluster for the pod's service account"),
+        "in-cluster" => Ok(FollowCluster::InCluster),
+        path => Ok(FollowCluster::Kubeconfig(path.into())),
+    }
 }
 
 fn worker_count(text: &str) -> Result<NonZeroUsize, &'static str> {

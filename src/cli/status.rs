@@ -6,12 +6,14 @@ use std::process::ExitCode;
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 
-use super::StateArgs;
+use super::cluster::ClusterArgs;
 use super::output::{print, print_json};
+use super::{StateArgs, status_of_cluster};
 use crate::server::control::ask_status;
 use crate::server::status::{CacheFigures, LoopEvidence, State, Status, UpstreamRow};
 use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
+use crate::upstream::sources::override_file::CLUSTER_SOURCE;
 
 pub(super) const HEADING: Style = Style::new().bold();
 pub(super) const GOOD: Style = AnsiColor::Green.on_default();
@@ -25,9 +27,14 @@ pub(super) struct Arguments {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    cluster: ClusterArgs,
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
+    if let Some(api) = arguments.cluster.api()? {
+        return status_of_cluster::run(&api, arguments.json);
+    }
     let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
     let status = ask_status(&state)?.with_context(|| no_daemon(&state))?;
     if arguments.json { print_json(&status) } else { print(Page(&status)) }?;
@@ -52,6 +59,9 @@ impl Display for Page<'_> {
         writeln!(f, "unloop {version}, pid {}, up {up}, on {listeners}", status.pid)?;
         writeln!(f, "corefile  {}", OneLine(&status.corefile))?;
         writeln!(f, "override  {}", OneLine(&status.override_file))?;
+        if let Some(cluster) = &status.cluster_override {
+            writeln!(f, "cluster   {CLUSTER_SOURCE}: {}", OneLine(&cluster.digest))?;
+        }
         cache(f, status.cache)?;
         table(f, &status.upstreams)?;
         for row in &status.upstreams {
@@ -93,11 +103,19 @@ fn table(f: &mut fmt::Formatter<'_>, upstreams: &[UpstreamRow]) -> fmt::Result {
     if upstreams.is_empty() {
         return writeln!(f, "\nThere are no upstreams.");
     }
-    let rows: Vec<_> = upstreams.iter().map(cells).collect();
+    write_table(f, COLUMNS, &Vec::from_iter(upstreams.iter().map(cells)))
+}
+
+/// Each row's style is that of its third cell.
+pub(super) fn write_table(
+    f: &mut fmt::Formatter<'_>,
+    columns: [&str; 5],
+    rows: &[([String; 5], Style)],
+) -> fmt::Result {
     let width = |column: usize| {
         rows.iter()
             .map(|(cells, _)| cells[column].chars().count())
-            .fold(COLUMNS[column].len(), usize::max)
+            .fold(columns[column].len(), usize::max)
     };
     let widths = [width(0), width(1), width(2), width(3), 0];
     let mut line = |cells: [&str; 5], style: &dyn Fn(usize) -> Style| {
@@ -107,8 +125,8 @@ fn table(f: &mut fmt::Formatter<'_>, upstreams: &[UpstreamRow]) -> fmt::Result {
         }
         Ok(())
     };
-    line(COLUMNS, &|_| HEADING)?;
-    for (cells, colour) in &rows {
+    line(columns, &|_| HEADING)?;
+    for (cells, colour) in rows {
         let style = |column| if column == STATE_COLUMN { *colour } else { Style::new() };
         line(cells.each_ref().map(String::as_str), &style)?;
     }

@@ -1,5 +1,6 @@
 //! What stands in for the client in a build without the `kubernetes` feature.
 
+mod override_name;
 mod service_ref;
 
 use std::net::SocketAddr;
@@ -8,6 +9,7 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
+pub use self::override_name::{OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE};
 pub use self::service_ref::ServiceRef;
 use crate::dns::resolve::Resolver;
 use crate::support::metrics::Registry;
@@ -36,6 +38,22 @@ impl ServiceEndpoints {
 
     pub fn addresses(&self) -> Vec<SocketAddr> {
         Vec::new()
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        Some(NOT_BUILT.to_owned())
+    }
+}
+
+pub struct OverrideConfigMap;
+
+impl OverrideConfigMap {
+    pub fn follow(_kubeconfig: Option<&Path>, _: &Arc<ApiContext>, _: Arc<Notify>) -> Self {
+        Self
+    }
+
+    pub fn contents(&self) -> Option<Arc<[u8]>> {
+        None
     }
 
     pub fn problem(&self) -> Option<String> {

@@ -37,6 +37,12 @@ pub struct Certificates {
 }
 
 impl Access {
+    /// One kubeconfig's current context, or else the pod's service account.
+    pub(super) fn of(kubeconfig: Option<&Path>) -> Self {
+        let file = |path: &Path| Self::Kubeconfig { paths: vec![path.to_owned()], context: None };
+        kubeconfig.map_or(Self::InCluster, file)
+    }
+
     /// Reads the files afresh, and contacts nothing.
     pub fn config(&self) -> anyhow::Result<Config> {
         let mut config = match self {

@@ -36,13 +36,11 @@ struct Current {
 impl ServiceEndpoints {
     /// Starts from the endpoints that were last saved, and signals `changed` on each change.
     pub fn follow(service: &ServiceRef, context: &Arc<ApiContext>, changed: Arc<Notify>) -> Self {
-        let access = match &service.kubeconfig {
-            Some(path) => Access::Kubeconfig { paths: vec![path.clone()], context: None },
-            None => Access::InCluster,
-        };
+        let access = Access::of(service.kubeconfig.as_deref());
         let server = Arc::new(ApiServer::new(access, Limits::default(), context.clone()));
         let selection = Selection {
             namespace: Some(service.namespace.clone()),
+            name: None,
             labels: Some(format!("{SERVICE_NAME_LABEL}={}", service.name)),
         };
         let (saved, order) = (Saved::new(context, &file_name(service)), RandomState::new());

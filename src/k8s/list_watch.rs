@@ -64,6 +64,7 @@ pub struct ListWatch<I: Index> {
     server: Arc<ApiServer>,
     collection: Request,
     labels: Option<String>,
+    fields: Option<String>,
     /// What is watched, for messages, such as `services in shop`.
     subject: String,
     position: Position,
@@ -82,7 +83,9 @@ impl<I: Index> ListWatch<I> {
         };
         let collection = Request::new(path);
         let (labels, position) = (selection.labels, Position::FirstPage);
-        Self { writer, server, collection, labels, subject, position, refused_since: None }
+        let named = selection.name.map(|name| format!("metadata.name={name}"));
+        let fields = named.or_else(|| I::Object::FIELDS.map(str::to_owned));
+        Self { writer, server, collection, labels, fields, subject, position, refused_since: None }
     }
 
     pub async fn run(mut self) {
@@ -142,7 +145,7 @@ impl<I: Index> ListWatch<I> {
         }
         let mut params = ListParams::default().limit(PAGE_SIZE);
         params.label_selector = self.labels.clone();
-        params.field_selector = I::Object::FIELDS.map(str::to_owned);
+        params.field_selector = self.fields.clone();
         params.continue_token = token;
         let request = self.collection.list(&params)?;
         let mut body = self.server.get(client, request).await?;
@@ -171,7 +174,7 @@ impl<I: Index> ListWatch<I> {
         let seconds = rand::random_range(WATCH_SECONDS);
         let mut params = WatchParams::default().timeout(seconds);
         params.label_selector = self.labels.clone();
-        params.field_selector = I::Object::FIELDS.map(str::to_owned);
+        params.field_selector = self.fields.clone();
         let request = self.collection.watch(&params, &version)?;
         let body = self.server.get(client, request).await?;
         log::debug!("plugin/kubernetes: watching {} from version {version}", self.subject);

@@ -36,6 +36,15 @@ pub struct ObjectJson {
     endpoints: Option<Vec<EndpointJson>>,
     ports: Option<Vec<PortJson>>,
     status: Option<PodStatus>,
+    pub data: Option<ConfigMapData>,
+    #[serde(rename = "binaryData")]
+    pub binary_data: Option<ConfigMapData>,
+}
+
+#[derive(Deserialize)]
+pub struct ConfigMapData {
+    #[serde(rename = "upstreams.conf")]
+    pub upstreams: Option<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -30,6 +30,8 @@ pub trait Index: Default + Send + Sync + 'static {
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     pub namespace: Option<String>,
+    /// One object, which a role can grant without the rest of its kind.
+    pub name: Option<String>,
     pub labels: Option<String>,
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
+use super::node_cache::{self, Template};
 use crate::config::{Config, Loading};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
 use crate::k8s::ApiContext;
@@ -32,6 +33,8 @@ pub enum Origin {
         name: String,
         corefile: Corefile,
     },
+    /// With `-localip`.
+    Template(Box<Template>),
 }
 
 impl Origin {
@@ -39,13 +42,21 @@ impl Origin {
         match self {
             Self::File { path, .. } => path.display().to_string(),
             Self::Fixed { name, .. } => name.clone(),
+            Self::Template(template) => template.path().display().to_string(),
+        }
+    }
+
+    pub(super) fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Template(template) => Some(template),
+            Self::File { .. } | Self::Fixed { .. } => None,
         }
     }
 
     /// Whether another process with the same arguments would get the same Corefile.
     pub(super) fn can_be_read_again(&self) -> bool {
         match self {
-            Self::File { .. } => true,
+            Self::File { .. } | Self::Template(_) => true,
             Self::Fixed { name, .. } => name == BUILTIN_NAME,
         }
     }
@@ -54,6 +65,7 @@ impl Origin {
         match self {
             Self::File { path, default_port } => Corefile::read(path, *default_port),
             Self::Fixed { corefile, .. } => Ok(corefile.clone()),
+            Self::Template(template) => template.read(),
         }
     }
 
@@ -130,13 +142,21 @@ fn replace_arguments(
     }
 }
 
-/// Loads a Corefile as the daemon would, but binds, sends and watches nothing. Returns its warnings.
-pub fn check(origin: &Origin) -> Result<Vec<Diagnostic>, Diagnostic> {
+pub struct Checked {
+    pub warnings: Vec<Diagnostic>,
+    /// Whether it has node-cache's placeholders, and so runs only with `-localip`.
+    pub is_template: bool,
+}
+
+/// Loads a Corefile as the daemon would, but binds, sends and watches nothing.
+pub fn check(origin: &Origin) -> Result<Checked, Diagnostic> {
     let (overridden, reload_state) = (&Arc::default(), &mut ReloadState::default());
     let (api_context, metrics, poller) = &Default::default();
     let loading =
         Loading { mode: Mode::Check, api_context, metrics, poller, overridden, reload_state };
-    Config::load(&origin.or_default(origin.read()?)?, loading).map(|config| config.warnings)
+    let mut corefile = origin.or_default(origin.read()?)?;
+    let is_template = node_cache::fill_with_examples(&mut corefile);
+    Ok(Checked { warnings: Config::load(&corefile, loading)?.warnings, is_template })
 }
 
 /// The Corefile as it was when last read.
@@ -192,7 +212,7 @@ impl Loader {
         let corefile = self.origin.read()?;
         let is_real = !corefile.blocks.is_empty();
         // An emptied file must not take the place of the last good one.
-        if !is_real && self.last_good().is_some() {
+        if !is_real && (self.last_good().is_some() || self.origin.template().is_some()) {
             return Err(self.origin.is_empty());
         }
         self.load(&self.origin.or_default(corefile)?, is_real)
@@ -222,6 +242,7 @@ impl Loader {
     }
 
     fn load(&self, corefile: &Corefile, is_worth_keeping: bool) -> Result<Loaded, Diagnostic> {
+        node_cache::refuse_placeholders(corefile)?;
         let (api_context, reload_state) = (&self.api_context, &mut *self.reload_state.lock());
         let loading = Loading {
             mode: Mode::Serve,

@@ -12,6 +12,7 @@ mod handover;
 mod heap;
 mod listen;
 mod loader;
+pub mod node_cache;
 mod process;
 pub mod query;
 mod signals;
@@ -31,6 +32,7 @@ pub use loader::{Origin, builtin, check};
 use crate::support::log;
 use crate::support::state_dir::StateDir;
 use crate::sys;
+use crate::upstream::sources::override_file::FollowCluster;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -45,6 +47,8 @@ pub struct ServeOptions {
     pub replace: bool,
     /// Whether stale answers are kept in the state directory.
     pub cache_file: bool,
+    /// The cluster whose override lies under the override file.
+    pub cluster: Option<FollowCluster>,
     pub sharing: PortSharing,
     pub pid_file: Option<PathBuf>,
     /// Whether to leave out the start-up banner.
@@ -55,6 +59,7 @@ pub struct ServeOptions {
 pub fn run(options: ServeOptions) -> anyhow::Result<()> {
     // Before any descriptor of our own is opened, which could get one of their numbers.
     let passed = sys::take_passed_descriptors();
+    process::use_permitted_capabilities();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(daemon::run(options, passed));
     // A load that is under way must not hold up the exit.

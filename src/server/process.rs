@@ -1,4 +1,4 @@
-//! Resource limits, the panic hook and the pid file.
+//! Resource limits, capabilities, the panic hook and the pid file.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
 
 use crate::support::metrics::{Counter, Family, Registry};
 use crate::support::{log, watch};
@@ -24,6 +25,17 @@ pub fn raise_descriptor_limit() -> usize {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
     }
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(ENOUGH_DESCRIPTORS) as usize
+}
+
+/// The image's binary has its capabilities as permitted ones only. The kernel would refuse to run
+/// one with effective capabilities in a container that lacks any of them. Threads that start after
+/// this inherit them.
+pub fn use_permitted_capabilities() {
+    if let Ok(sets) = capabilities(None)
+        && sets.effective != sets.permitted
+    {
+        let _ = set_capabilities(None, CapabilitySets { effective: sets.permitted, ..sets });
+    }
 }
 
 /// Workers outlive a panic, so it must be seen in the log and the metrics.

@@ -24,10 +24,22 @@ pub struct Status {
     pub override_lost: bool,
     /// The same wherever the override in force means the same, or `none`.
     pub override_digest: String,
+    /// `None` unless the daemon follows a cluster's override.
+    pub cluster_override: Option<ClusterOverride>,
     /// Whether `restart` and `serve --replace` work. They do not with the first release.
     pub can_hand_over: bool,
     /// Anything else that is wrong: a missing resolv.conf, an API server out of reach.
     pub warnings: Vec<String>,
+}
+
+/// The digests of the two parts of the override in force.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterOverride {
+    /// The ConfigMap's, or `unknown` if the daemon has never had a good copy of it.
+    pub digest: String,
+    /// That of the node's own file.
+    pub own_digest: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -77,8 +77,13 @@ pub static OVERRIDE_INFO: Info = Info {
     help: "The digest of the override in force, or none.",
     labels: &["digest"],
 };
+pub static CLUSTER_OVERRIDE_INFO: Info = Info {
+    name: "unloop_cluster_override_info",
+    help: "The digest of the cluster's override as this node has it, none, or unknown.",
+    labels: &["digest"],
+};
 pub static OVERRIDE_BROKEN: Family<Gauge> =
-    Family::gauge("unloop_override_broken", "1 while the override file is broken, else 0.", &[]);
+    Family::gauge("unloop_override_broken", "1 while the override is broken, else 0.", &[]);
 
 static ALL_DOWN: Family<Counter> = Family::counter(
     "coredns_forward_healthcheck_broken_total",

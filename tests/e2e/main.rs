@@ -14,5 +14,6 @@ mod install;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
 mod loops;
+mod node_cache;
 mod operations;
 mod serving;

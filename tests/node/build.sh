@@ -36,6 +36,7 @@ build_programs() (
         $musl/crt1.o "$sources/gai.c" $musl/libc.a
     gcc -O2 -o gai-glibc "$sources/gai.c"
     gcc -O2 -o steady "$sources/steady.c"
+    gcc -O2 -o latency "$sources/latency.c"
     install -s "$UNLOOP" unloop
 )
 
@@ -45,13 +46,14 @@ build_images() (
 
     # As the Dockerfile's last stage, but with the libraries of a dynamic binary. The second tag is for upgrades.
     add_program unloop "$WORK/programs/unloop" usr/local/bin/unloop
-    setcap cap_net_bind_service=+ep unloop/usr/local/bin/unloop
+    setcap cap_net_bind_service,cap_net_admin=+p unloop/usr/local/bin/unloop
+    install -d -m 1777 unloop/tmp
     install -D -m 644 -t unloop/etc/ssl/certs "$BASE/etc/ssl/certs/ca-certificates.crt"
     install -d -o 65532 -g 65532 unloop/var/lib/unloop
     pack unloop '{"Entrypoint":["/usr/local/bin/unloop"],"Cmd":["serve"],"User":"65532:65532","Env":["PATH=/usr/local/bin","UNLOOP_STATE_DIR=/var/lib/unloop"]}' \
         "docker.io/library/unloop:$("$UNLOOP" --version | grep -om1 '[0-9][0-9.]*')" docker.io/library/unloop:next
 
-    for program in gai-glibc gai-musl steady; do add_program client "$WORK/programs/$program" bin/$program; done
+    for program in gai-glibc gai-musl latency steady; do add_program client "$WORK/programs/$program" bin/$program; done
     install "$BASE/bin/busybox" client/bin/
     for applet in sh cat kill pidof sleep nslookup wget httpd; do ln -s busybox client/bin/$applet; done
     pack client '{"Cmd":["sleep","1000000"],"Env":["PATH=/bin"]}' docker.io/library/client:1

@@ -41,7 +41,7 @@ provision() { # systemd | cluster
     chroot "$ROOT" systemctl -q --root=/ enable systemd-networkd systemd-resolved
     if [ "$1" = cluster ]; then
         build_images
-        install -t "$ROOT/usr/local/bin" "$BIN"/{kubelet,kubeadm,kubectl,etcd}
+        install -t "$ROOT/usr/local/bin" "$BIN"/{kubelet,kubeadm,kubectl,etcd,helm}
         cp -rl "$WORK/images" "$ROOT/root/"
         chroot "$ROOT" systemctl -q --root=/ enable containerd etcd kubelet
     else

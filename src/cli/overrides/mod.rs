@@ -1,5 +1,6 @@
 //! `unloop override`. It edits the file, and has a running daemon read it.
 
+mod in_cluster;
 mod trial;
 mod undo;
 
@@ -10,6 +11,7 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use serde::Serialize;
 
+use super::cluster::ClusterArgs;
 use super::{StateArgs, output};
 use crate::corefile::{Diagnostic, Severity};
 use crate::server::control::{self, Request};
@@ -29,6 +31,8 @@ pub(super) struct Arguments {
     /// Print the override, as it then stands, as JSON
     #[arg(long, global = true)]
     json: bool,
+    #[command(flatten)]
+    cluster: ClusterArgs,
     #[command(subcommand)]
     action: Action,
 }
@@ -101,6 +105,9 @@ pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<Exi
             return Ok(ExitCode::from(2));
         }
     };
+    if let Some(api) = arguments.cluster.api()? {
+        return in_cluster::run(&api, &arguments, change);
+    }
     let state = StateDir::for_command(flags.state_dir.as_deref(), flags.override_file.as_deref())?;
     let file = state.override_file().display();
     let mut heading = file.to_string();
@@ -131,22 +138,22 @@ pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<Exi
         }
     };
     warn_of_missing_files(&in_force);
-    let report = Report::new(&state, &in_force, error.as_ref());
-    if arguments.json {
-        output::print_json(&report)?;
-    } else {
-        output::print(report.text(&heading))?;
-    }
+    Report::new(file.to_string(), &in_force, error.as_ref()).print(&heading, arguments.json)?;
     if let Action::Set { subject, no_check: false, .. } = &arguments.action {
         let subject = subject.parse()?;
         let problems = trial::problems(&state, &subject, &in_force, daemon)?;
-        problems.iter().for_each(warn);
-        let undo = undo::command(flags, &subject, &before, &in_force);
-        if let Some(undo) = undo.filter(|_| !problems.is_empty()) {
-            output::print_stderr(format!("The change is saved. To undo it: {}", OneLine(undo)));
-        }
+        let place =
+            undo::paths([("--state-dir", &flags.state_dir), ("--override", &flags.override_file)]);
+        warn_of_problems(&problems, undo::command(&place, &subject, &before, &in_force));
     }
     Ok(if error.is_some() { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+fn warn_of_problems(problems: &[String], undo: Option<String>) {
+    problems.iter().for_each(warn);
+    if let Some(undo) = undo.filter(|_| !problems.is_empty()) {
+        output::print_stderr(format!("The change is saved. To undo it: {}", OneLine(undo)));
+    }
 }
 
 fn warn(message: impl std::fmt::Display) {
@@ -169,13 +176,18 @@ fn tell_daemon(state: &StateDir) -> Option<Status> {
     };
     // The paths cannot tell, as the daemon may be in a container. The first release has no digest.
     let is_ours = |digest: &str| Override::read(state).is_ok_and(|it| it.digest() == digest);
-    let is_same_path = std::path::Path::new(&status.override_file) == state.override_file();
+    let is_same_path = std::path::Path::new(&status.override_file) == state.override_file()
+        && !state.is_daemon_in_pod();
+    let digest =
+        status.cluster_override.as_ref().map_or(&status.override_digest, |it| &it.own_digest);
     match &status.override_error {
         Some(error) => warn(format!("the daemon has refused its override file: {error}")),
         None if is_same_path || status.override_digest.is_empty() => return Some(status),
-        None if is_ours(&status.override_digest) => return Some(status),
+        None if is_ours(digest) => return Some(status),
         None => {
-            warn(format!("the change is not in force: the daemon reads {}", status.override_file))
+            let place = if state.is_daemon_in_pod() { " in its pod" } else { "" };
+            let file = &status.override_file;
+            warn(format!("the change is not in force: the daemon reads {file}{place}"))
         }
     }
     None
@@ -219,7 +231,7 @@ struct HostRow {
 }
 
 impl Report {
-    fn new(state: &StateDir, parsed: &Override, error: Option<&Diagnostic>) -> Self {
+    fn new(file: String, parsed: &Override, error: Option<&Diagnostic>) -> Self {
         let zones = parsed.zones.iter().map(|(zone, list)| (zone.to_string(), list, false));
         let lists = zones.chain([(".".to_owned(), &parsed.fallback, true)]);
         let upstreams = lists.flat_map(|(zone, list, fallback)| {
@@ -232,7 +244,7 @@ impl Report {
         });
         let hosts = parsed.hosts.iter();
         Self {
-            file: state.override_file().display().to_string(),
+            file,
             upstreams: upstreams.collect(),
             hosts: hosts
                 .map(|(name, addresses)| HostRow {
@@ -242,6 +254,10 @@ impl Report {
                 .collect(),
             error: error.map(Diagnostic::to_string),
         }
+    }
+
+    fn print(&self, heading: &str, as_json: bool) -> anyhow::Result<()> {
+        if as_json { output::print_json(self) } else { output::print(self.text(heading)) }
     }
 
     /// The report in the override file's syntax, so that it can be saved as another host's.

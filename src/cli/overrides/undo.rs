@@ -1,12 +1,23 @@
 //! The command that takes an `override set` back.
 
-use crate::cli::StateArgs;
+use std::path::PathBuf;
+
 use crate::upstream::sources::address::Target;
 use crate::upstream::sources::override_file::{Override, Subject};
 
-/// `None` if the upstreams are as they were.
+/// The words for those of these flags that were given.
+pub fn paths<const N: usize>(flags: [(&str, &Option<PathBuf>); N]) -> Vec<String> {
+    let words = |(flag, path): (&str, &Option<PathBuf>)| {
+        let path = path.as_ref()?;
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        Some([flag.to_owned(), path.display().to_string()])
+    };
+    flags.into_iter().filter_map(words).flatten().collect()
+}
+
+/// `flags` say where the override is. `None` if the upstreams are as they were.
 pub fn command(
-    flags: &StateArgs,
+    flags: &[String],
     subject: &Subject,
     before: &Override,
     after: &Override,
@@ -43,17 +54,12 @@ pub fn command(
     (!commands.is_empty()).then(|| commands.join(" && "))
 }
 
-fn line(flags: &StateArgs, option: &[String], upstreams: &[String]) -> String {
+fn line(flags: &[String], option: &[String], upstreams: &[String]) -> String {
     let mut words = vec!["unloop".to_owned(), "override".to_owned()];
     words.push(if upstreams.is_empty() { "unset" } else { "set" }.to_owned());
     words.extend_from_slice(option);
     words.extend_from_slice(upstreams);
-    for (flag, path) in [("--state-dir", &flags.state_dir), ("--override", &flags.override_file)] {
-        if let Some(path) = path {
-            let path = std::path::absolute(path).unwrap_or_else(|_| path.clone());
-            words.extend([flag.to_owned(), path.display().to_string()]);
-        }
-    }
+    words.extend_from_slice(flags);
     let sudo = if std::env::var_os("SUDO_USER").is_some() { "sudo " } else { "" };
     let quoting = shlex::Quoter::new().allow_nul(true);
     format!("{sudo}{}", quoting.join(words.iter().map(String::as_str)).unwrap_or_default())

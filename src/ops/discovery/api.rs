@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use bytes::Bytes;
 use http::Method;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
@@ -33,7 +34,7 @@ struct Page<T> {
 }
 
 impl Api {
-    pub(super) fn open(kubeconfig: &Kubeconfig) -> Fact<Self> {
+    pub fn open(kubeconfig: &Kubeconfig) -> Fact<Self> {
         BlockingClient::new(kubeconfig.files()).map(Self).map_err(|error| {
             if cfg!(feature = "kubernetes") {
                 error.context(format!("cannot use {kubeconfig}")).into()
@@ -88,6 +89,17 @@ impl Api {
         self.call(Method::POST, collection, Some(("application/json", object)))
     }
 
+    /// Replaces an object, unless it has changed since its `resourceVersion`.
+    pub fn replace(&self, path: &str, object: &Value) -> Fact<Result<Value, Refusal>> {
+        self.call(Method::PUT, path, Some(("application/json", object)))
+    }
+
+    /// A page that is not JSON, such as one that the server fetches from a pod.
+    pub fn text(&self, path: &str) -> Fact<String> {
+        let body = self.send(Method::GET, path, None)?.map_err(Unavailable::new)?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+
     /// Creates or updates an object by server-side apply.
     pub fn apply(&self, path: &str, object: &Value) -> Fact<Result<Value, Refusal>> {
         let path = format!("{path}?fieldManager=unloop&force=true");
@@ -100,6 +112,24 @@ impl Api {
         path: &str,
         body: Option<(&str, &Value)>,
     ) -> Fact<Result<T, Refusal>> {
+        let body = match self.send(method, path, body)? {
+            Ok(body) => body,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        serde_json::from_slice(&body).map(Ok).map_err(|error| {
+            Unavailable::new(format!(
+                "cannot read the reply of {} to {path}: {error}",
+                self.server()
+            ))
+        })
+    }
+
+    fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<(&str, &Value)>,
+    ) -> Fact<Result<Bytes, Refusal>> {
         let request = http::Request::builder().method(method).uri(path);
         let request = match body {
             Some((kind, object)) => {
@@ -114,17 +144,12 @@ impl Api {
             let plain = |_| Refusal { code, message: format!("HTTP status {code}") };
             return Ok(Err(serde_json::from_slice(&body).unwrap_or_else(plain)));
         }
-        serde_json::from_slice(&body).map(Ok).map_err(|error| {
-            Unavailable::new(format!(
-                "cannot read the reply of {} to {path}: {error}",
-                self.server()
-            ))
-        })
+        Ok(Ok(body))
     }
 }
 
 /// Text as one segment of a path, or one value of a query.
-pub(super) fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
     utf8_percent_encode(text, RESERVED).to_string()
 }

@@ -11,7 +11,7 @@ mod site;
 
 use std::fmt;
 
-pub use api::Api;
+pub use api::{Api, escaped};
 pub use cluster::{Cluster, Version};
 pub use kubeconfig::Kubeconfig;
 pub use ranges::{Range, overlap};

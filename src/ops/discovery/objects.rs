@@ -18,6 +18,7 @@ pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
     deletion_timestamp: Option<String>,
     owner_references: Vec<Value>,
 }

@@ -53,11 +53,6 @@ impl RunningPod {
             && ["coredns-", "rke2-coredns-"].iter().any(|start| self.name.starts_with(start))
             && !self.name.contains("autoscaler")
     }
-
-    /// Whether it belongs to unloop's DaemonSet.
-    pub fn is_unloop(&self) -> bool {
-        self.namespace == SYSTEM_NAMESPACE && self.name.starts_with("unloop-")
-    }
 }
 
 impl fmt::Display for RunningPod {

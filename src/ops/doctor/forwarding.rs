@@ -4,6 +4,8 @@ use std::path::Path;
 
 use super::{ClusterCorefile, Nameserver};
 use crate::dns::wire::Name;
+use crate::ops::cluster::nodes::CHART_PODS;
+use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Cluster, Fact, Input, Unavailable};
 use crate::upstream::sources::address::Target;
 use crate::upstream::sources::override_file::Override;
@@ -11,14 +13,14 @@ use crate::upstream::sources::override_file::Override;
 /// The volume that the sidecar and the replacement read their override from, and its ConfigMap.
 pub(super) const POD_OVERRIDE: &str = "unloop-override";
 pub(super) const POD_OVERRIDE_KEY: &str = "upstreams.conf";
-const DAEMON_SET_SERVICE: &str = "kube-system/unloop";
 
 /// The default is what every distribution ships.
 #[derive(Default)]
 pub(super) struct Forwarding {
     pub upstreams: Upstreams,
-    /// The override, if unloop runs inside the DNS pods.
+    /// The override, if unloop runs inside the DNS pods, or before them as the chart's node cache.
     pub pod_override: Option<Fact<Override>>,
+    pub has_chart: bool,
 }
 
 #[derive(Default)]
@@ -36,13 +38,14 @@ impl Forwarding {
         pods.retain(|pod| pod.is_current());
         let has_unloop =
             !pods.is_empty() && pods.iter().all(|pod| pod.config_map(POD_OVERRIDE).is_some());
-        let pod_override = has_unloop.then(|| read_override(cluster));
+        let has_chart = cluster.pods(SYSTEM_NAMESPACE, CHART_PODS).is_ok_and(|it| !it.is_empty());
+        let pod_override = (has_unloop || has_chart).then(|| read_override(cluster));
         let overridden = pod_override.iter().flatten().find_map(|it| it.zones.get(&Name::root()));
         let upstreams = match overridden {
             Some(targets) => in_override(targets),
             None => in_corefile(cluster, has_unloop),
         };
-        Self { upstreams: upstreams.unwrap_or_default(), pod_override }
+        Self { upstreams: upstreams.unwrap_or_default(), pod_override, has_chart }
     }
 
     pub fn inherits(&self) -> bool {
@@ -84,13 +87,8 @@ fn in_corefile(cluster: &Cluster, has_unloop: bool) -> Option<Upstreams> {
     };
     let servers = forward.targets().filter_map(|target| Nameserver::plain(target, forward.source));
     let servers = Vec::from_iter(servers);
-    // With the DaemonSet, what the pod inherits is only a backup.
-    let holder = servers.first().and_then(|first| cluster.holder(first.ip()).ok()?);
-    let has_daemon_set = holder.is_some_and(|it| it.metadata.to_string() == DAEMON_SET_SERVICE);
     // The sidecar listens on loopback, and forwards to what the pod inherits.
-    if (forward.uses_resolv_conf() && !has_daemon_set)
-        || (has_unloop && servers.iter().any(Nameserver::is_local))
-    {
+    if forward.uses_resolv_conf() || (has_unloop && servers.iter().any(Nameserver::is_local)) {
         return None;
     }
     Some(Upstreams::Named { config_map: forward.source.config_map.clone(), servers })

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::dns::wire::Name;
 use crate::upstream::sources::address;
 
+const NO_CLUSTER: &str = "none";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct Options {
     /// The address to listen on [default: 169.254.53.53, or fd75:6e6c:6f6f::53 for pods that have
@@ -26,6 +28,10 @@ pub struct Options {
     /// The cluster's domain [default: from the cluster's configuration]
     #[arg(long, value_name = "NAME", value_parser = parse_domain)]
     pub cluster_domain: Option<String>,
+    /// Follow the override of this kubeconfig's cluster, or with `none` stop doing so
+    #[arg(long, value_name = "KUBECONFIG", value_parser = parse_kubeconfig)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follow_cluster: Option<String>,
 }
 
 impl Options {
@@ -38,7 +44,13 @@ impl Options {
             take_over: self.take_over || earlier.take_over,
             cluster_dns: self.cluster_dns.or(earlier.cluster_dns),
             cluster_domain: self.cluster_domain.or(earlier.cluster_domain),
+            follow_cluster: self.follow_cluster.or(earlier.follow_cluster),
         }
+    }
+
+    /// The absolute path of the kubeconfig whose cluster's override is followed.
+    pub(super) fn kubeconfig(&self) -> Option<&str> {
+        self.follow_cluster.as_deref().filter(|it| *it != NO_CLUSTER)
     }
 }
 
@@ -60,6 +72,9 @@ impl fmt::Display for Options {
         if let Some(name) = &self.cluster_domain {
             write!(f, " --cluster-domain {name}")?;
         }
+        if let Some(path) = self.kubeconfig() {
+            write!(f, " --follow-cluster {path}")?;
+        }
         Ok(())
     }
 }
@@ -77,6 +92,21 @@ fn parse_upstream(text: &str) -> Result<String, String> {
         return Err("a Corefile cannot hold quotes, backslashes, braces or line breaks".into());
     }
     Ok(text)
+}
+
+fn parse_kubeconfig(text: &str) -> Result<String, String> {
+    if text == NO_CLUSTER {
+        return Ok(text.to_owned());
+    }
+    if cfg!(not(feature = "kubernetes")) {
+        return Err("this build lacks the `kubernetes` feature".into());
+    }
+    let path = std::path::absolute(text).map_err(|error| error.to_string())?.display().to_string();
+    if path.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_./@+".contains(&b)) {
+        Ok(path)
+    } else {
+        Err("the path goes into a unit, so it may hold only letters, digits and -_./@+".into())
+    }
 }
 
 /// Checks a cluster's domain, and returns it in lower case without a final dot.

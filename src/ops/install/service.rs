@@ -19,9 +19,26 @@ const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.
 pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
     let binary = put_binary(builder)?;
     let unit = unit(binary, builder.manifest.listener, &cluster_units(&builder.manifest));
+    let unit = unit.replace("@cluster@", &cluster_settings(builder));
     builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
     builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))?;
     Ok(binary)
+}
+
+/// The unit's lines for following a cluster's override.
+fn cluster_settings(builder: &mut PlanBuilder) -> String {
+    let Some(path) = builder.manifest.options.kubeconfig().map(str::to_owned) else {
+        return String::new();
+    };
+    if !builder.root.exists(&path) {
+        builder.warn(format!("{path} does not exist: restart the service once it does"));
+    }
+    format!(
+        "# The service gets a copy of the kubeconfig at each start, or an empty one if that is missing.\n\
+         LoadCredential=kubeconfig:{path}\n\
+         SetCredential=kubeconfig:{{}}\n\
+         Environment=UNLOOP_FOLLOW_CLUSTER=/run/credentials/unloop.service/kubeconfig\n"
+    )
 }
 
 /// Plans the copy of the running binary, and returns the path that the unit must run.

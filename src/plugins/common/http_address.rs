@@ -17,7 +17,7 @@ pub fn read(directive: &Directive, default: &str) -> Result<SocketAddr, Diagnost
     })
 }
 
-fn parse(text: &str) -> Option<SocketAddr> {
+pub fn parse(text: &str) -> Option<SocketAddr> {
     let (host, port) = text.rsplit_once(':')?;
     let everywhere = IpAddr::from(Ipv6Addr::UNSPECIFIED);
     let ip = match host {

@@ -31,7 +31,7 @@ fn follow<I: Index>(
     });
     setup.shared(&format!("{server_key} {labels:?}"), |setup| {
         let reflector = Arc::new(Reflector::default());
-        let selection = Selection { namespace: None, labels: labels.cloned() };
+        let selection = Selection { labels: labels.cloned(), ..Selection::default() };
         RunningReflector {
             _watch: setup.spawn(reflector.clone().follow(server, selection)),
             reflector,

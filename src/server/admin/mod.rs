@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use arc_swap::ArcSwap;
 
 use self::pages::{Pages, ServedPaths};
-use self::readiness::Check;
+use self::readiness::{Check, Condition};
 use super::listen::Inherited;
 use crate::plugins::BlockSettings;
 use crate::support::metrics::Registry;
@@ -25,6 +25,8 @@ use crate::support::task::Task;
 pub struct Endpoints {
     listeners: BTreeMap<SocketAddr, Listener>,
     pages: Arc<Pages>,
+    /// An address that serves other metrics than the Corefile's.
+    other_metrics: Option<(SocketAddr, Registry)>,
     _self_check: Task,
 }
 
@@ -48,9 +50,24 @@ impl Endpoints {
         Self { pages, ..Self::default() }
     }
 
+    /// Serves these metrics too, from the next configuration on, unless that uses the address.
+    pub fn add_metrics(&mut self, address: SocketAddr, metrics: Registry) {
+        self.other_metrics = Some((address, metrics));
+    }
+
+    /// Makes `/ready` fail whenever this gives a reason.
+    pub fn add_condition(&self, why_not_ready: Condition) {
+        self.pages.ready.add_condition(why_not_ready);
+    }
+
     /// Binds whatever is new, and changes nothing: dropping the result abandons the reload.
     pub fn prepare(&self, blocks: &[&BlockSettings], inherited: &Inherited) -> Result<Prepared> {
-        let paths_by_address = paths_by_address(blocks)?;
+        let mut paths_by_address = paths_by_address(blocks)?;
+        if let Some((address, metrics)) = self.other_metrics.clone() {
+            let paths =
+                ServedPaths { metrics: true, registry: Some(metrics), ..Default::default() };
+            paths_by_address.entry(address).or_insert(paths);
+        }
         let new =
             paths_by_address.iter().filter(|(address, _)| !self.listeners.contains_key(address));
         let sockets = new

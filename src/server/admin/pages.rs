@@ -26,6 +26,8 @@ pub struct ServedPaths {
     pub health: bool,
     pub ready: bool,
     pub metrics: bool,
+    /// The few metrics to serve in place of the daemon's.
+    pub registry: Option<Registry>,
     /// The networks that may connect. If there are none, all may.
     pub clients: Vec<IpNet>,
     pub tls: Option<Arc<rustls::ServerConfig>>,
@@ -64,7 +66,10 @@ impl Pages {
                     (StatusCode::SERVICE_UNAVAILABLE, PLAIN_TEXT, why_not_ready.into())
                 }
             },
-            "/metrics" if paths.metrics => (StatusCode::OK, metrics::CONTENT_TYPE, self.metrics()),
+            "/metrics" if paths.metrics => {
+                let own = paths.registry.as_ref().map(|it| metrics::render(it).into());
+                (StatusCode::OK, metrics::CONTENT_TYPE, own.unwrap_or_else(|| self.metrics()))
+            }
             _ => (StatusCode::NOT_FOUND, PLAIN_TEXT, "404 page not found\n".into()),
         };
         let mut response = Response::new(Full::new(body));

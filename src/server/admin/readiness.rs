@@ -23,8 +23,12 @@ impl Check {
 #[derive(Default)]
 pub struct Ready(Mutex<State>);
 
+/// Gives the reason for which the daemon is not ready, if there is one.
+pub type Condition = Box<dyn Fn() -> Option<String> + Send>;
+
 #[derive(Default)]
 struct State {
+    conditions: Vec<Condition>,
     checks: Vec<Check>,
     /// The directives that have been ready, under this configuration or an earlier one.
     have_passed: BTreeSet<&'static str>,
@@ -38,6 +42,10 @@ impl Ready {
         let mut state = self.0.lock();
         state.note_passes();
         state.checks = checks;
+    }
+
+    pub fn add_condition(&self, condition: Condition) {
+        self.0.lock().conditions.push(condition);
     }
 
     pub fn set_override_lost(&self, is_lost: bool) {
@@ -56,6 +64,9 @@ impl Ready {
         }
         if state.is_override_lost {
             return Some("The override is broken, and has no good copy".to_owned());
+        }
+        if let Some(reason) = state.conditions.iter().find_map(|why_not_ready| why_not_ready()) {
+            return Some(reason);
         }
         state.note_passes();
         let counts = |check: &&Check| {

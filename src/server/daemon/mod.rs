@@ -21,18 +21,22 @@ use super::caches::Caches;
 use super::control::{Call, Control, Request};
 use super::listen::Listeners;
 use super::loader::{Loaded, Loader};
+use super::node_cache::NodeCache;
 use super::process::{self, PidFile};
 use super::signals::Signals;
-use super::status::Status;
+use super::status::{ClusterOverride, Status};
 use super::worker::WorkerPool;
 use super::{PortSharing, ServeOptions, VERSION, admin, query, status_report, systemd, top};
 use crate::config::Config;
+use crate::corefile::Scheme;
 use crate::plugins::Readiness;
 use crate::support::metrics::Registry;
 use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::upstream::Routing;
 
 const POLL: Duration = Duration::from_millis(10);
+/// How often `-reloadwithsignal` looks for a changed template.
+const TEMPLATE_POLL: Duration = Duration::from_secs(2);
 
 struct Daemon {
     started: Instant,
@@ -55,6 +59,7 @@ struct Daemon {
     /// Whether a hand-over is under way, so that another daemon may be serving our sockets.
     is_handing_over: bool,
     pid_file: PidFile,
+    node_cache: Option<NodeCache>,
 }
 
 /// `passed` are the sockets that systemd has held since the service last ran.
@@ -102,6 +107,8 @@ impl Daemon {
     ) -> Result<Exit> {
         loop {
             let period = self.loaded.config.settings().find_map(|settings| settings.reload);
+            let template = self.loader.origin.template().filter(|it| it.always_reloads);
+            let period = template.map(|_| TEMPLATE_POLL).or(period);
             let event = self.serve_control(async {
                 tokio::select! {
                     () = signals.reload_asked() => Event::ReloadAsked,
@@ -143,7 +150,16 @@ impl Daemon {
 
     async fn refresh_routes(&mut self) {
         self.caches.refresh_routes(&self.loaded.config, &mut self.routing).await;
-        self.endpoints.set_override_lost(self.routing.is_override_lost());
+        self.endpoints.set_override_lost(self.routing.overrides().is_lost());
+    }
+
+    /// Has the node send us the queries for those of its local addresses that are being answered.
+    async fn intercept(&mut self) {
+        if let Some(node_cache) = &self.node_cache {
+            let plain = self.loaded.config.listeners.iter().filter(|it| it.scheme == Scheme::Dns);
+            self.pool.barrier().await;
+            node_cache.intercept(plain.map(|listener| listener.address).collect()).await;
+        }
     }
 
     async fn answer(&mut self, call: Call) {
@@ -187,6 +203,12 @@ impl Daemon {
         let (now, mut warnings) = (Instant::now(), self.routing.warnings());
         warnings.extend(status_report::upstream_warnings(self.routing.routes(), now));
         warnings.extend(self.endpoints.warnings());
+        warnings.extend(self.node_cache.iter().flat_map(NodeCache::warnings));
+        warnings.extend(self.loader.origin.template().and_then(|it| it.problem()));
+        let overrides = self.routing.overrides();
+        let cluster_override = overrides
+            .cluster_digest()
+            .map(|digest| ClusterOverride { digest, own_digest: overrides.own.current.digest() });
         for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
             if !warnings.contains(&problem) {
                 warnings.push(problem);
@@ -203,9 +225,10 @@ impl Daemon {
             upstreams: status_report::upstream_rows(self.routing.routes(), now),
             cache: status_report::cache_figures(config, &self.loader.metrics),
             load_error: self.load_error.clone(),
-            override_error: self.routing.override_error().map(ToString::to_string),
-            override_lost: self.routing.is_override_lost(),
-            override_digest: self.routing.override_digest().to_owned(),
+            override_error: overrides.own.error.as_ref().map(ToString::to_string),
+            override_lost: overrides.own.is_lost,
+            override_digest: overrides.digest.clone(),
+            cluster_override,
             can_hand_over: true,
             warnings,
         }

@@ -62,6 +62,7 @@ impl Daemon {
         self.listeners.commit(sockets, &self.pool);
         self.endpoints.commit(endpoints);
         self.pool.watch(self.routing.routes());
+        self.intercept().await;
         systemd::store(&self.descriptors());
         let digest = self.loaded.digest.clone();
         RELOADED_VERSION.follow(&self.loader.metrics, move |row| row(&["sha512", &digest]));

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::reload::{FAILED_RELOADS, prepare};
 use super::{Daemon, POLL, readiness, until_ready};
@@ -18,6 +18,7 @@ use crate::server::control::{Call, Control};
 use crate::server::handover::Predecessor;
 use crate::server::listen::{self, Inherited, Listeners};
 use crate::server::loader::{Loaded, Loader};
+use crate::server::node_cache::NodeCache;
 use crate::server::process::PidFile;
 use crate::server::systemd::{self, Phase};
 use crate::server::worker::WorkerPool;
@@ -49,12 +50,21 @@ impl Daemon {
     ) -> Result<(Self, Startup)> {
         let caches = Caches::start(&options.state, options.cache_file)?;
         let ServeOptions {
-            origin, state, keep_last_good, replace, sharing, pid_file, quiet, ..
+            origin,
+            state,
+            keep_last_good,
+            replace,
+            sharing,
+            pid_file,
+            quiet,
+            cluster,
+            ..
         } = options;
         FAILED_RELOADS.with(&metrics, &[]).add(0);
         let poller = Poller::start();
-        let routing = Routing::new(state.clone(), &metrics, &poller);
-        let (listeners, endpoints) = (Listeners::default(), admin::Endpoints::new(&metrics));
+        let mut routing = Routing::new(state.clone(), &metrics, &poller);
+        cluster.iter().for_each(|cluster| routing.follow_cluster(cluster));
+        let (listeners, mut endpoints) = (Listeners::default(), admin::Endpoints::new(&metrics));
         let overridden = routing.overridden_names();
         let loader = Loader::new(
             origin,
@@ -67,6 +77,16 @@ impl Daemon {
         );
 
         let first = loader.first();
+        let mut node_cache = None;
+        if let Some(template) = loader.origin.template().filter(|_| first.is_ok()) {
+            let options = template.options.clone();
+            wait_for_override(&mut routing, || options.is_shared() && !replace).await;
+            if let Some(address) = options.metrics_address {
+                endpoints.add_metrics(address, options.metrics.0.clone());
+            }
+            let started = node_cache.insert(NodeCache::start(options, &loader.metrics)?);
+            endpoints.add_condition(Box::new(started.why_not_ready()));
+        }
         let mut predecessor = None;
         if replace {
             let state = state.clone();
@@ -113,6 +133,7 @@ impl Daemon {
             hand_overs,
             is_handing_over: predecessor.is_some(),
             pid_file: PidFile(pid_file),
+            node_cache,
         };
         Ok((daemon, Startup { sockets: prepared.0, endpoints: prepared.1, predecessor, quiet }))
     }
@@ -134,8 +155,9 @@ impl Daemon {
             }
             // Until we serve, it is the old daemon that answers `status` and `/ready`.
             Some(predecessor) => {
-                let is_worse = self.routing.is_override_lost() && !predecessor.is_override_lost;
-                if let Some(error) = self.routing.override_error().filter(|_| is_worse) {
+                let own = &self.routing.overrides().own;
+                let is_worse = own.is_lost && !predecessor.is_override_lost;
+                if let Some(error) = own.error.as_ref().filter(|_| is_worse) {
                     let error = anyhow!("the override is broken, and has no good copy: {error}");
                     predecessor.refuse(&error);
                     return Err(error);
@@ -171,7 +193,23 @@ impl Daemon {
         self.listeners.commit(sockets, &self.pool);
         self.pool.watch(self.routing.routes());
         self.pool.barrier().await;
+        self.intercept().await;
         Ok(())
+    }
+}
+
+/// In a rollout, a new pod gets a share of the old one's queries as soon as it binds, and has none
+/// of its last good copies. So it waits for the whole override, for as long as the old one serves.
+async fn wait_for_override(routing: &mut Routing, is_another_serving: impl Fn() -> bool) {
+    let mut last_cause = None;
+    while is_another_serving() {
+        routing.refresh().await;
+        let Some(cause) = routing.overrides().why_incomplete() else { return };
+        if last_cause.as_ref() != Some(&cause) {
+            log::info!("node cache: leaving queries to the running unloop for now: {cause}");
+        }
+        last_cause = Some(cause);
+        let _ = timeout(Duration::from_millis(100), routing.changed()).await;
     }
 }
 

@@ -31,6 +31,9 @@ pub enum Exit {
 
 impl Daemon {
     pub(super) async fn stop(mut self, exit: Exit) {
+        if let Some(node_cache) = &self.node_cache {
+            node_cache.withdraw().await;
+        }
         let limit = match exit {
             Exit::Signal(stop) => {
                 self.serve_until_quiet(stop).await;

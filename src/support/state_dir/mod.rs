@@ -1,10 +1,12 @@
 //! The state directory: the override, its last good copy and the control socket.
 
 mod last_good;
+mod node_cache;
 
 use std::fs::DirBuilder;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
@@ -21,6 +23,8 @@ const OVERRIDE_NAME: &str = "upstreams.conf";
 pub struct StateDir {
     dir: PathBuf,
     override_file: PathBuf,
+    /// The state directory of the node's cache, for a command that addresses that daemon's pod.
+    in_pod: Option<PathBuf>,
 }
 
 impl StateDir {
@@ -28,11 +32,20 @@ impl StateDir {
     pub fn for_daemon(dir: Option<&Path>, override_file: Option<&Path>) -> Self {
         let dir = dir.map_or_else(own_dir, Path::to_owned);
         let override_file = override_file.map_or_else(|| dir.join(OVERRIDE_NAME), Path::to_owned);
-        Self { dir, override_file }
+        Self { dir, override_file, in_pod: None }
     }
 
     /// The directory for commands that address a daemon: the system's, if none is named.
+    /// If that has no daemon, they address the node's cache.
     pub fn for_command(dir: Option<&Path>, override_file: Option<&Path>) -> anyhow::Result<Self> {
+        let mut state = Self::on_host(dir, override_file)?;
+        if dir.is_none() && UnixStream::connect(state.control_socket()).is_err() {
+            state.in_pod = node_cache::state_dir();
+        }
+        Ok(state)
+    }
+
+    fn on_host(dir: Option<&Path>, override_file: Option<&Path>) -> anyhow::Result<Self> {
         let system = Path::new(SYSTEM_DIR);
         // systemd may make it a link into a directory that only root can enter.
         if dir.is_some() || system.symlink_metadata().is_err() {
@@ -66,12 +79,21 @@ impl StateDir {
         self.dir.join(format!("{OVERRIDE_NAME}.last-good-{tag}"))
     }
 
+    pub fn last_good_cluster_override(&self) -> PathBuf {
+        self.dir.join("cluster-override.last-good")
+    }
+
+    /// Whether the daemon that commands address is the node's cache, with files of its own.
+    pub fn is_daemon_in_pod(&self) -> bool {
+        self.in_pod.is_some()
+    }
+
     pub fn cache_file(&self) -> PathBuf {
         self.dir.join("cache")
     }
 
     pub fn control_socket(&self) -> PathBuf {
-        self.dir.join("control.sock")
+        self.in_pod.as_ref().unwrap_or(&self.dir).join("control.sock")
     }
 
     /// Makes the directory unless it is there. Root makes it world-readable, because an

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 
+use super::overrides::Overrides;
 use super::stanza::{Routes, StanzaSpec, ZoneRoute};
 use crate::dns::lookup::is_resolved_stub;
 use crate::dns::wire::{Name, NameRef};
@@ -15,7 +16,7 @@ use crate::upstream::route::{MAX_MEMBERS, Member, Role, Route};
 use crate::upstream::server::Upstream;
 use crate::upstream::sources::address::{Endpoint, Target};
 use crate::upstream::sources::dynamic::{Sourced, Sources};
-use crate::upstream::sources::override_file::Override;
+use crate::upstream::sources::override_file::{CLUSTER_SOURCE, Override};
 
 /// The upstreams that some route still has, so that all routes share their health and connections.
 #[derive(Default)]
@@ -51,6 +52,8 @@ pub struct Builder<'a> {
     pub sources: Sources<'a>,
     upstreams: &'a mut Upstreams,
     overrides: &'a Override,
+    /// The part of `overrides` that is from the node's own file, and that file's name.
+    own: &'a Override,
     override_name: &'a str,
     /// The override's zones, under each of their proper ancestors.
     zones_under: HashMap<NameRef<'a>, Vec<&'a Name>>,
@@ -61,16 +64,17 @@ impl<'a> Builder<'a> {
     pub fn new(
         sources: Sources<'a>,
         upstreams: &'a mut Upstreams,
-        (overrides, override_name): (&'a Override, &'a str),
+        (both, override_name): (&'a Overrides, &'a str),
         private: Arc<PrivateZones>,
     ) -> Self {
+        let (overrides, own) = (&*both.in_force, &*both.own.current);
         let mut zones_under = HashMap::<_, Vec<_>>::new();
         for zone in overrides.zones.keys() {
             for ancestor in zone.as_ref().ancestors().skip(1) {
                 zones_under.entry(ancestor).or_default().push(zone);
             }
         }
-        Self { sources, upstreams, overrides, override_name, zones_under, private }
+        Self { sources, upstreams, overrides, own, override_name, zones_under, private }
     }
 
     pub fn routes(&mut self, spec: &StanzaSpec, old: &Routes) -> Routes {
@@ -78,7 +82,9 @@ impl<'a> Builder<'a> {
         let overridden = Arc::new(spec.options.overridden());
         let entry = |this: &mut Self, zone: &Name| {
             let (targets, options) = match this.overrides.zones.get(zone) {
-                Some(lines) => (this.override_lines(lines), &overridden),
+                Some(lines) => {
+                    (this.override_lines(lines, this.own.zones.contains_key(zone)), &overridden)
+                }
                 None => {
                     let lines = spec.targets.iter().map(|(target, at)| (target, at.to_string()));
                     (lines.collect(), &spec.options)
@@ -100,11 +106,13 @@ impl<'a> Builder<'a> {
         Routes { own, narrower }
     }
 
-    fn override_lines(&self, lines: &'a [(Target, u32)]) -> Vec<(&'a Target, String)> {
-        lines
-            .iter()
-            .map(|(target, line)| (target, format!("{}:{line}", self.override_name)))
-            .collect()
+    fn override_lines(
+        &self,
+        lines: &'a [(Target, u32)],
+        is_own: bool,
+    ) -> Vec<(&'a Target, String)> {
+        let name = if is_own { self.override_name } else { CLUSTER_SOURCE };
+        lines.iter().map(|(target, line)| (target, format!("{name}:{line}"))).collect()
     }
 
     fn entry(
@@ -116,7 +124,7 @@ impl<'a> Builder<'a> {
         old: Option<&ZoneRoute>,
     ) -> ZoneRoute {
         let fallbacks = if zone.as_ref().is_root() { &self.overrides.fallback[..] } else { &[] };
-        let fallbacks = self.override_lines(fallbacks);
+        let fallbacks = self.override_lines(fallbacks, !self.own.fallback.is_empty());
         let mut origins = Vec::new();
         let primaries = self.expand(targets, options, &mut origins);
         let has_primaries = !origins.is_empty();

@@ -4,6 +4,7 @@
 mod build;
 mod gauges;
 mod overridden_names;
+mod overrides;
 mod own_lookups;
 mod stanza;
 
@@ -18,22 +19,19 @@ pub use stanza::{Routes, RoutesByName, Stanza, StanzaSpec, ZoneRoute};
 
 use self::build::{Builder, Upstreams};
 use self::gauges::Gauges;
+use self::overrides::Overrides;
 use self::own_lookups::OwnRoutes;
 use self::stanza::Change;
-use super::metrics;
 use super::route::Route;
 use super::route::private_zones::PrivateZones;
 use super::sources::dynamic::{DynamicSources, Sources};
-use super::sources::override_file::{ActiveOverride, Override};
-use crate::corefile::Diagnostic;
+use super::sources::override_file::{ClusterOverride, FollowCluster, Override};
 use crate::dns::wire::{Name, NameRef};
 use crate::k8s::ApiContext;
 use crate::support::log;
 use crate::support::metrics::Registry;
-use crate::support::state_dir::{LastGoodCopy, StateDir};
+use crate::support::state_dir::StateDir;
 use crate::support::watch::{Poller, Watcher};
-
-const MAX_LOGGED_STATEMENTS: usize = 20;
 
 /// What routing needs to know of the Corefile in force.
 #[derive(Default)]
@@ -80,11 +78,9 @@ impl Changes {
 pub struct Routing {
     state: StateDir,
     input: RoutingInput,
-    overrides: ActiveOverride,
-    override_digest: String,
+    overrides: Overrides,
     /// Whether to read the override file even if no change in it has been noticed.
     is_override_expired: bool,
-    last_good_override: LastGoodCopy,
     overridden: Arc<OverriddenNames>,
     private: Arc<PrivateZones>,
     upstreams: Upstreams,
@@ -104,15 +100,9 @@ impl Routing {
         Self {
             api_context: Arc::new(ApiContext::new(own_routes.clone(), state.path(), metrics)),
             own_routes,
-            last_good_override: LastGoodCopy::new(
-                state.clone(),
-                state.last_good_override(),
-                "override file",
-            ),
+            overrides: Overrides::new(state.clone()),
             state,
             input: RoutingInput::default(),
-            overrides: ActiveOverride::default(),
-            override_digest: String::new(),
             is_override_expired: false,
             overridden: Arc::default(),
             private: Arc::default(),
@@ -124,6 +114,13 @@ impl Routing {
             warnings: BTreeSet::new(),
             gauges: Gauges::default(),
         }
+    }
+
+    /// Lays the override file over a cluster's override. Call it before the first refresh.
+    pub fn follow_cluster(&mut self, cluster: &FollowCluster) {
+        let changed = self.dynamic.changed.clone();
+        self.overrides.cluster =
+            Some(ClusterOverride::follow(cluster, &self.state, &self.api_context, changed));
     }
 
     pub fn overridden_names(&self) -> Arc<OverriddenNames> {
@@ -139,12 +136,8 @@ impl Routing {
         &self.routes
     }
 
-    pub fn override_error(&self) -> Option<&Diagnostic> {
-        self.overrides.error.as_ref()
-    }
-
-    pub fn override_digest(&self) -> &str {
-        &self.override_digest
+    pub fn overrides(&self) -> &Overrides {
+        &self.overrides
     }
 
     /// Makes the next [`Self::refresh`] read the override file, whose editor says that it is done.
@@ -152,17 +145,15 @@ impl Routing {
         self.is_override_expired = true;
     }
 
-    pub fn is_override_lost(&self) -> bool {
-        self.overrides.is_lost
-    }
-
     pub fn warnings(&self) -> Vec<String> {
-        self.warnings.iter().cloned().chain(self.dynamic.problems()).collect()
+        let cluster = self.overrides.cluster.iter().flat_map(ClusterOverride::problems);
+        self.warnings.iter().cloned().chain(self.dynamic.problems()).chain(cluster).collect()
     }
 
-    /// Whether a host name or a Service has yet to be looked up for the first time.
+    /// Whether a host name, a Service or the cluster's override has yet to be looked up once.
     pub fn is_starting(&self) -> bool {
         self.dynamic.is_starting()
+            || self.overrides.cluster.as_ref().is_some_and(ClusterOverride::is_starting)
     }
 
     /// Takes effect with the next [`Self::refresh`], which reads the files again too.
@@ -186,8 +177,11 @@ impl Routing {
             let unchanged = self.watcher.unchanged();
             self.dynamic.expire_files_but(&unchanged);
             let is_expired = std::mem::take(&mut self.is_override_expired);
-            if is_expired || !unchanged.contains(self.state.override_file()) {
-                self.read_override(&mut changes).await;
+            let reads_file = is_expired || !unchanged.contains(self.state.override_file());
+            let DynamicSources { poller, metrics, .. } = &self.dynamic;
+            if let Some(before) = self.overrides.refresh(reads_file, poller, metrics).await {
+                changes.add_overrides(&before, &self.overrides.in_force);
+                self.overridden.set_hosts(self.overrides.in_force.hosts.clone());
             }
             let mut files = self.rebuild(&mut changes.stanzas);
             files.push(self.state.override_file().to_owned());
@@ -204,7 +198,7 @@ impl Routing {
         let zones =
             self.routes.iter().map(|route| &route.zone).filter(|zone| !zone.as_ref().is_root());
         self.overridden.set_zones(
-            zones.filter(|zone| self.overrides.current.zones.contains_key(*zone)).cloned(),
+            zones.filter(|zone| self.overrides.in_force.zones.contains_key(*zone)).cloned(),
         );
         let own_routes = OwnRoutes {
             routes: self.routes.clone(),
@@ -215,53 +209,10 @@ impl Routing {
         changes
     }
 
-    async fn read_override(&mut self, changes: &mut Changes) {
-        let before =
-            (self.overrides.current.clone(), self.override_error().map(ToString::to_string));
-        if let Some(good) = self.overrides.refresh(&self.state, &self.dynamic.poller) {
-            self.last_good_override.save(good).await;
-        }
-        let error = self.override_error().map(ToString::to_string);
-        metrics::OVERRIDE_BROKEN.with(&self.dynamic.metrics, &[]).set(error.is_some().into());
-        let digest = self.overrides.current.digest();
-        self.override_digest.clone_from(&digest);
-        metrics::OVERRIDE_INFO.follow(&self.dynamic.metrics, move |row| row(&[&digest]));
-        if (&self.overrides.current, &error) == (&before.0, &before.1) {
-            return;
-        }
-        changes.add_overrides(&before.0, &self.overrides.current);
-        self.overridden.set_hosts(self.overrides.current.hosts.clone());
-        let file = self.state.override_file().display();
-        match error {
-            Some(error) if self.overrides.is_lost => {
-                log::error!("override: {error}; there is no good copy, so no override is in force")
-            }
-            Some(error) => log::error!(
-                "override: {error}; the last good override stays in force, {}",
-                self.describe_override()
-            ),
-            None if self.overrides.current == Default::default() => {
-                log::info!("override: {file} overrides nothing");
-            }
-            None => log::info!("override: {file} is in force, {}", self.describe_override()),
-        }
-    }
-
-    fn describe_override(&self) -> String {
-        let mut statements = self.overrides.current.statements();
-        let mut shown: Vec<_> = statements.by_ref().take(MAX_LOGGED_STATEMENTS).collect();
-        match statements.count() {
-            0 if shown.is_empty() => return "and is empty".to_owned(),
-            0 => {}
-            rest => shown.push(format!("and {rest} more")),
-        }
-        format!("with digest {}: {}", self.override_digest, shown.join("; "))
-    }
-
     /// Returns the files that it read.
     fn rebuild(&mut self, changes: &mut Vec<Change>) -> Vec<PathBuf> {
         let RoutingInput { stanzas, listeners, private_zones } = &self.input;
-        let overrides = &self.overrides.current;
+        let overrides = &*self.overrides.in_force;
         let zones = stanzas.iter().flat_map(|spec| &spec.zones).chain(overrides.zones.keys());
         let mut sources = Sources::new(&mut self.dynamic, listeners, &self.api_context);
         // Private zones matter only to a fallback, and a change of them rebuilds every route.
@@ -277,8 +228,12 @@ impl Routing {
         }
 
         let name = self.state.override_file().file_name().unwrap_or_default().to_string_lossy();
-        let mut builder =
-            Builder::new(sources, &mut self.upstreams, (overrides, &name), self.private.clone());
+        let mut builder = Builder::new(
+            sources,
+            &mut self.upstreams,
+            (&self.overrides, &name),
+            self.private.clone(),
+        );
         let (mut all, mut seen) = (Vec::new(), HashSet::new());
         for spec in stanzas {
             let before = spec.stanza.routes.load_full();

@@ -196,3 +196,20 @@ fn systemd_accepts_each_form_of_the_unit() {
         run(Command::new("systemd-analyze").args(exposure).arg(&unit)).success();
     }
 }
+
+#[test]
+#[cfg(feature = "kubernetes")]
+fn the_service_follows_a_cluster_until_it_is_told_not_to() {
+    let host = Tree::plain();
+    let credential = "LoadCredential=kubeconfig:/root/follower.yaml";
+    host.run("install systemd --follow-cluster /root/follower.yaml")
+        .success()
+        .says("does not exist");
+    host.run("install systemd").success();
+    assert!(host.lines(UNIT).iter().any(|line| line == credential));
+    assert!(host.read(UNIT).contains("Environment=UNLOOP_FOLLOW_CLUSTER="));
+
+    host.run("install systemd --follow-cluster /root/%n").expect_code(2).says("goes into a unit");
+    host.run("install systemd --follow-cluster none").success();
+    assert!(!host.read(UNIT).contains("kubeconfig"));
+}

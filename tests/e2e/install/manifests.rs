@@ -10,7 +10,6 @@ use crate::cluster::Cluster;
 use crate::support::*;
 
 const COREDNS: &str = "/apis/apps/v1/namespaces/kube-system/deployments/coredns-unloop";
-const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/unloop";
 
 fn apply(cluster: &Cluster, base: &str) {
     let dir = shipped_path(&format!("kubernetes/{base}"));
@@ -38,7 +37,7 @@ fn check_workload(cluster: &Cluster, path: &str, container: &str) -> Value {
     let mount = named(&container["volumeMounts"], "mountPath", state_dir);
     assert!(mount["readOnly"].is_null());
     let volume = named(&pod["volumes"], "name", &mount["name"]);
-    assert!(volume["emptyDir"].is_object() || volume["hostPath"]["path"] == *state_dir);
+    assert!(volume["emptyDir"].is_object());
     pod
 }
 
@@ -60,13 +59,6 @@ fn the_api_server_accepts_every_base_and_the_parents_role_is_enough() {
 }
 
 fn check_workloads(cluster: &Cluster) {
-    apply(cluster, "daemonset");
-    let pod = check_workload(cluster, DAEMON_SET, "unloop");
-    assert_eq!(
-        config_map_behind(cluster, &pod, "config"),
-        shipped_text("kubernetes/daemonset/Corefile")
-    );
-
     apply(cluster, "sidecar");
     let pod = check_workload(cluster, COREDNS, "unloop");
     let corefile = |volume| config_map_behind(cluster, &pod, volume);

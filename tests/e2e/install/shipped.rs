@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::running_host::{client, write};
+use super::running_host::write;
 use super::tree::Tree;
 use super::*;
 use crate::support::*;
@@ -31,9 +31,8 @@ fn start_container(manifest: &str, corefile: &str) -> Daemon {
     write(COREFILE, &shipped_text(corefile));
     let mut builder = Daemon::arguments(&words(&container["args"]));
     for variable in container["env"].as_array().unwrap() {
-        // The only value that the kubelet supplies is the node's address.
-        let value = variable["value"].as_str().unwrap_or("192.168.1.20");
-        builder = builder.env(variable["name"].as_str().unwrap(), value);
+        builder =
+            builder.env(variable["name"].as_str().unwrap(), variable["value"].as_str().unwrap());
     }
     let daemon = builder.start();
     for probe in ["livenessProbe", "readinessProbe"].map(|name| &container[name]["httpGet"]) {
@@ -67,27 +66,6 @@ fn the_sidecar_takes_the_override_and_saves_coredns_from_a_loop() {
         sidecar.wait_for_state(".", "127.0.0.1:53", "looping");
         coredns.udp().wait_for_answer("corp.example", "192.0.2.1");
         assert!(coredns.is_running());
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_daemon_set_serves_pods_on_the_nodes_address() {
-    in_namespace(|| {
-        let _router = enter_pod();
-        for address in ["192.168.1.20", "10.244.0.5", "203.0.113.9"] {
-            ip(&format!("address add {address}/32 dev lo"));
-        }
-        let _daemon =
-            start_container("kubernetes/daemonset/daemonset.yaml", "kubernetes/daemonset/Corefile");
-        let ask_from = |source| client("192.168.1.20").source(source).lookup("a.test");
-        assert_eq!(ask_from("10.244.0.5").ips(), ["192.0.2.1"]);
-        assert_eq!(ask_from("203.0.113.9").response_code, Refused);
-
-        // A connection to one of the host's addresses comes from that address.
-        let scrape_from = |source| http_get(format!("{source}:9154").parse().unwrap(), "/metrics");
-        assert_eq!(scrape_from("10.244.0.5").unwrap().status, 200);
-        assert!(scrape_from("203.0.113.9").is_err());
     });
 }
 

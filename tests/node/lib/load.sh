@@ -3,10 +3,10 @@
 
 # under_load SERVER COMMAND...: runs it amid 200 queries a second, none of which a cache has.
 # Sets `lost`, `timeouts` and `slowest` (ms). QUERIES_FROM names a pod, in place of the node,
-# which sends 20 a second: a small machine has little to spare beside a cluster.
+# which sends 20 a second, or POD_RATE: a small machine has little to spare beside a cluster.
 under_load() {
     local server=$1 run=() rate=200 report steady port; shift
-    [ -z "${QUERIES_FROM-}" ] || run=(kubectl exec "$QUERIES_FROM" --) rate=20
+    [ -z "${QUERIES_FROM-}" ] || run=(kubectl exec "$QUERIES_FROM" --) rate=${POD_RATE:-20}
     # Ports that no earlier run has used, so that none meets a stale conntrack entry.
     port=$(cat /run/next-port 2>/dev/null || echo 2000)
     "${run[@]}" steady "$server" $rate 150 '*.example' "$port" >/run/steady.out 2>&1 &

@@ -2,7 +2,8 @@
  * them, never retried. A leading "*" in NAME becomes a unique label, which defeats caches.
  * FIRST_PORT makes source ports count up from there, so that none meets a stale conntrack entry.
  * TERM ends the sending early.
- * Prints a line for each second with a failure, then totals. Lost = no NOERROR within 5 s. */
+ * Prints a line for each second with a failure, then totals. Lost = no NOERROR within 5 s.
+ * The gap is the longest time from one answer to the next. */
 #include <arpa/inet.h>
 #include <poll.h>
 #include <signal.h>
@@ -41,7 +42,7 @@ int main(int argc, char **argv) {
     long qps = atoi(argv[2]), total = qps * atoi(argv[3]), sent = 0, pending = 0;
     unsigned char packet[1500];
     for (int i = 0; i < SLOTS; i++) fds[i].fd = -1;
-    double start = now(), worst = 0;
+    double start = now(), worst = 0, answered_at = 0, gap = 0;
     signal(SIGTERM, stop);
     while (sent < total || pending) {
         if (is_stopping) total = sent;
@@ -66,6 +67,8 @@ int main(int argc, char **argv) {
                 t->ok++, all.ok++;
                 if (took > 1) t->slow++, all.slow++;
                 if (took > worst) worst = took;
+                if (answered_at && now() - answered_at > gap) gap = now() - answered_at;
+                answered_at = now();
             }
             close(fds[i].fd), fds[i].fd = -1, pending--;
         }
@@ -75,7 +78,7 @@ int main(int argc, char **argv) {
         if (t.slow + t.rcode + t.icmp + t.timeout)
             printf("  t=%d ok=%d slow=%d bad-rcode=%d icmp=%d timeout=%d\n", s, t.ok, t.slow, t.rcode, t.icmp, t.timeout);
     }
-    printf("%s @%s: sent=%ld lost=%ld (bad-rcode=%d icmp=%d timeout=%d) over-1s=%d worst=%.0fms\n", argv[4], argv[1],
-           sent, sent - all.ok, all.rcode, all.icmp, all.timeout, all.slow, worst * 1000);
+    printf("%s @%s: sent=%ld lost=%ld (bad-rcode=%d icmp=%d timeout=%d) over-1s=%d worst=%.0fms gap=%.0fms\n", argv[4], argv[1],
+           sent, sent - all.ok, all.rcode, all.icmp, all.timeout, all.slow, worst * 1000, gap * 1000);
     return sent != all.ok;
 }

@@ -11,6 +11,7 @@ use crate::ops::doctor::{Facts, Nameserver};
 use crate::ops::host::Distribution;
 use crate::ops::install::{InstallTarget, paths};
 use crate::server::status::State;
+use crate::support::state_dir::StateDir;
 use crate::upstream::sources::override_file::Override;
 
 /// Stands for an address that only the operator knows.
@@ -47,7 +48,12 @@ pub fn set_daemon_zone(
     zone: &str,
     servers: impl IntoIterator<Item = impl Display>,
 ) -> String {
-    override_command(Some(zone).filter(|zone| *zone != "."), &usable(facts, zone, servers))
+    let servers = usable(facts, zone, servers);
+    let zone = Some(zone).filter(|zone| *zone != ".");
+    match facts.state.as_ref().is_ok_and(StateDir::is_daemon_in_pod) {
+        true => set(facts, zone, &servers),
+        false => override_command(zone, &servers),
+    }
 }
 
 /// The servers that may be advised for a zone. A private zone's may be inside the cluster.
@@ -89,6 +95,19 @@ fn is_own(facts: &Facts, server: &Nameserver) -> bool {
 }
 
 fn set(facts: &Facts, zone: Option<&str>, servers: &[String]) -> String {
+    if facts.forwarding().has_chart {
+        let command = override_command(zone, servers);
+        return command.replacen("override set", "override set --cluster", 1);
+    }
+    // NodeLocal DNSCache's manifest gives unloop no override, and its own template goes around CoreDNS.
+    if facts.state.as_ref().is_ok_and(StateDir::is_daemon_in_pod) {
+        let change = match zone {
+            Some(zone) => format!("stubDomains: add {zone}, with {}", words(servers)),
+            None => format!("upstreamNameservers: a JSON list of {}", words(servers)),
+        };
+        let kubectl = kubectl(facts, SYSTEM_NAMESPACE);
+        return format!("{kubectl} edit configmap kube-dns{}", comment(&change));
+    }
     if let Some(current) = &facts.forwarding().pod_override {
         let is_empty = current.as_ref().is_ok_and(|it| *it == Override::default());
         return set_in_pods(facts, is_empty, zone, servers);
@@ -136,10 +155,8 @@ fn is_override_used(facts: &Facts) -> bool {
     if facts.site.distribution.is_none() {
         return facts.is_unloop_installed() || facts.daemon().is_ok();
     }
-    let has_daemon_set = facts.pods().is_ok_and(|pods| pods.iter().any(|pod| pod.is_unloop()));
     let is_wired = |servers: &[Nameserver]| facts.names_only_unloop(servers);
-    has_daemon_set
-        || matches!(facts.inherited(), Ok(Some(file)) if is_wired(file.kept()))
+    matches!(facts.inherited(), Ok(Some(file)) if is_wired(file.kept()))
         || matches!(&facts.forwarding().upstreams, Upstreams::Named { servers, .. } if is_wired(servers))
 }
 

@@ -1,5 +1,6 @@
 //! The override file: its meaning, its last good copy, and edits to it.
 
+mod cluster;
 mod edit;
 mod line;
 mod parse;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
 
 use ring::digest::{Context, SHA256};
 
@@ -19,9 +21,11 @@ use crate::dns::wire::Name;
 use crate::support::state_dir::StateDir;
 use crate::support::watch::{self, Poller};
 
+pub use cluster::{CLUSTER_SOURCE, ClusterOverride, FollowCluster};
 pub use edit::{Change, Subject};
 
 pub const MAX_SIZE: u64 = 8 << 20;
+const MAX_LOGGED_STATEMENTS: usize = 20;
 
 /// What an override file says. Each upstream comes with the number of its line.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -59,6 +63,18 @@ impl Override {
         zones.chain(fallback).chain(hosts)
     }
 
+    /// The end of a sentence for the log.
+    pub fn describe(&self) -> String {
+        let mut statements = self.statements();
+        let mut shown: Vec<_> = statements.by_ref().take(MAX_LOGGED_STATEMENTS).collect();
+        match statements.count() {
+            0 if shown.is_empty() => return "and is empty".to_owned(),
+            0 => {}
+            rest => shown.push(format!("and {rest} more")),
+        }
+        format!("with digest {}: {}", self.digest(), shown.join("; "))
+    }
+
     /// Twelve hexadecimal digits that are the same for the same statements, or `none`.
     pub fn digest(&self) -> String {
         if *self == Self::default() {
@@ -73,7 +89,7 @@ impl Override {
 /// The override that the daemon is using.
 #[derive(Default)]
 pub struct ActiveOverride {
-    pub current: Override,
+    pub current: Arc<Override>,
     /// Why the file was refused, in which case `current` is the last good one.
     pub error: Option<Diagnostic>,
     /// Whether the file has been broken since the start, and has no good copy.
@@ -88,13 +104,14 @@ impl ActiveOverride {
         let is_first = !std::mem::replace(&mut self.started, true);
         match load(state.override_file(), poller) {
             Ok((parsed, bytes)) => {
-                (self.current, self.error, self.is_lost) = (parsed, None, false);
+                (self.current, self.error, self.is_lost) = (parsed.into(), None, false);
                 Some(bytes)
             }
             Err(error) => {
                 if is_first {
                     let copy = Override::last_good(state);
-                    (self.is_lost, self.current) = (copy.is_none(), copy.unwrap_or_default());
+                    (self.is_lost, self.current) =
+                        (copy.is_none(), copy.unwrap_or_default().into());
                 }
                 self.error = Some(error);
                 None
