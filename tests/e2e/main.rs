@@ -16,5 +16,6 @@ mod kernel_cache;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
 mod loops;
+mod node_cache;
 mod operations;
 mod serving;

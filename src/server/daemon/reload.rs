@@ -62,6 +62,7 @@ impl Daemon {
         self.listeners.commit(sockets, &self.pool);
         self.endpoints.commit(endpoints);
         self.pool.watch(self.routing.routes());
+        self.intercept().await;
         systemd::store(&self.descriptors());
         self.kernel_cache.configure(&self.loaded.config, &self.pool, &self.loader.metrics).await;
         let digest = self.loaded.digest.clone();
