@@ -28,6 +28,7 @@ pub(super) struct Arguments {
 struct Report<'a> {
     ok: bool,
     corefile: &'a str,
+    template: bool,
     errors: Vec<Finding<'a>>,
     warnings: Vec<Finding<'a>>,
 }
@@ -43,9 +44,13 @@ struct Finding<'a> {
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
     let state = state.for_daemon();
     let Input { name, origins, mut warnings, mut errors } = Input::read(arguments.file)?;
+    let mut is_template = false;
     for origin in &origins {
         match server::check(origin) {
-            Ok(found) => warnings.extend(found),
+            Ok(checked) => {
+                warnings.extend(checked.warnings);
+                is_template |= checked.is_template;
+            }
             Err(error) => errors.push(error),
         }
     }
@@ -59,6 +64,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
         print_json(&Report {
             ok,
             corefile: &name,
+            template: is_template,
             errors: findings(&errors),
             warnings: findings(&warnings),
         })?;
@@ -73,7 +79,9 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
                 1 => ", with 1 warning".to_owned(),
                 count => format!(", with {count} warnings"),
             };
-            print(format_args!("{}: ok{with}\n", OneLine(&name)))?;
+            let kind =
+                if is_template { " as a template, which runs only with -localip" } else { "" };
+            print(format_args!("{}: ok{kind}{with}\n", OneLine(&name)))?;
         }
     }
     Ok(if ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -92,5 +100,6 @@ fn findings(diagnostics: &[Diagnostic]) -> Vec<Finding<'_>> {
 /// Loads `text` as `check` would load a Corefile at `path`, and returns its warnings.
 pub(crate) fn corefile_text(path: &Path, text: &str) -> Result<Vec<Diagnostic>, Diagnostic> {
     let corefile = Corefile::parse(path, text.as_bytes(), DNS_PORT)?;
-    server::check(&Origin::Fixed { name: path.display().to_string(), corefile })
+    let origin = Origin::Fixed { name: path.display().to_string(), corefile };
+    server::check(&origin).map(|checked| checked.warnings)
 }

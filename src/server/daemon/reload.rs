@@ -62,7 +62,9 @@ impl Daemon {
         self.listeners.commit(sockets, &self.pool);
         self.endpoints.commit(endpoints);
         self.pool.watch(self.routing.routes());
+        self.intercept().await;
         systemd::store(&self.descriptors());
+        self.kernel_cache.configure(&self.loaded.config, &self.pool, &self.loader.metrics).await;
         let digest = self.loaded.digest.clone();
         RELOADED_VERSION.follow(&self.loader.metrics, move |row| row(&["sha512", &digest]));
         Ok(())
