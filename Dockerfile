@@ -14,7 +14,7 @@ ARG TARGETARCH
 RUN if [ "$TARGETARCH" = "$(dpkg --print-architecture)" ]; then arch=; else arch=$TARGETARCH; fi \
     && binary=$(config/static/build --install-tools "$arch") \
     && install -D "$binary" /image/usr/local/bin/unloop \
-    && setcap cap_net_bind_service,cap_net_admin=+p /image/usr/local/bin/unloop \
+    && setcap cap_net_bind_service,cap_net_admin,cap_bpf=+p /image/usr/local/bin/unloop \
     && install -D -m 644 -t /image/etc/ssl/certs /etc/ssl/certs/ca-certificates.crt \
     && install -D -m 644 -t /image/usr/share/doc/unloop LICENSE \
     && install -d -m 1777 /image/tmp \

@@ -46,7 +46,7 @@ build_images() (
 
     # As the Dockerfile's last stage, but with the libraries of a dynamic binary. The second tag is for upgrades.
     add_program unloop "$WORK/programs/unloop" usr/local/bin/unloop
-    setcap cap_net_bind_service,cap_net_admin=+p unloop/usr/local/bin/unloop
+    setcap cap_net_bind_service,cap_net_admin,cap_bpf=+p unloop/usr/local/bin/unloop
     install -d -m 1777 unloop/tmp
     install -D -m 644 -t unloop/etc/ssl/certs "$BASE/etc/ssl/certs/ca-certificates.crt"
     install -d -o 65532 -g 65532 unloop/var/lib/unloop

@@ -29,6 +29,9 @@ cache:
   # Whether to shuffle the addresses in each reply, as the stock CoreDNS does.
   shuffle: true
 
+# Whether cache hits are answered in the kernel. That is before the node's firewall and network policy.
+kernelCache: false
+
 # The directory on each node that may hold its own upstreams.conf, or "" for none.
 nodeOverrideDir: /var/lib/unloop
 

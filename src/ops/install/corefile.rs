@@ -23,6 +23,7 @@ pub(super) struct Corefile {
     pub cluster: Option<(ClusterZone, Vec<String>)>,
     /// Clients to admit even if their addresses are public.
     pub clients: Vec<IpNet>,
+    pub has_kernel_cache: bool,
 }
 
 pub(super) struct ClusterZone {
@@ -146,6 +147,9 @@ impl Corefile {
 ",
             join(&self.listen)
         );
+        if self.has_kernel_cache {
+            text += "    kernel_cache\n";
+        }
         if !self.listen.iter().all(IpAddr::is_loopback) {
             // The host's own queries have the listen address as their source.
             let clients =

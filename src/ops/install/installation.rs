@@ -59,6 +59,7 @@ pub fn plan(dest: Destination, target: InstallTarget, options: Options) -> anyho
         upstreams,
         follows_resolved: resolved.is_some(),
         clients: node.map_or_else(Vec::new, |node| node.pod_cidrs.value),
+        has_kernel_cache: builder.manifest.options.has_kernel_cache(),
     };
     let binary = service::put(&mut builder)?;
     if let Some(resolved) = resolved {

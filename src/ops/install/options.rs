@@ -32,6 +32,11 @@ pub struct Options {
     #[arg(long, value_name = "KUBECONFIG", value_parser = parse_kubeconfig)]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follow_cluster: Option<String>,
+    /// Answer cache hits in the kernel, before the firewall; `--kernel-cache=false` stops that
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", hide_possible_values = true)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_cache: Option<bool>,
 }
 
 impl Options {
@@ -45,7 +50,12 @@ impl Options {
             cluster_dns: self.cluster_dns.or(earlier.cluster_dns),
             cluster_domain: self.cluster_domain.or(earlier.cluster_domain),
             follow_cluster: self.follow_cluster.or(earlier.follow_cluster),
+            kernel_cache: self.kernel_cache.or(earlier.kernel_cache),
         }
+    }
+
+    pub(super) fn has_kernel_cache(&self) -> bool {
+        self.kernel_cache == Some(true)
     }
 
     /// The absolute path of the kubeconfig whose cluster's override is followed.
@@ -71,6 +81,9 @@ impl fmt::Display for Options {
         }
         if let Some(name) = &self.cluster_domain {
             write!(f, " --cluster-domain {name}")?;
+        }
+        if self.has_kernel_cache() {
+            f.write_str(" --kernel-cache")?;
         }
         if let Some(path) = self.kubeconfig() {
             write!(f, " --follow-cluster {path}")?;

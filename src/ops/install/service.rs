@@ -12,6 +12,12 @@ use crate::server::control;
 use crate::support::state_dir::{SYSTEM_DIR, StateDir};
 
 const UNIT_TEMPLATE: &str = include_str!("unloop.service");
+/// systemd adds these to what the unit has already.
+const KERNEL_CACHE: &str = "# For kernel_cache.
+AmbientCapabilities=CAP_BPF CAP_NET_ADMIN
+CapabilityBoundingSet=CAP_BPF CAP_NET_ADMIN
+SystemCallFilter=bpf
+";
 /// The link that `systemctl enable` would make.
 const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
@@ -20,6 +26,8 @@ pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
     let binary = put_binary(builder)?;
     let unit = unit(binary, builder.manifest.listener, &cluster_units(&builder.manifest));
     let unit = unit.replace("@cluster@", &cluster_settings(builder));
+    let has_kernel_cache = builder.manifest.options.has_kernel_cache();
+    let unit = unit.replace("@kernel_cache@", if has_kernel_cache { KERNEL_CACHE } else { "" });
     builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
     builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))?;
     Ok(binary)

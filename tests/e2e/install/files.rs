@@ -26,6 +26,18 @@ fn the_installed_binary_loads_the_installed_corefile() {
 }
 
 #[test]
+fn the_kernel_cache_and_its_privileges_stay_until_they_are_turned_off() {
+    let host = Tree::plain();
+    for (option, is_on) in
+        [("", false), (" --kernel-cache", true), ("", true), (" --kernel-cache=false", false)]
+    {
+        host.run(&format!("install systemd{option}")).success();
+        assert_eq!(host.read(COREFILE).contains("kernel_cache"), is_on, "{option}");
+        assert_eq!(host.read(UNIT).contains("CAP_BPF"), is_on, "{option}");
+    }
+}
+
+#[test]
 fn every_target_is_idempotent_and_is_undone_byte_for_byte() {
     for target in ["systemd", "k3s", "rke2", "microk8s"] {
         let arguments = "/var/snap/microk8s/7/args/kubelet";

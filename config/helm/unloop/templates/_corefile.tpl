@@ -11,6 +11,9 @@ prometheus :{{ .Values.ports.metrics }} {
 {{- if .Values.cache.shuffle }}
 loadbalance
 {{- end }}
+{{- if .Values.kernelCache }}
+kernel_cache
+{{- end }}
 {{- end }}
 
 {{- define "unloop.cacheOptions" -}}

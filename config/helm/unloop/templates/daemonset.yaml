@@ -79,6 +79,9 @@ spec:
             capabilities:
               drop: [ALL]
               add:
+                {{- if .Values.kernelCache }}
+                - BPF
+                {{- end }}
                 - NET_ADMIN
                 - NET_BIND_SERVICE
           volumeMounts:
