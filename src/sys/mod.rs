@@ -16,6 +16,9 @@ mod orphan;
 mod prefetch;
 #[allow(unsafe_code)]
 mod readable;
+#[cfg(feature = "kernel-cache")]
+#[allow(unsafe_code)]
+mod tcx;
 
 pub use batch::{Datagram, Queued, RecvBatch, ReplyAddr, SendBatch};
 pub use heap::{fix_heap_thresholds, trim_heap, unused_heap};
@@ -24,6 +27,8 @@ pub use linux::{can_segment, is_out_of_descriptors, report_destinations, send};
 pub use orphan::run_as_orphan;
 pub use prefetch::prefetch;
 pub use readable::watch_readable;
+#[cfg(feature = "kernel-cache")]
+pub use tcx::attach_at_ingress;
 
 /// The most datagrams that one system call moves.
 pub const BATCH: usize = 64;

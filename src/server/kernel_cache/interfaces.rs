@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use aya::programs::tc::SchedClassifierLinkId;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -16,7 +15,7 @@ use tokio::time::sleep;
 use super::layout::{self, Interface, InterfaceValue, ListenerKey, ListenerValue, SetId, WayBack};
 use super::plan::Plan;
 use super::prefixes::{Prefixes, Set};
-use super::program::{Program, Table};
+use super::program::{Attachment, Program, Table};
 use crate::support::netlink::Changes;
 use crate::support::netlink::route::{Framing, Link, RouteSocket};
 use crate::support::{log, routes};
@@ -31,7 +30,7 @@ pub struct Interfaces {
     interfaces: Table<u32, InterfaceValue>,
     listeners: Table<ListenerKey, ListenerValue>,
     prefixes: Arc<Mutex<Prefixes>>,
-    attached: HashMap<u32, SchedClassifierLinkId>,
+    attached: HashMap<u32, Attachment>,
 }
 
 #[derive(Default)]
@@ -113,16 +112,13 @@ impl Interfaces {
         let own: Vec<_> = socket.addresses()?.iter().map(|address| address.ip).collect();
         self.listeners.set(listeners(plan, &own))?;
 
-        let is_taken = |index: u32| taken.iter().any(|(link, _)| link.index == index);
-        for (_, attachment) in self.attached.extract_if(|index, _| !is_taken(*index)) {
-            self.program.detach(attachment)?;
-        }
+        self.attached.retain(|index, _| taken.iter().any(|(link, _)| link.index == *index));
         let mut report = Report::default();
         for (link, _) in taken {
             match self.attach(link) {
                 Ok(()) => report.attached.push(link.name.clone()),
                 // It may have gone since it was listed.
-                Err(_) if !socket.links()?.iter().any(|it| it.name == link.name) => {}
+                Err(_) if !socket.links()?.iter().any(|it| it.index == link.index) => {}
                 Err(error) => _ = report.problem.get_or_insert_with(|| format!("{error:#}")),
             }
         }
@@ -131,7 +127,7 @@ impl Interfaces {
 
     fn attach(&mut self, link: &Link) -> Result<()> {
         if !self.attached.contains_key(&link.index) {
-            let attachment = self.program.attach(&link.name);
+            let attachment = self.program.attach(link.index);
             let failure = || format!("cannot attach to {} ({NEEDS_TCX})", link.name);
             self.attached.insert(link.index, attachment.with_context(failure)?);
         }

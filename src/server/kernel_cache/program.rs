@@ -2,16 +2,21 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
 
 use anyhow::{Context, Result};
 use aya::maps::{self, Map, MapData, MapError};
-use aya::programs::tc::{SchedClassifierLinkId, TcAttachOptions};
-use aya::programs::{LinkOrder, SchedClassifier, TcAttachType};
+use aya::programs::SchedClassifier;
 use aya::{Ebpf, EbpfLoader, Pod};
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+
+use crate::sys;
 
 const NAME: &str = "unloop_cache";
 
-/// The program stays attached for only as long as this process holds it.
 pub struct Program(Ebpf);
 
 impl Program {
@@ -32,14 +37,24 @@ impl Program {
     }
 
     /// It goes before other programs, as a CNI's may take every packet for itself.
-    pub fn attach(&mut self, interface: &str) -> Result<SchedClassifierLinkId> {
-        let first = TcAttachOptions::TcxOrder(LinkOrder::first());
-        Ok(self.classifier()?.attach_with_options(interface, TcAttachType::Ingress, first)?)
+    pub fn attach(&mut self, interface: u32) -> Result<Attachment> {
+        let link = sys::attach_at_ingress(self.classifier()?.fd()?.as_fd(), interface)?;
+        let ((sender, holder), links) = (UnixDatagram::pair()?, [link.as_fd()]);
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut ancillary = SendAncillaryBuffer::new(&mut space);
+        ancillary.push(SendAncillaryMessage::ScmRights(&links));
+        sendmsg(sender, &[IoSlice::new(&[0])], &mut ancillary, SendFlags::empty())?;
+        Ok(Attachment { _holder: holder })
     }
+}
 
-    pub fn detach(&mut self, link: SchedClassifierLinkId) -> Result<()> {
-        Ok(self.classifier()?.detach(link)?)
-    }
+/// The program is on an interface until this is dropped, or the process ends.
+///
+/// Closing a link takes the kernel about 10 ms. After a crash on a node with a hundred pods, the
+/// DNS sockets could wait a second for their turn to close, and swallow queries meanwhile. So the
+/// link lies unread in a socket, as such descriptors are closed after all of the process's own.
+pub struct Attachment {
+    _holder: UnixDatagram,
 }
 
 /// A hash map of the program's, and a copy of what it holds.
