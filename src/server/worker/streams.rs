@@ -47,6 +47,8 @@ struct Table {
     open: BTreeMap<Tag, Entry>,
     /// How many streams there have been.
     opened: Tag,
+    /// Bytes that streams have left behind in the protocol's library.
+    retained: usize,
     /// When a stream last ended.
     last_activity: Instant,
 }
@@ -106,7 +108,8 @@ impl Streams {
     ) -> Self {
         let timeouts = listener.load().timeouts;
         let table =
-            Table { open: BTreeMap::new(), opened: 0, last_activity: Instant::now() }.into();
+            Table { open: BTreeMap::new(), opened: 0, retained: 0, last_activity: Instant::now() }
+                .into();
         Self(Rc::new(Shared { worker, listener, timeouts, client, account, table }))
     }
 
@@ -121,6 +124,11 @@ impl Streams {
     /// Counts a response in a family whose labels are `server` and `status`.
     pub fn count(&self, family: &'static Family<Counter>, status: &str) {
         family.with(&self.0.worker.pool.metrics, &[&self.0.listener.load().label, status]).inc();
+    }
+
+    /// Counts memory that stays until the connection ends.
+    pub fn retain(&self, bytes: usize) {
+        self.0.table.borrow_mut().retained += bytes;
     }
 
     /// Notes a new stream, whose query must arrive within the `read` timeout.
@@ -163,7 +171,7 @@ impl Streams {
 
             let table = self.0.table.borrow();
             let bytes: usize = table.open.values().map(|it| BYTES_PER_STREAM + it.bytes).sum();
-            self.0.account.report(Use::Buffers, fixed_bytes + bytes);
+            self.0.account.report(Use::Buffers, fixed_bytes + table.retained + bytes);
             let (deadline, stall) = match (stage, closes_at) {
                 (Stage::Open, Some(_)) if table.opened > 0 => (None, None),
                 _ if !table.open.is_empty() => match table.first_deadline() {

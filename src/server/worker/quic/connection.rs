@@ -16,6 +16,8 @@ use crate::support::metrics::{Counter, Family};
 
 /// quinn remembers each part of a stream that came out of order.
 const BYTES_PER_CHUNK: usize = 32;
+/// quinn never frees the waiter of `stopped` if we reset the stream.
+const BYTES_PER_RESET: usize = 128;
 /// Packets that cross our close get it again for this long. A reset would hide its code and reason.
 const LINGER: Duration = Duration::from_millis(250);
 
@@ -138,7 +140,7 @@ async fn answer(
     Code::NoError.count(&stream.streams);
     let Some(reply) = reply else {
         let _ = send.reset(Code::InternalError.number());
-        return;
+        return stream.streams.retain(BYTES_PER_RESET);
     };
     let framed = [&(reply.len() as u16).to_be_bytes(), &reply[..]].concat();
     drop(reply);
