@@ -30,8 +30,8 @@ static RESPONSES: Family<Counter> = Family::counter(
 #[derive(Clone, Copy)]
 enum Code {
     NoError = 0,
-    InternalError = 1,
-    ProtocolError = 2,
+    Internal = 1,
+    Protocol = 2,
 }
 
 impl Code {
@@ -87,12 +87,8 @@ pub async fn serve(
         .await;
     match outcome {
         Ok(()) => connection.close(Code::NoError.number(), b""),
-        Err(Stall::Sending) => {
-            fail(&connection, &streams, Code::ProtocolError, "a query took too long")
-        }
-        Err(Stall::Reading) => {
-            fail(&connection, &streams, Code::InternalError, "a reply was not read")
-        }
+        Err(Stall::Sending) => fail(&connection, &streams, Code::Protocol, "a query took too long"),
+        Err(Stall::Reading) => fail(&connection, &streams, Code::Internal, "a reply was not read"),
     }
     if connection.close_reason() == Some(ConnectionError::LocallyClosed) {
         tokio::time::sleep(LINGER).await;
@@ -116,7 +112,7 @@ async fn answer(
     let packet = match read_query(&stream, receive).await.and_then(validated) {
         Ok(packet) => packet,
         Err(ReadError::Protocol(reason)) => {
-            return fail(&connection, &stream.streams, Code::ProtocolError, reason);
+            return fail(&connection, &stream.streams, Code::Protocol, reason);
         }
         Err(ReadError::Cancelled) => {
             let _ = send.reset(Code::NoError.number());
@@ -139,7 +135,7 @@ async fn answer(
     };
     Code::NoError.count(&stream.streams);
     let Some(reply) = reply else {
-        let _ = send.reset(Code::InternalError.number());
+        let _ = send.reset(Code::Internal.number());
         return stream.streams.retain(BYTES_PER_RESET);
     };
     let framed = [&(reply.len() as u16).to_be_bytes(), &reply[..]].concat();
