@@ -39,6 +39,7 @@ pub enum Event {
     Block {
         zone: String,
         source: String,
+        view: Option<String>,
     },
     Directive {
         directive: String,

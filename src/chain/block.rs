@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{Failure, Outcome, Plugin, Request, ServerZone, Step};
 use crate::cache::Store;
 use crate::dns::wire::{Flag, Query, Reply, SAFE_UDP_SIZE, header};
+use crate::upstream::{Id, Tap};
 
 pub struct Block {
     pub server_zones: Vec<ServerZone>,
@@ -17,7 +18,17 @@ pub struct Block {
     pub source: String,
     pub cache: Option<Arc<Store>>,
     pub options: BlockOptions,
+    /// Without one, the block takes every query of its zones.
+    pub view: Option<ViewFilter>,
+    /// Those of its `forward` stanzas.
+    pub stanza_ids: Vec<Id>,
+    pub tap: Option<ForwardingTap>,
 }
+
+pub type ViewFilter = Box<dyn Fn(&Request<'_>) -> bool + Send + Sync>;
+
+/// Gives what is to be shown the packets that are exchanged with upstreams for a query.
+pub type ForwardingTap = Box<dyn Fn(&Request<'_>) -> Arc<dyn Tap> + Send + Sync>;
 
 /// What a trace calls a plugin.
 #[derive(Clone)]

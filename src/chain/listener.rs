@@ -29,6 +29,8 @@ pub struct Listener {
     /// Positions in `handlers`. The root is kept apart, as it is often the only zone.
     pub by_zone: HashMap<Name, usize, ahash::RandomState>,
     pub root: Option<usize>,
+    /// Whether the block for a query may depend on more than its name and type.
+    pub has_views: bool,
     pub all_classes: bool,
     pub on_refused: OnRefused,
 }
@@ -61,12 +63,19 @@ impl Default for Timeouts {
 pub struct ZoneHandler {
     pub block: Arc<Block>,
     pub server_zone: usize,
+    /// The handler of the same zone that is tried next, if this one's view declines a query.
+    pub next_of_zone: Option<usize>,
 }
 
 impl ZoneHandler {
+    pub(super) fn zone(&self) -> &Name {
+        &self.block.server_zones[self.server_zone].zone
+    }
+
     pub fn request<'a>(&'a self, query: &'a Query<'a>, client: &'a Client) -> Request<'a> {
         Request {
             query,
+            original: None,
             client,
             server_zone: &self.block.server_zones[self.server_zone],
             provenance: None,
@@ -77,7 +86,7 @@ impl ZoneHandler {
 
 impl Listener {
     pub fn zones(&self) -> impl Iterator<Item = &Name> {
-        self.handlers.iter().map(|handler| &handler.block.server_zones[handler.server_zone].zone)
+        self.handlers.iter().filter(|handler| handler.next_of_zone.is_none()).map(ZoneHandler::zone)
     }
 
     /// Runs a query until it is answered or must wait. A cache hit allocates nothing.
@@ -96,7 +105,7 @@ impl Listener {
             Reply::new(reply, query, Rcode::BADVERS).opt(Some(error));
             return ChainResult::Reply;
         }
-        let Some(index) = self.select(query) else { return self.refuse(query, client, reply) };
+        let Some(index) = self.select(query, client) else { return self.refuse(query, client, reply) };
         let handler = &self.handlers[index];
         handler.block.limit_size(query);
         let request = handler.request(query, client);
@@ -112,9 +121,8 @@ impl Listener {
     }
 
     /// The zone of the block that takes a query.
-    pub fn zone_for(&self, query: &Query<'_>) -> Option<&Name> {
-        let handler = &self.handlers[self.select(query)?];
-        Some(&handler.block.server_zones[handler.server_zone].zone)
+    pub fn zone_for(&self, query: &Query<'_>, client: &Client) -> Option<&Name> {
+        Some(self.handlers[self.select(query, client)?].zone())
     }
 
     /// A query that records its way in `trace` once it is started. `None` if no block takes it.
@@ -124,23 +132,31 @@ impl Listener {
         client: Client,
         trace: Trace,
     ) -> Option<PendingQuery> {
-        let index = self.select(query)?;
+        let index = self.select(query, &client)?;
         Some(PendingQuery::new(self.clone(), client, index, query, 0..0).with_trace(trace))
     }
 
     /// Starts loading the cache entries that a batch of queries will need. It changes nothing, but
     /// waiting for memory is otherwise most of what a hit costs outside the kernel.
     pub fn warm_cpu_cache<'a>(&self, queries: impl Iterator<Item = &'a Query<'a>>) {
-        let cache = |query| self.handlers[self.select(query)?].block.cache.as_ref();
+        if self.has_views {
+            return;
+        }
+        let cache = |query| self.handlers[self.select_by_zone(query)?].block.cache.as_ref();
         Hint::prefetch_all(queries.filter_map(|query| cache(query)?.hint(query.key_hash())));
+    }
+
+    #[inline]
+    pub(super) fn select(&self, query: &Query<'_>, client: &Client) -> Option<usize> {
+        if query.qclass != Class::IN && !self.all_classes {
+            return None;
+        }
+        if self.has_views { self.select_among_views(query, client) } else { self.select_by_zone(query) }
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.
     #[inline]
-    pub(super) fn select(&self, query: &Query<'_>) -> Option<usize> {
-        if query.qclass != Class::IN && !self.all_classes {
-            return None;
-        }
+    fn select_by_zone(&self, query: &Query<'_>) -> Option<usize> {
         let mut matches = query.name().ancestors().filter_map(|zone| self.by_zone.get(zone.wire()));
         let found = match query.qtype {
             _ if self.by_zone.is_empty() => None,

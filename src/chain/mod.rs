@@ -6,8 +6,9 @@ mod listener;
 mod pending_query;
 mod step;
 mod tracing;
+mod views;
 
-pub use block::{Block, BlockOptions, PluginLabel};
+pub use block::{Block, BlockOptions, ForwardingTap, PluginLabel, ViewFilter};
 pub use failure::Failure;
 pub use listener::{Listener, OnRefused, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};

@@ -16,7 +16,7 @@ use crate::dns::wire::{
     ExtendedError, Message, Query, Rcode, RecordType, Reply, ReplyKind, header,
 };
 use crate::trace::Trace;
-use crate::upstream::{Answer, Backup, Provenance, QuerySource, Question, UpstreamReply};
+use crate::upstream::{Answer, Backup, Provenance, QuerySource, Question, UpstreamReply, is_probe};
 
 /// Rewrites and aliases can lead in a circle, or fan out.
 const MAX_DEPTH: usize = 16;
@@ -150,13 +150,15 @@ impl PendingQuery {
         loop {
             let State { listener, client, frames, subqueries, background, trace } = &mut *self.0;
             let depth = frames.len();
-            let Some(frame) = frames.last_mut() else { return ChainResult::Silence };
+            let Some((frame, outer)) = frames.split_last_mut() else { return ChainResult::Silence };
             let Ok(mut query) = Query::parse(&frame.query) else { return ChainResult::Silence };
             let handler = &listener.handlers[frame.handler];
             handler.block.limit_size(&mut query);
             query.restore_key_hash(frame.key_hash);
             let block = &handler.block;
-            let request = Request { trace: trace.as_ref(), ..handler.request(&query, client) };
+            let entered = outer.iter().rfind(|it| frame.passed.start > 0 && it.passed.start == 0);
+            let original = entered.map(|it| &it.query[..]);
+            let request = Request { original, trace: trace.as_ref(), ..handler.request(&query, client) };
             let tracer = request.trace.map(|trace| Tracer { trace, block });
             let position = frame.passed.end;
 
@@ -253,6 +255,10 @@ impl PendingQuery {
                     frame.then = then;
                     let mut question = Question::new(route, &query, block.cache.is_some());
                     question.trace = trace.clone();
+                    question.tap = block.tap.as_ref().map(|tap| tap(&request));
+                    if listener.has_views && is_probe(query.name()) {
+                        question.other_views = listener.stanzas_of_other_views(&query, frame.handler);
+                    }
                     let query_source = QuerySource {
                         peer: client.peer,
                         local: client.local,
@@ -277,7 +283,7 @@ impl PendingQuery {
                 }
                 Move::Act(Step::Lookup { query, then }) => {
                     let then = after_lookup(then, block.clone());
-                    match Query::parse(&query).map(|parsed| (listener.select(&parsed), parsed)) {
+                    match Query::parse(&query).map(|parsed| (listener.select(&parsed, client), parsed)) {
                         Ok((None, parsed)) => {
                             frame.then = Some(then);
                             Reply::new(reply, &parsed, Rcode::REFUSED);

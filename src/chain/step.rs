@@ -42,11 +42,15 @@ pub struct ServerZone {
     /// The listener as metrics label it, such as `dns://:53`.
     pub server: String,
     pub zone: Name,
+    /// The name of the block's view. Empty if it has none.
+    pub view: Arc<str>,
 }
 
 /// A query as one plugin sees it, after any rewriting by those before it.
 pub struct Request<'a> {
     pub query: &'a Query<'a>,
+    /// The query that entered the block, if a plugin has since passed on another.
+    pub original: Option<&'a [u8]>,
     pub client: &'a Client,
     pub server_zone: &'a ServerZone,
     /// Where the reply came from, once an upstream has had a part in it.

@@ -25,7 +25,8 @@ impl Tracer<'_> {
     ) -> (usize, Step) {
         if first == 0 {
             let (zone, source) = (request.server_zone.zone.to_string(), self.block.source.clone());
-            self.trace.add(Instant::now(), Event::Block { zone, source });
+            let view = self.block.view.is_some().then(|| request.server_zone.view.to_string());
+            self.trace.add(Instant::now(), Event::Block { zone, source, view });
         }
         let (position, step) = self.block.descend(first, request, reply);
         self.note_step(position, request, &step);

@@ -86,7 +86,7 @@ fn list(state: &StateDir, selection: Selection) -> Result<Vec<Row>> {
         match serde_json::from_str(&line).context("the daemon's reply cannot be read")? {
             Some(row) => rows.push(row),
             None => {
-                rows.sort_unstable_by(|a: &Row, b| (&a.name, &a.qtype).cmp(&(&b.name, &b.qtype)));
+                rows.sort_unstable_by(|a: &Row, b| (&a.name, &a.qtype, &a.view).cmp(&(&b.name, &b.qtype, &b.view)));
                 return Ok(rows);
             }
         }
@@ -100,15 +100,18 @@ fn table(rows: &[Row]) -> String {
     }
     let names = rows.iter().map(|row| row.name.len().min(MAX_NAME_WIDTH)).fold(4, usize::max);
     let upstreams = rows.iter().flat_map(|row| &row.upstream).map(String::len).fold(8, usize::max);
-    let line = |[name, qtype, ttl, upstream, answer]: [&str; 5]| {
-        let line = format!("{name:names$}  {qtype:5} {ttl:>5}  {upstream:upstreams$}  {answer}");
+    let views = rows.iter().flat_map(|row| &row.view).map(|view| view.len().max(4)).max();
+    let line = |[name, qtype, view, ttl, upstream, answer]: [&str; 6]| {
+        let view = views.map(|width| format!(" {view:width$} ")).unwrap_or_default();
+        let line = format!("{name:names$}  {qtype:5} {view}{ttl:>5}  {upstream:upstreams$}  {answer}");
         format!("{}\n", OneLine(line))
     };
-    let mut text = line(["NAME", "TYPE", "TTL", "UPSTREAM", "ANSWER"]);
+    let mut text = line(["NAME", "TYPE", "VIEW", "TTL", "UPSTREAM", "ANSWER"]);
     for row in rows {
         let ttl = if row.stale { "stale".to_owned() } else { row.ttl.to_string() };
         let upstream = row.upstream.as_deref().unwrap_or("-");
-        text += &line([&row.name, &row.qtype, &ttl, upstream, &summary(row)]);
+        let view = row.view.as_deref().unwrap_or("-");
+        text += &line([&row.name, &row.qtype, view, &ttl, upstream, &summary(row)]);
     }
     text
 }

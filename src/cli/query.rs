@@ -118,7 +118,10 @@ impl Display for Page<'_> {
 /// Who acted, and the lines that say how.
 fn describe(event: &Event) -> (&str, Vec<String>) {
     let (label, line) = match event {
-        Event::Block { zone, source } => ("block", format!("{zone} ({source})")),
+        Event::Block { zone, source, view } => {
+            let view = view.as_ref().map(|view| format!(", view {view}")).unwrap_or_default();
+            ("block", format!("{zone}{view} ({source})"))
+        }
         Event::Directive { directive, source, action } => {
             (&**directive, format!("{action}{}", in_brackets(source)))
         }

@@ -23,6 +23,7 @@ use Loader::{Addresses, All, Also, Each, Once};
 
 pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("root", Each(plugins::root::load)),
+    ("metadata", Once(plugins::metadata::load)),
     ("cancel", Each(plugins::cancel::load)),
     ("timeouts", Each(plugins::timeouts::load)),
     ("multisocket", Once(plugins::multisocket::load)),
@@ -31,13 +32,16 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("bufsize", Each(plugins::bufsize::load)),
     ("bind", Addresses),
     ("debug", Each(plugins::debug::load)),
+    ("trace", Each(plugins::trace::load)),
     ("ready", Once(plugins::ready::load)),
     ("health", Each(plugins::health::load)),
     ("pprof", Once(plugins::pprof::load)),
     ("prometheus", Once(plugins::prometheus::load)),
     ("errors", Once(plugins::errors::load)),
     ("log", All(plugins::log::load)),
+    ("dnstap", All(plugins::dnstap::load)),
     ("local", All(plugins::local::load)),
+    ("dns64", All(plugins::dns64::load)),
     ("any", All(plugins::any::load)),
     ("chaos", All(plugins::chaos::load)),
     ("loadbalance", All(plugins::loadbalance::load)),
@@ -56,6 +60,7 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("loop", Once(plugins::loops::load)),
     ("forward", All(plugins::forward::load)),
     ("whoami", All(plugins::whoami::load)),
+    ("view", Once(plugins::view::load)),
 ];
 
 /// CoreDNS's other plugins, which are named as missing rather than as misspelt.
@@ -63,9 +68,7 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "auto",
     "azure",
     "clouddns",
-    "dns64",
     "dnssec",
-    "dnstap",
     "erratic",
     "etcd",
     "geoip",
@@ -74,7 +77,6 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "https",
     "https3",
     "k8s_external",
-    "metadata",
     "nomad",
     "on",
     "proxyproto",
@@ -83,10 +85,8 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "secondary",
     "shed",
     "sign",
-    "trace",
     "transfer",
     "tsig",
-    "view",
 ];
 
 /// The names of the directives that unloop has, in the order in which they run.

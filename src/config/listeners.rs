@@ -65,18 +65,32 @@ pub struct Listeners<'a> {
 }
 
 impl<'a> Listeners<'a> {
-    /// Refuses a zone that is already served at this address. A block without `bind` takes every address.
-    pub fn reserve(&mut self, bind_key: &BindKey<'a>) -> Result<(), Diagnostic> {
+    /// Refuses a zone that is already served at this address. A block without `bind` takes every
+    /// address. A block with a `view` reserves nothing, and is only warned of if it comes too late.
+    pub fn reserve(
+        &mut self,
+        bind_key: &BindKey<'a>,
+        view: Option<&Directive>,
+        warnings: &mut Vec<Diagnostic>,
+    ) -> Result<(), Diagnostic> {
         let (key, here) = (bind_key.key, bind_key.is_bound.then_some(bind_key.address));
         let others = self.taken.entry((&key.zone, key.port)).or_default();
         let clashes = |there: Option<_>| here.is_none() || there.is_none() || there == here;
-        if let Some((_, first)) = others.iter().find(|(there, _)| clashes(*there)) {
+        if let Some((there, first)) = others.iter().find(|(there, _)| clashes(*there)) {
+            if let Some(view) = view.filter(|_| *there == here) {
+                let (zone, at) = (&key.zone, &first.token.at);
+                let warning = view.error(format!("the block at {at} takes every query for {zone}"));
+                warnings.push(warning.help("blocks are tried in order: move this one above it"));
+                return Ok(());
+            }
             let message = format!("zone {} is already served on port {}", key.zone, key.port);
             let help =
                 format!("it is defined at {}: merge the two, or `bind` them apart", first.token.at);
             return Err(key.token.error(message).help(help));
         }
-        others.push((here, key));
+        if view.is_none() {
+            others.push((here, key));
+        }
         Ok(())
     }
 
@@ -104,6 +118,7 @@ impl<'a> Listeners<'a> {
                 handlers: Vec::new(),
                 by_zone: HashMap::default(),
                 root: None,
+                has_views: false,
                 all_classes: false,
                 on_refused: prometheus::count_refused(metrics, &bind_key.label()),
             };
@@ -126,12 +141,8 @@ impl<'a> Listeners<'a> {
         if block.directives.contains(&"tls") {
             self.has_certificate.insert(address);
         }
-        let index = listener.handlers.len();
-        match key.zone.as_ref().is_root() {
-            true => listener.root = Some(index),
-            false => _ = listener.by_zone.insert(key.zone.clone(), index),
-        }
-        listener.handlers.push(ZoneHandler { block: block.chain.clone(), server_zone });
+        let block = block.chain.clone();
+        listener.add_handler(ZoneHandler { block, server_zone, next_of_zone: None });
         Ok(())
     }
 

@@ -68,7 +68,8 @@ impl Config {
                 loading.mode,
                 &mut warnings,
             )?;
-            bind_keys.iter().try_for_each(|bind_key| listeners.reserve(bind_key))?;
+            let view = view_of(&by_name);
+            bind_keys.iter().try_for_each(|key| listeners.reserve(key, view, &mut warnings))?;
             pairs += bind_keys.len() * parsed.directives.len();
             if let Some(bind_key) = bind_keys.first().filter(|_| pairs > MAX_PAIRS) {
                 let what = "pairs of a zone and a directive";
@@ -157,6 +158,10 @@ fn directives_by_name(block: &corefile::Block) -> Result<ByName<'_>, Diagnostic>
     Ok(by_name)
 }
 
+fn view_of<'a>(by_name: &ByName<'a>) -> Option<&'a Directive> {
+    by_name.get("view")?.first().copied()
+}
+
 fn load_block(
     parsed: &corefile::Block,
     by_name: &ByName<'_>,
@@ -164,10 +169,13 @@ fn load_block(
     loading: &mut Loading<'_>,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<LoadedBlock, Diagnostic> {
+    let view = view_of(by_name).and_then(|view| view.args.first());
+    let view: Arc<str> = view.map_or("", |name| name.as_str()).into();
     let server_zone = |(index, bind_key): (usize, &BindKey<'_>)| ServerZone {
         index,
         server: bind_key.label(),
         zone: bind_key.key.zone.clone(),
+        view: view.clone(),
     };
     let server_zones: Vec<_> = bind_keys.iter().enumerate().map(server_zone).collect();
     let mut seen = HashSet::new();
@@ -212,11 +220,13 @@ fn load_block(
             _ => PluginLabel { directive: name, source: Some(lines_of(uses)) },
         });
     }
-    let Setup { settings, chain, cache, stanzas, .. } = setup;
+    let Setup { mut settings, chain, cache, stanzas, .. } = setup;
     let stanzas = stanzas.get().cloned().unwrap_or_default();
     let source = parsed.keys.first().map(|key| key.token.at.to_string()).unwrap_or_default();
     let options = settings.options;
-    let chain = Arc::new(Block { server_zones, chain, labels, source, cache, options });
+    let (view, tap) = (settings.view.take(), settings.tap.take());
+    let stanza_ids = stanzas.iter().map(|stanza| stanza.spec.stanza.id()).collect();
+    let chain = Arc::new(Block { server_zones, chain, labels, source, cache, options, view, stanza_ids, tap });
     Ok(LoadedBlock { chain, settings, directives, stanzas })
 }
 
@@ -239,7 +249,7 @@ fn identity(block: &corefile::Block) -> String {
     data_encoding::HEXLOWER.encode(context.finish().as_ref())
 }
 
-/// A digest of a block's zones, and of the directives that make or edit the replies that it caches.
+/// A digest of a block's zones and view, and of the directives that make or edit the replies that it caches.
 /// `forward` is left out, because upstreams are compared name by name.
 fn answers_identity(zones: &[Name], by_name: &ByName<'_>) -> u64 {
     let mut context = digest::Context::new(&digest::SHA256);
@@ -248,7 +258,7 @@ fn answers_identity(zones: &[Name], by_name: &ByName<'_>) -> u64 {
     }
     let after_cache = DIRECTIVES.iter().map(|row| row.0).skip_while(|name| *name != "cache");
     let answering = after_cache.filter(|name| !["cache", "forward", "loop", "tls"].contains(name));
-    for directive in answering.chain(["root"]).filter_map(|name| by_name.get(name)).flatten() {
+    for directive in answering.chain(["root", "metadata"]).filter_map(|name| by_name.get(name)).flatten() {
         add_words(&mut context, std::slice::from_ref(directive));
     }
     checksum(context.finish().as_ref())

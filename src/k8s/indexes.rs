@@ -9,7 +9,7 @@ use ahash::{HashMap, HashSet};
 use k8s_openapi::jiff::Timestamp;
 use smallvec::SmallVec;
 
-use super::objects::{Metadata, Namespace, Pod, Service, ServiceName, Slice};
+use super::objects::{Metadata, NamedPod, Namespace, Pod, Service, ServiceName, Slice};
 use super::{Index, PortGroup};
 use crate::support::metrics::{Buckets, Family, Histogram, Registry};
 
@@ -129,7 +129,8 @@ impl Index for Slices {
         else {
             return;
         };
-        let kind = metadata.labels.headless.map_or("cluster_ip", |_| "headless_with_selector");
+        let headless = metadata.labels.get("service.kubernetes.io/headless");
+        let kind = headless.map_or("cluster_ip", |_| "headless_with_selector");
         let delay = SystemTime::from(time).elapsed().unwrap_or_default();
         PROGRAMMING_DURATION.with(metrics, &[kind]).observe_duration(delay);
     }
@@ -153,6 +154,27 @@ impl Index for Pods {
 
     fn remove(&mut self, pod: &Arc<Pod>) {
         self.0.remove(pod.address, pod);
+    }
+}
+
+#[derive(Default)]
+pub struct NamedPods(ByAddress<NamedPod>);
+
+impl NamedPods {
+    pub fn at(&self, address: IpAddr) -> impl Iterator<Item = &NamedPod> {
+        self.0.get(&address)
+    }
+}
+
+impl Index for NamedPods {
+    type Object = NamedPod;
+
+    fn insert(&mut self, named: &Arc<NamedPod>) {
+        self.0.insert(named.pod.address, named);
+    }
+
+    fn remove(&mut self, named: &Arc<NamedPod>) {
+        self.0.remove(named.pod.address, named);
     }
 }
 

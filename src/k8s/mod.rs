@@ -28,7 +28,7 @@ pub use api_server::{ApiServer, Limits};
 pub use blocking::BlockingClient;
 pub use context::ApiContext;
 pub use endpoints::ServiceEndpoints;
-pub use indexes::{Namespaces, Pods, Services, Slices};
+pub use indexes::{NamedPods, Namespaces, Pods, Services, Slices};
 pub use label::{Label, undash};
 pub use objects::{Port, Service, ServiceKind, ServiceName, Slice};
 pub use port_group::{Member, PortGroup};

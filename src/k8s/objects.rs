@@ -5,6 +5,7 @@
 //! refused: one odd object must not stop a whole list.
 
 use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -44,17 +45,9 @@ pub struct Metadata {
     pub name: String,
     pub namespace: String,
     pub resource_version: String,
-    pub labels: Labels,
+    pub labels: BTreeMap<String, String>,
     pub annotations: Annotations,
     deletion_timestamp: Option<IgnoredAny>,
-}
-
-#[derive(Default, Deserialize)]
-pub struct Labels {
-    #[serde(rename = "kubernetes.io/service-name")]
-    service_name: Option<String>,
-    #[serde(rename = "service.kubernetes.io/headless")]
-    pub headless: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -297,7 +290,7 @@ impl Object for Slice {
     const PLURAL: &str = "endpointslices";
 
     fn compact(ObjectJson { metadata, endpoints, ports, .. }: ObjectJson) -> Option<Self> {
-        let service = ServiceName::new(&metadata.labels.service_name?, &metadata.namespace)?;
+        let service = ServiceName::new(metadata.labels.get(SERVICE_NAME_LABEL)?, &metadata.namespace)?;
         let mut endpoints: Box<[_]> =
             endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
         endpoints.sort_by_key(|endpoint| endpoint.address);
@@ -355,6 +348,25 @@ impl Object for Pod {
         let address = status?.address.filter(|_| metadata.deletion_timestamp.is_none())?;
         let namespace = metadata.namespace.into_bytes().into();
         Some(Self { address: address.parse().ok()?, namespace })
+    }
+}
+
+/// A pod with what only `metadata` needs.
+#[derive(PartialEq)]
+pub struct NamedPod {
+    pub pod: Pod,
+    pub name: Box<str>,
+    pub labels: Box<[(Box<str>, Box<str>)]>,
+}
+
+impl Object for NamedPod {
+    const PLURAL: &str = Pod::PLURAL;
+    const FIELDS: Option<&str> = Pod::FIELDS;
+
+    fn compact(mut json: ObjectJson) -> Option<Self> {
+        let labels = std::mem::take(&mut json.metadata.labels).into_iter();
+        let labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
+        Some(Self { name: json.metadata.name.as_str().into(), labels, pod: Pod::compact(json)? })
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use regex::Regex;
 use tokio::sync::Notify;
 
 use super::Setup;
+use super::common::go_regex::Regex;
 use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
 use crate::support::log::{self, Level};

@@ -37,6 +37,8 @@ pub struct Report {
     pub client: IpAddr,
     pub protocol: String,
     pub listener: String,
+    /// That of the block which took the query.
+    pub view: Option<String>,
     /// `None` if the query was dropped.
     pub rcode: Option<String>,
     pub truncated: bool,
@@ -73,7 +75,7 @@ pub(super) fn resolve(
         // `Query` cannot be held across an await.
         let (listener, client, trace, pending, refusal) = {
             let mut query = Query::parse(&packet).map_err(|_| "the question is malformed")?;
-            let listener = choose_listener(&listeners, &query, question.port)?;
+            let listener = choose_listener(&listeners, &query, &question)?;
             let client = client(&question, listener);
             let trace = Trace::new(client.received, question.no_cache);
             let (pending, mut refusal) = (listener.traced(&query, client, trace.clone()), vec![]);
@@ -104,6 +106,10 @@ pub(super) fn resolve(
             client: client.peer.ip(),
             protocol: client.protocol.as_str().to_owned(),
             listener: listener.label.clone(),
+            view: record.steps.first().and_then(|step| match &step.event {
+                trace::Event::Block { view, .. } => view.clone(),
+                _ => None,
+            }),
             rcode: reply.map(|reply| reply.rcode().to_string()),
             truncated: reply.is_some_and(|reply| header::flag(reply.bytes(), Flag::Truncated)),
             answers: section(Section::Answer),
@@ -122,11 +128,12 @@ pub(super) fn resolve(
 fn choose_listener<'a>(
     listeners: &'a [Arc<Listener>],
     query: &Query<'_>,
-    port: Option<u16>,
+    question: &Question,
 ) -> Result<&'a Arc<Listener>, String> {
+    let port = question.port;
     let on_port = listeners.iter().filter(|it| port.is_none_or(|port| it.address.port() == port));
     let best = on_port.min_by_key(|listener| {
-        let zone = listener.zone_for(query).map(|zone| zone.as_ref().wire().len());
+        let zone = listener.zone_for(query, &client(question, listener)).map(|zone| zone.as_ref().wire().len());
         (Reverse(zone.map(|length| (listener.address.port() == 53, length))), listener.scheme)
     });
     best.ok_or_else(|| {

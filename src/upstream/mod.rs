@@ -28,7 +28,7 @@ pub use address_id::AddressId;
 pub use error::ForwardError;
 pub use forwarder::{
     Answer, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, QuerySource, Question,
-    UpstreamReply, WorkerMessage,
+    Tap, TappedPacket, UpstreamReply, WorkerMessage,
 };
 pub use health::{HealthState, UsualError};
 pub use loops::Explanation;

@@ -65,6 +65,11 @@ codes! {
         SMIMEA = 53, HIP = 55, CDS = 59, CDNSKEY = 60, OPENPGPKEY = 61, CSYNC = 62, ZONEMD = 63,
         SVCB = 64, HTTPS = 65, SPF = 99, EUI48 = 108, EUI64 = 109, TKEY = 249, TSIG = 250,
         IXFR = 251, AXFR = 252, ANY = 255, URI = 256, CAA = 257,
+        MD = 3, MF = 4, MB = 7, MG = 8, MR = 9, MINFO = 14, X25 = 19, ISDN = 20, RT = 21, PX = 26,
+        GPOS = 27, NXT = 30, EID = 31, NIMLOC = 32, ATMA = 34, NINFO = 56, RKEY = 57, TALINK = 58,
+        UINFO = 100, UID = 101, GID = 102, UNSPEC = 103, NID = 104, L32 = 105, L64 = 106, LP = 107,
+        NXNAME = 128, MAILB = 253, MAILA = 254, AVC = 258, AMTRELAY = 260, RESINFO = 261,
+        TA = 32768, DLV = 32769,
     }
 }
 
@@ -84,6 +89,6 @@ codes! {
         NOERROR = 0, FORMERR = 1, SERVFAIL = 2, NXDOMAIN = 3, NOTIMP = 4, REFUSED = 5,
         YXDOMAIN = 6, YXRRSET = 7, NXRRSET = 8, NOTAUTH = 9, NOTZONE = 10, BADVERS = 16,
         BADKEY = 17, BADTIME = 18, BADMODE = 19, BADNAME = 20, BADALG = 21, BADTRUNC = 22,
-        BADCOOKIE = 23,
+        BADCOOKIE = 23, DSOTYPENI = 11, NOTIMPL = 4, BADSIG = 16,
     }
 }

@@ -67,6 +67,27 @@ fn walk(
     Ok(at)
 }
 
+impl Message<'_> {
+    /// A record's owner and data, with the names in both written in full. Data that does not have
+    /// its type's form is returned as it is.
+    pub fn uncompressed(&self, record: &Record) -> Result<(Vec<u8>, Vec<u8>), Malformed> {
+        let mut data = Vec::new();
+        let walked = walk(self, record, |field, at, bytes| {
+            match field {
+                RdataField::Bytes(_) | RdataField::Text => data.extend_from_slice(bytes),
+                RdataField::Name | RdataField::FullName => data.extend(self.raw_name_at(at)?),
+            }
+            Ok(())
+        });
+        let rest = walked.unwrap_or_else(|Malformed| {
+            data.clear();
+            record.rdata().start
+        });
+        data.extend_from_slice(&self.bytes()[rest..record.end]);
+        Ok((self.raw_name_at(record.start)?, data))
+    }
+}
+
 /// Writes a message from the records of others. They must be added in section order.
 pub struct Rebuilder {
     bytes: Vec<u8>,

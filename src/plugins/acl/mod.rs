@@ -64,14 +64,14 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         setup.server_zones.iter().map(|server_zone| server_zone.server.as_str()).collect();
     servers.sort_unstable();
     servers.dedup();
-    let mut rules = Vec::new();
+    let (view, mut rules) = (setup.view(), Vec::new());
     for directive in directives {
         let zones = setup.zones_or_default(&directive.args)?;
         let policies = directive.options.iter().map(|line| AclPolicy::parse(line, setup));
         let policies = policies.collect::<Result<_, _>>()?;
         let counters = |zone: &Name| {
             let (zone, families) = (zone.to_string(), [&BLOCKED, &FILTERED, &DROPPED]);
-            let of = |server| families.map(|it| it.with(setup.metrics, &[server, &zone, ""]));
+            let of = |server| families.map(|it| it.with(setup.metrics, &[server, &zone, view]));
             servers.iter().copied().map(of).collect()
         };
         rules.push(AclRule {
@@ -82,7 +82,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     }
     let server_zones = setup.server_zones.iter().map(|server_zone| ZoneCounts {
         server: servers.partition_point(|&server| server < server_zone.server.as_str()),
-        allowed: ALLOWED.with(setup.metrics, &[&server_zone.server, ""]),
+        allowed: ALLOWED.with(setup.metrics, &[&server_zone.server, view]),
     });
     setup.add(Acl { rules, server_zones: server_zones.collect() });
     Ok(())

@@ -15,6 +15,7 @@ use crate::upstream::{OverriddenNames, ZoneRoute};
 pub struct CacheHandle {
     /// See [`crate::plugins::Setup::answers_identity`].
     pub(super) block: u64,
+    pub(super) view_name: String,
     pub(super) store: Arc<Store>,
     pub(super) settings: Settings,
     pub(super) stanzas: LaterStanzas,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::cache::store::{Partition, Store};
+use crate::chain::ServerZone;
 use crate::support::metrics::{Counter, Family, Gauge, Registry};
 
 const LABELS: &[&str] = &["server", "zones", "view"];
@@ -43,9 +44,10 @@ pub struct CacheMetrics {
 }
 
 impl CacheMetrics {
-    pub fn new(registry: &Registry, server: &str, zones: &str, store: &Arc<Store>) -> Self {
-        let plain = [server, zones, ""];
-        let by_partition = ["success", "denial"].map(|partition| [server, partition, zones, ""]);
+    pub fn new(registry: &Registry, at: &ServerZone, zones: &str, store: &Arc<Store>) -> Self {
+        let (server, view) = (&*at.server, &*at.view);
+        let plain = [server, zones, view];
+        let by_partition = ["success", "denial"].map(|partition| [server, partition, zones, view]);
         for (partition, labels) in
             [Partition::Success, Partition::Denial].into_iter().zip(&by_partition)
         {

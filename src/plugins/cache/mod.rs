@@ -44,6 +44,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     setup.cache = Some(store.clone());
     setup.settings.cache = Some(Arc::new(CacheHandle {
         block: setup.answers_identity,
+        view_name: setup.view().to_owned(),
         store: store.clone(),
         settings: settings.clone(),
         stanzas: setup.stanzas.clone(),
@@ -174,7 +175,7 @@ impl Cache {
             let zones: Vec<_> = self.settings.zones.iter().map(ToString::to_string).collect();
             Box::new(CacheMetrics::new(
                 &self.registry,
-                &request.server_zone.server,
+                request.server_zone,
                 &zones.join(","),
                 &self.store,
             ))

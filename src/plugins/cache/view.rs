@@ -55,6 +55,11 @@ impl CacheView {
         &self.cache.store
     }
 
+    /// The name in its block's `view` directive.
+    pub fn view_name(&self) -> Option<&str> {
+        Some(&*self.cache.view_name).filter(|name| !name.is_empty())
+    }
+
     /// Whether some of its names have since been sent elsewhere.
     pub(super) fn is_outdated(&self) -> bool {
         self.store().valid_from() > self.taken

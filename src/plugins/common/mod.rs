@@ -2,6 +2,7 @@
 
 pub mod editing;
 mod followed;
+pub mod go_regex;
 pub mod http_address;
 pub mod settings;
 pub mod setup;
@@ -29,6 +30,22 @@ pub fn parse_fallthrough(option: &Directive) -> Result<Zones, Diagnostic> {
 /// A keyword that may be typed in any letter case.
 pub fn lowered(token: &Token) -> Token {
     Token { text: token.text.to_ascii_lowercase(), at: token.at.clone() }
+}
+
+/// An unsigned number as Go reads one. In base 0, a prefix such as `0x` or `0` gives the base.
+pub fn parse_unsigned(text: &str, base: u32) -> Option<u64> {
+    let lower = text.to_ascii_lowercase();
+    let (digits, radix) = match (base, lower.split_at_checked(2)) {
+        (0, Some(("0x", digits))) => (digits, 16),
+        (0, Some(("0o", digits))) => (digits, 8),
+        (0, Some(("0b", digits))) => (digits, 2),
+        (0, _) => (&*lower, if lower.starts_with('0') { 8 } else { 10 }),
+        (2..=36, _) => (&*lower, base),
+        _ => return None,
+    };
+    let may_group = base == 0 && !text.split('_').any(str::is_empty);
+    let digits = if may_group { digits.replace('_', "") } else { digits.to_owned() };
+    u64::from_str_radix(&digits, radix).ok().filter(|_| !digits.starts_with('+'))
 }
 
 /// An error that the Corefile asked for. It has no text, so `errors` does not log it.

@@ -5,13 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::chain::{BlockOptions, Timeouts};
+use crate::chain::{BlockOptions, ForwardingTap, Timeouts, ViewFilter};
 use crate::dns::wire::Name;
 use crate::plugins::cache::CacheHandle;
+use crate::plugins::metadata::Metadata;
 
 #[derive(Default)]
 pub struct BlockSettings {
     pub options: BlockOptions,
+    /// `metadata`: the labels that the block's directives provide.
+    pub metadata: Metadata,
+    /// `view`: which of its zones' queries the block takes.
+    pub view: Option<ViewFilter>,
+    /// `dnstap`: what is shown the packets that the block exchanges with upstreams.
+    pub tap: Option<ForwardingTap>,
     /// `root`: the base of relative paths.
     pub root: Option<PathBuf>,
     /// `tls`: the certificate of the block's `tls://` keys.

@@ -59,7 +59,12 @@ pub struct Setup<'a> {
     pub reload_state: &'a mut ReloadState,
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
+    /// The name of the block's view. Empty if it has none.
+    pub fn view(&self) -> &'a str {
+        self.server_zones.first().map_or("", |server_zone| &server_zone.view)
+    }
+
     /// Appends a plugin to the block's chain.
     pub fn add(&mut self, plugin: impl Plugin) {
         self.chain.push(Box::new(plugin));

@@ -8,7 +8,7 @@ use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames};
 use crate::k8s::{
-    ApiServer, Index, Namespaces, Pods, PortGroup, Progress, Reflector, Selection, ServiceName,
+    ApiServer, Index, NamedPods, Namespaces, Pods, PortGroup, Progress, Reflector, Selection, ServiceName,
     Services, Slices,
 };
 use crate::plugins::{Readiness, Setup};
@@ -44,6 +44,8 @@ pub struct Cluster {
     services: Arc<RunningReflector<Services>>,
     slices: Option<Arc<RunningReflector<Slices>>>,
     pods: Option<Arc<RunningReflector<Pods>>>,
+    /// In place of `pods`, in a block with `metadata`.
+    named_pods: Option<Arc<RunningReflector<NamedPods>>>,
     pub options: Options,
 }
 
@@ -51,11 +53,13 @@ impl Cluster {
     pub fn follow(options: Options, setup: &mut Setup<'_>) -> Self {
         let labels = options.labels.as_ref();
         let watch_pods = options.pods == PodNames::Verified;
+        let needs_names = setup.settings.metadata.is_on();
         Self {
             namespaces: follow(&options, options.namespace_labels.as_ref(), setup),
             services: follow(&options, labels, setup),
             slices: options.watch_endpoints.then(|| follow(&options, labels, setup)),
-            pods: watch_pods.then(|| follow(&options, labels, setup)),
+            pods: (watch_pods && !needs_names).then(|| follow(&options, labels, setup)),
+            named_pods: (watch_pods && needs_names).then(|| follow(&options, labels, setup)),
             options,
         }
     }
@@ -74,6 +78,11 @@ impl Cluster {
 
     pub fn has_pod(&self, address: IpAddr, namespace: &[u8]) -> bool {
         self.pods.as_ref().is_some_and(|pods| pods.reflector.read().contains(address, namespace))
+            || self.named_pods().is_some_and(|pods| pods.at(address).any(|it| *it.pod.namespace == *namespace))
+    }
+
+    pub fn named_pods(&self) -> Option<RwLockReadGuard<'_, NamedPods>> {
+        self.named_pods.as_ref().map(|pods| pods.reflector.read())
     }
 
     /// The Unix time of the last change.
@@ -86,6 +95,7 @@ impl Cluster {
             .into_iter()
             .chain(self.slices.as_ref().map(|slices| &slices.reflector.progress))
             .chain(self.pods.as_ref().map(|pods| &pods.reflector.progress))
+            .chain(self.named_pods.as_ref().map(|pods| &pods.reflector.progress))
     }
 }
 

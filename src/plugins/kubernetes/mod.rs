@@ -2,6 +2,7 @@
 
 mod answer;
 mod cluster;
+mod labels;
 mod names;
 mod options;
 mod sample;
@@ -44,6 +45,8 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let (for_search, search_zones) = (cluster.clone(), zones.clone());
     let search = move |request: &Request<'_>| search_path(&for_search, &search_zones, request);
     PodSearch::offer(setup, (cluster.options.pods == PodNames::Verified).then_some(search));
+
+    labels::provide(&setup.settings.metadata, cluster.clone(), zones.clone());
 
     let interfaces = interface_addresses();
     setup.add(Kubernetes { zones, domain, interfaces, cluster });

@@ -3,7 +3,6 @@
 mod layout;
 mod weights;
 
-use hickory_proto::op::Message as Decoded;
 use ipnet::IpNet;
 use rand::seq::SliceRandom;
 
@@ -116,16 +115,19 @@ fn shuffle(set: &AddressSet<'_>, reply: &mut [u8]) {
 /// into each other, so they cannot be swapped in place and the reply is encoded again.
 #[cold]
 fn reorder(reply: &mut Vec<u8>) {
-    let Ok(mut message) = Decoded::from_vec(reply) else { return };
+    let Ok(mut message) = editing::decode(reply) else { return };
     let rank = |record: &hickory_proto::rr::Record| {
         Rank::of(RecordType(record.record_type().into())).unwrap_or(Rank::Other)
     };
+    let opt = message.additionals.iter().position(|it| u16::from(it.record_type()) == RecordType::OPT.0);
+    let opt = opt.map(|position| message.additionals.remove(position));
     for records in [&mut message.answers, &mut message.authorities, &mut message.additionals] {
         // A DNAME stays ahead of the CNAME that was made from it.
         records.sort_by_key(rank);
         let exchangers = records.partition_point(|record| rank(record) < Rank::MailExchanger);
         records[exchangers..].shuffle(&mut rand::rng());
     }
+    message.additionals.extend(opt);
     // A reply that cannot be encoded is sent unchanged.
     editing::send(&message, reply);
 }
@@ -134,7 +136,7 @@ fn reorder(reply: &mut Vec<u8>) {
 mod tests {
     use std::collections::HashSet;
 
-    use hickory_proto::op::{OpCode, Query};
+    use hickory_proto::op::{Message as Decoded, OpCode, Query};
     use hickory_proto::rr::rdata::{A, CNAME, MX};
     use hickory_proto::rr::{self, RData, Record};
     use proptest::prelude::*;

@@ -3,8 +3,10 @@
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 
+use super::outcome::ReplyType;
 use crate::chain::Request;
 use crate::dns::wire::{Flag, Message, header};
+use crate::plugins::metadata::Metadata;
 use crate::support::log::{self, Field, Level};
 
 const COMMON: &str = "{remote}:{port} - {>id} \"{type} {class} {name} {proto} {size} {>do} \
@@ -55,26 +57,35 @@ const FLAGS: [(Flag, &str); 8] = [
 enum Piece {
     Text(String),
     Field(FieldWriter),
+    Label(String, Metadata),
 }
 
 pub struct Format(Vec<Piece>);
 
 impl Format {
     /// Anything that is not a known placeholder is kept as it is written.
-    pub fn parse(text: &str) -> Self {
+    pub fn parse(text: &str, metadata: &Metadata) -> Self {
         let text = text.replace("{combined}", "{common} \"{>opcode}\"").replace("{common}", COMMON);
         let mut pieces = Vec::new();
         for part in text.split_inclusive('}') {
             let (before, placeholder) = part.split_at(part.rfind('{').unwrap_or(0));
-            let is_metadata = placeholder.starts_with("{/") && placeholder.ends_with('}');
+            let label = placeholder.strip_prefix("{/").and_then(|rest| rest.strip_suffix('}'));
             pieces.push(Piece::Text(before.to_owned()));
-            pieces.push(match FIELDS.iter().find(|(name, _)| *name == placeholder) {
-                Some((_, field)) => Piece::Field(*field),
-                None if is_metadata => Piece::Text(ABSENT.to_owned()),
-                None => Piece::Text(placeholder.to_owned()),
+            pieces.push(match (FIELDS.iter().find(|(name, _)| *name == placeholder), label) {
+                (Some((_, field)), _) => Piece::Field(*field),
+                (None, Some(label)) => Piece::Label(label.to_owned(), metadata.clone()),
+                (None, None) => Piece::Text(placeholder.to_owned()),
             });
         }
         Self(pieces)
+    }
+
+    /// The metadata labels that it reads.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Label(label, _) => Some(label.as_str()),
+            Piece::Text(_) | Piece::Field(_) => None,
+        })
     }
 }
 
@@ -87,6 +98,15 @@ pub struct LogLine<'a> {
 }
 
 impl LogLine<'_> {
+    fn label(&self, label: &str, metadata: &Metadata) -> Option<String> {
+        let reply_type = || ReplyType::of(self.reply.as_ref(), self.request.query);
+        match label {
+            "log/type" if metadata.is_on() => Some(reply_type().as_str().to_owned()),
+            "log/class" if metadata.is_on() => Some(reply_type().class().as_str().to_owned()),
+            _ => metadata.get(label, self.request),
+        }
+    }
+
     pub fn write(&self) {
         if log::format() == log::Format::Text {
             return log::info!("{self}");
@@ -119,6 +139,9 @@ impl Display for LogLine<'_> {
         self.format.0.iter().try_for_each(|piece| match piece {
             Piece::Text(text) => f.write_str(text),
             Piece::Field(field) => field(self, f),
+            Piece::Label(label, metadata) => {
+                f.write_str(self.label(label, metadata).as_deref().unwrap_or(ABSENT))
+            }
         })
     }
 }
@@ -156,16 +179,17 @@ mod tests {
             protocol: Protocol::Tcp,
             received: Instant::now(),
         };
-        let server_zone = ServerZone { index: 0, server: String::new(), zone: Name::root() };
+        let server_zone = ServerZone { index: 0, server: String::new(), zone: Name::root(), view: "".into() };
         let query = Query::parse(&packet).unwrap();
         let request = Request {
             query: &query,
+            original: None,
             client: &client,
             server_zone: &server_zone,
             provenance: None,
             trace: None,
         };
-        LogLine { format: &Format::parse(format), request: &request, reply: None }.to_string()
+        LogLine { format: &Format::parse(format, &Metadata::default()), request: &request, reply: None }.to_string()
     }
 
     #[test]

@@ -1,21 +1,16 @@
 //! `log`: a line for each query.
 
-mod format;
+pub mod format;
+mod outcome;
 
 use format::{Format, LogLine};
+use outcome::{LogClass, ReplyType};
 
-use super::Setup;
 use super::common::zones_or;
+use super::{Setup, metadata};
 use crate::chain::{Outcome, Plugin, Request};
 use crate::corefile::{Diagnostic, Directive};
-use crate::dns::wire::{Message, Name, RecordType, ReplyKind, Section, header};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum LogClass {
-    Success,
-    Denial,
-    Error,
-}
+use crate::dns::wire::{Message, Name};
 
 const ALL: &[LogClass] = &[LogClass::Success, LogClass::Denial, LogClass::Error];
 const CLASSES: [(&str, &[LogClass]); 4] = [
@@ -42,9 +37,7 @@ impl Plugin for QueryLog {
         let applies = |rule: &&LogRule| rule.zones.iter().any(|zone| name.is_within(zone.as_ref()));
         let Some(rule) = self.rules.iter().find(applies) else { return };
         let reply = Message::parse(reply).ok().filter(|_| !matches!(outcome, Outcome::Dropped));
-        let class =
-            reply.map_or(LogClass::Error, |reply| LogClass::of(&reply, request.query.qtype));
-        if rule.classes.contains(&class) {
+        if rule.classes.contains(&ReplyType::of(reply.as_ref(), request.query).class()) {
             LogLine { format: &rule.format, request, reply }.write();
         }
     }
@@ -79,19 +72,9 @@ impl LogRule {
         if classes.is_empty() {
             classes.extend(ALL);
         }
-        let format = Format::parse(format.map_or("{common}", |format| format.as_str()));
+        let text = format.map_or("{common}", |format| format.as_str());
+        let format = Format::parse(text, &setup.settings.metadata);
+        metadata::check_labels(format.labels(), &directive.name, setup);
         Ok(Self { zones, format, classes })
-    }
-}
-
-impl LogClass {
-    fn of(reply: &Message<'_>, asked: RecordType) -> Self {
-        let has_answers = header::count(reply.bytes(), Section::Answer) > 0;
-        match reply.kind(asked) {
-            ReplyKind::Answer | ReplyKind::Incomplete | ReplyKind::Referral => Self::Success,
-            ReplyKind::NoData if has_answers => Self::Success,
-            ReplyKind::NoData | ReplyKind::NoDomain => Self::Denial,
-            ReplyKind::OtherNoDomain | ReplyKind::Error => Self::Error,
-        }
     }
 }

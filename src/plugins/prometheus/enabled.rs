@@ -43,9 +43,9 @@ pub fn announce_enabled<'a>(
         .collect();
     ENABLED.follow(metrics, move |row| {
         for (server_zones, names) in &blocks {
-            for ServerZone { server, zone, .. } in server_zones {
+            for ServerZone { server, zone, view, .. } in server_zones {
                 let zone = zone.to_string();
-                names.iter().for_each(|name| row(&[server, &zone, "", name]));
+                names.iter().for_each(|name| row(&[server, &zone, view, name]));
             }
         }
     });

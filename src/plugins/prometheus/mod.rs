@@ -63,8 +63,7 @@ impl Plugin for Prometheus {
         let traffic = self.server_zones[server_zone.index].get_or_init(|| {
             Box::new(Traffic::new(
                 &self.registry,
-                &server_zone.server,
-                &server_zone.zone.to_string(),
+                [&server_zone.server, &server_zone.zone.to_string(), &server_zone.view],
                 self.next_handler,
             ))
         });
@@ -82,7 +81,7 @@ pub fn count_refused(registry: &Registry, server: &str) -> OnRefused {
     let (registry, server, traffic) = (registry.clone(), server.to_owned(), OnceLock::new());
     Box::new(move |query, client, reply| {
         let traffic =
-            traffic.get_or_init(|| Box::new(Traffic::new(&registry, &server, DROPPED, "")));
+            traffic.get_or_init(|| Box::new(Traffic::new(&registry, [&server, DROPPED, ""], "")));
         traffic.count_query(query, client);
         traffic.count_reply(reply, client, Author::Server);
     })

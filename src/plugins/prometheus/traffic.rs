@@ -84,6 +84,7 @@ pub struct Traffic {
     registry: Registry,
     server: String,
     zone: String,
+    view: String,
     plugin: &'static str,
     protocols: [ByProtocol; 2],
     do_requests: Lazy<Counter>,
@@ -101,11 +102,12 @@ struct ByProtocol {
 }
 
 impl Traffic {
-    pub fn new(registry: &Registry, server: &str, zone: &str, plugin: &'static str) -> Self {
+    pub fn new(registry: &Registry, [server, zone, view]: [&str; 3], plugin: &'static str) -> Self {
         Self {
             registry: registry.clone(),
             server: server.to_owned(),
             zone: zone.to_owned(),
+            view: view.to_owned(),
             plugin,
             ..Self::default()
         }
@@ -161,6 +163,6 @@ impl Traffic {
 
     /// `server`, `zone` and the empty `view`, then `rest`.
     fn labels<'a>(&'a self, rest: &[&'a str]) -> Vec<&'a str> {
-        [&[&self.server, &self.zone, ""], rest].concat()
+        [&[&*self.server, &self.zone, &self.view], rest].concat()
     }
 }

@@ -5,10 +5,11 @@ use ipnet::IpNet;
 use std::net::IpAddr;
 
 use super::rule::usage;
-use crate::chain::Client;
+use crate::chain::Request;
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::{Message, OptionCode, RecordType, push_opt, strip_opt};
-use crate::plugins::common::lowered;
+use crate::plugins::common::{lowered, parse_unsigned};
+use crate::plugins::metadata::Metadata;
 
 /// The size that CoreDNS gives an OPT that it adds.
 const ADDED_UDP_SIZE: u16 = 4096;
@@ -19,7 +20,8 @@ pub type Options = Vec<(OptionCode, Vec<u8>)>;
 pub struct QueryValues<'a> {
     pub name: &'a str,
     pub qtype: RecordType,
-    pub client: &'a Client,
+    pub request: &'a Request<'a>,
+    pub metadata: &'a Metadata,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,16 +44,17 @@ type Variable = fn(&QueryValues<'_>) -> Vec<u8>;
 const VARIABLES: [(&str, Variable); 7] = [
     ("{qname}", |query| query.name.into()),
     ("{qtype}", |query| query.qtype.0.to_be_bytes().into()),
-    ("{client_ip}", |query| octets(query.client.peer.ip())),
-    ("{client_port}", |query| query.client.peer.port().to_be_bytes().into()),
-    ("{protocol}", |query| query.client.protocol.as_str().into()),
-    ("{server_ip}", |query| octets(query.client.local.ip())),
-    ("{server_port}", |query| query.client.local.port().to_be_bytes().into()),
+    ("{client_ip}", |query| octets(query.request.client.peer.ip())),
+    ("{client_port}", |query| query.request.client.peer.port().to_be_bytes().into()),
+    ("{protocol}", |query| query.request.client.protocol.as_str().into()),
+    ("{server_ip}", |query| octets(query.request.client.local.ip())),
+    ("{server_port}", |query| query.request.client.local.port().to_be_bytes().into()),
 ];
 
 enum Data {
     Fixed(Vec<u8>),
     Variable(Variable),
+    Label(String),
     Subnet { v4_bits: u8, v6_bits: u8 },
 }
 
@@ -90,13 +93,18 @@ impl OptionRule {
             ("nsid", ..) => return Err(usage(field, "nsid ACTION [revert]")),
             ("subnet", true, []) => (OptionCode::CLIENT_SUBNET, nothing),
             ("subnet", false, [v4, v6]) => {
-                let (v4_bits, v6_bits) = (v4.integer(0..=32)?, v6.integer(0..=128)?);
+                let (v4_bits, v6_bits) = (parse_bits(v4, 32)?, parse_bits(v6, 128)?);
                 (OptionCode::CLIENT_SUBNET, Data::Subnet { v4_bits, v6_bits })
             }
             ("subnet", ..) => return Err(usage(field, "subnet ACTION [V4BITS V6BITS] [revert]")),
             _ => return Err(kind.unknown("kind of option", &["local", "nsid", "subnet"])),
         };
         Ok(Self { verb, code, data, reverts })
+    }
+
+    /// The metadata label that it reads, if any.
+    pub fn label(&self) -> Option<&str> {
+        if let Data::Label(label) = &self.data { Some(label) } else { None }
     }
 
     /// Changes `options`, and adds any undo step to `reverts`. Returns whether the rule matched.
@@ -106,6 +114,7 @@ impl OptionRule {
         options: &mut Options,
         reverts: &mut Vec<Revert>,
     ) -> bool {
+        let Some(new) = self.data.bytes(query) else { return false };
         let present = options.iter_mut().find(|(code, _)| *code == self.code);
         let original = match (self.verb, present) {
             (Verb::Unset, _) => {
@@ -113,13 +122,13 @@ impl OptionRule {
                 return true;
             }
             (Verb::Set | Verb::Replace, Some((_, data))) => {
-                Some(std::mem::replace(data, self.data.bytes(query)))
+                Some(std::mem::replace(data, new))
             }
             (Verb::Replace, None) => return false,
             // Only fixed data may be appended beside an option with the same code.
             (Verb::Append, Some(_)) if !matches!(self.data, Data::Fixed(_)) => return false,
             (Verb::Set | Verb::Append, _) => {
-                options.push((self.code, self.data.bytes(query)));
+                options.push((self.code, new));
                 None
             }
         };
@@ -144,8 +153,9 @@ impl Data {
     fn parse(word: &Token) -> Result<Self, Diagnostic> {
         let text = word.as_str();
         if text.starts_with('{') && text.ends_with('}') {
-            if text.contains('/') {
-                return Err(word.error(format!("`{text}` needs `metadata`, which unloop lacks")));
+            let label = &text[1..text.len() - 1];
+            if label.find('/').is_some_and(|slash| slash > 0 && slash + 1 < label.len()) {
+                return Ok(Self::Label(label.to_owned()));
             }
             return word.choice("variable", &VARIABLES).map(Self::Variable);
         }
@@ -154,15 +164,19 @@ impl Data {
         data.map(Self::Fixed).map_err(|_| word.error(format!("`{text}` is not whole bytes in hex")))
     }
 
-    fn bytes(&self, query: &QueryValues<'_>) -> Vec<u8> {
-        match *self {
+    /// `None` if a label has no value, or an empty one.
+    fn bytes(&self, query: &QueryValues<'_>) -> Option<Vec<u8>> {
+        Some(match *self {
+            Self::Label(ref label) => {
+                query.metadata.get(label, query.request).filter(|it| !it.is_empty())?.into()
+            }
             Self::Fixed(ref data) => data.clone(),
             Self::Variable(read) => read(query),
-            Self::Subnet { v4_bits, v6_bits } => match query.client.peer.ip() {
+            Self::Subnet { v4_bits, v6_bits } => match query.request.client.peer.ip() {
                 client @ IpAddr::V4(_) => subnet(1, client, v4_bits),
                 client @ IpAddr::V6(_) => subnet(2, client, v6_bits),
             },
-        }
+        })
     }
 }
 
@@ -180,14 +194,15 @@ fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-/// A number as Go writes it: decimal, `0x` hex, or octal after a zero.
 fn parse_code(word: &Token) -> Result<OptionCode, Diagnostic> {
-    let text = word.text.to_ascii_lowercase();
-    let code = match text.strip_prefix("0x") {
-        Some(digits) => u16::from_str_radix(digits, 16),
-        None => u16::from_str_radix(&text, if text.starts_with('0') { 8 } else { 10 }),
-    };
-    code.map(OptionCode).map_err(|_| word.error(format!("`{text}` is not a 16-bit option code")))
+    let code = parse_unsigned(word.as_str(), 0).and_then(|code| code.try_into().ok());
+    let message = || format!("`{}` is not a 16-bit option code", word.text);
+    code.map(OptionCode).ok_or_else(|| word.error(message()))
+}
+
+fn parse_bits(word: &Token, most: u8) -> Result<u8, Diagnostic> {
+    let bits = parse_unsigned(word.as_str(), 0).and_then(|bits| u8::try_from(bits).ok());
+    bits.filter(|&bits| bits <= most).map_or_else(|| word.integer(0..=most), Ok)
 }
 
 pub fn read_options(message: &[u8]) -> Options {

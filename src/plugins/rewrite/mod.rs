@@ -12,24 +12,35 @@ use self::pattern::{NameText, Pattern, Substitution};
 use self::reply::{NameField, Rename, ReplyEdits};
 use self::rule::{Action, NameRule, RewriteRule};
 use super::Setup;
+use super::metadata::{self, Metadata};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Class, Name, RecordType};
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let rules = directives.iter().map(|directive| RewriteRule::parse(directive));
-    setup.add(Rewrite(rules.collect::<Result<_, _>>()?));
+    let mut rules = Vec::new();
+    for directive in directives {
+        let rule = RewriteRule::parse(directive)?;
+        if let Action::Option(option) = &rule.action {
+            metadata::check_labels(option.label(), &directive.name, setup);
+        }
+        rules.push(rule);
+    }
+    setup.add(Rewrite { rules, metadata: setup.settings.metadata.clone() });
     Ok(())
 }
 
-struct Rewrite(Vec<RewriteRule>);
+struct Rewrite {
+    rules: Vec<RewriteRule>,
+    metadata: Metadata,
+}
 
 impl Plugin for Rewrite {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
         let mut rewritten = RewrittenQuery::new(request);
         let mut matched = false;
-        for rule in &self.0 {
-            match rewritten.apply(&rule.action) {
+        for rule in &self.rules {
+            match rewritten.apply(&rule.action, &self.metadata) {
                 Ok(false) => continue,
                 Ok(true) => matched = true,
                 Err(name) => {
@@ -69,7 +80,7 @@ impl<'a> RewrittenQuery<'a> {
     }
 
     /// Returns whether the rule matched. The error is a new name that is not valid.
-    fn apply(&mut self, action: &Action) -> Result<bool, String> {
+    fn apply(&mut self, action: &Action, metadata: &Metadata) -> Result<bool, String> {
         let name = self.text.as_str();
         match *action {
             Action::Name(ref rule) => return self.rename(rule),
@@ -83,10 +94,10 @@ impl<'a> RewrittenQuery<'a> {
             }
             Action::Cname(ref targets) => self.edits.aliases.push(targets.clone()),
             Action::Option(ref rule) => {
-                let Request { query, client, .. } = *self.request;
+                let (request, query) = (self.request, self.request.query);
                 let options =
                     self.new_options.get_or_insert_with(|| edns::read_options(query.bytes()));
-                let query = QueryValues { name, qtype: self.qtype, client };
+                let query = QueryValues { name, qtype: self.qtype, request, metadata };
                 return Ok(rule.apply(&query, options, &mut self.edits.reverts));
             }
             _ => return Ok(false),

@@ -2,11 +2,11 @@
 
 use std::fmt::{self, Write};
 
-use regex::Regex;
 use smallvec::SmallVec;
 
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::NameRef;
+use crate::plugins::common::go_regex::Regex;
 use crate::plugins::common::lowered;
 
 /// A name's text, stored inline because every query is matched against the rules.
@@ -115,7 +115,7 @@ impl Substitution {
         let from = Pattern::parse(kind, from, normalise)?;
         if let Pattern::Regex(regex) = &from
             && let Some(group) = pieces(to.as_str()).filter_map(|(_, group)| group).max()
-            && group >= regex.captures_len()
+            && group >= regex.group_count()
         {
             return Err(to.error(format!("`{regex}` has no group {group}")));
         }
@@ -136,8 +136,8 @@ impl Substitution {
             }
             Pattern::Substring(text) => name.replace(text, to),
             Pattern::Regex(regex) => {
-                let groups = regex.captures(name)?;
-                let text = |group| groups.get(group).map(|found| found.as_str());
+                let groups = regex.groups(name)?;
+                let text = |group: usize| groups.get(group).copied();
                 pieces(to)
                     .flat_map(|(fixed, group)| [fixed, group.and_then(text).unwrap_or("")])
                     .collect()
@@ -166,7 +166,7 @@ mod tests {
 
     #[test]
     fn groups_are_filled_in_once() {
-        let regex = || Pattern::Regex(Regex::new(r"^(.*)\.(x)?old\.$").unwrap());
+        let regex = || Pattern::Regex(r"^(.*)\.(x)?old\.$".parse().unwrap());
         assert_eq!(apply(regex(), "{1}{2}.{a}.", "a.old.").unwrap(), "a.{a}.");
         assert_eq!(apply(regex(), "{1}-{2}.", "{2}.xold.").unwrap(), "{2}-x.");
         assert_eq!(apply(regex(), "{1}.", "a.new."), None);

@@ -92,7 +92,8 @@ impl ReplyEdits {
         message.queries =
             hickory_proto::op::Query::from_bytes(query.question()).into_iter().collect();
         let sections = [&mut message.answers, &mut message.authorities, &mut message.additionals];
-        for record in sections.into_iter().flatten() {
+        let is_opt = |record: &&mut Record| record.record_type() == rr::RecordType::OPT;
+        for record in sections.into_iter().flatten().filter(|record| !is_opt(record)) {
             self.renames.iter().rev().for_each(|rename| rename.apply(record));
         }
         match editing::send(&message, reply) {

@@ -100,7 +100,11 @@ impl Action {
                 let (kind, [from, to]) = split_kind(field, words, "FROM TO")?;
                 let normalise: Normalise =
                     if kind == MatchKind::Exact { absolute } else { str::to_ascii_lowercase };
-                Self::Cname(Arc::new(Substitution::parse(kind, from, to, normalise)?))
+                let mut from = from.clone();
+                if kind == MatchKind::Regex {
+                    from.text.insert_str(0, "(?i)");
+                }
+                Self::Cname(Arc::new(Substitution::parse(kind, &from, to, normalise)?))
             }
             ("edns0", _) => Self::Option(OptionRule::parse(field, words)?),
             ("answer", _) => return Err(field.error("`answer` must follow a `name` rule")),

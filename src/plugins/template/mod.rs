@@ -4,11 +4,12 @@ mod field;
 mod record;
 
 use hickory_proto::op::Message;
-use regex::Regex;
 
 use self::field::TemplateData;
 use self::record::{RecordTemplate, RenderError};
 use super::Setup;
+use super::common::go_regex::Regex;
+use super::metadata::{self, Metadata};
 use super::common::{editing, intended_failure, parse_fallthrough};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
@@ -66,6 +67,7 @@ impl Plugin for Templates {
 
 struct Template {
     registry: Registry,
+    metadata: Metadata,
     class: Class,
     rtype: RecordType,
     zones: Zones,
@@ -83,6 +85,7 @@ impl Template {
         };
         let mut template = Self {
             registry: setup.metrics.clone(),
+            metadata: setup.settings.metadata.clone(),
             class: class.parse("a class")?,
             rtype: rtype.parse("a record type")?,
             zones: setup.zones_or_default(zones)?.into(),
@@ -97,13 +100,14 @@ impl Template {
             template.read_option(option, &mut records)?;
         }
         if template.patterns.is_empty() {
-            template.patterns.extend(Regex::new(".*"));
+            template.patterns.extend(".*".parse::<Regex>());
         }
         for (section, token) in records {
             let record = RecordTemplate::parse(token)?;
             if let Some(error) = record.load_time_error(&template.patterns) {
                 setup.warn(token.error(error).help("queries that match will get SERVFAIL"));
             }
+            metadata::check_labels(record.labels(), token, setup);
             template.records.push((section, record));
         }
         Ok(template)
@@ -156,8 +160,8 @@ impl Template {
         let query = request.query;
         let class = if query.qclass == Class::ANY { self.class } else { query.qclass };
         let rtype = if query.qtype == RecordType::ANY { self.rtype } else { query.qtype };
-        let groups = regex.captures(name)?;
-        Some(TemplateData { request, name, zone, class, rtype, regex, groups })
+        let groups = regex.groups(name)?;
+        Some(TemplateData { request, metadata: &self.metadata, name, zone, class, rtype, regex, groups })
     }
 
     fn answer(&self, data: &TemplateData<'_>, reply: &mut Vec<u8>) -> Step {
@@ -185,8 +189,8 @@ impl Template {
     /// Codes without a mnemonic share an empty label, so clients cannot make series without end.
     fn count(&self, family: &'static Family<Counter>, data: &TemplateData<'_>, more: &[&str]) {
         let (class, rtype) = (data.class.mnemonic(), data.rtype.mnemonic());
-        let (server, zone) = (data.request.server_zone.server.as_str(), data.zone.to_string());
-        let labels = [server, &zone, "", class.unwrap_or(""), rtype.unwrap_or("")];
+        let (at, zone) = (data.request.server_zone, data.zone.to_string());
+        let labels = [&*at.server, &zone, &at.view, class.unwrap_or(""), rtype.unwrap_or("")];
         family.with(&self.registry, &[&labels, more].concat()).inc();
     }
 
@@ -201,10 +205,14 @@ impl Template {
                 format!("template `{}`: {text}", template.source)
             })?;
             match section {
-                Section::Answer => message.add_answer(record),
-                Section::Authority => message.add_authority(record),
-                Section::Additional => message.add_additional(record),
-            };
+                Section::Answer => message.answers.push(record),
+                Section::Authority => message.authorities.push(record),
+                // Ahead of any OPT.
+                Section::Additional => {
+                    let at = message.additionals.partition_point(|it| u16::from(it.record_type()) != RecordType::OPT.0);
+                    message.additionals.insert(at, record);
+                }
+            }
         }
         Ok(())
     }

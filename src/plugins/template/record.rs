@@ -4,12 +4,12 @@
 //! within one word, so a query's name cannot add a word or a record, or choose the type.
 
 use hickory_proto::rr::Record;
-use regex::Regex;
 
 use super::field::{Field, SUPPORTED, TemplateData};
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
 use crate::dns::zone_text::{Defaults, Fields, Lexer, Word, is_ttl_or_class, parse_name, unescape};
+use crate::plugins::common::go_regex::Regex;
 
 /// Replaces each field while the text is split into words.
 const MARKER: char = '\0';
@@ -55,6 +55,11 @@ impl RecordTemplate {
         Ok(Self { source: token.text.clone(), words, fields, type_position: type_index - 1 })
     }
 
+    /// The metadata labels that it reads.
+    pub fn labels(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().filter_map(Field::label)
+    }
+
     /// An error that can be found without a query. A record with no fields is the same for all.
     pub fn load_time_error(&self, patterns: &[Regex]) -> Option<String> {
         match patterns.iter().find(|regex| self.fields.iter().any(|f| !f.is_defined_by(regex))) {
@@ -70,12 +75,7 @@ impl RecordTemplate {
             let mut pieces = word.text.split(MARKER);
             let mut text = pieces.next().unwrap_or_default().to_owned();
             for (piece, field) in pieces.zip(&mut fields) {
-                let Some(value) = field.value(data) else {
-                    return Err(RenderError::Field(format!(
-                        "`{}` lacks a group that is used",
-                        data.regex
-                    )));
-                };
+                let value = field.value(data).map_err(RenderError::Field)?;
                 // An incomplete escape would consume what follows, such as the dot before a zone.
                 if unescape(&value).is_none() {
                     return Err(RenderError::Field(format!("`{value}` ends inside an escape")));
@@ -104,7 +104,10 @@ fn extract_fields(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
     while let Some((before, after)) = rest.split_once("{{") {
         let (action, after) =
             after.split_once("}}").ok_or_else(|| token.error("a `{{` is never closed"))?;
-        fields.push(Field::parse(action).ok_or_else(|| {
+        // A `-` and a space at either end remove the white space on that side.
+        let (before, inner) = action.strip_prefix("- ").map_or((before, action), |it| (before.trim_end(), it));
+        let (inner, after) = inner.strip_suffix(" -").map_or((inner, after), |it| (it, after.trim_start()));
+        fields.push(Field::parse(inner).ok_or_else(|| {
             token
                 .error(format!("the Go template syntax `{{{{{action}}}}}` is not supported"))
                 .help(SUPPORTED)

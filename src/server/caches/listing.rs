@@ -17,6 +17,8 @@ pub struct Row {
     pub name: String,
     #[serde(rename = "type")]
     pub qtype: String,
+    /// That of the block whose cache has it.
+    pub view: Option<String>,
     /// The seconds for which it stays fresh.
     pub ttl: u32,
     pub stale: bool,
@@ -35,7 +37,7 @@ pub(super) fn write(output: impl Write, views: &[CacheView], wanted: &Selection)
             let now = view.store().tick(Instant::now());
             batch.for_each(|entry| {
                 if view.is_live(entry, now) {
-                    rows.extend(row(entry, wanted, now));
+                    rows.extend(row(entry, view.view_name(), wanted, now));
                 }
             });
             for row in rows.drain(..) {
@@ -48,7 +50,7 @@ pub(super) fn write(output: impl Write, views: &[CacheView], wanted: &Selection)
     output.flush()
 }
 
-fn row(entry: &Entry, wanted: &Selection, now: Tick) -> Option<Row> {
+fn row(entry: &Entry, view: Option<&str>, wanted: &Selection, now: Tick) -> Option<Row> {
     let reply = Message::parse(entry.reply()).ok()?;
     let name = reply.name_at(header::LEN).ok().filter(|name| wanted.has(name.as_ref()))?;
     let qtype = u16::from_be_bytes(*reply.bytes()[reply.question_end() - 4..].first_chunk()?);
@@ -67,6 +69,7 @@ fn row(entry: &Entry, wanted: &Selection, now: Tick) -> Option<Row> {
     Some(Row {
         name: name.to_string(),
         qtype: RecordType(qtype).to_string(),
+        view: view.map(str::to_owned),
         ttl,
         stale,
         upstream: entry.upstream().map(|id| id.address().to_string()),

@@ -69,6 +69,7 @@ impl<W, N: Network> Forwarder<W, N> {
             self.internal_queries.get(&nonce).and_then(|&id| self.pending[id].in_flight.first());
         let arrival = Arrival {
             route: &question.route,
+            other_views: &question.other_views,
             peer: query_source.peer,
             local: query_source.local,
             id: header::id(&question.bytes),

@@ -14,6 +14,7 @@ mod pending;
 mod question;
 mod received;
 mod sockets;
+mod tap;
 mod timers;
 mod tracing;
 
@@ -29,6 +30,7 @@ use slab::Slab;
 
 pub use owners::{InFlightOwners, MAX_WORKERS};
 pub use question::{Answer, QuerySource, Question, UpstreamReply};
+pub use tap::{Tap, TappedPacket};
 
 use self::exchange::Event;
 use self::monitor::Monitor;

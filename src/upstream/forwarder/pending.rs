@@ -94,6 +94,9 @@ impl<W, N: Network> Forwarder<W, N> {
         for trace in &pending.traces {
             tracing::note_packet(trace, now, from.serial, &received);
         }
+        if question.tap.is_some() {
+            self.show_to_tap(id, &attempt, Some(packet));
+        }
         self.drive(now, id, Event::Received(attempt.number, received));
         self.start_internal_queries(now);
     }
@@ -192,6 +195,9 @@ impl<W, N: Network> Forwarder<W, N> {
         };
         let handle = self.network.send(now, dispatch);
         in_flight.push(InFlight { serial: self.last_serial, number: attempt.number, handle });
+        if self.pending[id].exchange.question.tap.is_some() {
+            self.show_to_tap(id, attempt, None);
+        }
     }
 
     pub(super) fn forget_attempts(&mut self, id: usize) {

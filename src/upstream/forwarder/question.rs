@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::tap::Tap;
 use crate::dns::wire::{
     CLASSIC_UDP_SIZE, Class, Flag, InlineName, Message, NameRef, OptionCode, Protocol, Query,
     RecordType, SAFE_UDP_SIZE, Section, header, push_opt, retain_options, strip_opt,
@@ -49,6 +50,10 @@ pub struct Question {
     question_end: usize,
     /// Where to record the attempts that are made for it.
     pub trace: Option<Trace>,
+    /// What is shown the packets of those attempts.
+    pub tap: Option<Arc<dyn Tap>>,
+    /// For a probe, the stanzas that it would have reached in its listener's other views.
+    pub other_views: Box<[Id]>,
 }
 
 /// The EDNS that a query is sent with.
@@ -94,7 +99,9 @@ impl Question {
         };
         let (name, qtype, qclass) = (query.name().into(), query.qtype, query.qclass);
         let key = Key { route: route.id, name, qtype, qclass };
-        Self { route, key, variant, bytes, question_end: query.question_end(), trace: None }
+        let (trace, tap, other_views) = Default::default();
+        let question_end = query.question_end();
+        Self { route, key, variant, bytes, question_end, trace, tap, other_views }
     }
 
     /// The query in another EDNS form. A signed query is returned unchanged.
@@ -135,7 +142,7 @@ impl Question {
     pub(super) fn minimal(&self) -> Option<Self> {
         let bytes = self.in_form(Form::Minimal);
         let query = Query::parse(&bytes).ok().filter(|_| *bytes != self.bytes)?;
-        Some(Self::new(self.route.clone(), &query, false))
+        Some(Self { tap: self.tap.clone(), ..Self::new(self.route.clone(), &query, false) })
     }
 
     /// The question section.

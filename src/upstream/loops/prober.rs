@@ -103,6 +103,8 @@ enum Purpose {
 /// A query with a probe's name, as it reached a `forward` stanza.
 pub struct Arrival<'a> {
     pub route: &'a Route,
+    /// The stanzas that it would have reached in its listener's other views.
+    pub other_views: &'a [Id],
     pub peer: SocketAddr,
     pub local: SocketAddr,
     pub id: u16,
@@ -239,7 +241,11 @@ impl Prober {
         let probes = if is_late { &mut self.overdue } else { &mut self.in_flight };
         let Some(probe) = probes.get_mut(&nonce) else { return false };
         let Some(watch) = self.upstreams.get_mut(&probe.watch) else { return false };
-        if !watch.member_ref.route.is_same_stanza_and_zone(arrival.route) {
+        // The probe comes from another address than the sender's clients, so views may tell them apart.
+        let sender = &watch.member_ref.route;
+        if !sender.is_same_stanza_and_zone(arrival.route)
+            && !arrival.other_views.contains(&sender.limits.stanza)
+        {
             return false;
         }
         if std::mem::replace(&mut probe.returned, true) {

@@ -97,6 +97,10 @@ impl Stanza {
         Self { limits: Arc::new(StanzaLimits::new(options)), routes: ArcSwap::default() }
     }
 
+    pub fn id(&self) -> Id {
+        self.limits.stanza
+    }
+
     /// The route for a name that reached the stanza's zone number `zone`.
     pub fn route(&self, zone: usize, name: NameRef<'_>) -> Option<Arc<Route>> {
         self.routes.load().entry(zone, name).map(|entry| entry.route.clone())
