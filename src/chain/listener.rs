@@ -105,7 +105,9 @@ impl Listener {
             Reply::new(reply, query, Rcode::BADVERS).opt(Some(error));
             return ChainResult::Reply;
         }
-        let Some(index) = self.select(query, client) else { return self.refuse(query, client, reply) };
+        let Some(index) = self.select(query, client) else {
+            return self.refuse(query, client, reply);
+        };
         let handler = &self.handlers[index];
         handler.block.limit_size(query);
         let request = handler.request(query, client);
@@ -151,7 +153,11 @@ impl Listener {
         if query.qclass != Class::IN && !self.all_classes {
             return None;
         }
-        if self.has_views { self.select_among_views(query, client) } else { self.select_by_zone(query) }
+        if self.has_views {
+            self.select_among_views(query, client)
+        } else {
+            self.select_by_zone(query)
+        }
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.

@@ -158,7 +158,8 @@ impl PendingQuery {
             let block = &handler.block;
             let entered = outer.iter().rfind(|it| frame.passed.start > 0 && it.passed.start == 0);
             let original = entered.map(|it| &it.query[..]);
-            let request = Request { original, trace: trace.as_ref(), ..handler.request(&query, client) };
+            let request =
+                Request { original, trace: trace.as_ref(), ..handler.request(&query, client) };
             let tracer = request.trace.map(|trace| Tracer { trace, block });
             let position = frame.passed.end;
 
@@ -257,7 +258,8 @@ impl PendingQuery {
                     question.trace = trace.clone();
                     question.tap = block.tap.as_ref().map(|tap| tap(&request));
                     if listener.has_views && is_probe(query.name()) {
-                        question.other_views = listener.stanzas_of_other_views(&query, frame.handler);
+                        question.other_views =
+                            listener.stanzas_of_other_views(&query, frame.handler);
                     }
                     let query_source = QuerySource {
                         peer: client.peer,
@@ -283,7 +285,9 @@ impl PendingQuery {
                 }
                 Move::Act(Step::Lookup { query, then }) => {
                     let then = after_lookup(then, block.clone());
-                    match Query::parse(&query).map(|parsed| (listener.select(&parsed, client), parsed)) {
+                    match Query::parse(&query)
+                        .map(|parsed| (listener.select(&parsed, client), parsed))
+                    {
                         Ok((None, parsed)) => {
                             frame.then = Some(then);
                             Reply::new(reply, &parsed, Rcode::REFUSED);

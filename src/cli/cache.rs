@@ -86,7 +86,9 @@ fn list(state: &StateDir, selection: Selection) -> Result<Vec<Row>> {
         match serde_json::from_str(&line).context("the daemon's reply cannot be read")? {
             Some(row) => rows.push(row),
             None => {
-                rows.sort_unstable_by(|a: &Row, b| (&a.name, &a.qtype, &a.view).cmp(&(&b.name, &b.qtype, &b.view)));
+                rows.sort_unstable_by(|a: &Row, b| {
+                    (&a.name, &a.qtype, &a.view).cmp(&(&b.name, &b.qtype, &b.view))
+                });
                 return Ok(rows);
             }
         }
@@ -103,7 +105,8 @@ fn table(rows: &[Row]) -> String {
     let views = rows.iter().flat_map(|row| &row.view).map(|view| view.len().max(4)).max();
     let line = |[name, qtype, view, ttl, upstream, answer]: [&str; 6]| {
         let view = views.map(|width| format!(" {view:width$} ")).unwrap_or_default();
-        let line = format!("{name:names$}  {qtype:5} {view}{ttl:>5}  {upstream:upstreams$}  {answer}");
+        let line =
+            format!("{name:names$}  {qtype:5} {view}{ttl:>5}  {upstream:upstreams$}  {answer}");
         format!("{}\n", OneLine(line))
     };
     let mut text = line(["NAME", "TYPE", "VIEW", "TTL", "UPSTREAM", "ANSWER"]);

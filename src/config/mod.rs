@@ -226,7 +226,17 @@ fn load_block(
     let options = settings.options;
     let (view, tap) = (settings.view.take(), settings.tap.take());
     let stanza_ids = stanzas.iter().map(|stanza| stanza.spec.stanza.id()).collect();
-    let chain = Arc::new(Block { server_zones, chain, labels, source, cache, options, view, stanza_ids, tap });
+    let chain = Arc::new(Block {
+        server_zones,
+        chain,
+        labels,
+        source,
+        cache,
+        options,
+        view,
+        stanza_ids,
+        tap,
+    });
     Ok(LoadedBlock { chain, settings, directives, stanzas })
 }
 
@@ -258,7 +268,9 @@ fn answers_identity(zones: &[Name], by_name: &ByName<'_>) -> u64 {
     }
     let after_cache = DIRECTIVES.iter().map(|row| row.0).skip_while(|name| *name != "cache");
     let answering = after_cache.filter(|name| !["cache", "forward", "loop", "tls"].contains(name));
-    for directive in answering.chain(["root", "metadata"]).filter_map(|name| by_name.get(name)).flatten() {
+    for directive in
+        answering.chain(["root", "metadata"]).filter_map(|name| by_name.get(name)).flatten()
+    {
         add_words(&mut context, std::slice::from_ref(directive));
     }
     checksum(context.finish().as_ref())

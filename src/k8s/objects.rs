@@ -290,7 +290,8 @@ impl Object for Slice {
     const PLURAL: &str = "endpointslices";
 
     fn compact(ObjectJson { metadata, endpoints, ports, .. }: ObjectJson) -> Option<Self> {
-        let service = ServiceName::new(metadata.labels.get(SERVICE_NAME_LABEL)?, &metadata.namespace)?;
+        let service =
+            ServiceName::new(metadata.labels.get(SERVICE_NAME_LABEL)?, &metadata.namespace)?;
         let mut endpoints: Box<[_]> =
             endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
         endpoints.sort_by_key(|endpoint| endpoint.address);

@@ -42,7 +42,11 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
                     }
                     "translate_all" => translate_all = true,
                     "allow_ipv4" => allow_ipv4 = true,
-                    _ => return Err(option.unknown("option", &["prefix", "translate_all", "allow_ipv4"])),
+                    _ => {
+                        return Err(
+                            option.unknown("option", &["prefix", "translate_all", "allow_ipv4"])
+                        );
+                    }
                 }
             }
         }
@@ -80,13 +84,14 @@ impl Plugin for Dns64 {
         }
         let (prefix, translate_all) = (self.prefix, self.translate_all);
         let translated = self.translated[request.server_zone.index].clone();
-        let then = move |request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| {
-            match (&outcome, max_ttl_if_needed(reply, translate_all)) {
-                (Outcome::Answered, Some(max_ttl)) => {
-                    Translation { prefix, max_ttl, translated }.start(request.query)
-                }
-                _ => outcome.into(),
+        let then = move |request: &Request<'_>, outcome: Outcome, reply: &mut Vec<u8>| match (
+            &outcome,
+            max_ttl_if_needed(reply, translate_all),
+        ) {
+            (Outcome::Answered, Some(max_ttl)) => {
+                Translation { prefix, max_ttl, translated }.start(request.query)
             }
+            _ => outcome.into(),
         };
         Step::Descend { query: query.bytes().to_vec(), then: Box::new(then) }
     }
@@ -97,8 +102,9 @@ fn max_ttl_if_needed(reply: &[u8], translate_all: bool) -> Option<u32> {
     let message = Message::parse(reply).ok().filter(|it| it.rcode() != Rcode::NXDOMAIN)?;
     let may_have_addresses = header::flag(reply, Flag::Truncated)
         || message.answers().any(|record| record.rtype == RecordType::AAAA);
-    let soa =
-        message.records().find(|it| (it.section, it.rtype) == (Section::Authority, RecordType::SOA));
+    let soa = message
+        .records()
+        .find(|it| (it.section, it.rtype) == (Section::Authority, RecordType::SOA));
     (translate_all || !may_have_addresses).then(|| soa.map_or(DEFAULT_MAX_TTL, |soa| soa.ttl))
 }
 

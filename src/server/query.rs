@@ -133,7 +133,9 @@ fn choose_listener<'a>(
     let port = question.port;
     let on_port = listeners.iter().filter(|it| port.is_none_or(|port| it.address.port() == port));
     let best = on_port.min_by_key(|listener| {
-        let zone = listener.zone_for(query, &client(question, listener)).map(|zone| zone.as_ref().wire().len());
+        let zone = listener
+            .zone_for(query, &client(question, listener))
+            .map(|zone| zone.as_ref().wire().len());
         (Reverse(zone.map(|length| (listener.address.port() == 53, length))), listener.scheme)
     });
     best.ok_or_else(|| {

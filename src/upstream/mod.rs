@@ -27,8 +27,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub use address_id::AddressId;
 pub use error::ForwardError;
 pub use forwarder::{
-    Answer, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, QuerySource, Question,
-    Tap, TappedPacket, UpstreamReply, WorkerMessage,
+    Answer, Forwarder, InFlightOwners, MAX_WORKERS, MONITOR_WORKER, QuerySource, Question, Tap,
+    TappedPacket, UpstreamReply, WorkerMessage,
 };
 pub use health::{HealthState, UsualError};
 pub use loops::Explanation;

@@ -139,7 +139,8 @@ impl Settings {
             "serve_stale" => self.stale = Some(Stale::parse(option)?),
             "serve_stale_policy" => {
                 let [policy] = option.exactly("prefer_positive")?;
-                self.prefer_positive = lowered(policy).choice("policy", &[("prefer_positive", true)])?;
+                self.prefer_positive =
+                    lowered(policy).choice("policy", &[("prefer_positive", true)])?;
             }
             "keepttl" => self.keep_ttl = option.exactly::<0>("").map(|_| true)?,
             _ => return Err(option.name.unknown("option", NAMES)),
@@ -152,7 +153,8 @@ impl Limits {
     fn apply(&mut self, option: &Directive) -> Result<(), Diagnostic> {
         let words = option.arguments(1..=3, "CAPACITY [MAX_TTL [MIN_TTL]]")?;
         // CoreDNS divides the capacity among 256 shards of at least 4 entries.
-        self.capacity = (words[0].integer(i32::MIN.into()..=i64::from(u32::MAX))? / 256).max(4) as usize * 256;
+        self.capacity =
+            (words[0].integer(i32::MIN.into()..=i64::from(u32::MAX))? / 256).max(4) as usize * 256;
         if let Some(max) = words.get(1) {
             self.max_ttl = max.integer(1..=MAX_TTL)?;
         }

@@ -98,7 +98,6 @@ impl Link {
             let mut stream = self.endpoint.secure(socket, &self.security).await?;
             write(&mut stream, &control_frame(READY)).await?;
             expect_accept(&mut stream).await?;
-            write(&mut stream, &control_frame(START)).await?;
             Ok(stream)
         };
         timeout(CONNECT_TIMEOUT, handshakes).await?
@@ -132,6 +131,7 @@ async fn write(stream: &mut Box<dyn Stream>, bytes: &[u8]) -> io::Result<()> {
 }
 
 async fn write_all_of(queue: &Queue, mut stream: Box<dyn Stream>) -> io::Result<Infallible> {
+    write(&mut stream, &control_frame(START)).await?;
     loop {
         let batch = tokio::select! {
             biased;

@@ -74,7 +74,13 @@ impl Endpoint {
             word.error(format!("`{}` is not a socket", word.text))
                 .help("write a path, unix://PATH, tcp://HOST:PORT or tls://HOST:PORT")
         })?;
-        Ok(Self { address, listens, write_buffer: 0, skips_verification: false, tls_files: Vec::new() })
+        Ok(Self {
+            address,
+            listens,
+            write_buffer: 0,
+            skips_verification: false,
+            tls_files: Vec::new(),
+        })
     }
 
     /// The same across a reload, unless the endpoint or its certificate has changed.
@@ -84,7 +90,9 @@ impl Endpoint {
     }
 
     pub fn security(&self) -> anyhow::Result<Security> {
-        let Address::Tcp { host, is_tls: true, .. } = &self.address else { return Ok(Security::Plain) };
+        let Address::Tcp { host, is_tls: true, .. } = &self.address else {
+            return Ok(Security::Plain);
+        };
         if !self.listens {
             let config = match self.skips_verification {
                 true => tls::unverified_client_config()?,
@@ -101,13 +109,17 @@ impl Endpoint {
             Some(_) if self.skips_verification => ClientAuth::VerifyClientCertIfGiven,
             Some(_) => ClientAuth::RequireAndVerifyClientCert,
         };
-        Ok(Security::Server(Arc::new(tls::server_config(certificate, key, ca, client_auth)?).into()))
+        Ok(Security::Server(
+            Arc::new(tls::server_config(certificate, key, ca, client_auth)?).into(),
+        ))
     }
 
     pub async fn connect(&self) -> io::Result<Socket> {
         Ok(match &self.address {
             Address::Unix(path) => Socket::Unix(UnixStream::connect(path).await?),
-            Address::Tcp { host, port, .. } => Socket::Tcp(TcpStream::connect((&**host, *port)).await?),
+            Address::Tcp { host, port, .. } => {
+                Socket::Tcp(TcpStream::connect((&**host, *port)).await?)
+            }
         })
     }
 
@@ -117,7 +129,9 @@ impl Endpoint {
                 remove_if_abandoned(path).await;
                 Listener::Unix(UnixListener::bind(path)?)
             }
-            Address::Tcp { host, port, .. } => Listener::Tcp(TcpListener::bind((&**host, *port)).await?),
+            Address::Tcp { host, port, .. } => {
+                Listener::Tcp(TcpListener::bind((&**host, *port)).await?)
+            }
         })
     }
 
@@ -129,7 +143,9 @@ impl Endpoint {
         socket2::SockRef::from(&stream).set_send_buffer_size(self.write_buffer)?;
         Ok(match security {
             Security::Plain => Box::new(stream),
-            Security::Client(connector, name) => Box::new(connector.connect(name.clone(), stream).await?),
+            Security::Client(connector, name) => {
+                Box::new(connector.connect(name.clone(), stream).await?)
+            }
             Security::Server(acceptor) => Box::new(acceptor.accept(stream).await?),
         })
     }
@@ -147,7 +163,9 @@ impl Listener {
 /// Removes a socket that nothing listens on. Any other file stays.
 async fn remove_if_abandoned(path: &Path) {
     if path.symlink_metadata().is_ok_and(|it| it.file_type().is_socket())
-        && UnixStream::connect(path).await.is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
+        && UnixStream::connect(path)
+            .await
+            .is_err_and(|it| it.kind() == io::ErrorKind::ConnectionRefused)
     {
         let _ = fs::remove_file(path);
     }

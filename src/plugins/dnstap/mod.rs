@@ -83,9 +83,14 @@ impl Output {
                     "version" => version = value()?.text.clone().into(),
                     "extra" => {
                         let text = value()?.as_str();
-                        metadata::check_labels(Format::parse(text, &metadata).labels(), option, setup);
+                        metadata::check_labels(
+                            Format::parse(text, &metadata).labels(),
+                            option,
+                            setup,
+                        );
                         let upstream = format!("{{/{UPSTREAM}}}");
-                        extra = text.split(&upstream).map(|it| Format::parse(it, &metadata)).collect();
+                        extra =
+                            text.split(&upstream).map(|it| Format::parse(it, &metadata)).collect();
                     }
                     "skipverify" => endpoint.skips_verification = true,
                     "tls" if !listens => return Err(option.error("`tls` is for `dnstap listen`")),
@@ -114,7 +119,12 @@ impl Output {
         self.extra.iter().map(|format| LogLine { format, request, reply }.to_string()).collect()
     }
 
-    fn send(&self, message: &Message<'_>, extra: &[String], upstream: impl FnOnce() -> Option<String>) {
+    fn send(
+        &self,
+        message: &Message<'_>,
+        extra: &[String],
+        upstream: impl FnOnce() -> Option<String>,
+    ) {
         let upstream = (extra.len() > 1 && self.metadata.is_on()).then(upstream).flatten();
         let extra = extra.join(upstream.as_deref().unwrap_or("-"));
         let (identity, version) = (&self.identity[..], &self.version[..]);

@@ -45,7 +45,9 @@ impl Sink {
     /// Never waits for a collector.
     pub fn push(&self, frame: &[u8]) {
         for (_, (batch, has_frames)) in self.queues.lock().iter_mut() {
-            if batch.count / UNIT_MESSAGES >= self.units || batch.frames.len() / UNIT_BYTES >= self.units {
+            if batch.count / UNIT_MESSAGES >= self.units
+                || batch.frames.len() / UNIT_BYTES >= self.units
+            {
                 self.dropped.inc();
                 continue;
             }
@@ -70,7 +72,11 @@ impl Sink {
             tokio::time::sleep(REPORT_INTERVAL).await;
             let total = self.dropped.get();
             if total > reported {
-                log::warning!("plugin/dnstap: dropped {} messages for {}", total - reported, self.name);
+                log::warning!(
+                    "plugin/dnstap: dropped {} messages for {}",
+                    total - reported,
+                    self.name
+                );
             }
             reported = total;
         }

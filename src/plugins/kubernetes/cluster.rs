@@ -8,8 +8,8 @@ use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames};
 use crate::k8s::{
-    ApiServer, Index, NamedPods, Namespaces, Pods, PortGroup, Progress, Reflector, Selection, ServiceName,
-    Services, Slices,
+    ApiServer, Index, NamedPods, Namespaces, Pods, PortGroup, Progress, Reflector, Selection,
+    ServiceName, Services, Slices,
 };
 use crate::plugins::{Readiness, Setup};
 use crate::support::task::Task;
@@ -78,7 +78,9 @@ impl Cluster {
 
     pub fn has_pod(&self, address: IpAddr, namespace: &[u8]) -> bool {
         self.pods.as_ref().is_some_and(|pods| pods.reflector.read().contains(address, namespace))
-            || self.named_pods().is_some_and(|pods| pods.at(address).any(|it| *it.pod.namespace == *namespace))
+            || self
+                .named_pods()
+                .is_some_and(|pods| pods.at(address).any(|it| *it.pod.namespace == *namespace))
     }
 
     pub fn named_pods(&self) -> Option<RwLockReadGuard<'_, NamedPods>> {

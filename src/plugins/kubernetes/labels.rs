@@ -26,13 +26,18 @@ fn of_client(cluster: &Cluster, label: &str, address: IpAddr) -> Option<String> 
         "pod-name" => Some(named.name.to_string()),
         _ => {
             let wanted = label.strip_prefix("label/")?;
-            named.labels.iter().find(|(key, _)| **key == *wanted).map(|(_, value)| value.to_string())
+            named
+                .labels
+                .iter()
+                .find(|(key, _)| **key == *wanted)
+                .map(|(_, value)| value.to_string())
         }
     }
 }
 
 fn of_name(label: &str, name: NameRef<'_>, zone: NameRef<'_>) -> Option<String> {
-    let mut parts: Vec<_> = name.labels().take(name.labels().count() - zone.labels().count()).collect();
+    let mut parts: Vec<_> =
+        name.labels().take(name.labels().count() - zone.labels().count()).collect();
     parts.reverse();
     if parts.len() > 5 || !matches!(parts[..], [] | [b"svc" | b"pod", ..]) {
         return (label == "parse-error").then(|| "invalid query name".to_owned());

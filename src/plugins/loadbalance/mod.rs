@@ -119,7 +119,8 @@ fn reorder(reply: &mut Vec<u8>) {
     let rank = |record: &hickory_proto::rr::Record| {
         Rank::of(RecordType(record.record_type().into())).unwrap_or(Rank::Other)
     };
-    let opt = message.additionals.iter().position(|it| u16::from(it.record_type()) == RecordType::OPT.0);
+    let opt =
+        message.additionals.iter().position(|it| u16::from(it.record_type()) == RecordType::OPT.0);
     let opt = opt.map(|position| message.additionals.remove(position));
     for records in [&mut message.answers, &mut message.authorities, &mut message.additionals] {
         // A DNAME stays ahead of the CNAME that was made from it.

@@ -179,7 +179,8 @@ mod tests {
             protocol: Protocol::Tcp,
             received: Instant::now(),
         };
-        let server_zone = ServerZone { index: 0, server: String::new(), zone: Name::root(), view: "".into() };
+        let server_zone =
+            ServerZone { index: 0, server: String::new(), zone: Name::root(), view: "".into() };
         let query = Query::parse(&packet).unwrap();
         let request = Request {
             query: &query,
@@ -189,7 +190,12 @@ mod tests {
             provenance: None,
             trace: None,
         };
-        LogLine { format: &Format::parse(format, &Metadata::default()), request: &request, reply: None }.to_string()
+        LogLine {
+            format: &Format::parse(format, &Metadata::default()),
+            request: &request,
+            reply: None,
+        }
+        .to_string()
     }
 
     #[test]

@@ -39,7 +39,8 @@ impl ReplyType {
             return Self::Meta;
         }
         let has_answers = header::count(reply.bytes(), Section::Answer) > 0;
-        let has = |rtype| reply.records().any(|it| (it.section, it.rtype) == (Section::Authority, rtype));
+        let has =
+            |rtype| reply.records().any(|it| (it.section, it.rtype) == (Section::Authority, rtype));
         match reply.rcode() {
             Rcode::NOERROR if has_answers => Self::NoError,
             Rcode::NOERROR if has(RecordType::SOA) => Self::NoData,

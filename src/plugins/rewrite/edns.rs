@@ -121,9 +121,7 @@ impl OptionRule {
                 options.retain(|(code, _)| *code != self.code);
                 return true;
             }
-            (Verb::Set | Verb::Replace, Some((_, data))) => {
-                Some(std::mem::replace(data, new))
-            }
+            (Verb::Set | Verb::Replace, Some((_, data))) => Some(std::mem::replace(data, new)),
             (Verb::Replace, None) => return false,
             // Only fixed data may be appended beside an option with the same code.
             (Verb::Append, Some(_)) if !matches!(self.data, Data::Fixed(_)) => return false,

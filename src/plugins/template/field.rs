@@ -171,15 +171,8 @@ mod tests {
 
     #[test]
     fn the_rest_of_the_language_is_refused() {
-        let actions = [
-            "",
-            "if .Name",
-            ".Group.a|len",
-            ".Meta",
-            "(.Name",
-            "parseInt .Group.a 1 8",
-            ".name",
-        ];
+        let actions =
+            ["", "if .Name", ".Group.a|len", ".Meta", "(.Name", "parseInt .Group.a 1 8", ".name"];
         for action in actions {
             assert_eq!(Field::parse(action), None, "{action}");
         }

@@ -9,8 +9,8 @@ use self::field::TemplateData;
 use self::record::{RecordTemplate, RenderError};
 use super::Setup;
 use super::common::go_regex::Regex;
-use super::metadata::{self, Metadata};
 use super::common::{editing, intended_failure, parse_fallthrough};
+use super::metadata::{self, Metadata};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
@@ -161,7 +161,16 @@ impl Template {
         let class = if query.qclass == Class::ANY { self.class } else { query.qclass };
         let rtype = if query.qtype == RecordType::ANY { self.rtype } else { query.qtype };
         let groups = regex.groups(name)?;
-        Some(TemplateData { request, metadata: &self.metadata, name, zone, class, rtype, regex, groups })
+        Some(TemplateData {
+            request,
+            metadata: &self.metadata,
+            name,
+            zone,
+            class,
+            rtype,
+            regex,
+            groups,
+        })
     }
 
     fn answer(&self, data: &TemplateData<'_>, reply: &mut Vec<u8>) -> Step {
@@ -209,7 +218,9 @@ impl Template {
                 Section::Authority => message.authorities.push(record),
                 // Ahead of any OPT.
                 Section::Additional => {
-                    let at = message.additionals.partition_point(|it| u16::from(it.record_type()) != RecordType::OPT.0);
+                    let at = message
+                        .additionals
+                        .partition_point(|it| u16::from(it.record_type()) != RecordType::OPT.0);
                     message.additionals.insert(at, record);
                 }
             }

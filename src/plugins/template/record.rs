@@ -105,8 +105,10 @@ fn extract_fields(token: &Token) -> Result<(String, Vec<Field>), Diagnostic> {
         let (action, after) =
             after.split_once("}}").ok_or_else(|| token.error("a `{{` is never closed"))?;
         // A `-` and a space at either end remove the white space on that side.
-        let (before, inner) = action.strip_prefix("- ").map_or((before, action), |it| (before.trim_end(), it));
-        let (inner, after) = inner.strip_suffix(" -").map_or((inner, after), |it| (it, after.trim_start()));
+        let (before, inner) =
+            action.strip_prefix("- ").map_or((before, action), |it| (before.trim_end(), it));
+        let (inner, after) =
+            inner.strip_suffix(" -").map_or((inner, after), |it| (it, after.trim_start()));
         fields.push(Field::parse(inner).ok_or_else(|| {
             token
                 .error(format!("the Go template syntax `{{{{{action}}}}}` is not supported"))

@@ -20,7 +20,10 @@ pub enum Node {
     List(Vec<Node>),
     Call(&'static Function, Vec<Node>),
     /// `and` stops at the first term that is false, and `or` at the first that is true.
-    Logic { terms: Vec<Node>, stop_at: bool },
+    Logic {
+        terms: Vec<Node>,
+        stop_at: bool,
+    },
     /// A condition and its two outcomes.
     Choice(Box<[Node; 3]>),
     Matches(Box<Node>, Regex),
@@ -43,7 +46,8 @@ pub enum Iteration {
 
 impl Iteration {
     pub fn named(name: &str) -> Option<Self> {
-        let all = [Self::All, Self::Any, Self::None, Self::One, Self::Count, Self::Filter, Self::Map];
+        let all =
+            [Self::All, Self::Any, Self::None, Self::One, Self::Count, Self::Filter, Self::Map];
         all.into_iter().find(|iteration| iteration.name() == name)
     }
 

@@ -66,7 +66,9 @@ const QUERY: &[Function] = &[
     function("id", &[&[Int]], |_, it| integer(it.request.query.id().into())),
     function("opcode", &[&[Int]], |_, it| integer(header::opcode(it.request.query.bytes()).into())),
     function("do", &[&[Bool]], |_, it| truth(it.request.query.dnssec_ok())),
-    function("bufsize", &[&[Int]], |_, it| integer(it.request.query.size_limit(it.request.client.protocol))),
+    function("bufsize", &[&[Int]], |_, it| {
+        integer(it.request.query.size_limit(it.request.client.protocol))
+    }),
     function("client_ip", &[&[Text]], |_, it| shown(it.request.client.peer.ip())),
     function("port", &[&[Text]], |_, it| shown(it.request.client.peer.port())),
     function("server_ip", &[&[Text]], |_, it| shown(it.request.client.local.ip())),
@@ -92,6 +94,7 @@ const OPERATORS: &[Function] = &[
     function(">", ORDER, |a, _| truth(a[0].compare(&a[1])?.is_gt())),
     function("<=", ORDER, |a, _| truth(a[0].compare(&a[1])?.is_le())),
     function(">=", ORDER, |a, _| truth(a[0].compare(&a[1])?.is_ge())),
+    // The last signature admits any value beside a list of mixed types.
     function(
         "in",
         &[&[Text, TEXTS, Bool], &[Float, INTS, Bool], &[Any, Type::List(&Bool), Bool]],
@@ -107,17 +110,27 @@ const OPERATORS: &[Function] = &[
     }),
     function(
         "+",
-        &[&[Int, Int, Int], &[Float, Float, Float], &[Text, Text, Text], &[Int, Int], &[Float, Float]],
+        &[
+            &[Int, Int, Int],
+            &[Float, Float, Float],
+            &[Text, Text, Text],
+            &[Int, Int],
+            &[Float, Float],
+        ],
         |a, _| match (a[0].text(), a.last()?.text()) {
             (Some(left), Some(right)) if a.len() == 2 => Some(Value::Text([left, right].concat())),
             _ => arithmetic(a, i64::wrapping_add, |x, y| x + y),
         },
     ),
-    function("-", &[&[Int, Int, Int], &[Float, Float, Float], &[Int, Int], &[Float, Float]], |a, _| {
-        arithmetic(a, i64::wrapping_sub, |x, y| x - y)
-    }),
+    function(
+        "-",
+        &[&[Int, Int, Int], &[Float, Float, Float], &[Int, Int], &[Float, Float]],
+        |a, _| arithmetic(a, i64::wrapping_sub, |x, y| x - y),
+    ),
     function("*", ARITHMETIC, |a, _| arithmetic(a, i64::wrapping_mul, |x, y| x * y)),
-    function("/", &[&[Float, Float, Float]], |a, _| Some(Value::Float(a[0].float()? / a[1].float()?))),
+    function("/", &[&[Float, Float, Float]], |a, _| {
+        Some(Value::Float(a[0].float()? / a[1].float()?))
+    }),
     function("%", &[&[Int, Int, Int]], |a, _| a[0].int()?.checked_rem(a[1].int()?).map(Value::Int)),
     function("**", &[&[Float, Float, Float]], |a, _| {
         Some(Value::Float(a[0].float()?.powf(a[1].float()?)))
@@ -144,7 +157,10 @@ const BUILTINS: &[Function] = &[
     function("lower", &[&[Text, Text]], |a, _| Some(Value::Text(a[0].text()?.to_lowercase()))),
     function("upper", &[&[Text, Text]], |a, _| Some(Value::Text(a[0].text()?.to_uppercase()))),
     function("trim", &[&[Text, Text], &[Text, Text, Text]], |a, _| match a.get(1) {
-        Some(set) => set.text().zip(a[0].text()).map(|(set, text)| text.trim_matches(|c| set.contains(c)).into()),
+        Some(set) => set
+            .text()
+            .zip(a[0].text())
+            .map(|(set, text)| text.trim_matches(|c| set.contains(c)).into()),
         None => Some(a[0].text()?.trim().into()),
     }),
     function("trimPrefix", &[&[Text, Text, Text]], |a, _| {
@@ -156,9 +172,13 @@ const BUILTINS: &[Function] = &[
     function("hasPrefix", TEXT_TEST, has_prefix),
     function("hasSuffix", TEXT_TEST, has_suffix),
     function("indexOf", &[&[Text, Text, Int]], |a, _| position(a[0].text()?.find(a[1].text()?))),
-    function("lastIndexOf", &[&[Text, Text, Int]], |a, _| position(a[0].text()?.rfind(a[1].text()?))),
+    function("lastIndexOf", &[&[Text, Text, Int]], |a, _| {
+        position(a[0].text()?.rfind(a[1].text()?))
+    }),
     function("split", &[&[Text, Text, TEXTS], &[Text, Text, Int, TEXTS]], |a, _| split(a, false)),
-    function("splitAfter", &[&[Text, Text, TEXTS], &[Text, Text, Int, TEXTS]], |a, _| split(a, true)),
+    function("splitAfter", &[&[Text, Text, TEXTS], &[Text, Text, Int, TEXTS]], |a, _| {
+        split(a, true)
+    }),
     function("replace", &[&[Text, Text, Text, Text], &[Text, Text, Text, Int, Text]], |a, _| {
         let (text, from, to) = (a[0].text()?, a[1].text()?, a[2].text()?);
         affordable(text.len(), to.len())?;
@@ -226,7 +246,11 @@ fn has_suffix(a: &Arguments<'_>, _: &Context<'_>) -> Option<Value> {
 }
 
 /// A single argument is the right operand, after a zero.
-fn arithmetic(a: &Arguments<'_>, ints: fn(i64, i64) -> i64, floats: fn(f64, f64) -> f64) -> Option<Value> {
+fn arithmetic(
+    a: &Arguments<'_>,
+    ints: fn(i64, i64) -> i64,
+    floats: fn(f64, f64) -> f64,
+) -> Option<Value> {
     let (left, right) = (if a.len() == 2 { &*a[0] } else { &Value::Int(0) }, a.last()?);
     Some(match (left.int(), right.int()) {
         (Some(left), Some(right)) => Value::Int(ints(left, right)),
@@ -246,7 +270,8 @@ fn from_either_end(index: i64, length: usize) -> i64 {
 fn slice(a: &Arguments<'_>, _: &Context<'_>) -> Option<Value> {
     let (from, to) = (a[1].int()?, a[2].int()?);
     let range = |length: usize| {
-        let [from, to] = [from, to].map(|it| from_either_end(it, length).clamp(0, length as i64) as usize);
+        let [from, to] =
+            [from, to].map(|it| from_either_end(it, length).clamp(0, length as i64) as usize);
         from.min(to)..to
     };
     match &*a[0] {

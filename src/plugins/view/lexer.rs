@@ -44,7 +44,8 @@ pub fn tokens(text: &str) -> Result<Vec<Token<'_>>, Error> {
         let offset = text.len() - rest.len();
         if let Some(comment) = rest.strip_prefix("//") {
             rest = comment.split_once('\n').map_or("", |(_, after)| after);
-        } else if let Some((_, after)) = rest.strip_prefix("/*").and_then(|it| it.split_once("*/")) {
+        } else if let Some((_, after)) = rest.strip_prefix("/*").and_then(|it| it.split_once("*/"))
+        {
             rest = after;
         } else {
             let (length, literal) = scan(rest).map_err(|message| Error::new(offset, message))?;
@@ -85,7 +86,8 @@ fn scan(text: &str) -> Result<(usize, Option<Value>), String> {
 }
 
 fn number(text: &str) -> Result<(usize, Value), String> {
-    let is_decimal = !matches!(text.as_bytes(), [b'0', b'x' | b'X' | b'o' | b'O' | b'b' | b'B', ..]);
+    let is_decimal =
+        !matches!(text.as_bytes(), [b'0', b'x' | b'X' | b'o' | b'O' | b'b' | b'B', ..]);
     let ends = |&(at, c): &(usize, char)| match c {
         '.' => text[at..].starts_with(".."),
         '+' | '-' => !is_decimal || !text[..at].ends_with(['e', 'E']),
@@ -99,7 +101,8 @@ fn number(text: &str) -> Result<(usize, Value), String> {
         let number = parse_unsigned(&digits, if is_decimal { 10 } else { 0 });
         number.and_then(|number| number.try_into().ok()).map(Value::Int)
     };
-    let message = || format!("`{}` is not a number: put addresses in single quotes", &text[..length]);
+    let message =
+        || format!("`{}` is not a number: put addresses in single quotes", &text[..length]);
     Ok((length, value.ok_or_else(message)?))
 }
 

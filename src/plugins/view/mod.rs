@@ -27,8 +27,9 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
         option.no_options()?;
         let words = option.arguments(1.., "EXPRESSION")?;
         let text = Vec::from_iter(words.iter().map(Token::as_str)).join(" ");
-        let (expression, notes) = parser::parse(&text).map_err(|error| {
-            Diagnostic { help: error.help, ..word_at(words, error.offset).error(error.message) }
+        let (expression, notes) = parser::parse(&text).map_err(|error| Diagnostic {
+            help: error.help,
+            ..word_at(words, error.offset).error(error.message)
         })?;
         if !expression.kind.may_be(Type::Bool) {
             let message = format!("this gives {}, and so is never true", expression.kind);
@@ -43,7 +44,9 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let (name, metadata) = (name.text.clone(), setup.settings.metadata.clone());
     metadata.provide(move |label, _, _| (label == "view/name").then(|| name.clone()));
     setup.settings.view = Some(Box::new(move |request| {
-        conditions.iter().all(|condition| condition.holds(&Context { request, metadata: &metadata }))
+        conditions
+            .iter()
+            .all(|condition| condition.holds(&Context { request, metadata: &metadata }))
     }));
     Ok(())
 }

@@ -130,7 +130,9 @@ impl<'a> Parser<'a> {
             let is_negated = self.eat("not");
             let Token { offset, text: operator, .. } = *self.next();
             if is_negated && !NEGATABLE.contains(&operator) {
-                return Err(self.unexpected("`in`, `matches`, `contains`, `startsWith` or `endsWith`"));
+                return Err(
+                    self.unexpected("`in`, `matches`, `contains`, `startsWith` or `endsWith`")
+                );
             }
             self.position += 1;
             left = if operator == "|" {
@@ -264,7 +266,9 @@ fn located(offset: usize) -> impl Fn(String) -> Error {
 fn unknown_name(offset: usize, name: &str) -> Error {
     let help = match functions::named(name) {
         Some(_) => format!("it is a function: write {name}()"),
-        None => "put strings in single quotes; the manual's page on `view` lists the functions".into(),
+        None => {
+            "put strings in single quotes; the manual's page on `view` lists the functions".into()
+        }
     };
     Error { help: Some(help), ..Error::new(offset, format!("unknown name `{name}`")) }
 }

@@ -10,13 +10,25 @@ use crate::dns::wire::{Name, Protocol, Query, RecordType, build_query};
 /// Whether an expression holds for `AAAA www.example.test.` from an IPv6 client.
 fn holds(text: &str) -> Result<bool, String> {
     let (expression, _) = parse(text).map_err(|error| error.message)?;
-    let packet = build_query("www.example.test".parse::<Name>().unwrap().as_ref(), RecordType::AAAA);
+    let packet =
+        build_query("www.example.test".parse::<Name>().unwrap().as_ref(), RecordType::AAAA);
     let (peer, local) = ("[2001:db8::1]:4000".parse().unwrap(), "[::1]:53".parse().unwrap());
     let request = Request {
         query: &Query::parse(&packet).unwrap(),
         original: None,
-        client: &Client { peer, local, protocol: Protocol::Udp, received: Instant::now(), clock: None },
-        server_zone: &ServerZone { index: 0, server: String::new(), zone: Name::root(), view: "".into() },
+        client: &Client {
+            peer,
+            local,
+            protocol: Protocol::Udp,
+            received: Instant::now(),
+            clock: None,
+        },
+        server_zone: &ServerZone {
+            index: 0,
+            server: String::new(),
+            zone: Name::root(),
+            view: "".into(),
+        },
         provenance: None,
         trace: None,
     };
@@ -96,13 +108,22 @@ fn mistakes_are_found_before_any_query() {
         ("# == 1", "expected a value"),
     ];
     for (text, message) in cases {
-        assert!(holds(text).is_err_and(|error| error.contains(message)), "{text}: {:?}", holds(text));
+        assert!(
+            holds(text).is_err_and(|error| error.contains(message)),
+            "{text}: {:?}",
+            holds(text)
+        );
     }
 }
 
 #[test]
 fn depth_is_bounded_but_a_chain_of_alternatives_is_not() {
-    let deep = ["(".repeat(9999), "!".repeat(9999), "1+".repeat(9999), "[1]".repeat(2) + &"??1".repeat(9999)];
+    let deep = [
+        "(".repeat(9999),
+        "!".repeat(9999),
+        "1+".repeat(9999),
+        "[1]".repeat(2) + &"??1".repeat(9999),
+    ];
     for text in deep {
         assert!(holds(&text).is_err_and(|error| error.contains("too deeply")));
     }

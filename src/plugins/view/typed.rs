@@ -106,12 +106,17 @@ impl Typed {
             ("matches", right) => {
                 left.require(Type::Text, operator)?;
                 // Compiling one for each query would let clients use up the processor.
-                let pattern = right.as_text().ok_or("`matches` takes a fixed string on its right")?;
+                let pattern =
+                    right.as_text().ok_or("`matches` takes a fixed string on its right")?;
                 let regex = pattern
                     .parse()
                     .map_err(|error| format!("`{pattern}` is not a regular expression: {error}"))?;
                 let depth = depth_over([&left])?;
-                Ok(Self { node: Node::Matches(Box::new(left.node), regex), kind: Type::Bool, depth })
+                Ok(Self {
+                    node: Node::Matches(Box::new(left.node), regex),
+                    kind: Type::Bool,
+                    depth,
+                })
             }
             // A range that is only searched need not be made.
             ("in", Self { node: Node::Call(function, mut bounds), depth, .. })
@@ -122,7 +127,9 @@ impl Typed {
                 bounds.push(left.node);
                 Ok(Self { node: Node::Call(&functions::IN_RANGE, bounds), kind: Type::Bool, depth })
             }
-            (_, right) => Self::call(if operator == "^" { "**" } else { operator }, vec![left, right]),
+            (_, right) => {
+                Self::call(if operator == "^" { "**" } else { operator }, vec![left, right])
+            }
         }
     }
 
@@ -144,7 +151,8 @@ impl Typed {
 
     pub fn choice(condition: Self, first: Self, second: Self) -> Checked {
         condition.require(Type::Bool, "?")?;
-        let (depth, kind) = (depth_over([&condition, &first, &second])?, first.kind.or(second.kind));
+        let (depth, kind) =
+            (depth_over([&condition, &first, &second])?, first.kind.or(second.kind));
         let node = Node::Choice(Box::new([condition.node, first.node, second.node]));
         Ok(Self { node, kind, depth })
     }

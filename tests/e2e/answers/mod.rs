@@ -2,14 +2,18 @@
 
 mod acl;
 mod differential;
+mod dns64;
 mod file;
 mod hosts;
 mod loadbalance;
 mod manual;
+mod metadata;
+mod odd_records;
 mod rewrite;
 mod small_directives;
 mod stock_corefiles;
 mod template;
+mod view;
 
 use hickory_proto::rr::DNSClass;
 

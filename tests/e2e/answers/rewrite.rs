@@ -176,6 +176,24 @@ fn an_invalid_new_name_is_a_logged_failure() {
 }
 
 #[test]
+fn regular_expressions_have_their_meaning_in_go() {
+    let (daemon, _upstream) = serve(
+        r"rewrite name regex ^(\w{1,253})\.a\.test {1}.first
+        rewrite name regex ^([\w-.]+)\.b\.test {1}.second
+        rewrite name regex ^\Qx.{\E(\142)[a[&&]\. {1}.third
+        rewrite cname regex ^OLD\.(\D+) new.{1}",
+    );
+    let owner = |asked| daemon.lookup(asked).answers[0].name.to_string();
+    assert_eq!(owner("w_1.a.test"), "w_1.first.");
+    assert_eq!(owner("c-d.e.b.test"), "c-d.e.second.");
+    let odd = Name::from_labels([&b"x"[..], b"{b&", b"test"]).unwrap();
+    let mut question = query("test", A);
+    question.queries[0].name = odd;
+    assert_eq!(daemon.ask(&question).answers[0].name, name("b.third"));
+    assert_eq!(daemon.lookup("alias.test").data(), ["new.cdn.test.", "192.0.2.2"]);
+}
+
+#[test]
 fn mistakes_are_named() {
     assert_refused(&[
         ("rewrite stop", "usage: rewrite [continue|stop] FIELD"),
@@ -193,7 +211,7 @@ fn mistakes_are_named() {
         ("rewrite rcode a NXDOMAIN 24", "from 0 to 23"),
         ("rewrite edns0 local set 65536 a", "not a 16-bit option code"),
         ("rewrite edns0 local set 1 0xabc", "not whole bytes in hex"),
-        ("rewrite edns0 local set 1 {geoip/city}", "needs `metadata`"),
+        ("rewrite edns0 local set 1 {/city}", "unknown variable"),
         ("rewrite edns0 subnet set 33 64", "from 0 to 32"),
     ]);
 }

@@ -121,3 +121,25 @@ fn mistakes_are_named() {
         ("header {\nresponse set tc\n}", "unknown flag `tc`"),
     ]);
 }
+
+#[test]
+fn trace_loads_with_a_warning() {
+    check_block("trace Zipkin 127.0.0.1:9411 {\nevery 100\nclient_server\n}\nwhoami")
+        .says("`trace` has no effect")
+        .success();
+    assert_refused(&[
+        ("trace jaeger a", "unknown kind of endpoint"),
+        ("trace {\nevery\n}", "usage"),
+    ]);
+}
+
+#[test]
+fn rarer_words_of_coredns_load() {
+    let lines = [
+        "acl {\nblock type MAILB MINFO NXNAME\n}",
+        "rewrite rcode a.test NOTIMPL BADSIG",
+        "rewrite edns0 subnet set 0x18 0o70",
+        "cache {\nsuccess -1\nserve_stale\nserve_stale_policy PREFER_POSITIVE\n}",
+    ];
+    check_block(&lines.join("\n")).success();
+}

@@ -107,6 +107,23 @@ fn text_from_a_query_stays_inside_its_word() {
 }
 
 #[test]
+fn parse_int_reads_a_number_that_fits_in_its_bits() {
+    let daemon = DaemonWithMetrics::start(
+        r#"template IN A {
+            match ^(?P<c>[^-]+)-([^.]+)\.
+            answer "{{ .Name }} A 10.0. {{- parseInt .Group.c 16 8 -}} .{{ parseInt (index .Match 2) 0 8 }}"
+        }"#,
+        &[],
+    );
+    assert_eq!(daemon.lookup("fF-0x1_0.test").ips(), ["10.0.255.16"]);
+    assert_eq!(daemon.lookup("0a-017.test").ips(), ["10.0.10.15"]);
+    for bad in ["100-1.test", "g-1.test", "1_0-1.test", "1-09.test"] {
+        assert_eq!(daemon.lookup(bad).response_code, ServFail, "{bad}");
+    }
+    assert_eq!(daemon.metric("coredns_template_template_failures_total", &[]), Some(4.0));
+}
+
+#[test]
 fn mistakes_are_named() {
     let answer = |text: &str| format!("template IN A {{\nanswer \"{text}\"\n}}");
     assert_refused(&[
@@ -114,7 +131,7 @@ fn mistakes_are_named() {
         ("template IN A {\nrcode NOPE\n}", "`NOPE` is not a reply code"),
         ("template IN A {\nmatch [\n}", "not a regular expression"),
         (&answer("{{ if .Name }}a{{ end }} A 1.1.1.1"), "`{{ if .Name }}` is not supported"),
-        (&answer("a A {{ parseInt .Group.a 16 8 }}"), "Go template syntax"),
+        (&answer("a A {{ parseInt .Group.a }}"), "Go template syntax"),
         (&answer("{{ .Name A 192.0.2.1"), "never closed"),
         (&answer("a {{ .Group.type }} {{ .Name }}"), "the record has no type"),
         (&answer("a A 192.0.2.1\nb A 192.0.2.2"), "exactly one record"),

@@ -1,6 +1,6 @@
 //! TLS listeners, and upstreams over TLS, HTTPS and QUIC.
 
-mod authority;
+pub mod authority;
 mod connection_memory;
 mod http1;
 mod listeners;

@@ -116,7 +116,7 @@ impl MockApi {
         );
     }
 
-    fn put(&self, plural: &str, mut object: Value) {
+    pub fn put(&self, plural: &str, mut object: Value) {
         object["metadata"]["resourceVersion"] = "1".into();
         let mut state = self.state.lock();
         for (_, stream) in state.watches.iter_mut().filter(|(watched, _)| watched == plural) {

@@ -2,6 +2,7 @@
 
 mod corefile;
 mod large_services;
+mod metadata;
 mod mock_api;
 mod objects;
 mod outages;

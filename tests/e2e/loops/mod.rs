@@ -8,6 +8,7 @@ pub mod network;
 mod peers;
 mod probes;
 mod scope;
+mod views;
 
 use std::fmt::Display;
 use std::net::SocketAddr;

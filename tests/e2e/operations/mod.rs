@@ -1,6 +1,7 @@
 //! Running the daemon: flags, signals, reloads, probes, logs and metrics.
 
 mod control_socket;
+mod dnstap;
 mod flags;
 mod handover;
 mod http_clients;

@@ -56,7 +56,8 @@ fn repetition(text: &str) -> Option<(u32, Option<u32>, &str)> {
         ("+", rest) => Some((1, None, rest)),
         ("?", rest) => Some((0, Some(1), rest)),
         ("{", rest) => {
-            let (bounds, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != ',')?);
+            let (bounds, rest) =
+                rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != ',')?);
             let (min, max) = bounds.split_once(',').unwrap_or((bounds, bounds));
             let max = if max.is_empty() { None } else { Some(number(max)?) };
             Some((number(min)?, max, rest.strip_prefix('}')?))
@@ -191,8 +192,11 @@ impl<'a> Translator<'a> {
         let negation = if self.eat("^") { "^" } else { "" };
         let mut items = String::new();
         while items.is_empty() || !self.eat("]") {
-            if let Some((name, rest)) = self.rest.strip_prefix("[:").and_then(|it| it.split_once(":]")) {
-                if !ASCII_CLASSES.split(' ').any(|it| it == name.strip_prefix('^').unwrap_or(name)) {
+            if let Some((name, rest)) =
+                self.rest.strip_prefix("[:").and_then(|it| it.split_once(":]"))
+            {
+                if !ASCII_CLASSES.split(' ').any(|it| it == name.strip_prefix('^').unwrap_or(name))
+                {
                     return Err(format!("there is no class `[:{name}:]`"));
                 }
                 items.extend(["[:", name, ":]"]);
@@ -230,7 +234,8 @@ impl<'a> Translator<'a> {
             _ => return Ok(None),
         };
         self.rest = &self.rest[2..];
-        let negation = |is_negated| if letter.is_ascii_uppercase() == is_negated { "" } else { "^" };
+        let negation =
+            |is_negated| if letter.is_ascii_uppercase() == is_negated { "" } else { "^" };
         if let Some(members) = members {
             return Ok(Some(format!("[{}{members}]", negation(false))));
         }
@@ -240,7 +245,8 @@ impl<'a> Translator<'a> {
         };
         let name = name.unwrap_or_default();
         let plain = name.strip_prefix('^').unwrap_or(&name);
-        if plain.is_empty() || !plain.chars().all(|c| c.is_ascii_alphabetic() || "_- ".contains(c)) {
+        if plain.is_empty() || !plain.chars().all(|c| c.is_ascii_alphabetic() || "_- ".contains(c))
+        {
             return Err(r"`\p` takes the name of a Unicode class".into());
         }
         Ok(Some(format!(r"[{}\p{{{plain}}}]", negation(plain != name))))
@@ -248,7 +254,8 @@ impl<'a> Translator<'a> {
 
     /// Reads what follows a backslash that stands for one character.
     fn escape(&mut self) -> Result<char, String> {
-        let octal = self.rest.bytes().take(3).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
+        let octal =
+            self.rest.bytes().take(3).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
         // A single digit would be a back reference.
         if octal > 1 || self.rest.starts_with('0') {
             return self.character(octal, 8);
@@ -277,7 +284,8 @@ impl<'a> Translator<'a> {
             Some((char::from_u32(code?)?, rest))
         });
         let literal;
-        (literal, self.rest) = read.ok_or(r"`\x` takes two hex digits, or a code point in braces")?;
+        (literal, self.rest) =
+            read.ok_or(r"`\x` takes two hex digits, or a code point in braces")?;
         Ok(literal)
     }
 }
