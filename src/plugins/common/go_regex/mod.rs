@@ -100,7 +100,7 @@ mod tests {
             (r"(?i)a(?-i)b|C", "AB c Ab", Some("Ab")),
             (r"((?i)a)b", "AB Ab", Some("Ab")),
             (r"(?ii)(?)[a-c]", "B", Some("B")),
-            (r"(?U)a+b*?", "aabb", Some("aabb")),
+            (r"(?U)a+?b+", "aabb", Some("aab")),
             (r"a$", "a\n", None),
             (r"(?m)^b$", "a\nb\n", Some("b")),
             (r"(?s:.).", "\n\na", Some("\na")),
