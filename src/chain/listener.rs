@@ -127,6 +127,13 @@ impl Listener {
         Some(self.handlers[self.select(query, client)?].zone())
     }
 
+    /// The handler that takes a question, unless that depends on who asks.
+    #[cfg(feature = "kernel-cache")]
+    pub fn handler_for_every_client(&self, query: &Query<'_>) -> Option<&ZoneHandler> {
+        let first = &self.handlers[self.candidates(query).next()?];
+        (self.takes_class(query) && first.block.view.is_none()).then_some(first)
+    }
+
     /// A query that records its way in `trace` once it is started. `None` if no block takes it.
     pub fn traced(
         self: &Arc<Self>,
@@ -150,7 +157,7 @@ impl Listener {
 
     #[inline]
     pub(super) fn select(&self, query: &Query<'_>, client: &Client) -> Option<usize> {
-        if query.qclass != Class::IN && !self.all_classes {
+        if !self.takes_class(query) {
             return None;
         }
         if self.has_views {
@@ -158,6 +165,11 @@ impl Listener {
         } else {
             self.select_by_zone(query)
         }
+    }
+
+    #[inline]
+    fn takes_class(&self, query: &Query<'_>) -> bool {
+        query.qclass == Class::IN || self.all_classes
     }
 
     /// The longest zone wins, but for DS, which belongs to the parent side.

@@ -14,7 +14,7 @@ impl Listener {
     }
 
     /// The handlers whose zone holds the name, in the order in which they are offered the query.
-    fn candidates<'a>(&'a self, query: &'a Query<'_>) -> impl Iterator<Item = usize> {
+    pub(super) fn candidates<'a>(&'a self, query: &'a Query<'_>) -> impl Iterator<Item = usize> {
         let mut zones: smallvec::SmallVec<[_; 16]> = query.name().ancestors().collect();
         if let (RecordType::DS, [below_root @ .., _]) = (query.qtype, &mut zones[..]) {
             below_root.reverse();

@@ -8,7 +8,7 @@ use ipnet::Ipv6Net;
 
 use super::Setup;
 use super::common::editing;
-use crate::chain::{Outcome, Plugin, Request, Step};
+use crate::chain::{Outcome, Plugin, Request, SetsTerms, Skipping, Step, Terms};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::wire::{Class, Flag, Message, Query, Rcode, RecordType, Section, header};
 use crate::support::metrics::{Counter, Family};
@@ -94,6 +94,16 @@ impl Plugin for Dns64 {
             _ => outcome.into(),
         };
         Step::Descend { query: query.bytes().to_vec(), then: Box::new(then) }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        Skipping::Depends(self)
+    }
+}
+
+impl SetsTerms for Dns64 {
+    fn set_terms(&self, request: &Request<'_>, _reply: &[u8], _terms: &mut Terms) -> bool {
+        request.query.qtype != RecordType::AAAA
     }
 }
 

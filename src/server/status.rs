@@ -16,6 +16,8 @@ pub struct Status {
     pub listeners: Vec<String>,
     pub upstreams: Vec<UpstreamRow>,
     pub cache: CacheFigures,
+    /// `None` unless the program is loaded.
+    pub kernel_cache: Option<KernelCacheFigures>,
     /// Why the Corefile on disk is not the one in force.
     pub load_error: Option<String>,
     /// Why the override file on disk is not the one in force.
@@ -24,10 +26,22 @@ pub struct Status {
     pub override_lost: bool,
     /// The same wherever the override in force means the same, or `none`.
     pub override_digest: String,
+    /// `None` unless the daemon follows a cluster's override.
+    pub cluster_override: Option<ClusterOverride>,
     /// Whether `restart` and `serve --replace` work. They do not with the first release.
     pub can_hand_over: bool,
     /// Anything else that is wrong: a missing resolv.conf, an API server out of reach.
     pub warnings: Vec<String>,
+}
+
+/// The digests of the two parts of the override in force.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterOverride {
+    /// The ConfigMap's, or `unknown` if the daemon has never had a good copy of it.
+    pub digest: String,
+    /// That of the node's own file.
+    pub own_digest: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,4 +97,14 @@ pub struct CacheFigures {
     pub hits: u64,
     pub misses: u64,
     pub served_stale: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KernelCacheFigures {
+    /// Those that have the program.
+    pub interfaces: Vec<String>,
+    pub entries: u64,
+    /// They are among the cache's hits too.
+    pub hits: u64,
 }

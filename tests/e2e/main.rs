@@ -11,8 +11,11 @@ mod faults;
 mod forwarding;
 mod inputs;
 mod install;
+#[cfg(feature = "kernel-cache")]
+mod kernel_cache;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 mod kubernetes;
 mod loops;
+mod node_cache;
 mod operations;
 mod serving;

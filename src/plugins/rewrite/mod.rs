@@ -13,7 +13,7 @@ use self::reply::{NameField, Rename, ReplyEdits};
 use self::rule::{Action, NameRule, RewriteRule};
 use super::Setup;
 use super::metadata::{self, Metadata};
-use crate::chain::{Plugin, Request, Step};
+use crate::chain::{Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::wire::{Class, Name, RecordType};
 
@@ -52,6 +52,12 @@ impl Plugin for Rewrite {
             }
         }
         if matched { rewritten.descend() } else { Step::Next }
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        // Whether such a rule matches can depend on more than the question.
+        let edits_options = self.rules.iter().any(|rule| matches!(rule.action, Action::Option(_)));
+        if edits_options { Skipping::None } else { Skipping::PassedOn }
     }
 }
 

@@ -26,6 +26,18 @@ fn the_installed_binary_loads_the_installed_corefile() {
 }
 
 #[test]
+fn the_kernel_cache_and_its_privileges_stay_until_they_are_turned_off() {
+    let host = Tree::plain();
+    for (option, is_on) in
+        [("", false), (" --kernel-cache", true), ("", true), (" --kernel-cache=false", false)]
+    {
+        host.run(&format!("install systemd{option}")).success();
+        assert_eq!(host.read(COREFILE).contains("kernel_cache"), is_on, "{option}");
+        assert_eq!(host.read(UNIT).contains("CAP_BPF"), is_on, "{option}");
+    }
+}
+
+#[test]
 fn every_target_is_idempotent_and_is_undone_byte_for_byte() {
     for target in ["systemd", "k3s", "rke2", "microk8s"] {
         let arguments = "/var/snap/microk8s/7/args/kubelet";
@@ -195,4 +207,21 @@ fn systemd_accepts_each_form_of_the_unit() {
         let exposure = ["security", "--offline=true", "--threshold=20"];
         run(Command::new("systemd-analyze").args(exposure).arg(&unit)).success();
     }
+}
+
+#[test]
+#[cfg(feature = "kubernetes")]
+fn the_service_follows_a_cluster_until_it_is_told_not_to() {
+    let host = Tree::plain();
+    let credential = "LoadCredential=kubeconfig:/root/follower.yaml";
+    host.run("install systemd --follow-cluster /root/follower.yaml")
+        .success()
+        .says("does not exist");
+    host.run("install systemd").success();
+    assert!(host.lines(UNIT).iter().any(|line| line == credential));
+    assert!(host.read(UNIT).contains("Environment=UNLOOP_FOLLOW_CLUSTER="));
+
+    host.run("install systemd --follow-cluster /root/%n").expect_code(2).says("goes into a unit");
+    host.run("install systemd --follow-cluster none").success();
+    assert!(!host.read(UNIT).contains("kubeconfig"));
 }
