@@ -127,3 +127,22 @@ fn a_block_that_logs_is_left_out_and_status_says_why() {
         assert_eq!(from_sockets(&daemon, || lookup_from("one", "brief.test")).ttl(), 5);
     });
 }
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_question_that_a_view_or_dns64_may_take_is_not_copied() {
+    on_node(|| {
+        add_pod("two", 3);
+        let upstream = Upstream::answering(ANSWER);
+        let view = format!(
+            "view two {{\nexpr client_ip() == '10.244.0.3'\n}}\nhosts {{\n{OTHER_ANSWER} a.split.test\n}}"
+        );
+        let others = corefile(&format!("dns64\n{}", caching(&upstream)));
+        let daemon =
+            Daemon::corefile(&format!("split.test{}{others}", corefile(&view))).port(53).start();
+        assert_eq!(from_kernel(&daemon, || lookup_from("one", "a.test")).ips(), [ANSWER]);
+        assert_eq!(from_sockets(&daemon, || lookup_from("one", "a.split.test")).ips(), [ANSWER]);
+        assert_eq!(lookup_from("two", "a.split.test").ips(), [OTHER_ANSWER]);
+        from_sockets(&daemon, || in_network("one", || port_53(NODE).ask(&query("a.test", AAAA))));
+    });
+}
