@@ -60,6 +60,9 @@ impl Block {
     /// Names the directive that keeps `kernel_cache` from answering anything.
     pub fn why_not_offloaded(&self) -> Option<String> {
         let mut passed = self.chain.iter().take(self.offload.as_ref()?.plugins);
+        if self.view.is_some() {
+            return Some("`view` must see each query before it is answered".to_owned());
+        }
         let position = passed.position(|plugin| matches!(plugin.skipping(), Skipping::None))?;
         Some(format!(
             "`{}` must see each query before it is answered",
