@@ -46,7 +46,10 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     for origin in &origins {
         match server::check(origin) {
             Ok(found) => warnings.extend(found),
-            Err(error) => errors.push(error),
+            Err(error) => match origin.missing_directives() {
+                missing if missing.is_empty() => errors.push(error),
+                missing => errors.extend(missing),
+            },
         }
     }
     match Override::read_with_warnings(&state) {

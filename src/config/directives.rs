@@ -51,8 +51,10 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("minimal", All(plugins::minimal::load)),
     ("template", All(plugins::template::load)),
     ("hosts", Once(plugins::hosts::load)),
+    ("k8s_external", All(plugins::k8s_external::load)),
     ("kubernetes", Once(plugins::kubernetes::load)),
     ("file", All(plugins::file::load)),
+    ("auto", All(plugins::auto::load)),
     ("loop", Once(plugins::loops::load)),
     ("forward", All(plugins::forward::load)),
     ("whoami", All(plugins::whoami::load)),
@@ -60,7 +62,6 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
 
 /// CoreDNS's other plugins, which are named as missing rather than as misspelt.
 pub(super) const UNSUPPORTED: &[&str] = &[
-    "auto",
     "azure",
     "clouddns",
     "dns64",
@@ -73,7 +74,6 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "grpc_server",
     "https",
     "https3",
-    "k8s_external",
     "metadata",
     "nomad",
     "on",

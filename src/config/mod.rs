@@ -2,6 +2,7 @@
 
 mod directives;
 mod listeners;
+mod missing;
 #[cfg(test)]
 mod sim;
 
@@ -11,8 +12,9 @@ use std::sync::Arc;
 use ring::digest;
 
 pub use self::directives::directive_names;
-use self::directives::{DIRECTIVES, Loader, UNSUPPORTED};
+use self::directives::{DIRECTIVES, Loader};
 use self::listeners::{BindKey, Listeners, bind_keys};
+pub use self::missing::missing_directives;
 use crate::cache::snapshot::checksum;
 use crate::chain::{Block, Listener, PluginLabel, ServerZone};
 use crate::corefile::{self, Corefile, Diagnostic, Directive, Key};
@@ -56,13 +58,14 @@ pub struct Loading<'a> {
 impl Config {
     /// Binds nothing and changes nothing, so a failed load leaves a running daemon as it was.
     pub fn load(corefile: &Corefile, mut loading: Loading<'_>) -> Result<Self, Diagnostic> {
+        missing_directives(corefile).next().map_or(Ok(()), Err)?;
         loading.reload_state.forget_unused();
         let mut warnings = corefile.warnings.clone();
         let mut listeners = Listeners::default();
         let (mut blocks, mut pairs) = (Vec::new(), 0);
         for parsed in &corefile.blocks {
             warnings.extend(directive_as_key(parsed));
-            let by_name = directives_by_name(parsed)?;
+            let by_name = directives_by_name(parsed);
             let bind_keys = bind_keys(
                 parsed,
                 by_name.get("bind").map(Vec::as_slice),
@@ -136,26 +139,14 @@ impl Config {
 
 type ByName<'a> = HashMap<&'static str, Vec<&'a Directive>>;
 
-fn directives_by_name(block: &corefile::Block) -> Result<ByName<'_>, Diagnostic> {
+fn directives_by_name(block: &corefile::Block) -> ByName<'_> {
     let mut by_name = ByName::new();
     for directive in &block.directives {
-        let word = directive.name.as_str();
-        match directive_names().find(|name| *name == word) {
-            Some(name) => by_name.entry(name).or_default().push(directive),
-            None if UNSUPPORTED.contains(&word) => {
-                let help = "remove it, or keep CoreDNS for it and run unloop beside that";
-                return Err(directive
-                    .error(format!("`{word}` is not supported by unloop"))
-                    .help(help));
-            }
-            None => {
-                return Err(directive
-                    .name
-                    .unknown("directive", &Vec::from_iter(directive_names())));
-            }
+        if let Some(name) = directive_names().find(|name| *name == directive.name.text) {
+            by_name.entry(name).or_default().push(directive);
         }
     }
-    Ok(by_name)
+    by_name
 }
 
 /// A directive outside any block is a list of zones to the grammar. `local` is a zone as well.

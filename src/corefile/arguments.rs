@@ -114,6 +114,27 @@ impl Directive {
         if count.contains(&self.args.len()) { Ok(&self.args) } else { Err(self.usage(usage)) }
     }
 
+    /// Its options, where some may share a line. CoreDNS reads a fixed number of arguments for
+    /// those in `counts`, and takes the word after them for the next option.
+    pub fn split_options(&self, counts: &[(&str, usize)]) -> Vec<Directive> {
+        let mut options = Vec::new();
+        for line in &self.options {
+            let (mut name, mut args) = (&line.name, line.args.as_slice());
+            while let Some(&(_, count)) = counts.iter().find(|(word, _)| *word == name.text)
+                && let Some((own, [next, rest @ ..])) = args.split_at_checked(count)
+            {
+                options.push(Self { name: name.clone(), args: own.to_vec(), options: Vec::new() });
+                (name, args) = (next, rest);
+            }
+            options.push(Self {
+                name: name.clone(),
+                args: args.to_vec(),
+                options: line.options.clone(),
+            });
+        }
+        options
+    }
+
     /// Refuses a block of options, for a directive that takes none.
     pub fn no_options(&self) -> Result<(), Diagnostic> {
         match self.options.first() {

@@ -45,6 +45,7 @@ impl Index for Namespaces {
 pub struct Services {
     by_name: HashMap<ServiceName, Arc<Service>>,
     by_address: ByAddress<Service>,
+    by_external_address: ByAddress<Service>,
 }
 
 impl Services {
@@ -56,6 +57,10 @@ impl Services {
     pub fn at(&self, address: IpAddr) -> impl Iterator<Item = &Service> {
         self.by_address.get(&address)
     }
+
+    pub fn externally_at(&self, address: IpAddr) -> impl Iterator<Item = &Service> {
+        self.by_external_address.get(&address)
+    }
 }
 
 impl Index for Services {
@@ -64,11 +69,17 @@ impl Index for Services {
     fn insert(&mut self, service: &Arc<Service>) {
         self.by_name.insert(service.name.clone(), service.clone());
         service.cluster_addresses().iter().for_each(|&ip| self.by_address.insert(ip, service));
+        for &address in service.external_addresses() {
+            self.by_external_address.insert(address, service);
+        }
     }
 
     fn remove(&mut self, service: &Arc<Service>) {
         self.by_name.remove(&service.name);
         service.cluster_addresses().iter().for_each(|&ip| self.by_address.remove(ip, service));
+        for &address in service.external_addresses() {
+            self.by_external_address.remove(address, service);
+        }
     }
 }
 
@@ -84,6 +95,13 @@ struct ServiceSlices {
     /// Without pod names and with them. The first query after a change makes these, because the
     /// endpoints of most Services are never asked for.
     port_groups: [OnceLock<Box<[PortGroup]>>; 2],
+    /// The same for each topology zone, once a query names one.
+    by_zone: OnceLock<Box<[ZoneGroups]>>,
+}
+
+struct ZoneGroups {
+    zone: Box<str>,
+    port_groups: [OnceLock<Box<[PortGroup]>>; 2],
 }
 
 impl Slices {
@@ -94,7 +112,25 @@ impl Slices {
     pub fn port_groups(&self, service: &ServiceName, use_pod_names: bool) -> &[PortGroup] {
         let Some(own) = self.by_service.get(service) else { return &[] };
         own.port_groups[usize::from(use_pod_names)]
-            .get_or_init(|| PortGroup::all_of(&own.slices, use_pod_names))
+            .get_or_init(|| PortGroup::all_of(&own.slices, use_pod_names, None))
+    }
+
+    /// As [`Self::port_groups`], but of the endpoints in one topology zone.
+    pub fn port_groups_in(
+        &self,
+        service: &ServiceName,
+        use_pod_names: bool,
+        zone: &[u8],
+    ) -> &[PortGroup] {
+        let Some(own) = self.by_service.get(service) else { return &[] };
+        let by_zone = own.by_zone.get_or_init(|| {
+            let zones: HashSet<_> = own.slices.iter().flat_map(|slice| &slice.zones).collect();
+            let empty = |zone| ZoneGroups { zone, port_groups: Default::default() };
+            zones.into_iter().cloned().map(empty).collect()
+        });
+        let Some(found) = by_zone.iter().find(|it| it.zone.as_bytes() == zone) else { return &[] };
+        found.port_groups[usize::from(use_pod_names)]
+            .get_or_init(|| PortGroup::all_of(&own.slices, use_pod_names, Some(&found.zone)))
     }
 
     pub fn at(&self, address: IpAddr) -> impl Iterator<Item = &Slice> {
@@ -108,14 +144,14 @@ impl Index for Slices {
     fn insert(&mut self, slice: &Arc<Slice>) {
         let own = self.by_service.entry(slice.service.clone()).or_default();
         own.slices.push(slice.clone());
-        own.port_groups = Default::default();
+        (own.port_groups, own.by_zone) = Default::default();
         slice.addresses().for_each(|address| self.by_address.insert(address, slice));
     }
 
     fn remove(&mut self, slice: &Arc<Slice>) {
         if let Some(own) = self.by_service.get_mut(&slice.service) {
             own.slices.retain(|member| !Arc::ptr_eq(member, slice));
-            own.port_groups = Default::default();
+            (own.port_groups, own.by_zone) = Default::default();
             if own.slices.is_empty() {
                 self.by_service.remove(&slice.service);
             }

@@ -30,7 +30,7 @@ pub use context::ApiContext;
 pub use endpoints::ServiceEndpoints;
 pub use indexes::{Namespaces, Pods, Services, Slices};
 pub use label::{Label, undash};
-pub use objects::{Port, Service, ServiceKind, ServiceName, Slice};
+pub use objects::{ExternalTarget, Port, Service, ServiceKind, ServiceName, Slice};
 pub use port_group::{Member, PortGroup};
 pub use reflector::{Index, Progress, Reflector, Selection};
 pub use service_ref::ServiceRef;

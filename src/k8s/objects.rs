@@ -5,6 +5,7 @@
 //! refused: one odd object must not stop a whole list.
 
 use std::borrow::Borrow;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -35,7 +36,7 @@ pub struct ObjectJson {
     spec: ServiceSpec,
     endpoints: Option<Vec<EndpointJson>>,
     ports: Option<Vec<PortJson>>,
-    status: Option<PodStatus>,
+    status: Option<Status>,
 }
 
 #[derive(Default, Deserialize)]
@@ -155,6 +156,37 @@ impl Object for Namespace {
 pub struct Service {
     pub name: ServiceName,
     pub kind: ServiceKind,
+    pub external: Option<Box<External>>,
+}
+
+/// How a Service is reached from outside its cluster.
+#[derive(Debug, PartialEq)]
+pub struct External {
+    pub target: ExternalTarget,
+    pub ports: Box<[Port]>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum ExternalTarget {
+    /// Its external addresses and those of its load balancers. Sorted, and each once.
+    Addresses(Box<[IpAddr]>),
+    /// The first load balancer's name, if there is no address.
+    Host(Name),
+}
+
+impl ExternalTarget {
+    fn of(addresses: &[String], status: Option<Status>) -> Option<Self> {
+        let balancers = status.and_then(|it| it.load_balancer?.ingress).unwrap_or_default();
+        let texts = addresses.iter().chain(balancers.iter().flat_map(|it| &it.ip));
+        let addresses: BTreeSet<IpAddr> = texts.flat_map(|text| text.parse()).collect();
+        if addresses.is_empty() {
+            return balancers
+                .iter()
+                .find_map(|it| it.hostname.as_ref()?.parse().ok())
+                .map(Self::Host);
+        }
+        Some(Self::Addresses(addresses.into_iter().collect()))
+    }
 }
 
 #[derive(Debug, PartialEq)]
@@ -175,6 +207,13 @@ impl Service {
             _ => &[],
         }
     }
+
+    pub fn external_addresses(&self) -> &[IpAddr] {
+        match self.external.as_ref().map(|external| &external.target) {
+            Some(ExternalTarget::Addresses(addresses)) => addresses,
+            Some(ExternalTarget::Host(_)) | None => &[],
+        }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -188,13 +227,18 @@ struct ServiceSpec {
     cluster_ips: Option<Vec<String>>,
     #[serde(rename = "externalName")]
     external_name: String,
+    #[serde(rename = "externalIPs")]
+    external_ips: Option<Vec<String>>,
     ports: Option<Vec<PortJson>>,
 }
 
 impl Object for Service {
     const PLURAL: &str = "services";
 
-    fn compact(ObjectJson { metadata, spec, .. }: ObjectJson) -> Option<Self> {
+    fn compact(ObjectJson { metadata, spec, status, .. }: ObjectJson) -> Option<Self> {
+        let ports = compact_ports(spec.ports);
+        let target = ExternalTarget::of(&spec.external_ips.unwrap_or_default(), status);
+        let external = target.map(|target| Box::new(External { target, ports: ports.clone() }));
         let kind = if spec.kind == "ExternalName" {
             // The API server accepts an IP address as an external name, but it is no host name.
             let is_name = spec.external_name.parse::<IpAddr>().is_err();
@@ -205,9 +249,9 @@ impl Object for Service {
             let addresses = spec.cluster_ips.unwrap_or_else(|| vec![spec.cluster_ip]);
             let mut addresses: Box<[_]> = addresses.iter().flat_map(|text| text.parse()).collect();
             addresses.sort_unstable();
-            ServiceKind::ClusterIp { addresses, ports: compact_ports(spec.ports) }
+            ServiceKind::ClusterIp { addresses, ports }
         };
-        Some(Self { name: ServiceName::new(&metadata.name, &metadata.namespace)?, kind })
+        Some(Self { name: ServiceName::new(&metadata.name, &metadata.namespace)?, kind, external })
     }
 }
 
@@ -218,12 +262,18 @@ pub struct Slice {
     pub ports: Box<[Port]>,
     /// Sorted by address.
     pub endpoints: Box<[Endpoint]>,
+    /// The topology zones that they are in, in lower case.
+    pub zones: Box<[Box<str>]>,
 }
 
 impl Slice {
     /// Each once.
     pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
         self.endpoints.chunk_by(|a, b| a.address == b.address).map(|same| same[0].address)
+    }
+
+    pub fn zone_of(&self, endpoint: &Endpoint) -> Option<&str> {
+        Some(self.zones.get(usize::from(endpoint.zone?))?)
     }
 
     pub fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = &Endpoint> {
@@ -238,6 +288,8 @@ pub struct Endpoint {
     /// Its host name, or else its pod's name. Always a valid label, in lower case.
     name: Option<Box<str>>,
     is_pod_name: bool,
+    /// A position in its slice's `zones`.
+    zone: Option<u16>,
 }
 
 impl Endpoint {
@@ -254,6 +306,7 @@ struct EndpointJson {
     conditions: Conditions,
     hostname: Option<Box<str>>,
     target_ref: Option<Reference>,
+    zone: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -280,14 +333,23 @@ struct Reference {
 }
 
 impl EndpointJson {
-    fn compact(self) -> impl Iterator<Item = Endpoint> {
+    /// Adds its topology zone to `zones`, if that lacks it.
+    fn compact(self, zones: &mut Vec<Box<str>>) -> impl Iterator<Item = Endpoint> + use<> {
+        let zone = self.zone.and_then(|zone| {
+            let known = zones.iter().position(|known| known.eq_ignore_ascii_case(&zone));
+            let position = known.unwrap_or_else(|| {
+                zones.push(zone.to_ascii_lowercase().into());
+                zones.len() - 1
+            });
+            position.try_into().ok()
+        });
         let is_pod_name = self.hostname.is_none();
         let name = self.hostname.or_else(|| self.target_ref?.name);
         let name = name.filter(|name| (1..64).contains(&name.len()) && !name.contains('.'));
         let name = name.map(|name| name.to_ascii_lowercase().into_boxed_str());
         let addresses = self.addresses.filter(|_| self.conditions.is_ready());
         addresses.into_iter().flatten().filter_map(move |address| {
-            Some(Endpoint { address: address.parse().ok()?, name: name.clone(), is_pod_name })
+            Some(Endpoint { address: address.parse().ok()?, name: name.clone(), is_pod_name, zone })
         })
     }
 }
@@ -298,10 +360,16 @@ impl Object for Slice {
 
     fn compact(ObjectJson { metadata, endpoints, ports, .. }: ObjectJson) -> Option<Self> {
         let service = ServiceName::new(&metadata.labels.service_name?, &metadata.namespace)?;
+        let mut zones = Vec::new();
         let mut endpoints: Box<[_]> =
-            endpoints?.into_iter().flat_map(EndpointJson::compact).collect();
+            endpoints?.into_iter().flat_map(|endpoint| endpoint.compact(&mut zones)).collect();
         endpoints.sort_by_key(|endpoint| endpoint.address);
-        (!endpoints.is_empty()).then(|| Self { service, ports: compact_ports(ports), endpoints })
+        (!endpoints.is_empty()).then(|| Self {
+            service,
+            ports: compact_ports(ports),
+            endpoints,
+            zones: zones.into(),
+        })
     }
 }
 
@@ -340,9 +408,22 @@ pub struct Pod {
 }
 
 #[derive(Deserialize)]
-struct PodStatus {
+struct Status {
     #[serde(rename = "podIP")]
     address: Option<String>,
+    #[serde(rename = "loadBalancer")]
+    load_balancer: Option<LoadBalancers>,
+}
+
+#[derive(Deserialize)]
+struct LoadBalancers {
+    ingress: Option<Vec<LoadBalancer>>,
+}
+
+#[derive(Deserialize)]
+struct LoadBalancer {
+    ip: Option<String>,
+    hostname: Option<String>,
 }
 
 impl Object for Pod {

@@ -37,15 +37,23 @@ pub struct Member<'a> {
 }
 
 impl PortGroup {
-    pub(super) fn all_of(slices: &[Arc<Slice>], use_pod_names: bool) -> Box<[Self]> {
+    /// With a `zone`, only the endpoints in that topology zone count.
+    pub(super) fn all_of(
+        slices: &[Arc<Slice>],
+        use_pod_names: bool,
+        zone: Option<&str>,
+    ) -> Box<[Self]> {
         let mut slices: Vec<&Slice> = slices.iter().map(Arc::as_ref).collect();
         slices.sort_unstable_by_key(|&slice| &slice.ports);
         let groups = slices.chunk_by(|a, b| a.ports == b.ports);
-        groups.map(|slices| Self::new(slices, use_pod_names)).collect()
+        let groups = groups.map(|slices| Self::new(slices, use_pod_names, zone));
+        groups.filter(|group| group.endpoint_count > 0).collect()
     }
 
-    fn new(slices: &[&Slice], use_pod_names: bool) -> Self {
-        let endpoints = slices.iter().flat_map(|slice| &slice.endpoints);
+    fn new(slices: &[&Slice], use_pod_names: bool, zone: Option<&str>) -> Self {
+        let endpoints = slices.iter().flat_map(|&slice| {
+            slice.endpoints.iter().filter(move |one| zone.is_none() || slice.zone_of(one) == zone)
+        });
         let mut endpoints: Vec<_> =
             endpoints.map(|one| (one.label(use_pod_names), one.address)).collect();
         endpoints.sort();

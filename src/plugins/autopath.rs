@@ -1,21 +1,20 @@
 //! `autopath`: tries a client's search domains on its behalf, saving it the round trips.
 
 use std::io;
-use std::mem::replace;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use hickory_proto::rr::rdata::CNAME;
-use hickory_proto::rr::{RData, Record};
-
 use super::Setup;
-use super::common::editing::{decoded, send};
+use super::common::joining;
 use crate::chain::{Outcome, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::dns::Zones;
 use crate::dns::lookup::ETC_RESOLV_CONF;
-use crate::dns::wire::{Name, NameRef, Query, Rcode, header};
-use crate::dns::{Zones, to_hickory};
+use crate::dns::wire::{
+    Flag, Message, Name, NameRef, Owner, Query, Rcode, RecordType, Reply, Section, header,
+};
 use crate::support::metrics::{Counter, Family};
+use crate::upstream::is_probe;
 use crate::upstream::sources::resolv_conf::ResolvConf;
 
 static SUCCESSES: Family<Counter> = Family::counter(
@@ -25,10 +24,7 @@ static SUCCESSES: Family<Counter> = Family::counter(
 );
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let Some((directive, earlier)) = directives.split_last() else { return Ok(()) };
-    for overridden in earlier {
-        setup.warn(overridden.error("only the last `autopath` of a block counts"));
-    }
+    let Some(directive) = setup.last_use(directives) else { return Ok(()) };
     directive.no_options()?;
     let Some((source, zones)) = directive.args.split_last() else {
         return Err(directive.usage("[ZONES...] FILE|@kubernetes"));
@@ -133,7 +129,7 @@ impl Plugin for Autopath {
     fn step(&self, request: &Request<'_>, _reply: &mut Vec<u8>) -> Step {
         let Some(later) = self.later_names(request) else { return Step::Next };
         let successes = self.successes[request.server_zone.index].clone();
-        let walk = SearchWalk { later: later.into_iter(), first_denial: None, successes };
+        let walk = SearchWalk { later: later.into_iter(), first_miss: None, successes };
         walk.ask(request.query.bytes().to_vec())
     }
 }
@@ -141,53 +137,55 @@ impl Plugin for Autopath {
 /// One query's progress along the search path.
 struct SearchWalk {
     later: std::vec::IntoIter<Name>,
-    /// The reply for the name that the client asked for.
-    first_denial: Option<Vec<u8>>,
+    /// What came of the name that the client asked for.
+    first_miss: Option<(Outcome, Vec<u8>)>,
     successes: Arc<Counter>,
 }
 
 impl SearchWalk {
     fn ask(self, query: Vec<u8>) -> Step {
-        let then = Box::new(|request: &Request<'_>, outcome, reply: &mut Vec<u8>| match outcome {
-            Outcome::Answered => self.resume(request.query, reply),
-            other => other.into(),
+        let then = Box::new(|request: &Request<'_>, outcome, reply: &mut Vec<u8>| {
+            self.resume(request.query, outcome, reply)
         });
         Step::Descend { query, then }
     }
 
-    fn resume(mut self, query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
-        if header::rcode(reply) != Rcode::NXDOMAIN {
-            self.successes.inc();
-            return if self.first_denial.is_some() {
-                reply_with_cname(query, reply)
-            } else {
-                Step::Reply
-            };
-        }
-        let first_denial = self.first_denial.get_or_insert_with(|| reply.clone());
-        match self.later.next() {
-            Some(name) => self.ask(query.with_question(name.as_ref(), query.qtype, query.qclass)),
-            None => {
-                reply.clone_from(first_denial);
-                Step::Reply
+    fn resume(mut self, query: &Query<'_>, outcome: Outcome, reply: &mut Vec<u8>) -> Step {
+        match &outcome {
+            Outcome::Answered if header::rcode(reply) == Rcode::NXDOMAIN => {}
+            Outcome::Answered => {
+                self.successes.inc();
+                let is_first = self.first_miss.is_none();
+                return if is_first { Step::Reply } else { reply_with_cname(query, reply) };
             }
+            // A failure without a text is how `hosts` and others say that they lack a name.
+            Outcome::Failed(failure) if failure.text.is_empty() && !is_probe(query.name()) => {}
+            Outcome::Failed(_) | Outcome::Dropped => return outcome.into(),
         }
+        let (outcome, bytes) = self.first_miss.take().unwrap_or_else(|| (outcome, reply.clone()));
+        let Some(name) = self.later.next() else {
+            reply.clone_from(&bytes);
+            return outcome.into();
+        };
+        self.first_miss = Some((outcome, bytes));
+        self.ask(query.with_question(name.as_ref(), query.qtype, query.qclass))
     }
 }
 
 /// Turns the reply for another name into a reply to `query`, with a CNAME to that name.
 fn reply_with_cname(query: &Query<'_>, reply: &mut Vec<u8>) -> Step {
-    decoded(reply, |mut message, reply| {
-        let asked = to_hickory(query.name());
-        let found = message.queries.first_mut().map(|one| replace(&mut one.name, asked.clone()));
-        if let (Some(found), Some(first)) = (found, message.answers.first()) {
-            let alias = Record::from_rdata(asked, first.ttl, RData::CNAME(CNAME(found)));
-            message.answers.insert(0, alias);
+    let joined = Message::parse(reply).and_then(|found| {
+        let mut own = Vec::new();
+        let mut alias = Reply::new(&mut own, query, Rcode::NOERROR);
+        if let Some(first) = found.answers().next() {
+            let target = found.name_at(header::LEN)?;
+            let data = [target.as_ref().wire()];
+            alias.record(Section::Answer, Owner::Question, RecordType::CNAME, first.ttl, &data);
         }
-        // The added CNAME is not signed.
-        message.metadata.authentic_data = false;
-        let step = send(&message, reply);
-        query.adopt(reply);
-        step
-    })
+        // The flags and the code, which follow the ID. The added CNAME is not signed.
+        own[2..4].copy_from_slice(&found.bytes()[2..4]);
+        header::set_flag(&mut own, Flag::AuthenticData, false);
+        joining::join(&own, Some(&found), |record| Some(record.section))
+    });
+    joining::send(joined, reply)
 }

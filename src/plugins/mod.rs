@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod any;
+pub mod auto;
 pub mod autopath;
 pub mod bind;
 pub mod bufsize;
@@ -16,6 +17,8 @@ pub mod forward;
 pub mod header;
 pub mod health;
 pub mod hosts;
+#[cfg_attr(not(feature = "kubernetes"), path = "k8s_external/absent.rs")]
+pub mod k8s_external;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 pub mod kubernetes;
 pub mod loadbalance;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 
-use crate::config::{Config, Loading};
+use crate::config::{Config, Loading, missing_directives};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
 use crate::k8s::ApiContext;
 use crate::plugins::{Mode, ReloadState};
@@ -48,6 +48,11 @@ impl Origin {
             Self::File { .. } => true,
             Self::Fixed { name, .. } => name == BUILTIN_NAME,
         }
+    }
+
+    /// An error for each directive that unloop lacks. Loading stops at the first of them.
+    pub fn missing_directives(&self) -> Vec<Diagnostic> {
+        self.read().map(|corefile| missing_directives(&corefile).collect()).unwrap_or_default()
     }
 
     fn read(&self) -> Result<Corefile, Diagnostic> {

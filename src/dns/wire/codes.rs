@@ -65,6 +65,8 @@ codes! {
         SMIMEA = 53, HIP = 55, CDS = 59, CDNSKEY = 60, OPENPGPKEY = 61, CSYNC = 62, ZONEMD = 63,
         SVCB = 64, HTTPS = 65, SPF = 99, EUI48 = 108, EUI64 = 109, TKEY = 249, TSIG = 250,
         IXFR = 251, AXFR = 252, ANY = 255, URI = 256, CAA = 257,
+        MD = 3, MF = 4, MB = 7, MG = 8, MR = 9, MINFO = 14, RT = 21, PX = 26, TALINK = 58, LP = 107,
+        RESINFO = 261, DLV = 32769,
     }
 }
 

@@ -82,6 +82,17 @@ impl Name {
         Ok(Self(wire.into()))
     }
 
+    /// The name that `bytes` begin with, in wire format. `None` if it is compressed or cut short.
+    pub fn at_start_of(mut bytes: &[u8]) -> Option<Self> {
+        let mut labels = Vec::new();
+        while let (&length @ 1.., rest) = bytes.split_first()? {
+            let (label, rest) = rest.split_at_checked(length.into())?;
+            labels.push(label);
+            bytes = rest;
+        }
+        Self::from_labels(labels).ok()
+    }
+
     /// The reverse zones that exactly cover a network: one if its prefix ends on an octet
     /// (IPv6: nibble), otherwise one for each value of the partial digit.
     pub fn reverse_zones(network: IpNet) -> Vec<Self> {

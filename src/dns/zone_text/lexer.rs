@@ -78,11 +78,12 @@ impl<'a> Lexer<'a> {
         let quoted = self.chars.next_if_eq(&'"').is_some();
         let mut in_quotes = quoted;
         let mut text = String::new();
-        while let Some(c) = self.chars.next_if(|&c| c != '\n' && (in_quotes || !ends_word(c))) {
+        while let Some(c) = self.chars.next_if(|&c| in_quotes || !ends_word(c)) {
             match c {
                 '"' if quoted => return Ok(Word { text, quoted }),
                 // As in `alpn="h2,h3"`.
                 '"' => in_quotes = !in_quotes,
+                '\n' => self.next_line += 1,
                 _ => {}
             }
             text.push(c);
@@ -133,7 +134,7 @@ mod tests {
     fn faults_are_blamed_on_the_start_of_their_entry() {
         assert_eq!(entries("a\nb (\nc"), Err((2, "a `(` is never closed")));
         assert_eq!(entries("a )"), Err((1, "a `)` closes nothing")));
-        assert_eq!(entries("\na \"b\nc\""), Err((2, "a quote is never closed")));
+        assert_eq!(entries("\na \"b\nc"), Err((2, "a quote is never closed")));
     }
 
     #[test]

@@ -1,18 +1,25 @@
 //! From the words of an entry to a record.
 
-use std::net::{Ipv4Addr, Ipv6Addr};
-use std::str::FromStr;
+use std::sync::Arc;
 
-use data_encoding::HEXLOWER_PERMISSIVE;
 use hickory_proto::rr::{DNSClass, RData, Record};
 use hickory_proto::serialize::binary::{BinDecoder, Restrict};
 use hickory_proto::serialize::txt::parse_ttl;
 
-use super::{Word, unescape};
+use super::Word;
+use super::data::parse_data;
 use crate::dns::to_hickory;
 use crate::dns::wire::{Class, Name, RecordType};
 
-const MAX_STRING: usize = 255;
+/// A record without its owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WireRecord {
+    pub rtype: RecordType,
+    pub class: Class,
+    pub ttl: u32,
+    /// In wire format, with no compressed name, and at most 65535 bytes long.
+    pub data: Arc<[u8]>,
+}
 
 /// The values for fields that a record omits.
 #[derive(Clone)]
@@ -43,6 +50,16 @@ impl<'a> Fields<'a> {
     }
 
     pub fn record(&self, owner: &Name, defaults: &Defaults) -> Result<Record, String> {
+        let WireRecord { rtype, class, ttl, data } = self.wire_record(defaults)?;
+        let length = Restrict::new(data.len() as u16);
+        let data = RData::read(&mut BinDecoder::new(&data), rtype.0.into(), length)
+            .map_err(|error| format!("bad {rtype} record: {error}"))?;
+        let mut record = Record::from_rdata(to_hickory(owner.as_ref()), ttl, data);
+        record.dns_class = DNSClass::from(class.0);
+        Ok(record)
+    }
+
+    pub fn wire_record(&self, defaults: &Defaults) -> Result<WireRecord, String> {
         let (mut ttl, mut class) = (defaults.ttl, Class::IN);
         for word in self.ttl_and_class {
             match word.text.parse() {
@@ -53,9 +70,7 @@ impl<'a> Fields<'a> {
         let rtype = self.rtype.text.parse::<RecordType>().map_err(|error| error.to_string())?;
         let data = parse_data(rtype, self.data, &defaults.origin)
             .map_err(|error| format!("bad {rtype} record: {error}"))?;
-        let mut record = Record::from_rdata(to_hickory(owner.as_ref()), ttl, data);
-        record.dns_class = DNSClass::from(class.0);
-        Ok(record)
+        Ok(WireRecord { rtype, class, ttl, data: data.into() })
     }
 }
 
@@ -83,125 +98,6 @@ pub fn parse_name(word: &Word, origin: &Name) -> Result<Name, String> {
         false => Name::from_labels(name.as_ref().labels().chain(origin.as_ref().labels())),
     });
     name.map_err(|error| format!("`{text}` is not a name: {error}"))
-}
-
-/// One value in a record's data.
-#[derive(Clone, Copy)]
-enum Value {
-    Ipv4,
-    Ipv6,
-    U16,
-    U32,
-    Seconds,
-    Domain,
-    Text,
-}
-
-fn layout(rtype: RecordType) -> Option<&'static [Value]> {
-    use Value::*;
-    Some(match rtype {
-        RecordType::A => &[Ipv4],
-        RecordType::AAAA => &[Ipv6],
-        RecordType::NS | RecordType::CNAME | RecordType::PTR | RecordType::DNAME => &[Domain],
-        RecordType::MX => &[U16, Domain],
-        RecordType::SRV => &[U16, U16, U16, Domain],
-        RecordType::SOA => &[Domain, Domain, U32, Seconds, Seconds, Seconds, Seconds],
-        RecordType::HINFO => &[Text, Text],
-        RecordType::NAPTR => &[U16, U16, Text, Text, Text, Domain],
-        _ => return None,
-    })
-}
-
-fn parse_data(rtype: RecordType, words: &[Word], origin: &Name) -> Result<RData, String> {
-    let mut wire = Vec::new();
-    match (words, layout(rtype)) {
-        _ if matches!(rtype.0, 0 | 41 | 128..=255) => return Err("no zone can hold one".into()),
-        ([], _) => return Err("it has no data".into()),
-        ([marker, length, digits @ ..], _) if marker.text == r"\#" && !marker.quoted => {
-            wire = generic_data(length, digits)?;
-        }
-        (_, Some(values)) if values.len() != words.len() => {
-            return Err(format!("it takes {} values, not {}", values.len(), words.len()));
-        }
-        (_, Some(values)) => {
-            for (value, word) in values.iter().zip(words) {
-                value.write(word, origin, &mut wire)?;
-            }
-        }
-        (_, None) if matches!(rtype, RecordType::TXT | RecordType::SPF) => {
-            words.iter().try_for_each(|word| Value::Text.write(word, origin, &mut wire))?;
-        }
-        (_, None) => return parse_with_hickory(rtype, words),
-    }
-    let length = u16::try_from(wire.len()).map_err(|_| "it is longer than 65535 bytes")?;
-    RData::read(&mut BinDecoder::new(&wire), rtype.0.into(), Restrict::new(length))
-        .map_err(|error| error.to_string())
-}
-
-impl Value {
-    fn write(self, word: &Word, origin: &Name, wire: &mut Vec<u8>) -> Result<(), String> {
-        match self {
-            Self::Ipv4 => wire.extend(parse::<Ipv4Addr>(word, "an IPv4 address")?.octets()),
-            Self::Ipv6 => wire.extend(parse::<Ipv6Addr>(word, "an IPv6 address")?.octets()),
-            Self::U16 => wire.extend(parse::<u16>(word, "a 16-bit number")?.to_be_bytes()),
-            Self::U32 => wire.extend(parse::<u32>(word, "a 32-bit number")?.to_be_bytes()),
-            Self::Seconds => wire.extend(parse_seconds(word)?.to_be_bytes()),
-            Self::Domain => wire.extend(parse_name(word, origin)?.as_ref().wire()),
-            Self::Text if word.text.is_empty() => wire.push(0),
-            Self::Text => {
-                for string in text_bytes(word)?.chunks(MAX_STRING) {
-                    wire.push(string.len() as u8);
-                    wire.extend(string);
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn parse<T: FromStr>(word: &Word, what: &str) -> Result<T, String> {
-    word.text.parse().map_err(|_| format!("`{}` is not {what}", word.text))
-}
-
-fn text_bytes(word: &Word) -> Result<Vec<u8>, String> {
-    unescape(&word.text).ok_or_else(|| format!("`{}` has a broken backslash escape", word.text))
-}
-
-/// The form `\# LENGTH HEX...` of RFC 3597.
-fn generic_data(length: &Word, digits: &[Word]) -> Result<Vec<u8>, String> {
-    let length: usize = parse(length, "a length")?;
-    let digits: String = digits.iter().map(|word| word.text.as_str()).collect();
-    let data = HEXLOWER_PERMISSIVE.decode(digits.as_bytes()).ok();
-    data.filter(|data| data.len() == length)
-        .ok_or_else(|| format!("expected {length} bytes in hex"))
-}
-
-fn parse_with_hickory(rtype: RecordType, words: &[Word]) -> Result<RData, String> {
-    use RecordType as T;
-    if !matches!(
-        rtype,
-        T::CAA
-            | T::CERT
-            | T::CSYNC
-            | T::HTTPS
-            | T::OPENPGPKEY
-            | T::SMIMEA
-            | T::SSHFP
-            | T::SVCB
-            | T::TLSA
-    ) {
-        return Err(r"this type is only supported in the form `\# LENGTH HEX`".into());
-    }
-    let mut text = String::new();
-    for word in words {
-        let plain = match word.quoted {
-            true => String::from_utf8_lossy(&text_bytes(word)?).into_owned(),
-            false => word.text.clone(),
-        };
-        // Quote each word, so that hickory does not split it again.
-        text += &format!("\"{}\" ", plain.replace('\\', r"\\").replace('"', r#"\""#));
-    }
-    RData::try_from_str(rtype.0.into(), &text).map_err(|error| error.to_string())
 }
 
 #[cfg(test)]

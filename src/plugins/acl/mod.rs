@@ -66,7 +66,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     servers.dedup();
     let mut rules = Vec::new();
     for directive in directives {
-        let zones = setup.zones_or_default(&directive.args)?;
+        let zones = super::common::zones_or(&directive.args, setup.zones)?;
         let policies = directive.options.iter().map(|line| AclPolicy::parse(line, setup));
         let policies = policies.collect::<Result<_, _>>()?;
         let counters = |zone: &Name| {

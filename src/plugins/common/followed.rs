@@ -1,12 +1,14 @@
 //! A data file that a directive reads at load time and again whenever it changes.
 
+use std::collections::HashSet;
+use std::fs::DirEntry;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::{ArcSwapOption, Guard};
 
-use crate::corefile::{Diagnostic, Directive};
+use crate::corefile::{Diagnostic, Directive, Token};
 use crate::plugins::{Mode, Setup};
 use crate::support::log;
 use crate::support::task::Task;
@@ -37,7 +39,10 @@ pub enum Refresh {
 
 impl Refresh {
     pub fn parse(option: &Directive) -> Result<Self, Diagnostic> {
-        let [period] = option.exactly("DURATION")?;
+        Self::of(&option.exactly::<1>("DURATION")?[0])
+    }
+
+    pub fn of(period: &Token) -> Result<Self, Diagnostic> {
         Ok(if period.duration()?.is_zero() { Self::Never } else { Self::OnChange })
     }
 }
@@ -54,19 +59,30 @@ pub enum Need {
 pub struct Files {
     poller: Poller,
     watcher: Option<Watcher>,
-    paths: Vec<PathBuf>,
+    /// Those that the latest load asked for.
+    paths: HashSet<PathBuf>,
     /// About the contents that are being loaded.
     pub warnings: Vec<String>,
 }
 
 impl Files {
-    pub fn read(&mut self, path: &Path, max_mebibytes: u64) -> Result<Vec<u8>, LoadError> {
+    fn follow(&mut self, path: &Path) {
         if let Some(watcher) = &mut self.watcher
-            && !self.paths.iter().any(|known| known == path)
+            && self.paths.insert(path.to_owned())
         {
-            self.paths.push(path.to_owned());
-            watcher.follow(&self.paths);
+            watcher.add(path);
         }
+    }
+
+    /// The entries of a directory. One that comes or goes is a change.
+    pub fn list(&mut self, directory: &Path) -> io::Result<Vec<DirEntry>> {
+        self.follow(directory);
+        let entries = directory.read_dir().and_then(Iterator::collect);
+        entries.inspect_err(|error| self.poller.retry_later(directory, error))
+    }
+
+    pub fn read(&mut self, path: &Path, max_mebibytes: u64) -> Result<Vec<u8>, LoadError> {
+        self.follow(path);
         let bytes = watch::read(path, max_mebibytes << 20);
         bytes.inspect_err(|error| self.poller.retry_later(path, error)).map_err(|error| match error
             .kind()
@@ -142,7 +158,11 @@ async fn follow(mut files: Files, mut reload: impl Fn(&mut Files) + Send + 'stat
         watcher.changed().await;
         // A large file must not hold up health checks and signals on the control thread.
         let reloading = tokio::task::spawn_blocking(move || {
+            files.paths.clear();
             reload(&mut files);
+            if let Some(watcher) = &mut files.watcher {
+                watcher.follow(&Vec::from_iter(files.paths.iter().cloned()));
+            }
             (files, reload)
         });
         let Ok(returned) = reloading.await else { return };

@@ -19,6 +19,8 @@ pub fn read(directive: &Directive, default: &str) -> Result<SocketAddr, Diagnost
 
 fn parse(text: &str) -> Option<SocketAddr> {
     let (host, port) = text.rsplit_once(':')?;
+    // As in Go, no port is port 0, for which the system picks one.
+    let port = if port.is_empty() { 0 } else { port.parse().ok()? };
     let everywhere = IpAddr::from(Ipv6Addr::UNSPECIFIED);
     let ip = match host {
         "" | "0.0.0.0" => everywhere,
@@ -26,10 +28,10 @@ fn parse(text: &str) -> Option<SocketAddr> {
         // Templates that serve both families bracket IPv4 addresses too, which Go allows.
         _ => match host.trim_matches(['[', ']']).parse() {
             Ok(IpAddr::V4(ip)) => ip.into(),
-            _ => return text.parse().ok(),
+            _ => return format!("{host}:{port}").parse().ok(),
         },
     };
-    Some(SocketAddr::new(ip, port.parse().ok()?))
+    Some(SocketAddr::new(ip, port))
 }
 
 #[cfg(test)]
@@ -44,6 +46,8 @@ mod tests {
             ("localhost:9153", "127.0.0.1:9153"),
             ("[192.0.2.1]:80", "192.0.2.1:80"),
             ("[::1]:80", "[::1]:80"),
+            ("localhost:", "127.0.0.1:0"),
+            ("[::1]:", "[::1]:0"),
         ];
         for (text, address) in cases {
             assert_eq!(parse(text), Some(address.parse().unwrap()), "{text}");

@@ -3,6 +3,7 @@
 pub mod editing;
 mod followed;
 pub mod http_address;
+pub mod joining;
 pub mod settings;
 pub mod setup;
 pub mod stanza;
@@ -11,19 +12,12 @@ pub use followed::{Files, Followed, LoadError, Need, Refresh};
 
 use crate::chain::{Failure, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::dns::Zones;
 use crate::dns::wire::{ErrorCode, ExtendedError, Name, Rcode};
 
-/// The zones that `words` name, or `default` if there are none.
+/// The zones that `words` name, or `default` if there are none. No word is skipped.
 pub fn zones_or(words: &[Token], default: &[Name]) -> Result<Vec<Name>, Diagnostic> {
     let zones = words.iter().map(Token::zones).collect::<Result<Vec<_>, _>>()?;
     Ok(if zones.is_empty() { default.to_vec() } else { zones.concat() })
-}
-
-/// `fallthrough [ZONES...]`: the names that a plugin hands on when it has no answer for them.
-pub fn parse_fallthrough(option: &Directive) -> Result<Zones, Diagnostic> {
-    option.no_options()?;
-    Ok(zones_or(&option.args, &[Name::root()])?.into())
 }
 
 /// A keyword that may be typed in any letter case.

@@ -7,7 +7,8 @@ use std::sync::{Arc, Weak};
 
 use crate::cache::Store;
 use crate::chain::{Plugin, ServerZone};
-use crate::corefile::{Diagnostic, Token};
+use crate::corefile::{Diagnostic, Directive, Token};
+use crate::dns::Zones;
 use crate::dns::wire::Name;
 use crate::k8s::ApiContext;
 use crate::plugins::BlockSettings;
@@ -80,8 +81,54 @@ impl Setup<'_> {
     }
 
     /// The zones that `arguments` name, or the block's own if there are none.
-    pub fn zones_or_default(&self, arguments: &[Token]) -> Result<Vec<Name>, Diagnostic> {
-        super::zones_or(arguments, self.zones)
+    pub fn zones_or_default(&mut self, arguments: &[Token]) -> Result<Vec<Name>, Diagnostic> {
+        if arguments.is_empty() { Ok(self.zones.to_vec()) } else { self.named_zones(arguments) }
+    }
+
+    /// The zones that `words` name. As in CoreDNS, a word such as `.svc` is skipped.
+    pub fn named_zones(&mut self, words: &[Token]) -> Result<Vec<Name>, Diagnostic> {
+        let mut zones = Vec::new();
+        for word in words {
+            match word.zones() {
+                Ok(named) => zones.extend(named),
+                Err(fault) if word.text.is_ascii() => {
+                    self.warn(fault.help("it is skipped, as in CoreDNS, and so matches no name"));
+                }
+                Err(fault) => return Err(fault),
+            }
+        }
+        Ok(zones)
+    }
+
+    /// `fallthrough [ZONES...]`: the names that a plugin hands on when it has no answer for them.
+    pub fn fallthrough(&mut self, option: &Directive) -> Result<Zones, Diagnostic> {
+        option.no_options()?;
+        let is_for_all = option.args.is_empty();
+        Ok(if is_for_all { vec![Name::root()] } else { self.named_zones(&option.args)? }.into())
+    }
+
+    /// The argument of an option for which CoreDNS ignores any further ones.
+    pub fn first_argument<'d>(
+        &mut self,
+        option: &'d Directive,
+        usage: &str,
+    ) -> Result<&'d Token, Diagnostic> {
+        let arguments = option.arguments(1.., usage)?;
+        if let Some(extra) = arguments.get(1) {
+            let warning = extra.error("the rest of this line is ignored, as in CoreDNS");
+            self.warn(warning.help("put each option on a line of its own"));
+        }
+        Ok(&arguments[0])
+    }
+
+    /// For a directive of which a later use replaces an earlier one.
+    pub fn last_use<'d>(&mut self, directives: &[&'d Directive]) -> Option<&'d Directive> {
+        let (last, earlier) = directives.split_last()?;
+        for replaced in earlier {
+            let name = &replaced.name.text;
+            self.warn(replaced.error(format!("only the last `{name}` of a block counts")));
+        }
+        Some(last)
     }
 
     /// A path, made relative to the block's `root`.

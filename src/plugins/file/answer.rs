@@ -1,95 +1,172 @@
-//! Building the reply to a question from a zone.
+//! Answering a question from a zone.
 
-use hickory_proto::op::{Message, ResponseCode};
+use std::sync::Arc;
 
+use super::draft::Draft;
 use super::zone::{Match, Zone};
-use crate::chain::{Request, Step};
-use crate::dns::to_hickory;
-use crate::dns::wire::{Name, NameRef, Rcode, RecordType, Reply};
-use crate::plugins::common::editing;
+use crate::chain::{Outcome, Request, Step};
+use crate::dns::Zones;
+use crate::dns::wire::{
+    ErrorCode, Message, Name, NameRef, Query, Rcode, RecordType, Section, header,
+};
+use crate::dns::zone_text::WireRecord;
+use crate::plugins::common::{NO_TRANSFERS, intended_failure};
 
-/// How many CNAMEs are followed inside one zone.
-const MAX_ALIASES: usize = 8;
+/// How many aliases are followed inside one zone.
+const MAX_ALIASES: usize = 16;
 
-pub fn answer(zone: &Zone, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
-    let query = request.query;
-    Reply::new(reply, query, Rcode::NOERROR).authoritative();
-    editing::decoded(reply, |mut message, reply| {
-        match search(zone, query.name(), query.qtype, &mut message) {
-            None => editing::send(&message, reply),
-            Some(target) => resolve_elsewhere(zone, request, &target, message),
-        }
-    })
+/// How the search for one name ended.
+enum Found {
+    /// The draft is complete.
+    All,
+    /// The draft ends in an alias for this name.
+    Alias(Name),
+    /// The name is an alias's target that the zone has no records for.
+    Elsewhere,
 }
 
-/// Fills in `message`. Returns the target of a final CNAME if the zone does not have that name.
-fn search(
-    zone: &Zone,
-    asked: NameRef<'_>,
-    qtype: RecordType,
-    message: &mut Message,
-) -> Option<Name> {
-    let mut name = asked.to_name();
-    let mut visited = Vec::new();
-    while visited.len() <= MAX_ALIASES && !visited.contains(&name) {
-        let node = match zone.find(name.as_ref(), qtype) {
-            Match::Node(node) => node,
-            Match::Delegation(cut) => {
-                message.metadata.authoritative = !visited.is_empty();
-                message.authorities = zone.records(cut.as_ref(), RecordType::NS);
-                message.additionals = zone.additionals(cut.as_ref(), RecordType::NS);
-                return None;
-            }
-            Match::Nothing if visited.is_empty() => {
-                message.metadata.response_code = ResponseCode::NXDomain;
-                break;
-            }
-            Match::Nothing => return Some(name),
-        };
-        let is_alias = qtype != RecordType::CNAME && zone.has(node.as_ref(), RecordType::CNAME);
-        let mut records =
-            zone.records(node.as_ref(), if is_alias { RecordType::CNAME } else { qtype });
-        // A wildcard's records take the name that was asked for.
-        records.iter_mut().for_each(|record| record.name = to_hickory(name.as_ref()));
-        let target = records.first().filter(|_| is_alias).and_then(editing::alias_target);
-        if records.is_empty() {
-            break;
-        }
-        message.answers.append(&mut records);
-        let Some(target) = target else {
-            message.additionals = zone.additionals(node.as_ref(), qtype);
-            if qtype != RecordType::NS {
-                message.authorities = zone.records(zone.origin(), RecordType::NS);
-            }
-            return None;
-        };
-        visited.push(std::mem::replace(&mut name, target));
-    }
-    message.authorities = zone.records(zone.origin(), RecordType::SOA);
-    None
-}
-
-/// Completes `message` by resolving `target` through the whole server.
-fn resolve_elsewhere(
-    zone: &Zone,
+/// Replies to a query for a name in `zone`, unless it has no records and `fallthrough` covers it.
+pub fn answer(
+    zone: &Arc<Zone>,
+    fallthrough: &Zones,
     request: &Request<'_>,
-    target: &Name,
-    mut message: Message,
+    reply: &mut Vec<u8>,
 ) -> Step {
-    message.authorities = zone.records(zone.origin(), RecordType::NS);
-    let soa = zone.records(zone.origin(), RecordType::SOA);
-    let prepare = |message: &mut Message, found: &Message| {
-        let code = found.metadata.response_code;
-        if code == ResponseCode::NXDomain
-            || (code == ResponseCode::NoError && found.answers.is_empty())
-        {
-            message.authorities = soa;
+    let query = request.query;
+    if query.qtype.is_transfer() {
+        return intended_failure(Rcode::REFUSED, NO_TRANSFERS);
+    }
+    // NOTIFY is for secondary servers, and unloop is never one.
+    if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
+        return Step::Drop;
+    }
+    if fallthrough.covers(query.name())
+        && matches!(zone.find(query.name(), query.qtype), Match::EmptyNode | Match::Nothing(_))
+    {
+        return Step::Next;
+    }
+    let mut draft = Draft::new(zone, query);
+    let (mut name, mut visited) = (query.name().to_name(), Vec::new());
+    while visited.len() <= MAX_ALIASES && !visited.contains(&name) {
+        match search(&mut draft, name.as_ref(), query.qtype, visited.is_empty()) {
+            Found::All => return draft.send(query, None, reply),
+            Found::Alias(target) => visited.push(std::mem::replace(&mut name, target)),
+            Found::Elsewhere => return resolve_elsewhere(draft, query, name.as_ref()),
         }
-        if matches!(code, ResponseCode::NXDomain | ResponseCode::ServFail) {
-            message.metadata.response_code = code;
+    }
+    draft.rcode = Rcode::SERVFAIL;
+    let step = draft.send(query, None, reply);
+    ErrorCode::OTHER.saying("the zone's aliases form a circle").add_to(query, reply);
+    step
+}
+
+/// `is_asked` tells the client's own name from the target of an alias.
+fn search(draft: &mut Draft, name: NameRef<'_>, qtype: RecordType, is_asked: bool) -> Found {
+    let found = draft.zone.find(name, qtype);
+    match &found {
+        Match::Node => return read_node(draft, name, name, qtype),
+        Match::Wildcard(wildcard) if is_asked => {
+            let found = read_node(draft, name, wildcard.as_ref(), qtype);
+            draft.prove(name);
+            return found;
         }
+        Match::Redirection(owner) => return redirect(draft, name, *owner, qtype),
+        Match::Delegation(cut) => {
+            draft.is_authoritative = !is_asked;
+            draft.add_referral(*cut);
+            return Found::All;
+        }
+        Match::Nothing(_) if is_asked => draft.rcode = Rcode::NXDOMAIN,
+        Match::Nothing(_) | Match::Wildcard(_) | Match::EmptyNode => {}
+    }
+    if is_asked {
+        draft.add_soa(Section::Authority);
+    }
+    if name.is_within(draft.zone.origin()) {
+        draft.prove(name);
+    }
+    if let Match::Nothing(Some(wildcard)) | Match::Wildcard(wildcard) = &found {
+        draft.prove(wildcard.as_ref());
+    }
+    // Another zone or directive of this server may have a target, even one that a wildcard covers.
+    if is_asked { Found::All } else { Found::Elsewhere }
+}
+
+/// Answers for `name` from `node`, which is that name or a wildcard.
+fn read_node(draft: &mut Draft, name: NameRef<'_>, node: NameRef<'_>, qtype: RecordType) -> Found {
+    let is_apex = node == draft.zone.origin();
+    // A CNAME hides the other records of its name, but for the two that make the zone.
+    let is_exempt = match qtype {
+        RecordType::SOA | RecordType::NS => is_apex,
+        other => other == RecordType::CNAME,
     };
-    editing::resolve_alias(request, target.as_ref(), message, prepare, |_, message, reply| {
-        editing::send(&message, reply)
-    })
+    if let Some(target) = alias_target(&draft.zone, node).filter(|_| !is_exempt) {
+        draft.add_as(Section::Answer, name, node, RecordType::CNAME);
+        return Found::Alias(target);
+    }
+    match qtype {
+        _ if !draft.zone.has(node, qtype) => {
+            draft.add_soa(Section::Authority);
+            if node.is_within(draft.zone.origin()) {
+                draft.prove(node);
+            }
+            return Found::All;
+        }
+        RecordType::SOA => draft.add_soa(Section::Answer),
+        _ => draft.add_as(Section::Answer, name, node, qtype),
+    }
+    if qtype != RecordType::NS {
+        draft.add_name_servers();
+    }
+    Found::All
+}
+
+/// Adds the DNAME of `owner`, and the CNAME that it implies for `name` (RFC 6672).
+fn redirect(draft: &mut Draft, name: NameRef<'_>, owner: NameRef<'_>, qtype: RecordType) -> Found {
+    draft.add(Section::Answer, owner, RecordType::DNAME);
+    let front = &name.wire()[..name.wire().len() - owner.wire().len()];
+    let dname = draft.zone.records(owner, RecordType::DNAME).first().cloned();
+    let target = dname.as_ref().and_then(|dname| Name::at_start_of(&[front, &dname.data].concat()));
+    let (Some(target), Some(dname)) = (target, dname) else {
+        // The new name would be too long.
+        draft.rcode = Rcode::YXDOMAIN;
+        return Found::All;
+    };
+    let data = target.as_ref().wire().into();
+    draft.push(Section::Answer, name, &WireRecord { rtype: RecordType::CNAME, data, ..dname });
+    if qtype != RecordType::CNAME {
+        return Found::Alias(target);
+    }
+    draft.add_name_servers();
+    Found::All
+}
+
+fn alias_target(zone: &Zone, node: NameRef<'_>) -> Option<Name> {
+    Name::at_start_of(&zone.records(node, RecordType::CNAME).first()?.data)
+}
+
+/// Completes the draft by resolving `target` through the whole listener.
+fn resolve_elsewhere(mut draft: Draft, query: &Query<'_>, target: NameRef<'_>) -> Step {
+    let then = move |request: &Request<'_>, outcome, reply: &mut Vec<u8>| {
+        let bytes = if matches!(outcome, Outcome::Dropped) { Vec::new() } else { reply.clone() };
+        let found = Message::parse(&bytes).ok().filter(|_| !bytes.is_empty());
+        let (rcode, is_empty) = match &found {
+            Some(found) => (found.rcode(), found.answers().next().is_none()),
+            None => (Rcode::REFUSED, true),
+        };
+        if matches!(rcode, Rcode::NXDOMAIN | Rcode::SERVFAIL) {
+            draft.rcode = rcode;
+        }
+        if rcode == Rcode::NXDOMAIN || rcode == Rcode::NOERROR && is_empty {
+            draft.add_soa(Section::Authority);
+        } else {
+            draft.add_name_servers();
+        }
+        // A circle would otherwise repeat its aliases once for each lookup.
+        draft.send(request.query, found.as_ref().filter(|_| rcode != Rcode::SERVFAIL), reply)
+    };
+    Step::Lookup {
+        query: query.with_question(target, query.qtype, query.qclass),
+        then: Box::new(then),
+    }
 }

@@ -1,91 +1,101 @@
 //! `file`: authoritative answers from zone files.
 
 mod answer;
+mod draft;
 mod reader;
 mod zone;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use ahash::AHashMap;
 
-use self::zone::{Match, Zone};
+pub(super) use self::answer::answer;
+pub(super) use self::reader::read_zone;
+pub(super) use self::zone::Zone;
 use super::Setup;
-use super::common::{
-    Files, Followed, NO_TRANSFERS, Need, Refresh, intended_failure, parse_fallthrough,
-};
+use super::common::{Files, Followed, Need, Refresh, intended_failure};
 use crate::chain::{Failure, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
-use crate::dns::wire::{ErrorCode, Name, Query, Rcode, header};
-
-const OPTIONS: [&str; 3] = ["reload", "reload_by_mtime", "fallthrough"];
+use crate::dns::wire::{ErrorCode, Name, Rcode};
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
-    let is_last = setup.directives.last() == Some(&"file");
-    let mut plugin = File { is_last, ..File::default() };
+    let (mut files, mut origins, mut options) = (Vec::new(), AHashMap::new(), Options::default());
     for directive in directives {
         let arguments = directive.arguments(1.., "FILE [ZONES...]")?;
-        let (path, origins) = (setup.path(&arguments[0]), setup.zones_or_default(&arguments[1..])?);
-        let mut refresh = Refresh::default();
-        for option in &directive.options {
-            match option.name.as_str() {
-                "reload" => refresh = Refresh::parse(option)?,
-                "fallthrough" => plugin.fallthrough = parse_fallthrough(option)?,
-                // Any change is loaded, whatever the serial, and aliases are always followed.
-                "reload_by_mtime" | "upstream" => {}
-                "transfer" => return Err(option.error("zone transfers are not supported")),
-                _ => return Err(option.name.unknown("option", &OPTIONS)),
-            }
+        let (path, zones) = (setup.path(&arguments[0]), setup.zones_or_default(&arguments[1..])?);
+        options.refresh = Refresh::default();
+        for option in directive.split_options(&[("reload_by_mtime", 0)]) {
+            options.add(&option, &[], setup)?;
         }
-        for (position, origin) in origins.iter().enumerate() {
-            plugin.origins.insert(origin.clone(), (plugin.files.len(), position));
+        for (position, origin) in zones.iter().enumerate() {
+            origins.insert(origin.clone(), (files.len(), position));
         }
         let read = move |path: &Path, files: &mut Files| {
-            origins.iter().map(|origin| reader::read_zone(origin, path, files)).collect()
+            zones.iter().map(|origin| read_zone(origin, path, files)).collect()
         };
-        plugin.files.push(Followed::start(read, Need::Required, path, refresh, directive, setup)?);
+        files.push(Followed::start(read, Need::Required, path, options.refresh, directive, setup)?);
     }
-    setup.add(plugin);
+    let is_last = setup.directives.last() == Some(&"file");
+    setup.add(File { files, origins, fallthrough: options.fallthrough, is_last });
     Ok(())
 }
 
+/// The options that `file` and `auto` share.
 #[derive(Default)]
+pub(super) struct Options {
+    pub refresh: Refresh,
+    pub fallthrough: Zones,
+}
+
+impl Options {
+    /// `others` are the directive's own options, for the error about an unknown one.
+    pub fn add(
+        &mut self,
+        option: &Directive,
+        others: &[&str],
+        setup: &mut Setup<'_>,
+    ) -> Result<(), Diagnostic> {
+        match option.name.as_str() {
+            "reload" => self.refresh = Refresh::of(setup.first_argument(option, "DURATION")?)?,
+            "fallthrough" => self.fallthrough = setup.fallthrough(option)?,
+            // Any change is loaded, whatever the serial, and aliases are always followed.
+            "reload_by_mtime" | "upstream" => {}
+            "transfer" => return Err(option.error("zone transfers are not supported")),
+            _ => {
+                let known = [others, &["reload", "reload_by_mtime", "fallthrough"]].concat();
+                return Err(option.name.unknown("option", &known));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The step for a name that no zone file covers. As in CoreDNS, it is refused if nothing follows.
+pub(super) fn not_covered(is_last: bool) -> Step {
+    let why = ErrorCode::NOT_AUTHORITATIVE.saying("no zone file covers this name");
+    if is_last { intended_failure(Rcode::REFUSED, why) } else { Step::Next }
+}
+
 struct File {
-    files: Vec<Followed<Vec<Zone>>>,
+    files: Vec<Followed<Vec<Arc<Zone>>>>,
     /// A zone's index in `files`, and its index among that file's zones.
     origins: AHashMap<Name, (usize, usize)>,
     fallthrough: Zones,
-    /// With no directive after it, names outside its zones get REFUSED, as in CoreDNS.
     is_last: bool,
 }
 
 impl Plugin for File {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
-        let query = request.query;
-        let found = query.name().ancestors().find_map(|origin| self.origins.get(origin.wire()));
-        let Some(&(file, position)) = found else {
-            let why = ErrorCode::NOT_AUTHORITATIVE.saying("no zone file covers this name");
-            return if self.is_last { intended_failure(Rcode::REFUSED, why) } else { Step::Next };
+        let mut origins = request.query.name().ancestors();
+        let Some(&(file, position)) = origins.find_map(|origin| self.origins.get(origin.wire()))
+        else {
+            return not_covered(self.is_last);
         };
-        if query.qtype.is_transfer() {
-            return intended_failure(Rcode::REFUSED, NO_TRANSFERS);
-        }
-        // NOTIFY is for secondary servers, and unloop is never one.
-        if header::opcode(query.bytes()) == header::OPCODE_NOTIFY {
-            return Step::Drop;
-        }
-        match self.files[file].get().as_ref().map(|zones| &zones[position]) {
+        match self.files[file].get().as_ref() {
+            Some(zones) => answer(&zones[position], &self.fallthrough, request, reply),
             None => Step::Fail(Failure::not_ready("the zone file has not been loaded")),
-            Some(zone) if self.falls_through(zone, query) => Step::Next,
-            Some(zone) => answer::answer(zone, request, reply),
         }
-    }
-}
-
-impl File {
-    fn falls_through(&self, zone: &Zone, query: &Query<'_>) -> bool {
-        let name = query.name();
-        self.fallthrough.covers(name)
-            && (zone.is_empty_node(name) || matches!(zone.find(name, query.qtype), Match::Nothing))
     }
 }

@@ -1,25 +1,30 @@
-//! Reading a zone file, with its `$ORIGIN`, `$TTL` and `$INCLUDE` lines.
+//! Reading a zone file, with its `$ORIGIN`, `$TTL`, `$INCLUDE` and `$GENERATE` lines.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::zone::Zone;
-use crate::dns::wire::{Name, RecordType};
+use crate::dns::wire::{Class, Name, RecordType};
 use crate::dns::zone_text::{
-    Defaults, Fields, Lexer, Word, ZoneEntry, is_ttl_or_class, parse_name, parse_seconds,
+    Defaults, Fields, Generator, Lexer, Word, ZoneEntry, is_ttl_or_class, parse_name, parse_seconds,
 };
 use crate::plugins::common::{Files, LoadError};
+use crate::support::text::LineWarnings;
 
 const MAX_MEBIBYTES: u64 = 64;
 /// The most `$INCLUDE`s in one zone, nested ones too. This also stops a cycle.
 const MAX_INCLUDES: usize = 64;
+/// The most text that the `$GENERATE` lines of one zone may stand for.
+const MAX_GENERATED_MEBIBYTES: usize = 16;
 
-pub fn read_zone(origin: &Name, path: &Path, files: &mut Files) -> Result<Zone, LoadError> {
-    let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
+pub fn read_zone(origin: &Name, path: &Path, files: &mut Files) -> Result<Arc<Zone>, LoadError> {
+    let mut reader = Reader::new(origin, files);
     reader.read(path, Context::under(origin))?;
+    reader.zone.finish();
     if !reader.zone.has(origin.as_ref(), RecordType::SOA) {
         return Err(LoadError::Invalid(format!("{} has no SOA for {origin}", path.display())));
     }
-    Ok(reader.zone)
+    Ok(Arc::new(reader.zone))
 }
 
 /// The state set by earlier lines. An included file starts with a copy.
@@ -41,18 +46,38 @@ struct Reader<'a> {
     zone: Zone,
     files: &'a mut Files,
     includes: usize,
+    generated_bytes: usize,
+    /// The first owner in the entry being read that has a fault, and what that is.
+    warning: Option<(Name, String)>,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    fn new(origin: &Name, files: &'a mut Files) -> Self {
+        let zone = Zone::new(origin.clone());
+        Self { zone, files, includes: 0, generated_bytes: 0, warning: None }
+    }
+
     fn read(&mut self, path: &Path, mut context: Context) -> Result<(), LoadError> {
         let bytes = self.files.read(path, MAX_MEBIBYTES)?;
         let text = crate::support::text::decode(&bytes);
-        let mut lexer = Lexer::new(&text);
+        let (mut lexer, mut warnings) = (Lexer::new(&text), LineWarnings::default());
         loop {
             let entry = lexer.next_entry();
             let at = |error| LoadError::at(path, lexer.entry_line(), error);
-            let Some(entry) = entry.map_err(|error| at(error.to_owned()))? else { return Ok(()) };
-            if let Some((file, context)) = self.entry(&entry, &mut context).map_err(at)? {
+            let Some(entry) = entry.map_err(|error| at(error.to_owned()))? else {
+                self.files.warnings.extend(warnings.messages(path));
+                return Ok(());
+            };
+            let included = self.entry(&entry, &mut context).map_err(at)?;
+            if let Some((owner, fault)) = self.warning.take() {
+                warnings.add(lexer.entry_line() as u32, &owner.to_string(), fault);
+            }
+            if let Some(word) = entry.words.iter().find(|word| word.text.contains('\n')) {
+                let (start, line) = (word.text.lines().next(), lexer.entry_line() as u32);
+                let fault = "runs on into the next line: is its closing quote missing?";
+                warnings.add(line, start.unwrap_or_default(), fault);
+            }
+            if let Some((file, context)) = included {
                 self.read(&path.parent().unwrap_or(path).join(file), context)?;
             }
         }
@@ -82,7 +107,12 @@ impl Reader<'_> {
                 }
                 return Ok(Some((file.text.as_str().into(), inner)));
             }
-            (word @ ("$ORIGIN" | "$TTL" | "$INCLUDE"), _) => {
+            ("$GENERATE", [range, template @ ..]) if !template.is_empty() => {
+                for words in Generator::new(range, template)? {
+                    self.generated(&words?, context.clone())?;
+                }
+            }
+            (word @ ("$ORIGIN" | "$TTL" | "$INCLUDE" | "$GENERATE"), _) => {
                 return Err(format!("wrong number of arguments for {word}"));
             }
             (word, _) if word.starts_with('$') => return Err(format!("{word} is not supported")),
@@ -95,16 +125,30 @@ impl Reader<'_> {
         Ok(None)
     }
 
+    fn generated(&mut self, words: &[Word], mut context: Context) -> Result<(), String> {
+        self.generated_bytes += words.iter().map(|word| word.text.len() + 1).sum::<usize>();
+        if self.generated_bytes > MAX_GENERATED_MEBIBYTES << 20 {
+            return Err(format!("$GENERATE makes over {MAX_GENERATED_MEBIBYTES} MiB of records"));
+        }
+        context.owner = Some(parse_name(&words[0], &context.defaults.origin)?);
+        self.record(&words[1..], &mut context)
+    }
+
     fn record(&mut self, words: &[Word], context: &mut Context) -> Result<(), String> {
         let owner =
             context.owner.as_ref().ok_or("the first record is indented, so has no owner")?;
         let type_position = words.iter().take_while(|word| is_ttl_or_class(word)).count();
         let fields = Fields::split(words, type_position).ok_or("the record has no type")?;
-        let record = fields.record(owner, &context.defaults)?;
+        let record = fields.wire_record(&context.defaults)?;
         if !context.ttl_is_fixed {
             context.defaults.ttl = record.ttl;
         }
-        self.zone.insert(record)
+        let warning = match record.class {
+            Class::IN => self.zone.insert(owner, record),
+            class => Some(format!("has a record of class {class}, which is skipped")),
+        };
+        self.warning = self.warning.take().or(warning.map(|fault| (owner.clone(), fault)));
+        Ok(())
     }
 }
 
@@ -116,9 +160,12 @@ mod tests {
 
     fn line() -> impl Strategy<Value = Vec<&'static str>> {
         let one_of = |words: &'static str| prop::sample::select(Vec::from_iter(words.split(' ')));
-        let owner = one_of("@ a b.a * $ORIGIN $TTL");
-        let rtype = one_of("A NS CNAME SOA TXT MX HTTPS CAA TYPE65305 IN 5");
-        let data = prop::collection::vec(one_of(r#"@ a b.a 0 1 00 1.1.1.1 \# ( ) " \ é"#), 0..4);
+        let owner = one_of("@ a b.a * *.a $ORIGIN $TTL $GENERATE");
+        let rtype = one_of("A NS CNAME DNAME SOA TXT MX HTTPS CAA LOC NSEC TYPE65305 IN 5 0-2");
+        let data = prop::collection::vec(
+            one_of(r#"@ a b.a 0 1 00 N $ ${1 alpn= 1.1.1.1 \# ( ) " \ é"#),
+            0..4,
+        );
         (owner, rtype, data).prop_map(|(owner, rtype, data)| [vec![owner, rtype], data].concat())
     }
 
@@ -129,18 +176,19 @@ mod tests {
         ) {
             let origin: Name = "test".parse().unwrap();
             let files = &mut Files::default();
-            let mut reader = Reader { zone: Zone::new(origin.clone()), files, includes: 0 };
+            let mut reader = Reader::new(&origin, files);
             let mut context = Context::under(&origin);
             for line in lines {
                 if let Ok(Some(entry)) = Lexer::new(&line.join(" ")).next_entry() {
                     let _ = reader.entry(&entry, &mut context);
                 }
             }
+            reader.zone.finish();
             for name in ["test", "a.test", "b.a.test", "*.test"].map(|name| name.parse::<Name>().unwrap()) {
                 for rtype in [RecordType::A, RecordType::NS, RecordType::CNAME, RecordType::MX] {
                     reader.zone.find(name.as_ref(), rtype);
                     reader.zone.records(name.as_ref(), rtype);
-                    reader.zone.additionals(name.as_ref(), rtype);
+                    reader.zone.nsec_for(name.as_ref());
                 }
             }
         }

@@ -1,138 +1,163 @@
-//! One zone's records, held and searched by hickory-server.
-//!
-//! A separate index decides which names exist. hickory-server would scan the whole zone for each
-//! denial, and would let a wildcard answer for a name that has records of another type.
+//! One zone's records, and which of them a name leads to.
 
-use ahash::AHashMap;
-use futures_util::FutureExt;
-use hickory_proto::rr::{self, LowerName, Record};
-use hickory_server::store::in_memory::InMemoryZoneHandler;
-use hickory_server::zone_handler::{AuthLookup, AxfrPolicy, LookupOptions, ZoneHandler, ZoneType};
+use std::cmp::Ordering;
+
+use ahash::{AHashMap, AHashSet};
 use smallvec::SmallVec;
 
 use crate::dns::wire::{Name, NameRef, RecordType};
-use crate::dns::{from_hickory, to_hickory};
-
-/// Limits load time: hickory-server copies a record set each time that a record is added.
-const MAX_SET: u16 = 1000;
-
-/// The types that a name has, each with its number of records. Empty if it only has descendants.
-type Node = SmallVec<[(RecordType, u16); 2]>;
+use crate::dns::zone_text::WireRecord;
 
 pub struct Zone {
     origin: Name,
-    store: InMemoryZoneHandler,
-    nodes: AHashMap<Name, Node>,
+    /// The owner that the file gives the SOA. The record itself is kept at the apex.
+    soa_owner: Name,
+    /// A name that only has descendants has no records. Names outside the zone are here too, since
+    /// an alias may lead to them.
+    nodes: AHashMap<Name, Vec<WireRecord>>,
+    /// The owners of NSEC records, in canonical order.
+    nsec_owners: Vec<Name>,
 }
 
 /// What a zone has for a name.
-pub enum Match {
-    /// The node of the name itself, or of the wildcard that covers it.
-    Node(Name),
+pub enum Match<'a> {
+    /// The name has records.
+    Node,
+    /// The name has no records, but others lie under it.
+    EmptyNode,
+    /// This wildcard covers the name.
+    Wildcard(Name),
     /// The name is at or below this zone cut.
-    Delegation(Name),
-    Nothing,
+    Delegation(NameRef<'a>),
+    /// The name is below this owner of a DNAME.
+    Redirection(NameRef<'a>),
+    /// The name does not exist, and nor does this wildcard, which would have covered it.
+    Nothing(Option<Name>),
 }
 
 impl Zone {
     pub fn new(origin: Name) -> Self {
-        let apex = to_hickory(origin.as_ref());
-        let store = InMemoryZoneHandler::empty(apex, ZoneType::Primary, AxfrPolicy::Deny);
-        Self { nodes: [(origin.clone(), Node::new())].into(), origin, store }
+        let nodes = [(origin.clone(), Vec::new())].into();
+        Self { soa_owner: origin.clone(), origin, nodes, nsec_owners: Vec::new() }
     }
 
     pub fn origin(&self) -> NameRef<'_> {
         self.origin.as_ref()
     }
 
-    /// Adds a record. A record outside the zone can never be asked for, and is skipped.
-    pub fn insert(&mut self, record: Record) -> Result<(), String> {
-        let (owner, rtype) = (from_hickory(&record.name), type_of(&record));
-        if rtype == RecordType::SOA && owner != self.origin {
-            return Err(format!("the SOA is for {owner}, but the zone is {}", self.origin));
+    pub fn soa_owner(&self) -> NameRef<'_> {
+        self.soa_owner.as_ref()
+    }
+
+    /// Adds a record. If it will not be served as its author may expect, says so of its owner.
+    pub fn insert(&mut self, owner: &Name, record: WireRecord) -> Option<String> {
+        if record.rtype == RecordType::SOA {
+            return self.set_soa(owner, record);
         }
-        if rtype == RecordType::DNAME || record.dns_class != rr::DNSClass::IN {
-            return Err(format!("{} {rtype} records are not supported", record.dns_class));
-        }
-        if !owner.as_ref().is_within(self.origin()) {
-            return Ok(());
-        }
-        for ancestor in owner.as_ref().ancestors() {
+        let is_inside = owner.as_ref().is_within(self.origin());
+        for ancestor in owner.as_ref().ancestors().filter(|_| is_inside) {
             if self.nodes.contains_key(ancestor.wire()) {
                 break;
             }
-            self.nodes.insert(ancestor.to_name(), Node::new());
+            self.nodes.insert(ancestor.to_name(), Vec::new());
+        }
+        if record.rtype == RecordType::NSEC && is_inside {
+            self.nsec_owners.push(owner.clone());
         }
         let node = self.nodes.entry(owner.clone()).or_default();
-        if node.iter().any(|&(held, _)| [held, rtype].contains(&RecordType::CNAME)) {
-            return Err(format!("{owner} has a CNAME and another record"));
+        // Looking at one earlier record finds the first conflict, and keeps large sets quick to load.
+        let is_data = |it: &&WireRecord| !matches!(it.rtype, RecordType::RRSIG | RecordType::NSEC);
+        let hides = is_data(&&record)
+            && node.iter().rfind(is_data).is_some_and(|last| {
+                [last.rtype, record.rtype].contains(&RecordType::CNAME) && *last != record
+            });
+        node.push(record);
+        if !is_inside {
+            Some(format!("is outside {}, so only a CNAME can lead to it", self.origin))
+        } else if hides {
+            Some("has a CNAME and another record, and the first CNAME is followed".into())
+        } else {
+            None
         }
-        match node.iter_mut().find(|(held, _)| *held == rtype) {
-            Some((_, MAX_SET)) => {
-                return Err(format!("{owner} has over {MAX_SET} {rtype} records"));
+    }
+
+    /// As in CoreDNS, the last SOA is the zone's, whatever its owner is.
+    fn set_soa(&mut self, owner: &Name, record: WireRecord) -> Option<String> {
+        let apex = self.nodes.entry(self.origin.clone()).or_default();
+        let earlier = apex.iter().position(|held| held.rtype == RecordType::SOA);
+        let differs = earlier.is_some_and(|position| apex.remove(position) != record);
+        apex.insert(0, record);
+        self.soa_owner = owner.clone();
+        if *owner != self.origin {
+            Some(format!("has the SOA, but the zone is {}", self.origin))
+        } else {
+            differs.then(|| "has a second SOA, which replaces the first".to_owned())
+        }
+    }
+
+    /// Prepares for queries, after the last record. Repeated records are dropped.
+    pub fn finish(&mut self) {
+        for node in self.nodes.values_mut() {
+            if node.len() > 1 {
+                let mut seen = AHashSet::new();
+                node.retain(|record| seen.insert((record.rtype, record.data.clone())));
+                node.sort_by_key(|record| record.rtype);
             }
-            Some((_, count)) => *count += 1,
-            None => node.push((rtype, 1)),
+            node.shrink_to_fit();
         }
-        // After the checks above, the store can reject only a duplicate, which is harmless.
-        self.store.upsert_mut(record, 0);
-        Ok(())
+        self.nsec_owners.sort_unstable_by(|a, b| canonical_order(a.as_ref(), b.as_ref()));
+    }
+
+    /// A name's records of one type, in the order of the file.
+    pub fn records(&self, name: NameRef<'_>, rtype: RecordType) -> &[WireRecord] {
+        let node = self.nodes.get(name.wire()).map_or(&[][..], Vec::as_slice);
+        let from = &node[node.partition_point(|record| record.rtype < rtype)..];
+        &from[..from.partition_point(|record| record.rtype == rtype)]
     }
 
     pub fn has(&self, name: NameRef<'_>, rtype: RecordType) -> bool {
-        self.nodes.get(name.wire()).is_some_and(|node| node.iter().any(|(held, _)| *held == rtype))
+        !self.records(name, rtype).is_empty()
     }
 
-    pub fn is_empty_node(&self, name: NameRef<'_>) -> bool {
-        self.nodes.get(name.wire()).is_some_and(Node::is_empty)
-    }
-
-    /// The search of RFC 1034 section 4.3.2, with wildcards as RFC 4592 has them.
-    pub fn find(&self, name: NameRef<'_>, qtype: RecordType) -> Match {
-        let cuts = name.ancestors().filter(|&ancestor| {
+    /// The search of RFC 1034 section 4.3.2, with wildcards (RFC 4592) and DNAME (RFC 6672).
+    pub fn find<'a>(&self, name: NameRef<'a>, qtype: RecordType) -> Match<'a> {
+        let inside = || name.ancestors().take_while(|it| it.is_within(self.origin()));
+        let diversions = inside().filter_map(|ancestor| {
             // The parent side of a cut answers for its DS records.
-            let asked_here = ancestor == name && qtype == RecordType::DS;
-            ancestor != self.origin() && !asked_here && self.has(ancestor, RecordType::NS)
+            let is_ours = ancestor == self.origin() || ancestor == name && qtype == RecordType::DS;
+            if ancestor != name && self.has(ancestor, RecordType::DNAME) {
+                Some(Match::Redirection(ancestor))
+            } else if !is_ours && self.has(ancestor, RecordType::NS) {
+                Some(Match::Delegation(ancestor))
+            } else {
+                None
+            }
         });
-        if let Some(cut) = cuts.last() {
-            return Match::Delegation(cut.to_name());
-        }
-        let exists = |name: &NameRef<'_>| self.nodes.contains_key(name.wire());
-        match name.ancestors().find(exists) {
-            Some(encloser) if encloser == name => Match::Node(name.to_name()),
-            encloser => {
-                let wildcard = encloser.and_then(|encloser| encloser.child(b"*").ok());
-                wildcard.filter(|name| exists(&name.as_ref())).map_or(Match::Nothing, Match::Node)
+        match (diversions.last(), self.nodes.get(name.wire())) {
+            (Some(highest), _) => highest,
+            (None, Some(records)) if records.is_empty() => Match::EmptyNode,
+            (None, Some(_)) => Match::Node,
+            (None, None) => {
+                let encloser = inside().find(|it| self.nodes.contains_key(it.wire()));
+                match encloser.and_then(|encloser| encloser.child(b"*").ok()) {
+                    Some(wildcard) if self.nodes.contains_key(&wildcard) => {
+                        Match::Wildcard(wildcard)
+                    }
+                    wildcard => Match::Nothing(wildcard),
+                }
             }
         }
     }
 
-    pub fn records(&self, node: NameRef<'_>, rtype: RecordType) -> Vec<Record> {
-        self.lookup(node, rtype).iter().flatten().cloned().collect()
-    }
-
-    /// The zone's addresses for the hosts named in a node's records of one type.
-    pub fn additionals(&self, node: NameRef<'_>, rtype: RecordType) -> Vec<Record> {
-        let lookup = self.lookup(node, rtype);
-        let found = lookup.iter().filter_map(AuthLookup::additionals).flatten();
-        let is_own_address = |record: &&Record| {
-            record.data.ip_addr().is_some()
-                && self.has(from_hickory(&record.name).as_ref(), type_of(record))
-        };
-        found.filter(is_own_address).cloned().collect()
-    }
-
-    fn lookup(&self, node: NameRef<'_>, rtype: RecordType) -> Option<AuthLookup> {
-        if !self.has(node, rtype) {
-            return None;
-        }
-        let name = LowerName::from(to_hickory(node));
-        let lookup = self.store.lookup(&name, rtype.0.into(), None, LookupOptions::default());
-        // The lookup awaits only a free lock, but tokio's task budget could still make it yield.
-        tokio::task::unconstrained(lookup).now_or_never()?.map_result()?.ok()
+    /// The owner of the NSEC record that says what `name` has, or that it does not exist.
+    pub fn nsec_for(&self, name: NameRef<'_>) -> Option<&Name> {
+        let is_before = |owner: &Name| canonical_order(owner.as_ref(), name).is_le();
+        self.nsec_owners[..self.nsec_owners.partition_point(is_before)].last()
     }
 }
 
-fn type_of(record: &Record) -> RecordType {
-    RecordType(record.record_type().into())
+/// RFC 4034 section 6.1.
+fn canonical_order(a: NameRef<'_>, b: NameRef<'_>) -> Ordering {
+    let (a, b): (SmallVec<[_; 8]>, SmallVec<[_; 8]>) = (a.labels().collect(), b.labels().collect());
+    a.iter().rev().cmp(b.iter().rev())
 }

@@ -39,6 +39,20 @@ const NAMES: &[&str] = &[
     "tls",
     "tls_servername",
 ];
+/// The options after whose one argument CoreDNS lets another option follow on the same line.
+const ONE_ARGUMENT: [&str; 11] = [
+    "doh_method",
+    "expire",
+    "max_age",
+    "max_concurrent",
+    "max_connect_attempts",
+    "max_fails",
+    "max_idle_conns",
+    "policy",
+    "read_timeout",
+    "source_address",
+    "tls_servername",
+];
 const POLICIES: [(&str, Policy); 3] = [
     ("random", Policy::Random),
     ("round_robin", Policy::RoundRobin),
@@ -63,11 +77,12 @@ pub(super) fn parse(
     setup: &mut Setup<'_>,
 ) -> Result<Parsed, Diagnostic> {
     let mut parsed = Parsed::default();
-    for option in &directive.options {
+    let lines = directive.split_options(&ONE_ARGUMENT.map(|name| (name, 1)));
+    for option in &lines {
         parsed.apply(option, setup)?;
     }
     let link = &parsed.options.link;
-    let line = |name| directive.options.iter().rfind(|option| option.name.as_str() == name);
+    let line = |name| lines.iter().rfind(|option| option.name.as_str() == name);
     if let Some(max_age) =
         line("max_age").filter(|_| link.max_age.is_some_and(|age| age < link.expire))
     {
@@ -90,11 +105,7 @@ impl Parsed {
         let limit = || one("NUMBER")?.integer(0..=u32::MAX).map(NonZeroU32::new);
         let options = &mut self.options;
         match option.name.as_str() {
-            "except" => {
-                for token in option.arguments(1.., "NAME...")? {
-                    self.except.extend(token.zones()?);
-                }
-            }
+            "except" => self.except.extend(setup.named_zones(option.arguments(1.., "NAME...")?)?),
             "policy" => options.policy = one("POLICY")?.choice("policy", &POLICIES)?,
             "force_tcp" => options.link.force_tcp = flag()?,
             "prefer_udp" => options.prefer_udp = flag()?,

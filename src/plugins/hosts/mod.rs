@@ -8,9 +8,7 @@ use std::time::UNIX_EPOCH;
 
 use self::table::{Scope, Table, parse_address, parse_name};
 use super::Setup;
-use super::common::{
-    Files, Followed, LoadError, Need, Refresh, intended_failure, parse_fallthrough,
-};
+use super::common::{Files, Followed, LoadError, Need, Refresh, intended_failure};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
@@ -42,12 +40,13 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let mut scope = Scope { zones: zones.clone(), reverse: true };
     let (mut ttl, mut refresh, mut fallthrough) = (3600, Refresh::default(), None);
     let (mut pass_unsupported, mut entries) = (None, Vec::new());
-    for option in &directive.options {
+    let options = directive.split_options(&[("no_reverse", 0)]);
+    for option in &options {
         match option.name.as_str() {
-            "ttl" => ttl = option.exactly::<1>("SECONDS")?[0].integer(1..=65_535)?,
+            "ttl" => ttl = setup.first_argument(option, "SECONDS")?.integer(1..=65_535)?,
             "reload" => refresh = Refresh::parse(option)?,
-            "no_reverse" => scope.reverse = option.exactly::<0>("").map(|_| false)?,
-            "fallthrough" => fallthrough = Some(parse_fallthrough(option)?),
+            "no_reverse" => scope.reverse = false,
+            "fallthrough" => fallthrough = Some(setup.fallthrough(option)?),
             "fallthrough_unsupported" => {
                 option.exactly::<0>("")?;
                 pass_unsupported = Some(option);

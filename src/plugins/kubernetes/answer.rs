@@ -6,7 +6,6 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 
-use super::Kubernetes;
 use super::cluster::View;
 use super::names::{Host, Node};
 use super::sample::{Items, Sample};
@@ -37,14 +36,35 @@ const IPV4_LEN: usize = 4;
 const IPV6_LEN: usize = 16;
 
 pub struct Answer<'a> {
-    pub plugin: &'a Kubernetes,
     pub view: &'a View<'a>,
     pub request: &'a Request<'a>,
     pub zone: NameRef<'a>,
-    pub lacks_records: Cell<bool>,
+    /// The zone of the names that PTR records point to.
+    pub domain: NameRef<'a>,
+    pub ttl: u32,
+    pub soa: Soa<'a>,
+    lacks_records: Cell<bool>,
 }
 
-impl Answer<'_> {
+pub struct Soa<'a> {
+    /// The labels before the zone's name, in wire format.
+    pub server: &'a [u8],
+    pub mailbox: &'a [u8],
+    pub ttl: u32,
+}
+
+impl<'a> Answer<'a> {
+    pub fn new(
+        view: &'a View<'a>,
+        request: &'a Request<'a>,
+        zone: NameRef<'a>,
+        domain: NameRef<'a>,
+    ) -> Self {
+        let ttl = view.options.ttl;
+        let soa = Soa { server: NAME_SERVER, mailbox: MAILBOX, ttl: ttl.min(MAX_SOA_TTL) };
+        Self { view, request, zone, domain, ttl, soa, lacks_records: false.into() }
+    }
+
     /// Replies for a name that exists.
     pub fn affirm(&self, node: Node<'_>, buffer: &mut Vec<u8>) -> Step {
         let query = self.request.query;
@@ -63,7 +83,7 @@ impl Answer<'_> {
                 self.add_services(reply, name, &targets);
             }
             (RecordType::PTR, Node::Reverse(address)) => {
-                let domain = self.plugin.domain.as_ref();
+                let domain = self.domain;
                 let hosts = self.fitting_hosts(self.view.hosts_at(address), domain);
                 hosts.iter().for_each(|host| self.add_name(reply, &host.wire(domain)));
             }
@@ -75,13 +95,14 @@ impl Answer<'_> {
             (RecordType::NS, Node::Apex) => self.add_name_servers(reply),
             _ => {}
         }
-        if buffer.len() == query.question_end() {
-            return self.deny(Rcode::NOERROR, buffer);
-        }
         self.finish(buffer)
     }
 
-    fn finish(&self, buffer: &mut [u8]) -> Step {
+    /// Ends a reply for a name that exists, which may have no records.
+    pub fn finish(&self, buffer: &mut Vec<u8>) -> Step {
+        if buffer.len() == self.request.query.question_end() {
+            return self.deny(Rcode::NOERROR, buffer);
+        }
         if self.lacks_records.get() {
             header::set_flag(buffer, Flag::Truncated, true);
         }
@@ -102,7 +123,7 @@ impl Answer<'_> {
         sample.items
     }
 
-    fn fitting_hosts<'h>(
+    pub fn fitting_hosts<'h>(
         &self,
         hosts: impl Iterator<Item = Host<'h>>,
         zone: NameRef<'_>,
@@ -128,20 +149,21 @@ impl Answer<'_> {
 
     fn add_addresses(&self, reply: &mut Reply<'_>, owner: Owner<'_>, addresses: &[IpAddr]) {
         for &address in addresses {
-            reply.address(Section::Answer, owner, self.view.options.ttl, address);
+            reply.address(Section::Answer, owner, self.ttl, address);
         }
     }
 
     /// Adds an answer of the type asked for, whose data is one name.
-    fn add_name(&self, reply: &mut Reply<'_>, name: &[u8]) {
+    pub fn add_name(&self, reply: &mut Reply<'_>, name: &[u8]) {
         if name.len() <= MAX_NAME {
-            let (rtype, ttl) = (self.request.query.qtype, self.view.options.ttl);
+            let (rtype, ttl) = (self.request.query.qtype, self.ttl);
             reply.record(Section::Answer, Owner::Question, rtype, ttl, &[name]);
         }
     }
 
-    fn add_services(&self, reply: &mut Reply<'_>, service: NameRef<'_>, targets: &Targets<'_>) {
-        let ttl = self.view.options.ttl;
+    /// If the targets have addresses, `service` must be the name asked for or lie above it.
+    pub fn add_services(&self, reply: &mut Reply<'_>, service: NameRef<'_>, targets: &Targets<'_>) {
+        let ttl = self.ttl;
         let weight = (TOTAL_WEIGHT / targets.len()).max(1) as u16;
         let usable = |label: Label<'_>| {
             Some(label.wire()).filter(|label| label.len() + service.wire().len() <= MAX_NAME)
@@ -159,51 +181,43 @@ impl Answer<'_> {
             return;
         }
 
-        let pointer = self.request.query.pointer_to(service);
         for (label, address) in self.fitting(IPV4_LEN, |most| targets.labels_and_addresses(most)) {
             let Some(label) = usable(label) else { continue };
+            let pointer = self.request.query.pointer_to(service);
             reply.address(Section::Additional, Owner::Encoded(&[&label, &pointer]), ttl, address);
         }
     }
 
     fn add_soa(&self, reply: &mut Reply<'_>, section: Section) {
-        let (zone, ttl) = (self.request.query.pointer_to(self.zone), self.view.options.ttl);
+        let (zone, ttl) = (self.request.query.pointer_to(self.zone), self.ttl);
         let [refresh, retry, expire] = REFRESH_RETRY_EXPIRE;
         let numbers =
             [self.view.cluster.serial(), refresh, retry, expire, ttl].map(u32::to_be_bytes);
-        let data = [NAME_SERVER, &zone, MAILBOX, &zone, numbers.as_flattened()];
-        reply.record(
-            section,
-            Owner::Encoded(&[&zone]),
-            RecordType::SOA,
-            ttl.min(MAX_SOA_TTL),
-            &data,
-        );
+        let data = [self.soa.server, &zone, self.soa.mailbox, &zone, numbers.as_flattened()];
+        reply.record(section, Owner::Encoded(&[&zone]), RecordType::SOA, self.soa.ttl, &data);
     }
 
     fn add_name_servers(&self, reply: &mut Reply<'_>) {
         let servers = self.name_servers();
         servers.chunk_by(|a, b| a.0 == b.0).for_each(|same| self.add_name(reply, &same[0].0));
         for (name, address) in servers.iter().filter(|(name, _)| name.len() <= MAX_NAME) {
-            reply.address(
-                Section::Additional,
-                Owner::Encoded(&[name]),
-                self.view.options.ttl,
-                *address,
-            );
+            reply.address(Section::Additional, Owner::Encoded(&[name]), self.ttl, *address);
         }
+    }
+
+    /// The addresses at which others reach this host.
+    pub fn own_addresses(&self) -> Vec<IpAddr> {
+        let (asked_at, interfaces) =
+            (self.request.client.local.ip(), &self.view.cluster.interfaces);
+        // A query over loopback says nothing about how others reach this host.
+        let is_telling = !asked_at.is_loopback() && !asked_at.is_unspecified();
+        if is_telling || interfaces.is_empty() { vec![asked_at] } else { interfaces.clone() }
     }
 
     /// The names and addresses of this server: those of the Services that it backs, or its own.
     fn name_servers(&self) -> Vec<(Vec<u8>, IpAddr)> {
-        let asked_at = [self.request.client.local.ip()];
-        // A query over loopback says nothing about how others reach this host.
-        let is_telling = !asked_at[0].is_loopback() && !asked_at[0].is_unspecified();
-        let interfaces = self.plugin.interfaces.as_slice();
-        let own = if is_telling || interfaces.is_empty() { &asked_at } else { interfaces };
-
-        let mut servers = Vec::new();
-        for &address in own {
+        let (own, mut servers) = (self.own_addresses(), Vec::new());
+        for &address in &own {
             for endpoint in self.fitting_hosts(self.view.endpoints_at(address), self.zone) {
                 let Some(service) = self.view.services.named(endpoint.service.wire()) else {
                     continue;
@@ -225,7 +239,7 @@ impl Answer<'_> {
 
     /// Follows an ExternalName through this zone, to addresses or to a name that lies outside it.
     fn follow_alias(&self, first: &Name, buffer: &mut Vec<u8>) -> Step {
-        let (query, ttl) = (self.request.query, self.view.options.ttl);
+        let (query, ttl) = (self.request.query, self.ttl);
         let reply = &mut begin(buffer, query, Rcode::NOERROR);
         let (mut owner, mut target) = (Owner::Question, first.as_ref());
         for _ in 0..MAX_ALIASES {
@@ -255,7 +269,7 @@ impl Answer<'_> {
     }
 }
 
-fn begin<'b>(buffer: &'b mut Vec<u8>, query: &Query<'_>, rcode: Rcode) -> Reply<'b> {
+pub fn begin<'b>(buffer: &'b mut Vec<u8>, query: &Query<'_>, rcode: Rcode) -> Reply<'b> {
     let mut reply = Reply::new(buffer, query, rcode);
     reply.authoritative();
     reply

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames};
@@ -45,9 +46,16 @@ pub struct Cluster {
     slices: Option<Arc<RunningReflector<Slices>>>,
     pods: Option<Arc<RunningReflector<Pods>>>,
     pub options: Options,
+    /// This host's addresses, apart from loopback and link-local IPv6.
+    pub interfaces: Vec<IpAddr>,
 }
 
 impl Cluster {
+    /// Where `kubernetes` leaves its cluster for the `k8s_external` of its block, which is loaded first.
+    pub fn of_block(setup: &mut Setup<'_>) -> Arc<ArcSwapOption<Self>> {
+        setup.reload_state("cluster", |_| ArcSwapOption::empty())
+    }
+
     pub fn follow(options: Options, setup: &mut Setup<'_>) -> Self {
         let labels = options.labels.as_ref();
         let watch_pods = options.pods == PodNames::Verified;
@@ -57,6 +65,7 @@ impl Cluster {
             slices: options.watch_endpoints.then(|| follow(&options, labels, setup)),
             pods: watch_pods.then(|| follow(&options, labels, setup)),
             options,
+            interfaces: super::interface_addresses(),
         }
     }
 

@@ -1,11 +1,11 @@
 //! `kubernetes`: answers for a cluster's Services, endpoints and pods.
 
-mod answer;
-mod cluster;
-mod names;
-mod options;
+pub(super) mod answer;
+pub(super) mod cluster;
+pub(super) mod names;
+pub(super) mod options;
 mod sample;
-mod targets;
+pub(super) mod targets;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -34,6 +34,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let options = Options::parse(directive, setup)?;
     let cluster = Arc::new(Cluster::follow(options, setup));
     setup.settings.readiness.push(cluster.clone());
+    Cluster::of_block(setup).store(Some(cluster.clone()));
 
     // The root and the whole reverse trees mostly hold public names, so they are not private.
     let is_private = |zone: NameRef<'_>| !zone.is_root() && !REVERSE_TREES.contains(&zone.wire());
@@ -45,8 +46,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let search = move |request: &Request<'_>| search_path(&for_search, &search_zones, request);
     PodSearch::offer(setup, (cluster.options.pods == PodNames::Verified).then_some(search));
 
-    let interfaces = interface_addresses();
-    setup.add(Kubernetes { zones, domain, interfaces, cluster });
+    setup.add(Kubernetes { zones, domain, cluster });
     Ok(())
 }
 
@@ -54,8 +54,6 @@ struct Kubernetes {
     zones: Zones,
     /// The zone of the names that PTR records point to.
     domain: Name,
-    /// This host's addresses, apart from loopback and link-local IPv6.
-    interfaces: Vec<IpAddr>,
     cluster: Arc<Cluster>,
 }
 
@@ -66,13 +64,10 @@ impl Plugin for Kubernetes {
             return Step::Next;
         };
         if request.query.qtype.is_transfer() {
-            Reply::new(reply, request.query, Rcode::REFUSED);
-            super::common::NO_TRANSFERS.add_to(request.query, reply);
-            return Step::Reply;
+            return refuse_transfer(request, reply);
         }
         let view = self.cluster.view();
-        let answer =
-            Answer { plugin: self, view: &view, request, zone, lacks_records: false.into() };
+        let answer = Answer::new(&view, request, zone, self.domain.as_ref());
         match view.find(name, zone) {
             Some(node) => answer.affirm(node, reply),
             None if view.options.fallthrough.covers(name) => Step::Next,
@@ -82,11 +77,17 @@ impl Plugin for Kubernetes {
     }
 }
 
-fn not_ready() -> Step {
+pub(super) fn refuse_transfer(request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
+    Reply::new(reply, request.query, Rcode::REFUSED);
+    super::common::NO_TRANSFERS.add_to(request.query, reply);
+    Step::Reply
+}
+
+pub(super) fn not_ready() -> Step {
     Step::Fail(Failure::not_ready("the cluster's objects have not been listed yet"))
 }
 
-fn is_reverse(name: NameRef<'_>) -> bool {
+pub(super) fn is_reverse(name: NameRef<'_>) -> bool {
     name.ancestors().any(|zone| REVERSE_TREES.contains(&zone.wire()))
 }
 

@@ -8,9 +8,9 @@ use super::cluster::View;
 use super::options::PodNames;
 use super::targets::{Members, PortName, Targets};
 use crate::dns::wire::{Name, NameRef};
-use crate::k8s::{Label, Member, Service, ServiceKind, ServiceName, undash};
+use crate::k8s::{Label, Service, ServiceKind, ServiceName, undash};
 
-/// The deepest name is `_port._protocol.service.namespace.svc`.
+/// Without `zonal`, the deepest name is `_port._protocol.service.namespace.svc`.
 const MAX_DEPTH: usize = 5;
 
 pub enum Node<'a> {
@@ -49,6 +49,9 @@ impl View<'_> {
             return self.hosts_at(address).next().map(|_| Node::Reverse(address));
         }
         let depth = name.labels().count() - zone.labels().count();
+        if self.options.zonal && depth > MAX_DEPTH && !super::is_reverse(zone) {
+            return self.find_zonal(name, depth);
+        }
         if depth > MAX_DEPTH || depth > 0 && super::is_reverse(zone) {
             return None;
         }
@@ -63,13 +66,41 @@ impl View<'_> {
             [_, b"svc"] => Some(Node::Empty),
             [_, b"pod"] => has_pods.then_some(Node::Empty),
             [.., pod, namespace, b"pod"] => self.find_pod(undash(pod)?, namespace),
-            [ref front @ .., service, namespace, b"svc"] => {
+            [ref front @ .., _, _, b"svc"] => {
                 let name = name.ancestors().nth(front.len())?;
-                let service =
-                    self.services.named(&name.wire()[..service.len() + namespace.len() + 2])?;
+                let service = self.service_of(name)?;
                 self.find_in_service(name, service, front)
             }
             _ => None,
+        }
+    }
+
+    /// The Service that the first two labels of `name` stand for.
+    pub fn service_of(&self, name: NameRef<'_>) -> Option<&Service> {
+        let rest = name.ancestors().nth(2)?;
+        self.services.named(&name.wire()[..name.wire().len() - rest.wire().len()])
+    }
+
+    /// `TOPOLOGY.pin._zone.SERVICE.NS.svc`, or `prefer`. The topology zone may have several labels.
+    fn find_zonal<'a>(&'a self, name: NameRef<'a>, depth: usize) -> Option<Node<'a>> {
+        let labels: Vec<_> = name.labels().take(depth).collect();
+        let [ref topology @ .., mode @ (b"pin" | b"prefer"), b"_zone", _, namespace, b"svc"] =
+            labels[..]
+        else {
+            return None;
+        };
+        let name = name.ancestors().nth(topology.len() + 2).filter(|_| self.shows(namespace))?;
+        let service = self.service_of(name).filter(|it| it.kind == ServiceKind::Headless)?;
+        let (slices, use_pod_names) = (self.slices.as_ref()?, self.options.endpoint_pod_names);
+        let mut groups = slices.port_groups_in(&service.name, use_pod_names, &topology.join(&b'.'));
+        if groups.is_empty() && mode == b"prefer" {
+            groups = self.port_groups(&service.name);
+        }
+        let mut targets = Targets::new(None);
+        groups.iter().for_each(|group| targets.add(Members::All(group), &group.ports));
+        match targets.is_empty() {
+            true => self.is_complete.then_some(Node::Empty),
+            false => Some(Node::Service { name, targets }),
         }
     }
 
@@ -83,17 +114,13 @@ impl View<'_> {
     }
 
     /// `front` has the labels before the Service's name: none, an endpoint's, or a port's two.
-    fn find_in_service<'a>(
+    pub fn find_in_service<'a>(
         &'a self,
         name: NameRef<'a>,
         service: &'a Service,
         front: &[&'a [u8]],
     ) -> Option<Node<'a>> {
-        let bare = |label: &'a [u8]| label.strip_prefix(b"_").unwrap_or(label);
-        let mut targets = Targets::new(match *front {
-            [name, transport] => Some(PortName { name: bare(name), transport: bare(transport) }),
-            _ => None,
-        });
+        let mut targets = Targets::new(PortName::of(front));
         match (&service.kind, front) {
             (ServiceKind::ExternalName(target), []) => return Some(Node::Alias(target)),
             (ServiceKind::ExternalName(_), _) => return None,
@@ -113,9 +140,7 @@ impl View<'_> {
                 if (self.options.ignore_empty_service && !has_endpoints()) || addresses.is_empty() {
                     return None;
                 }
-                let member =
-                    Member { label: Label::None, addresses, endpoint_count: addresses.len() };
-                targets.add(Members::One(member), ports);
+                targets.add_own(addresses, ports);
             }
             (ServiceKind::Headless, _) => {
                 for group in self.port_groups(&service.name) {

@@ -11,10 +11,9 @@ use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::k8s::{Access, Certificates, Limits};
 use crate::plugins::Setup;
-use crate::plugins::common::parse_fallthrough;
 
-const DEFAULT_TTL: u32 = 5;
-const MAX_TTL: u32 = 3600;
+pub const DEFAULT_TTL: u32 = 5;
+pub const MAX_TTL: u32 = 3600;
 const DEFAULT_STARTUP_TIMEOUT: Duration = Duration::from_secs(5);
 /// That of the Go client, for when only a rate is given.
 const DEFAULT_BURST: u32 = 10;
@@ -33,6 +32,7 @@ const KNOWN: &[&str] = &[
     "labels",
     "endpoint_pod_names",
     "noendpoints",
+    "zonal",
     "ignore",
     "startup_timeout",
     "apiserver_qps",
@@ -67,6 +67,8 @@ pub struct Options {
     pub namespaces: HashSet<Box<[u8]>>,
     pub endpoint_pod_names: bool,
     pub ignore_empty_service: bool,
+    /// Whether headless Services have names for each topology zone.
+    pub zonal: bool,
     pub ttl: u32,
     pub fallthrough: Zones,
 }
@@ -82,7 +84,10 @@ impl Options {
             ..Self::default()
         };
         for option in &directive.options {
-            options.add(option)?;
+            options.add(option, setup)?;
+            if options.zonal && !options.watch_endpoints {
+                return Err(option.error("`zonal` and `noendpoints` exclude each other"));
+            }
             if options.namespace_labels.is_some() && !options.namespaces.is_empty() {
                 return Err(option.error("`namespaces` and `namespace_labels` exclude each other"));
             }
@@ -97,15 +102,15 @@ impl Options {
         Ok(options)
     }
 
-    fn add(&mut self, option: &Directive) -> Result<(), Diagnostic> {
+    fn add(&mut self, option: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
         let only = |usage| option.exactly(usage).map(|[argument]| argument);
         let flag = || option.exactly::<0>("").map(|_| true);
         option.no_options()?;
         match option.name.as_str() {
             "endpoint" | "tls" | "kubeconfig" => {}
             "pods" => self.pods = only("disabled|insecure|verified")?.choice("mode", &POD_NAMES)?,
-            "ttl" => self.ttl = only("SECONDS")?.integer(0..=MAX_TTL)?,
-            "fallthrough" => self.fallthrough = parse_fallthrough(option)?,
+            "ttl" => self.ttl = setup.first_argument(option, "SECONDS")?.integer(0..=MAX_TTL)?,
+            "fallthrough" => self.fallthrough = setup.fallthrough(option)?,
             "namespaces" => {
                 let names = option.arguments(1.., "NAMESPACE...")?;
                 self.namespaces.extend(names.iter().map(|name| name.text.as_bytes().into()));
@@ -114,11 +119,14 @@ impl Options {
             "labels" => self.labels = Some(selector(option)?),
             "endpoint_pod_names" => self.endpoint_pod_names = flag()?,
             "noendpoints" => self.watch_endpoints = !flag()?,
+            "zonal" => self.zonal = flag()?,
             "ignore" => {
-                let what = only("empty_service")?;
+                let what = setup.first_argument(option, "empty_service")?;
                 self.ignore_empty_service = what.choice("value", &[("empty_service", true)])?;
             }
-            "startup_timeout" => self.startup_timeout = only("DURATION")?.duration()?,
+            "startup_timeout" => {
+                self.startup_timeout = setup.first_argument(option, "DURATION")?.duration()?
+            }
             "apiserver_qps" => self.limits.spacing = spacing(only("RATE")?)?,
             "apiserver_burst" => {
                 let burst = NonZeroU32::new(only("COUNT")?.integer(0..=u32::MAX)?);
@@ -127,8 +135,8 @@ impl Options {
             "apiserver_max_inflight" => {
                 self.limits.in_flight = NonZeroU32::new(only("COUNT")?.integer(0..=MAX_IN_FLIGHT)?);
             }
-            name @ ("multicluster" | "zonal") => {
-                return Err(option.error(format!("the option `{name}` is not supported")));
+            "multicluster" => {
+                return Err(option.error("the option `multicluster` is not supported"));
             }
             name @ ("upstream" | "resyncperiod") => {
                 let error = option.error(format!("the option `{name}` is obsolete"));

@@ -16,6 +16,15 @@ pub struct PortName<'a> {
     pub transport: &'a [u8],
 }
 
+impl<'a> PortName<'a> {
+    /// The port that the labels before a Service's name stand for, if there are two.
+    pub fn of(labels: &[&'a [u8]]) -> Option<Self> {
+        let bare = |label: &'a [u8]| label.strip_prefix(b"_").unwrap_or(label);
+        let &[name, transport] = labels else { return None };
+        Some(Self { name: bare(name), transport: bare(transport) })
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum Members<'a> {
     One(Member<'a>),
@@ -38,6 +47,13 @@ impl<'a> Targets<'a> {
         if self.wanted(ports).next().is_some() {
             self.groups.push((members, ports));
         }
+    }
+
+    /// Adds addresses that go by the Service's own name.
+    pub fn add_own(&mut self, addresses: &'a [IpAddr], ports: &'a [Port]) {
+        let member =
+            Member { label: Label::None, addresses, endpoint_count: addresses.len().max(1) };
+        self.add(Members::One(member), ports);
     }
 
     pub fn is_empty(&self) -> bool {

@@ -1,12 +1,14 @@
 //! `prometheus`: counts a block's queries and replies, and asks for the `/metrics` endpoint.
 
 mod enabled;
+mod found_zones;
 mod traffic;
 mod web_config;
 
 use std::sync::{Arc, OnceLock};
 
 pub use enabled::announce_enabled;
+pub use found_zones::FoundZones;
 use traffic::{Author, Traffic};
 
 use super::Setup;
@@ -45,7 +47,13 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let mut later =
         setup.directives.iter().copied().skip_while(|&name| name != "prometheus").skip(1);
     let next_handler = later.find(|name| enabled::is_handler(name)).unwrap_or_default();
-    setup.add(Prometheus { registry: setup.metrics.clone(), server_zones, next_handler });
+    let found_zones = setup.directives.contains(&"auto").then(|| FoundZones::of_block(setup));
+    setup.add(Prometheus {
+        registry: setup.metrics.clone(),
+        server_zones,
+        next_handler,
+        found_zones,
+    });
     Ok(())
 }
 
@@ -55,16 +63,22 @@ struct Prometheus {
     server_zones: Box<[OnceLock<Box<Traffic>>]>,
     /// What CoreDNS puts in the `plugin` label, whichever directive made the reply.
     next_handler: &'static str,
+    found_zones: Option<Arc<FoundZones>>,
 }
 
 impl Plugin for Prometheus {
     fn on_reply(&self, request: &Request<'_>, outcome: &mut Outcome, reply: &mut Vec<u8>) {
         let server_zone = request.server_zone;
-        let traffic = self.server_zones[server_zone.index].get_or_init(|| {
+        let found = self.found_zones.as_ref().and_then(|zones| zones.find(request));
+        let (zone, counters) = match &found {
+            Some((zone, counters)) => (zone, &**counters),
+            None => (&server_zone.zone, &*self.server_zones),
+        };
+        let traffic = counters[server_zone.index].get_or_init(|| {
             Box::new(Traffic::new(
                 &self.registry,
                 &server_zone.server,
-                &server_zone.zone.to_string(),
+                &zone.to_string(),
                 self.next_handler,
             ))
         });

@@ -9,7 +9,7 @@ use regex::Regex;
 use self::field::TemplateData;
 use self::record::{RecordTemplate, RenderError};
 use super::Setup;
-use super::common::{editing, intended_failure, parse_fallthrough};
+use super::common::{editing, intended_failure};
 use crate::chain::{Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
@@ -94,7 +94,7 @@ impl Template {
         };
         let mut records = Vec::new();
         for option in &directive.options {
-            template.read_option(option, &mut records)?;
+            template.read_option(option, &mut records, setup)?;
         }
         if template.patterns.is_empty() {
             template.patterns.extend(Regex::new(".*"));
@@ -113,6 +113,7 @@ impl Template {
         &mut self,
         option: &'a Directive,
         records: &mut Vec<(Section, &'a Token)>,
+        setup: &mut Setup<'_>,
     ) -> Result<(), Diagnostic> {
         match option.name.as_str() {
             "match" => {
@@ -126,7 +127,7 @@ impl Template {
                 let text = words.get(1).map(|text| text.text.clone()).unwrap_or_default();
                 self.extended_error = Some((words[0].integer(0..=u16::MAX)?, text));
             }
-            "fallthrough" => self.fallthrough = parse_fallthrough(option)?,
+            "fallthrough" => self.fallthrough = setup.fallthrough(option)?,
             // Obsolete: aliases are always followed.
             "upstream" => {}
             name => {

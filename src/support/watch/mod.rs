@@ -6,7 +6,7 @@ mod read;
 mod tracker;
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Release};
 
@@ -38,6 +38,12 @@ impl Watcher {
             (path.clone(), known.unwrap_or_else(|| self.poller.subscribe(path, &self.signal)))
         };
         self.subscriptions = paths.iter().map(subscribe).collect();
+    }
+
+    /// Follows one more file. Read it after this call.
+    pub fn add(&mut self, path: &Path) {
+        let subscribe = || self.poller.subscribe(path, &self.signal);
+        self.subscriptions.entry(path.to_owned()).or_insert_with(subscribe);
     }
 
     /// The files that were followed at the last call, and have not been reported since. Reading one
@@ -123,7 +129,7 @@ mod tests {
         let (file, pipe) = (dir.path().join("file"), dir.path().join("pipe"));
         fs::write(&file, "1234").unwrap();
         assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
-        let refusal = |path: &std::path::Path| read(path, 3).unwrap_err().to_string();
+        let refusal = |path: &Path| read(path, 3).unwrap_err().to_string();
 
         assert_eq!(read(&file, 4).unwrap(), b"1234");
         assert_eq!(read("/dev/null".as_ref(), 4).unwrap(), b"");

@@ -36,6 +36,8 @@ impl Snapshot {
                 hasher.write(&contents);
                 looks_finished = crate::support::text::decode(&contents).ends_with('\n');
             }
+        } else if let Ok(entries) = path.read_dir() {
+            entries.flatten().for_each(|entry| hasher.write(entry.file_name().as_encoded_bytes()));
         }
         Self { fingerprint: hasher.finish(), looks_finished }
     }

@@ -103,9 +103,8 @@ fn edits_to_any_included_file_are_loaded_and_a_broken_one_changes_nothing() {
     assert_eq!(daemon.lookup("host.lab.a.test").response_code, ServFail);
 
     daemon.write("zones/lab", "host A 192.0.2.1");
-    daemon.write("zones/db", "@ 60 SOA ns admin 1 1 1 1 1\n$INCLUDE lab lab\nloop CNAME loop");
+    daemon.write("zones/db", "@ 60 SOA ns admin 1 1 1 1 1\n$INCLUDE lab lab");
     eventually("the zone", || daemon.lookup("host.lab.a.test").ips() == ["192.0.2.1"]);
-    assert_eq!(daemon.lookup("loop.a.test").data(), ["loop.a.test."]);
 
     daemon.write("zones/lab", "host A 192.0.2.2");
     eventually("the edit", || daemon.lookup("host.lab.b.test").ips() == ["192.0.2.2"]);
@@ -121,16 +120,16 @@ fn edits_to_any_included_file_are_loaded_and_a_broken_one_changes_nothing() {
 #[test]
 fn faults_in_a_zone_are_named_with_their_line() {
     let soa = "@ SOA ns admin 1 1 1 1 1\n";
-    let crowd: String = (0..1001).map(|n| format!("a TXT {n}\n")).collect();
+    let endless = "$GENERATE 0-39999 a$ TXT ${0,250}\n".repeat(2);
     let cases = [
         ("a A 192.0.2.1".to_owned(), "db has no SOA for zone.test."),
-        (format!("$ORIGIN other.test.\n{soa}"), "db:2: the SOA is for other.test."),
-        (format!("{soa}a A 192.0.2.1\n CNAME b"), "db:3: a.zone.test. has a CNAME and another"),
         (format!("{soa}$INCLUDE db"), "db:2: more than 64 includes"),
-        (format!("{soa}$GENERATE 1-9 a$ A 192.0.2.$"), "db:2: $GENERATE is not supported"),
-        (format!("{soa}a DNAME b"), "db:2: IN DNAME records are not supported"),
-        (format!("{soa}@ DNSKEY 256 3 13 AAAA"), "db:2: bad DNSKEY record"),
-        (format!("{soa}{crowd}"), "db:1002: a.zone.test. has over 1000 TXT records"),
+        (format!("{soa}$GENERATE 9-1 a$ A 192.0.2.$"), "db:2: `9-1` is not START-STOP"),
+        (format!("{soa}$GENERATE 255-256 a$ A 192.0.2.$"), "db:2: bad A record: `192.0.2.256`"),
+        (format!("{soa}{endless}"), "db:3: $GENERATE makes over 16 MiB"),
+        (format!("{soa}@ DNSKEY 256 3 13 AAA"), "db:2: bad DNSKEY record"),
+        (format!("{soa}@ NSEC3PARAM 1 0 0 -"), "NSEC3 is not supported"),
+        (format!("{soa}@ HTTPS 1 . port=1 port=2"), "`port` is given twice"),
     ];
     let sandbox = Sandbox::new();
     for (zone, message) in cases {

@@ -1,8 +1,11 @@
 //! The directives that answer or alter queries, and unloop as a replacement for CoreDNS.
 
 mod acl;
+mod as_coredns_reads;
+mod auto;
 mod differential;
 mod file;
+mod file_records;
 mod hosts;
 mod loadbalance;
 mod manual;

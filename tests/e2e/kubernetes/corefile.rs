@@ -27,6 +27,13 @@ fn a_wrong_option_is_named_with_its_line() {
     check_block("kubernetes {\nnamespaces a\nnamespace_labels b\n}")
         .expect_code(1)
         .says("exclude each other");
+    check_block("kubernetes .svc cluster.local").success().says("`.svc` is not a zone");
+    check_block("kubernetes {\nzonal\nnoendpoints\n}").expect_code(1).says("exclude each other");
+    check_block("k8s_external example.test").expect_code(1).says("needs `kubernetes`");
+    for (option, message) in [("ttl 3601", "0 to 3600"), ("apex .", "a label"), ("x", "`x`")] {
+        let block = format!("kubernetes cluster.local\nk8s_external a.test {{\n{option}\n}}");
+        check_block(&block).expect_code(1).says(message);
+    }
     check_block("autopath @other").expect_code(1).says("@kubernetes");
     check_block("autopath @kubernetes\nkubernetes cluster.local").success().says("pods verified");
 }

@@ -92,6 +92,46 @@ fn file() {
 
 #[test]
 #[ignore = "needs coredns"]
+fn file_with_rarer_records() {
+    let corefile = ".:@port {\nbind 127.0.0.1\nfile db z.test\n}";
+    let pair = ServerPair::start(corefile, &[("db", &file_records::zone(file_records::RARER))]);
+    // RP, AFSDB, KX, NAPTR, PTR, CAA, URI, LOC, SSHFP, TLSA, CERT, EUI48 and CSYNC.
+    let kinds = [17, 18, 36, 35, 12, 257, 256, 29, 44, 52, 37, 108, 62].map(RecordType::from);
+    pair.assert_all_same(&[], &["misc.z.test"], &kinds);
+    pair.assert_all_same(&[], &["w.z.test"], &[RecordType::SVCB]);
+    pair.assert_all_same(&[], &["srv.z.test"], &[SRV]);
+    let names = ["x.old", "old", "both", "out", "a.sub", "g009", "g00a", "g00d"];
+    for name in names.map(|host| format!("{host}.z.test")) {
+        pair.assert_all_same(&[], &[&name], &[A, CNAME]);
+    }
+}
+
+#[test]
+#[ignore = "needs coredns"]
+fn auto_with_a_signed_zone() {
+    let corefile = ".:@port {\nbind 127.0.0.1\nauto {\ndirectory zones\n}\n}";
+    let zone = file_records::zone(file_records::SIGNED);
+    let pair = ServerPair::start(corefile, &[("zones/db.z.test", &zone)]);
+    for host in ["", "ns.", "w.", "a.w.", "safe.", "a.safe."] {
+        for kind in [A, TXT, SOA, NS, RecordType::DS, RecordType::DNSKEY] {
+            let question = query(&format!("{host}z.test"), kind);
+            pair.assert_same(&question);
+            pair.assert_same(&question.with_dnssec_ok());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs coredns"]
+fn autopath_over_hosts() {
+    let corefile =
+        ".:@port {\nbind 127.0.0.1\nautopath search\nhosts /dev/null {\n192.0.2.1 a.two.test\n}\n}";
+    let pair = ServerPair::start(corefile, &[("search", "search one.test two.test\n")]);
+    pair.assert_all_same(&[], &["a.one.test", "b.one.test", "a.two.test"], &[A, AAAA]);
+}
+
+#[test]
+#[ignore = "needs coredns"]
 fn local() {
     let pair = ServerPair::block("local");
     let names = [

@@ -2,6 +2,7 @@
 
 mod autopath;
 mod changes;
+mod external;
 mod options;
 mod records;
 
@@ -21,6 +22,8 @@ const CASES: &[fn(&SharedCluster)] = &[
     options::an_endpoint_is_reached_with_a_client_certificate,
     options::an_endpoint_may_be_a_plain_http_proxy,
     options::a_verified_pod_loses_its_name_when_it_ends,
+    options::zonal_names_choose_endpoints_by_their_topology_zone,
+    external::services_are_served_with_their_external_addresses,
     changes::answers_follow_services_and_their_slices,
     changes::a_list_of_several_pages_is_read_to_its_end,
     autopath::a_pod_gets_its_answer_from_its_first_query,

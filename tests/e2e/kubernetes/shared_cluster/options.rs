@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::SharedCluster;
-use crate::kubernetes::objects::Namespace;
+use crate::kubernetes::objects::{Namespace, http};
 use crate::kubernetes::{outcome, wait_for_outcome};
 use crate::support::*;
 
@@ -113,4 +113,33 @@ pub fn a_verified_pod_loses_its_name_when_it_ends(shared: &SharedCluster) {
     jobs.patch("pods", "done/status", json!({"status": {"phase": "Succeeded"}}));
     wait_for_outcome(&daemon, deleted, "NXDOMAIN");
     wait_for_outcome(&daemon, done, "NXDOMAIN");
+}
+
+pub fn zonal_names_choose_endpoints_by_their_topology_zone(shared: &SharedCluster) {
+    let spread = Namespace::create(&shared.cluster, "spread");
+    spread.http_service("db", &["None"]);
+    spread.http_service("web", &["10.96.0.70"]);
+    let members = json!([
+        {"addresses": ["10.244.7.1"], "zone": "West", "hostname": "db-0"},
+        {"addresses": ["10.244.7.2"], "zone": "east.example"},
+        {"addresses": ["10.244.7.3"]},
+    ]);
+    spread.slice("db-a", http(80), members);
+    let daemon = Daemon::block(&shared.directive("zonal")).start();
+    let full = |front: &str| format!("{front}.spread.svc.cluster.local");
+    for (front, kind, expected) in [
+        ("west.pin._zone.db", A, "10.244.7.1"),
+        ("west.pin._zone.db", SRV, "0 100 80 db-0.db.spread.svc.cluster.local."),
+        ("east.example.prefer._zone.db", A, "10.244.7.2"),
+        ("north.pin._zone.db", A, "NODATA"),
+        ("north.prefer._zone.db", A, "10.244.7.1, 10.244.7.2, 10.244.7.3"),
+        ("west.other._zone.db", A, "NXDOMAIN"),
+        ("west.pin._zone.web", A, "NXDOMAIN"),
+    ] {
+        assert_eq!(outcome(&daemon, &full(front), kind), expected, "{front}");
+    }
+    spread.slice("db-b", http(80), json!([{"addresses": ["10.244.7.4"], "zone": "north"}]));
+    wait_for_outcome(&daemon, &full("north.pin._zone.db"), "10.244.7.4");
+    let plain = Daemon::block(&shared.directive("")).start();
+    assert_eq!(outcome(&plain, &full("west.pin._zone.db"), A), "NXDOMAIN");
 }

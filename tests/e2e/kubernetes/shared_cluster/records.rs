@@ -115,7 +115,7 @@ fn full_name(short: &str) -> String {
 }
 
 /// All that a client can see, apart from order, letter case and the serial number.
-fn comparable(mut reply: Message) -> String {
+pub fn comparable(mut reply: Message) -> String {
     let mut text = format!("{} aa={}", reply.response_code, reply.authoritative);
     for section in [&mut reply.answers, &mut reply.authorities, &mut reply.additionals] {
         for record in section.iter_mut() {
@@ -130,6 +130,17 @@ fn comparable(mut reply: Message) -> String {
     text
 }
 
+/// A CoreDNS that runs `block`, and has listed the cluster's objects.
+pub fn ready_coredns(block: &str) -> CoreDns {
+    // CoreDNS 1.8.4 has no `startup_timeout`, and wants a context.
+    let block = block.replace("\nstartup_timeout 20s", " test");
+    let ready = free_address();
+    let coredns =
+        CoreDns::start(&format!(".:@port {{\nbind 127.0.0.1\nready {ready}\n{block}\n}}"));
+    eventually("CoreDNS", || http_get(ready, "/ready").is_ok_and(|reply| reply.status == 200));
+    coredns
+}
+
 pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &SharedCluster) {
     let upstream = Upstream::new(|request| match (request.name().as_str(), request.kind()) {
         ("www.example.test", A) => request.answer("192.0.2.1", 300),
@@ -138,12 +149,7 @@ pub fn every_kind_of_record_is_as_specified_and_as_in_coredns(shared: &SharedClu
     });
     let block = format!("{}\nforward . {upstream}", shared.directive("pods insecure"));
     let daemon = Daemon::block(&block).start();
-    // CoreDNS 1.8.4 has no `startup_timeout`, and wants a context.
-    let block = block.replace("\nstartup_timeout 20s", " test");
-    let ready = free_address();
-    let coredns =
-        CoreDns::start(&format!(".:@port {{\nbind 127.0.0.1\nready {ready}\n{block}\n}}"));
-    eventually("CoreDNS", || http_get(ready, "/ready").is_ok_and(|reply| reply.status == 200));
+    let coredns = ready_coredns(&block);
 
     let mut faults = Vec::new();
     for &(short, kind, expected) in AS_IN_COREDNS.iter().chain(BY_OUR_OWN_RULES) {
