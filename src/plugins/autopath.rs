@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Setup;
 use super::common::joining;
-use crate::chain::{Outcome, Plugin, Request, Step};
+use crate::chain::{Outcome, Plugin, Request, Skipping, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::lookup::ETC_RESOLV_CONF;
@@ -131,6 +131,10 @@ impl Plugin for Autopath {
         let successes = self.successes[request.server_zone.index].clone();
         let walk = SearchWalk { later: later.into_iter(), first_miss: None, successes };
         walk.ask(request.query.bytes().to_vec())
+    }
+
+    fn skipping(&self) -> Skipping<'_> {
+        if self.pods.is_some() { Skipping::None } else { Skipping::PassedOn }
     }
 }
 

@@ -17,8 +17,10 @@ pub mod forward;
 pub mod header;
 pub mod health;
 pub mod hosts;
+pub mod https;
 #[cfg_attr(not(feature = "kubernetes"), path = "k8s_external/absent.rs")]
 pub mod k8s_external;
+pub mod kernel_cache;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 pub mod kubernetes;
 pub mod loadbalance;
@@ -30,6 +32,7 @@ pub mod multisocket;
 pub mod nsid;
 pub mod pprof;
 pub mod prometheus;
+pub mod quic;
 pub mod ready;
 pub mod reload;
 pub mod rewrite;

@@ -17,7 +17,7 @@ pub fn read(directive: &Directive, default: &str) -> Result<SocketAddr, Diagnost
     })
 }
 
-fn parse(text: &str) -> Option<SocketAddr> {
+pub fn parse(text: &str) -> Option<SocketAddr> {
     let (host, port) = text.rsplit_once(':')?;
     // As in Go, no port is port 0, for which the system picks one.
     let port = if port.is_empty() { 0 } else { port.parse().ok()? };

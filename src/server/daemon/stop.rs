@@ -31,6 +31,9 @@ pub enum Exit {
 
 impl Daemon {
     pub(super) async fn stop(mut self, exit: Exit) {
+        if let Some(node_cache) = &self.node_cache {
+            node_cache.withdraw().await;
+        }
         let limit = match exit {
             Exit::Signal(stop) => {
                 self.serve_until_quiet(stop).await;
@@ -39,6 +42,7 @@ impl Daemon {
             Exit::Replaced => HAND_OVER_LIMIT,
             Exit::Failed => LAST_QUERIES_LIMIT,
         };
+        let _ = timeout(LAST_QUERIES_LIMIT, self.kernel_cache.stop()).await;
         let is_shared = self.is_handing_over || systemd::is_our_supervisor();
         self.listeners.release(if is_shared { Release::Leave } else { Release::Close });
         self.endpoints.close();
