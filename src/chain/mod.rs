@@ -7,8 +7,9 @@ mod pending_query;
 mod skipping;
 mod step;
 mod tracing;
+mod views;
 
-pub use block::{Block, BlockOptions, PluginLabel};
+pub use block::{Block, BlockOptions, ForwardingTap, PluginLabel, ViewFilter};
 pub use failure::Failure;
 pub use listener::{Listener, OnRefused, StreamLimits, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};

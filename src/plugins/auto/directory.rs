@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ahash::AHashMap;
-use regex::Regex;
 
 use crate::corefile::{Diagnostic, Token};
 use crate::dns::wire::Name;
+use crate::plugins::common::go_regex::Regex;
 use crate::plugins::common::{Files, LoadError};
 use crate::plugins::file::{Zone, read_zone};
 use crate::support::watch::may_pass;
@@ -23,13 +23,13 @@ pub type ZonesByOrigin = AHashMap<Name, Arc<Zone>>;
 /// How a file's name gives its zone's.
 pub struct Naming {
     pattern: Regex,
-    /// In the syntax of [`regex::Captures::expand`].
+    /// `{1}` or `{NAME}` stands for a group.
     template: String,
 }
 
 impl Default for Naming {
     fn default() -> Self {
-        Self { pattern: Regex::new(r"db\.(.*)").expect("a valid pattern"), template: "${1}".into() }
+        Self { pattern: r"db\.(.*)".parse().expect("a valid pattern"), template: "{1}".into() }
     }
 }
 
@@ -39,17 +39,27 @@ impl Naming {
             return Err(word.error(format!("the pattern is over {MAX_PATTERN} bytes long")));
         }
         let pattern: Regex = word.parse("a regular expression")?;
-        if pattern.captures_len() == 1 {
+        if pattern.group_count() == 1 {
             let help = r"put the zone's name in parentheses, as in db\.(.*) {1}";
             return Err(word.error("the pattern has no group").help(help));
         }
-        Ok(Self { pattern, template: template.text.replace('{', "${") })
+        Ok(Self { pattern, template: template.text.clone() })
     }
 
     /// `None` if it is not a zone file.
     fn origin(&self, path: &Path) -> Option<String> {
+        let groups = self.pattern.groups(path.file_name()?.to_str()?)?;
         let mut origin = String::new();
-        self.pattern.captures(path.file_name()?.to_str()?)?.expand(&self.template, &mut origin);
+        for piece in self.template.split_inclusive('}') {
+            match piece.strip_suffix('}').and_then(|open| open.rsplit_once('{')) {
+                Some((fixed, group)) => {
+                    let number = group.parse().ok().or_else(|| self.pattern.group_named(group));
+                    origin.push_str(fixed);
+                    origin.extend(number.and_then(|number| groups.get(number).copied()));
+                }
+                None => origin.push_str(piece),
+            }
+        }
         Some(origin).filter(|origin| !origin.is_empty())
     }
 }

@@ -45,7 +45,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             None
         }
     };
-    let is_last = setup.directives.last() == Some(&"auto");
+    let is_last = setup.is_last("auto");
     setup.add(Auto { zones, found, fallthrough: options.fallthrough, is_last });
     Ok(())
 }

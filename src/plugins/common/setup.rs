@@ -61,7 +61,12 @@ pub struct Setup<'a> {
     pub reload_state: &'a mut ReloadState,
 }
 
-impl Setup<'_> {
+impl<'a> Setup<'a> {
+    /// The name of the block's view. Empty if it has none.
+    pub fn view(&self) -> &'a str {
+        self.server_zones.first().map_or("", |server_zone| &server_zone.view)
+    }
+
     /// Appends a plugin to the block's chain.
     pub fn add(&mut self, plugin: impl Plugin) {
         self.chain.push(Box::new(plugin));
@@ -120,6 +125,11 @@ impl Setup<'_> {
             self.warn(warning.help("put each option on a line of its own"));
         }
         Ok(&arguments[0])
+    }
+
+    /// Whether no directive after this one handles queries.
+    pub fn is_last(&self, directive: &str) -> bool {
+        self.directives.iter().rfind(|name| **name != "view") == Some(&directive)
     }
 
     /// For a directive of which a later use replaces an earlier one.

@@ -37,7 +37,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         };
         files.push(Followed::start(read, Need::Required, path, options.refresh, directive, setup)?);
     }
-    let is_last = setup.directives.last() == Some(&"file");
+    let is_last = setup.is_last("file");
     setup.add(File { files, origins, fallthrough: options.fallthrough, is_last });
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 pub(super) mod answer;
 pub(super) mod cluster;
+mod labels;
 pub(super) mod names;
 pub(super) mod options;
 mod sample;
@@ -45,6 +46,8 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let (for_search, search_zones) = (cluster.clone(), zones.clone());
     let search = move |request: &Request<'_>| search_path(&for_search, &search_zones, request);
     PodSearch::offer(setup, (cluster.options.pods == PodNames::Verified).then_some(search));
+
+    labels::provide(&setup.settings.metadata, cluster.clone(), zones.clone());
 
     setup.add(Kubernetes { zones, domain, cluster });
     Ok(())

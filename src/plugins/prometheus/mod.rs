@@ -77,8 +77,7 @@ impl Plugin for Prometheus {
         let traffic = counters[server_zone.index].get_or_init(|| {
             Box::new(Traffic::new(
                 &self.registry,
-                &server_zone.server,
-                &zone.to_string(),
+                [&server_zone.server, &zone.to_string(), &server_zone.view],
                 self.next_handler,
             ))
         });
@@ -100,7 +99,7 @@ pub fn count_refused(registry: &Registry, server: &str) -> OnRefused {
     let (registry, server, traffic) = (registry.clone(), server.to_owned(), OnceLock::new());
     Box::new(move |query, client, reply| {
         let traffic =
-            traffic.get_or_init(|| Box::new(Traffic::new(&registry, &server, DROPPED, "")));
+            traffic.get_or_init(|| Box::new(Traffic::new(&registry, [&server, DROPPED, ""], "")));
         traffic.count_query(query, client);
         traffic.count_reply(reply, client, Author::Server);
     })

@@ -4,15 +4,19 @@ mod acl;
 mod as_coredns_reads;
 mod auto;
 mod differential;
+mod dns64;
 mod file;
 mod file_records;
 mod hosts;
 mod loadbalance;
 mod manual;
+mod metadata;
+mod odd_records;
 mod rewrite;
 mod small_directives;
 mod stock_corefiles;
 mod template;
+mod view;
 
 use hickory_proto::rr::DNSClass;
 
