@@ -17,6 +17,7 @@ fn holds(text: &str) -> Result<bool, String> {
         query: &Query::parse(&packet).unwrap(),
         original: None,
         client: &Client {
+            scheme: crate::corefile::Scheme::Dns,
             peer,
             local,
             protocol: Protocol::Udp,
