@@ -51,7 +51,10 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
                 warnings.extend(checked.warnings);
                 is_template |= checked.is_template;
             }
-            Err(error) => errors.push(error),
+            Err(error) => match origin.missing_directives() {
+                missing if missing.is_empty() => errors.push(error),
+                missing => errors.extend(missing),
+            },
         }
     }
     match Override::read_with_warnings(&state) {

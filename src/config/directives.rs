@@ -58,8 +58,10 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
     ("minimal", All(plugins::minimal::load)),
     ("template", All(plugins::template::load)),
     ("hosts", Once(plugins::hosts::load)),
+    ("k8s_external", All(plugins::k8s_external::load)),
     ("kubernetes", Once(plugins::kubernetes::load)),
     ("file", All(plugins::file::load)),
+    ("auto", All(plugins::auto::load)),
     ("loop", Once(plugins::loops::load)),
     ("forward", All(plugins::forward::load)),
     ("whoami", All(plugins::whoami::load)),
@@ -68,7 +70,6 @@ pub(super) const DIRECTIVES: &[(&str, Loader)] = &[
 
 /// CoreDNS's other plugins, which are named as missing rather than as misspelt.
 pub(super) const UNSUPPORTED: &[&str] = &[
-    "auto",
     "azure",
     "clouddns",
     "dnssec",
@@ -78,7 +79,6 @@ pub(super) const UNSUPPORTED: &[&str] = &[
     "grpc",
     "grpc_server",
     "https3",
-    "k8s_external",
     "nomad",
     "on",
     "proxyproto",

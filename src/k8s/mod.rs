@@ -33,7 +33,7 @@ pub use context::ApiContext;
 pub use endpoints::ServiceEndpoints;
 pub use indexes::{NamedPods, Namespaces, Pods, Services, Slices};
 pub use label::{Label, undash};
-pub use objects::{Port, Service, ServiceKind, ServiceName, Slice};
+pub use objects::{ExternalTarget, Port, Service, ServiceKind, ServiceName, Slice};
 pub use override_name::{OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE};
 pub use port_group::{Member, PortGroup};
 pub use reflector::{Index, Progress, Reflector, Selection};

@@ -2,6 +2,7 @@
 
 pub mod acl;
 pub mod any;
+pub mod auto;
 pub mod autopath;
 pub mod bind;
 pub mod bufsize;
@@ -19,6 +20,8 @@ pub mod header;
 pub mod health;
 pub mod hosts;
 pub mod https;
+#[cfg_attr(not(feature = "kubernetes"), path = "k8s_external/absent.rs")]
+pub mod k8s_external;
 pub mod kernel_cache;
 #[cfg_attr(not(feature = "kubernetes"), path = "kubernetes/absent.rs")]
 pub mod kubernetes;

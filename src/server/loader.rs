@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use parking_lot::Mutex;
 
 use super::node_cache::{self, Template};
-use crate::config::{Config, Loading};
+use crate::config::{Config, Loading, missing_directives};
 use crate::corefile::{Block, Corefile, Diagnostic, Location, Source, Token};
 use crate::k8s::ApiContext;
 use crate::plugins::{Mode, ReloadState};
@@ -59,6 +59,11 @@ impl Origin {
             Self::File { .. } | Self::Template(_) => true,
             Self::Fixed { name, .. } => name == BUILTIN_NAME,
         }
+    }
+
+    /// An error for each directive that unloop lacks. Loading stops at the first of them.
+    pub fn missing_directives(&self) -> Vec<Diagnostic> {
+        self.read().map(|corefile| missing_directives(&corefile).collect()).unwrap_or_default()
     }
 
     fn read(&self) -> Result<Corefile, Diagnostic> {

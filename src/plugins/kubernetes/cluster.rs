@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use parking_lot::RwLockReadGuard;
 
 use super::options::{Options, PodNames};
@@ -47,9 +48,16 @@ pub struct Cluster {
     /// In place of `pods`, in a block with `metadata`.
     named_pods: Option<Arc<RunningReflector<NamedPods>>>,
     pub options: Options,
+    /// This host's addresses, apart from loopback and link-local IPv6.
+    pub interfaces: Vec<IpAddr>,
 }
 
 impl Cluster {
+    /// Where `kubernetes` leaves its cluster for the `k8s_external` of its block, which is loaded first.
+    pub fn of_block(setup: &mut Setup<'_>) -> Arc<ArcSwapOption<Self>> {
+        setup.reload_state("cluster", |_| ArcSwapOption::empty())
+    }
+
     pub fn follow(options: Options, setup: &mut Setup<'_>) -> Self {
         let labels = options.labels.as_ref();
         let watch_pods = options.pods == PodNames::Verified;
@@ -61,6 +69,7 @@ impl Cluster {
             pods: (watch_pods && !needs_names).then(|| follow(&options, labels, setup)),
             named_pods: (watch_pods && needs_names).then(|| follow(&options, labels, setup)),
             options,
+            interfaces: super::interface_addresses(),
         }
     }
 

@@ -1,12 +1,12 @@
 //! `kubernetes`: answers for a cluster's Services, endpoints and pods.
 
-mod answer;
-mod cluster;
+pub(super) mod answer;
+pub(super) mod cluster;
 mod labels;
-mod names;
-mod options;
+pub(super) mod names;
+pub(super) mod options;
 mod sample;
-mod targets;
+pub(super) mod targets;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -35,6 +35,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let options = Options::parse(directive, setup)?;
     let cluster = Arc::new(Cluster::follow(options, setup));
     setup.settings.readiness.push(cluster.clone());
+    Cluster::of_block(setup).store(Some(cluster.clone()));
 
     // The root and the whole reverse trees mostly hold public names, so they are not private.
     let is_private = |zone: NameRef<'_>| !zone.is_root() && !REVERSE_TREES.contains(&zone.wire());
@@ -48,8 +49,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
 
     labels::provide(&setup.settings.metadata, cluster.clone(), zones.clone());
 
-    let interfaces = interface_addresses();
-    setup.add(Kubernetes { zones, domain, interfaces, cluster });
+    setup.add(Kubernetes { zones, domain, cluster });
     Ok(())
 }
 
@@ -57,8 +57,6 @@ struct Kubernetes {
     zones: Zones,
     /// The zone of the names that PTR records point to.
     domain: Name,
-    /// This host's addresses, apart from loopback and link-local IPv6.
-    interfaces: Vec<IpAddr>,
     cluster: Arc<Cluster>,
 }
 
@@ -69,13 +67,10 @@ impl Plugin for Kubernetes {
             return Step::Next;
         };
         if request.query.qtype.is_transfer() {
-            Reply::new(reply, request.query, Rcode::REFUSED);
-            super::common::NO_TRANSFERS.add_to(request.query, reply);
-            return Step::Reply;
+            return refuse_transfer(request, reply);
         }
         let view = self.cluster.view();
-        let answer =
-            Answer { plugin: self, view: &view, request, zone, lacks_records: false.into() };
+        let answer = Answer::new(&view, request, zone, self.domain.as_ref());
         match view.find(name, zone) {
             Some(node) => answer.affirm(node, reply),
             None if view.options.fallthrough.covers(name) => Step::Next,
@@ -85,11 +80,17 @@ impl Plugin for Kubernetes {
     }
 }
 
-fn not_ready() -> Step {
+pub(super) fn refuse_transfer(request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
+    Reply::new(reply, request.query, Rcode::REFUSED);
+    super::common::NO_TRANSFERS.add_to(request.query, reply);
+    Step::Reply
+}
+
+pub(super) fn not_ready() -> Step {
     Step::Fail(Failure::not_ready("the cluster's objects have not been listed yet"))
 }
 
-fn is_reverse(name: NameRef<'_>) -> bool {
+pub(super) fn is_reverse(name: NameRef<'_>) -> bool {
     name.ancestors().any(|zone| REVERSE_TREES.contains(&zone.wire()))
 }
 
