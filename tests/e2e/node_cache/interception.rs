@@ -26,6 +26,7 @@ impl Node {
         connect_neighbour();
         ip(&format!("address add {NODE_V6}/64 dev near nodad"));
         ip("-n neighbour address add fd00:1::2/64 dev far nodad");
+        ip("route add default via fd00:1::2");
         ip(&format!("-n neighbour route add default via {NODE}"));
         ip(&format!("-n neighbour route add default via {NODE_V6}"));
         let rules = format!(
@@ -229,7 +230,7 @@ fn a_client_whose_packets_a_firewall_drops_is_left_to_kube_proxy() {
             assert_services_answered(BY_UNLOOP);
             nft(&format!(
                 "table inet firewall {{
-                    chain all {{ type filter hook {hook} priority 0; {rule} meta l4proto udp drop; }}
+                    chain rules {{ type filter hook {hook} priority 0; {rule} meta l4proto udp drop; }}
                 }}"
             ));
             for host in [SERVICE, SERVICE_V6] {
