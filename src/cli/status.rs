@@ -10,7 +10,9 @@ use super::cluster::ClusterArgs;
 use super::output::{print, print_json};
 use super::{StateArgs, status_of_cluster};
 use crate::server::control::ask_status;
-use crate::server::status::{CacheFigures, LoopEvidence, State, Status, UpstreamRow};
+use crate::server::status::{
+    CacheFigures, KernelCacheFigures, LoopEvidence, State, Status, UpstreamRow,
+};
 use crate::support::log::OneLine;
 use crate::support::state_dir::StateDir;
 use crate::upstream::sources::override_file::CLUSTER_SOURCE;
@@ -63,6 +65,14 @@ impl Display for Page<'_> {
             writeln!(f, "cluster   {CLUSTER_SOURCE}: {}", OneLine(&cluster.digest))?;
         }
         cache(f, status.cache)?;
+        if let Some(KernelCacheFigures { interfaces, entries, hits }) = &status.kernel_cache {
+            let on = match interfaces.len() {
+                0 => "no interface".to_owned(),
+                1..=8 => interfaces.join(" "),
+                count => format!("{count} interfaces"),
+            };
+            writeln!(f, "kernel    {entries} entries, {hits} hits, on {}", OneLine(on))?;
+        }
         table(f, &status.upstreams)?;
         for row in &status.upstreams {
             if let Some(evidence) = &row.evidence {

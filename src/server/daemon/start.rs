@@ -127,6 +127,7 @@ impl Daemon {
             load_error,
             routing,
             caches,
+            kernel_cache: Default::default(),
             pool,
             listeners,
             endpoints,
@@ -172,6 +173,7 @@ impl Daemon {
             }
         }
         systemd::store(&self.descriptors());
+        self.kernel_cache.configure(&self.loaded.config, &self.pool, &self.loader.metrics).await;
         if !quiet {
             print_banner(&self.loaded.config);
         }

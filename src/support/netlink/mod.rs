@@ -18,8 +18,6 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 use tokio::io::unix::AsyncFd;
 
-use crate::sys;
-
 /// The kernel puts no more than this in one datagram.
 const MAX_DATAGRAM: usize = 32 << 10;
 /// How often a list is asked for again because it changed while it was being read.
@@ -173,7 +171,18 @@ impl Changes {
     /// `groups` are `libc::RTMGRP_*` bits. Call it inside a runtime, and before the first listing.
     pub fn subscribe(groups: libc::c_int) -> io::Result<Self> {
         let Socket(socket) = Socket::in_groups(None, groups.cast_unsigned())?;
-        sys::watch_readable(socket).map(Self)
+        crate::sys::watch_readable(socket).map(Self)
+    }
+
+    /// Any change to links, addresses or routes.
+    pub fn of_routing() -> io::Result<Self> {
+        Self::subscribe(
+            libc::RTMGRP_LINK
+                | libc::RTMGRP_IPV4_IFADDR
+                | libc::RTMGRP_IPV4_ROUTE
+                | libc::RTMGRP_IPV6_IFADDR
+                | libc::RTMGRP_IPV6_ROUTE,
+        )
     }
 
     /// Waits for one or more changes. It can be cancelled without losing one.

@@ -24,6 +24,18 @@ pub struct Link {
     pub is_up: bool,
     /// The bridge or bond that it is a port of.
     pub master: Option<u32>,
+    pub framing: Framing,
+    pub mtu: u32,
+    /// Whether its other end, if it has one, is in another namespace.
+    pub leads_to_other_namespace: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    Loopback,
+    /// With the link's own address.
+    Ethernet([u8; 6]),
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,7 +56,15 @@ impl RouteSocket {
         let link = |payload: &Vec<u8>| {
             let (header, attributes) = payload.split_at_checked(LINK_HEADER)?;
             let kind = value(attributes, IFLA_LINKINFO).and_then(|it| value(it, IFLA_INFO_KIND));
+            let mac = value(attributes, libc::IFLA_ADDRESS).and_then(|it| it.try_into().ok());
             Some(Link {
+                framing: match (u16::from_ne_bytes([header[2], header[3]]), mac) {
+                    (libc::ARPHRD_LOOPBACK, _) => Framing::Loopback,
+                    (libc::ARPHRD_ETHER, Some(mac)) => Framing::Ethernet(mac),
+                    _ => Framing::Other,
+                },
+                mtu: parse_u32(value(attributes, libc::IFLA_MTU)?).ok()?,
+                leads_to_other_namespace: value(attributes, libc::IFLA_LINK_NETNSID).is_some(),
                 index: parse_u32(&header[4..8]).ok()?,
                 name: text(value(attributes, IFLA_IFNAME)?),
                 kind: text(kind.unwrap_or_default()),
@@ -65,7 +85,6 @@ impl RouteSocket {
     }
 
     /// The index of each link that a default route leaves by, in any table and either family.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no caller lists routes yet"))]
     pub fn default_route_links(&self) -> io::Result<Vec<u32>> {
         let mut links = Vec::new();
         for payload in self.list(libc::RTM_GETROUTE, ROUTE_HEADER)? {
