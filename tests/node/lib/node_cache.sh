@@ -25,14 +25,17 @@ kill_twice() {
     within 90 is_intercepted
 }
 
-# Sets `gap` (ms). Its limit is 100, or 3000 on an overloaded machine.
+# Sets `gap` (ms). On an overloaded machine the client itself stalls, so only its losses tell.
 survives_two_kills() {
     step "kill -9, twice"
-    local limit=100
     QUERIES_FROM=client under_load 10.96.0.10 kill_twice
     gap=$(grep -oP 'gap=\K[0-9]+' /run/steady.out)
-    (($(cut -d. -f1 /proc/loadavg) < $(nproc))) || limit=3000
-    ((gap <= limit)) || fail "no answer for $gap ms (at most $limit)"
+    ((lost <= POD_RATE)) || fail "lost $lost queries, which is over a second's"
+    if (($(cut -d. -f1 /proc/loadavg) < $(nproc))); then
+        ((gap <= 100)) || fail "no answer for $gap ms (at most 100)"
+    else
+        echo "the machine is overloaded, so the gap of $gap ms is not judged"
+    fi
 }
 
 node_is_as_before() {

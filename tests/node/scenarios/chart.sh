@@ -40,7 +40,6 @@ main() {
     rollouts
     survives_two_kills
     installed_service
-    reboot_then after_reboot
 }
 
 overrides() {
@@ -101,6 +100,7 @@ installed_service() {
     pods_resolve 192.0.2.3
     # Its copy must do at the next boot.
     mv /root/follower.kubeconfig{,.away}
+    reboot_then after_reboot
 }
 
 after_reboot() {
@@ -110,9 +110,13 @@ after_reboot() {
     pods_resolve 192.0.2.3
     unloop uninstall systemd --now >/dev/null
     hash -r
-    kubectl delete -k config/kubernetes/override-access
+    kubectl delete -k config/kubernetes/override-access --ignore-not-found
     within 60 is_intercepted
+    tenant_fault
+    uninstall
+}
 
+tenant_fault() {
     step "the tenant fault: CoreDNS's upstream is its own address"
     unloop override unset --cluster
     set_lease 10.96.0.10
@@ -129,7 +133,9 @@ after_reboot() {
     set_lease 192.168.7.1
     fresh_dns_pods
     rolled_out
+}
 
+uninstall() {
     step uninstall
     helm uninstall unloop -n kube-system --wait
     node_is_as_before
