@@ -18,6 +18,8 @@ use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, Protocol, RecvFlags, SendFlags, SocketFlags, SocketType};
 use tokio::io::unix::AsyncFd;
 
+use crate::sys;
+
 /// The kernel puts no more than this in one datagram.
 const MAX_DATAGRAM: usize = 32 << 10;
 /// How often a list is asked for again because it changed while it was being read.
@@ -171,7 +173,7 @@ impl Changes {
     /// `groups` are `libc::RTMGRP_*` bits. Call it inside a runtime, and before the first listing.
     pub fn subscribe(groups: libc::c_int) -> io::Result<Self> {
         let Socket(socket) = Socket::in_groups(None, groups.cast_unsigned())?;
-        crate::sys::watch_readable(socket).map(Self)
+        sys::watch_readable(socket).map(Self)
     }
 
     /// Any change to links, addresses or routes.

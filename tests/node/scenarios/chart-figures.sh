@@ -28,6 +28,20 @@ main() {
 
     measure_events
     printf '\n%s\n%s\n' "$table" "$events"
+    measure_override
+}
+
+# From the start of the command, to the first answer from the new upstream.
+measure_override() {
+    local start=${EPOCHREALTIME/./}
+    ./unloop override set --cluster --no-check 10.1.0.2 >/dev/null
+    for _ in {1..200}; do
+        if [ "$(dig +short @10.96.0.10 "n$RANDOM$RANDOM.example")" = 192.0.2.2 ]; then
+            echo "An override is in force $(((${EPOCHREALTIME/./} - start) / 1000)) ms after the command starts."
+            return
+        fi
+    done
+    fail "the override never came into force"
 }
 
 measure_events() {
