@@ -7,7 +7,7 @@ mod options;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::common::stanza::Stanza;
+use super::common::stanza::{Stanza, loops_for};
 use super::{Mode, Setup};
 use crate::chain::{Failure, Outcome, Plugin, Request, Resume, Step};
 use crate::corefile::{Diagnostic, Directive, Token};
@@ -134,10 +134,21 @@ impl Forward {
             let this = self.clone();
             Box::new(move |request: &Request<'_>, outcome, reply: &mut Vec<u8>| match outcome {
                 Outcome::Answered => this.after_reply(position, request, reply),
+                Outcome::Failed(failure) if this.loops_on(position, request, failure.rcode) => {
+                    let next = this.forward_from(position + 1, request);
+                    next.unwrap_or_else(|| Outcome::Failed(failure).into())
+                }
                 failed => failed.into(),
             }) as Resume
         });
         Some(Step::Forward { route, then })
+    }
+
+    /// Whether `next` applies to our own failure: it stands for the reply that a loop would end in.
+    fn loops_on(&self, position: usize, request: &Request<'_>, rcode: Rcode) -> bool {
+        self.stanzas[position].next_on.rcodes.contains(&rcode)
+            && !upstream::is_probe(request.query.name())
+            && loops_for(&self.stanzas[position..=position], request)
     }
 
     fn after_reply(&self, position: usize, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {

@@ -159,3 +159,21 @@ fn a_slow_answer_outlasts_a_duplicate_that_was_taken_for_an_echo() {
     gate.open();
     assert_eq!(first.receive().ips(), [STUB_ANSWER]);
 }
+
+#[test]
+fn next_servfail_hands_what_loops_to_the_following_stanza() {
+    let address = free_address();
+    let stub = stub(address, |request| request.name() != "known.corp.test");
+    let stanzas =
+        format!("cache\nforward corp.test {stub} {{\nnext SERVFAIL\n}}\nforward . {stub}");
+    let daemon = Daemon::block(&stanzas).port(address.port()).start();
+    daemon.wait_for_state("corp.test.", &stub, "looping");
+    daemon.wait_for_state(".", &stub, "looping");
+    assert_eq!(daemon.lookup("a.corp.test").response_code, ServFail);
+    assert!(stub.count("a.corp.test") < 10, "the two stanzas pass the query between them");
+
+    let working = Upstream::answering(WORKING_ANSWER);
+    daemon.edit_override(&format!("set {working}"));
+    assert_eq!(daemon.lookup("b.corp.test").ips(), [WORKING_ANSWER]);
+    assert_eq!(daemon.lookup("known.corp.test").ips(), [STUB_ANSWER]);
+}

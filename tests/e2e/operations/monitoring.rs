@@ -12,11 +12,15 @@ use crate::support::*;
 /// A page from a daemon that has met a hit, a miss, a dead upstream and a loop.
 fn page_with_all_series() -> HttpResponse {
     let (upstream, dead, http) = (Upstream::answering("192.0.2.1"), free_address(), free_address());
-    let daemon = Daemon::block(&format!(
-        "health {http}\nprometheus {http}\ncache\nforward dead {dead}\n\
-         forward circle 127.0.0.1:@port\nforward bare ./missing.conf\nforward . {upstream}"
-    ))
-    .start();
+    let corefile = format!(
+        ". {{\nbind 127.0.0.1\nhealth {http}\nprometheus {http}\ncache\nforward dead {dead}\n\
+         forward circle 127.0.0.1:@port\nforward bare ./missing.conf\nforward . {upstream}\n}}"
+    );
+    // As the node's cache, which has more series, but leaving the network alone.
+    let flags = "-localip 127.0.0.1 -p @port -basecorefile base -metrics-listen-address= \
+                 -setupinterface=false -setupiptables=false";
+    let daemon =
+        Daemon::arguments(&Vec::from_iter(flags.split(' '))).file("base", &corefile).start();
     ["a.test", "a.test", "a.dead", "a.circle"].iter().for_each(|name| drop(daemon.lookup(name)));
     daemon.wait_for_state("dead.", dead, "down");
     daemon.wait_for_state("circle.", &daemon, "looping");

@@ -129,7 +129,8 @@ tenant_fault() {
     pods_resolve 192.0.2.2
     resolves node 192.0.2.2
     within 20 prints NXDOMAIN dig @10.96.0.10 -x 192.0.2.201
-    unloop status
+    prints web.default dig @10.96.0.10 -x "$(kubectl get service web -o 'jsonpath={.spec.clusterIP}')"
+    within 60 is_clean
     set_lease 192.168.7.1
     fresh_dns_pods
     rolled_out

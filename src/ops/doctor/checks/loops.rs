@@ -1,6 +1,7 @@
 //! The daemon has proved that an upstream sends its queries back.
 
 use crate::ops::discovery::Fact;
+use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::doctor::{Facts, Notes, Severity, fixes};
 use crate::server::status::{State, UpstreamRow};
 
@@ -15,6 +16,14 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
              {}: {}",
             evidence.returned_from, evidence.explanation
         );
+        // An override for these zones would lose the names of pods' and Services' addresses.
+        if facts.forwarding().has_chart && ["in-addr.arpa.", "ip6.arpa."].contains(&zone.as_str()) {
+            let kubectl = fixes::kubectl(facts, SYSTEM_NAMESPACE);
+            let change = fixes::comment("make its `forward` name a resolver outside the cluster");
+            let message = format!("{message}. Such lookups go on to the upstreams for `.`");
+            notes.add(Severity::Info, message, format!("{kubectl} edit configmap coredns{change}"));
+            continue;
+        }
         let others = rows.iter().filter(|it| it.zone == *zone && it.address != *address);
         let working = Vec::from_iter(others.filter(|it| it.state == State::Healthy));
         // While another upstream answers, unloop routes around the loop.
