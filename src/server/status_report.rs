@@ -50,6 +50,14 @@ pub fn upstream_rows(routes: &[Arc<Route>], now: Instant) -> Vec<UpstreamRow> {
     merged(rows)
 }
 
+/// Makes the fix of each loop one for the whole cluster, unless the node's own file has the fault.
+pub fn advise_cluster_override(rows: &mut [UpstreamRow], own_file: &str) {
+    let rows = rows.iter_mut().filter(|row| !row.source.starts_with(&format!("{own_file}:")));
+    for evidence in rows.filter_map(|row| row.evidence.as_mut()) {
+        evidence.fix = evidence.fix.replacen("override set", "override set --cluster", 1);
+    }
+}
+
 /// What is wrong with upstreams that are neither down nor proved to loop.
 pub fn upstream_warnings(routes: &[Arc<Route>], now: Instant) -> BTreeSet<String> {
     let mut warnings = BTreeSet::new();

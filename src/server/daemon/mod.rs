@@ -221,6 +221,11 @@ impl Daemon {
                 warnings.push(problem);
             }
         }
+        let mut upstreams = status_report::upstream_rows(self.routing.routes(), now);
+        if cluster_override.is_some() {
+            let own_file = self.state.override_file().file_name().unwrap_or_default();
+            status_report::advise_cluster_override(&mut upstreams, &own_file.to_string_lossy());
+        }
         Status {
             version: VERSION.to_owned(),
             pid: std::process::id(),
@@ -229,7 +234,7 @@ impl Daemon {
             corefile: self.loader.origin.name(),
             override_file: self.state.override_file().display().to_string(),
             listeners: config.listeners.iter().map(|listener| listener.label.clone()).collect(),
-            upstreams: status_report::upstream_rows(self.routing.routes(), now),
+            upstreams,
             cache: status_report::cache_figures(config, &self.loader.metrics),
             kernel_cache: self.kernel_cache.figures(&self.loader.metrics),
             load_error: self.load_error.clone(),

@@ -123,7 +123,10 @@ fn one_command_changes_every_node() {
 
 fn check_status(cluster: &Cluster, second: &Daemon) {
     second.edit_override(&format!("set --no-check --zone loop.test {second}"));
-    second.wait_for_state("loop.test.", second, "looping");
+    unloop(cluster, &format!("override set --no-check --zone all.test {second}")).success();
+    let fix = |zone| second.wait_for_state(zone, second, "looping")["loop"]["fix"].take();
+    assert_eq!(fix("loop.test."), "unloop override set --zone loop.test ADDRESS");
+    assert_eq!(fix("all.test."), "unloop override set --cluster --zone all.test ADDRESS");
     let report = wait_for("every node to be current", || {
         Some(unloop(cluster, "status --json")).filter(|it| it.code == 0)
     });
