@@ -23,7 +23,8 @@ const ORDERS: [(&str, &str); 3] = [
 fn files_under(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| files_under(&entry.unwrap().path())).collect(),
-        Err(_) => vec![path.to_owned()],
+        Err(_) if path.extension().is_some_and(|it| it == "rs") => vec![path.to_owned()],
+        Err(_) => Vec::new(),
     }
 }
 

@@ -3,7 +3,6 @@
 //! A claim is an abstract Unix socket. Those belong to the network namespace, which is all that two
 //! pods share, and they end with their process. Nothing is ever read from one.
 
-use std::io;
 use std::net::IpAddr;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
@@ -23,7 +22,7 @@ impl Claim {
 }
 
 pub fn is_claimed(ip: IpAddr) -> bool {
-    let connect = |slot| io::Result::Ok(UnixDatagram::unbound()?.connect_addr(&slot)?);
+    let connect = |slot| UnixDatagram::unbound().and_then(|it| it.connect_addr(&slot));
     slots(ip).any(|slot| connect(slot).is_ok())
 }
 
