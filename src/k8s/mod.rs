@@ -31,7 +31,7 @@ pub use blocking::BlockingClient;
 pub use config_map::OverrideConfigMap;
 pub use context::ApiContext;
 pub use endpoints::ServiceEndpoints;
-pub use indexes::{Namespaces, Pods, Services, Slices};
+pub use indexes::{NamedPods, Namespaces, Pods, Services, Slices};
 pub use label::{Label, undash};
 pub use objects::{Port, Service, ServiceKind, ServiceName, Slice};
 pub use override_name::{OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE};
