@@ -26,7 +26,7 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
         output.choice("output", &[("stdout", ())])?;
     }
     let mut rules = Vec::new();
-    for option in &directive.options {
+    for option in &directive.split_options(&[("stacktrace", 0)]) {
         match option.name.as_str() {
             "consolidate" => rules.push(Arc::new(Consolidation::parse(option)?)),
             // Accepted and ignored: a panic always logs its message and location.

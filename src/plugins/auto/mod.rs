@@ -3,6 +3,7 @@
 mod directory;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
@@ -38,7 +39,14 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
     };
     let found = match path {
         Some(path) => {
-            Some(Followed::start(read, Need::Required, path, options.refresh, last, setup)?)
+            let found = Followed::start(read, Need::Required, path, options.refresh, last, setup);
+            let found = Arc::new(found?);
+            let for_label = found.clone();
+            file::provide_wildcard(setup, move |name| {
+                let (latest, mut origins) = (for_label.get(), name.ancestors());
+                origins.find_map(|origin| latest.as_ref()?.get(origin.wire())).cloned()
+            });
+            Some(found)
         }
         None => {
             setup.warn(last.error("`auto` has no zones").help("add `directory DIRECTORY`"));
@@ -54,7 +62,7 @@ struct Auto {
     /// The names that it may answer for.
     zones: Zones,
     /// `None` without a `directory`.
-    found: Option<Followed<ZonesByOrigin>>,
+    found: Option<Arc<Followed<ZonesByOrigin>>>,
     fallthrough: Zones,
     is_last: bool,
 }
@@ -65,7 +73,7 @@ impl Plugin for Auto {
         if !self.zones.covers(name) {
             return Step::Next;
         }
-        let Some(found) = self.found.as_ref().map(Followed::get) else {
+        let Some(found) = self.found.as_deref().map(Followed::get) else {
             return file::not_covered(self.is_last);
         };
         let Some(found) = found.as_ref() else {

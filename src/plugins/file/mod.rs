@@ -12,13 +12,14 @@ use ahash::AHashMap;
 
 pub(super) use self::answer::answer;
 pub(super) use self::reader::read_zone;
+use self::zone::Match;
 pub(super) use self::zone::Zone;
 use super::Setup;
 use super::common::{Files, Followed, Need, Refresh, intended_failure};
 use crate::chain::{Failure, Plugin, Request, Step};
 use crate::corefile::{Diagnostic, Directive};
 use crate::dns::Zones;
-use crate::dns::wire::{ErrorCode, Name, Rcode};
+use crate::dns::wire::{ErrorCode, Name, NameRef, Rcode};
 
 pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     let (mut files, mut origins, mut options) = (Vec::new(), AHashMap::new(), Options::default());
@@ -38,8 +39,24 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
         files.push(Followed::start(read, Need::Required, path, options.refresh, directive, setup)?);
     }
     let is_last = setup.is_last("file");
-    setup.add(File { files, origins, fallthrough: options.fallthrough, is_last });
+    let zones = Arc::new(ZoneFiles { files, origins });
+    let for_label = zones.clone();
+    provide_wildcard(setup, move |name| for_label.zone_of(name)?);
+    setup.add(File { zones, fallthrough: options.fallthrough, is_last });
     Ok(())
+}
+
+/// Provides the metadata label that names the wildcard which covers a query.
+pub(super) fn provide_wildcard(
+    setup: &Setup<'_>,
+    zone_of: impl Fn(NameRef<'_>) -> Option<Arc<Zone>> + Send + Sync + 'static,
+) {
+    setup.settings.metadata.provide(move |label, _, request| {
+        let query = Some(request.query).filter(|_| label == "zone/wildcard")?;
+        let zone = zone_of(query.name())?;
+        let Match::Wildcard(wildcard) = zone.find(query.name(), query.qtype) else { return None };
+        Some(wildcard.to_string())
+    });
 }
 
 /// The options that `file` and `auto` share.
@@ -78,24 +95,32 @@ pub(super) fn not_covered(is_last: bool) -> Step {
     if is_last { intended_failure(Rcode::REFUSED, why) } else { Step::Next }
 }
 
-struct File {
+struct ZoneFiles {
     files: Vec<Followed<Vec<Arc<Zone>>>>,
     /// A zone's index in `files`, and its index among that file's zones.
     origins: AHashMap<Name, (usize, usize)>,
+}
+
+impl ZoneFiles {
+    /// `Some(None)` if the name's file has not been loaded.
+    fn zone_of(&self, name: NameRef<'_>) -> Option<Option<Arc<Zone>>> {
+        let &(file, position) = name.ancestors().find_map(|it| self.origins.get(it.wire()))?;
+        Some(self.files[file].get().as_ref().map(|zones| zones[position].clone()))
+    }
+}
+
+struct File {
+    zones: Arc<ZoneFiles>,
     fallthrough: Zones,
     is_last: bool,
 }
 
 impl Plugin for File {
     fn step(&self, request: &Request<'_>, reply: &mut Vec<u8>) -> Step {
-        let mut origins = request.query.name().ancestors();
-        let Some(&(file, position)) = origins.find_map(|origin| self.origins.get(origin.wire()))
-        else {
-            return not_covered(self.is_last);
-        };
-        match self.files[file].get().as_ref() {
-            Some(zones) => answer(&zones[position], &self.fallthrough, request, reply),
-            None => Step::Fail(Failure::not_ready("the zone file has not been loaded")),
+        match self.zones.zone_of(request.query.name()) {
+            Some(Some(zone)) => answer(&zone, &self.fallthrough, request, reply),
+            Some(None) => Step::Fail(Failure::not_ready("the zone file has not been loaded")),
+            None => not_covered(self.is_last),
         }
     }
 }

@@ -95,8 +95,8 @@ impl Template {
             extended_error: None,
             fallthrough: Zones::default(),
         };
-        let mut records = Vec::new();
-        for option in &directive.options {
+        let (mut records, options) = (Vec::new(), directive.split_options(&[("rcode", 1)]));
+        for option in &options {
             template.read_option(option, &mut records, setup)?;
         }
         if template.patterns.is_empty() {

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use super::clock::Clock;
 use super::layout::{self, EntryKey, EntryValue, ListenerId, MAX_ENTRIES, SetId, entry_key};
 use super::prefixes::{Prefixes, allowed_by};
-use crate::cache::Watcher;
 use crate::cache::entry::{Age, Entry, Standing, Variant};
+use crate::cache::store::Watcher;
 use crate::chain::{ClientRule, Request, Terms};
 use crate::dns::wire::{Flag, Message, Query, SAFE_UDP_SIZE, header};
 

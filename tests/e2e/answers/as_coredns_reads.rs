@@ -70,3 +70,9 @@ fn one_check_names_every_missing_directive_and_what_to_do() {
         assert!(error["line"] == line && error["help"].as_str().unwrap().contains(help), "{error}");
     }
 }
+
+#[test]
+fn an_option_may_follow_rcode_or_stacktrace_on_its_line() {
+    check_block("template IN A {\nrcode NXDOMAIN fallthrough\n}").success();
+    check_block("errors {\nstacktrace consolidate 5m .*\n}").success();
+}

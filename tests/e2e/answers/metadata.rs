@@ -71,3 +71,19 @@ fn a_label_without_the_directive_gives_a_warning() {
     );
     assert_refused(&[("metadata\nmetadata", "only once")]);
 }
+
+#[test]
+fn file_and_auto_name_the_wildcard_that_answers() {
+    let zone = "@ 60 SOA ns admin 1 1 1 1 60\n*.w 60 A 192.0.2.1\nplain 60 A 192.0.2.2\n";
+    let sources = "file zones/db.one.test one.test\nauto two.test {\ndirectory zones\n}";
+    let daemon = Daemon::block(&format!("metadata\nlog . \"> {{/zone/wildcard}}\"\n{sources}"))
+        .file("zones/db.one.test", zone)
+        .file("zones/db.two.test", zone)
+        .workers(1)
+        .start();
+    for name in ["a.w.one.test", "plain.one.test", "a.w.two.test"] {
+        daemon.lookup(name);
+    }
+    daemon.wait_for_log("> *.w.two.test.");
+    assert_eq!(daemon.log_lines("] > ")[..2], ["[INFO] > *.w.one.test.", "[INFO] > -"]);
+}
