@@ -59,7 +59,7 @@ impl From<SelectionArgs> for Selection {
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> Result<ExitCode> {
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = state.for_command()?;
     match arguments.action {
         Action::List(selection) => {
             let entries = list(&state, selection.into())?;

@@ -62,6 +62,10 @@ impl StateArgs {
     fn for_daemon(&self) -> StateDir {
         StateDir::for_daemon(self.state_dir.as_deref(), self.override_file.as_deref())
     }
+
+    fn for_command(&self) -> anyhow::Result<StateDir> {
+        StateDir::for_command(self.state_dir.as_deref(), self.override_file.as_deref())
+    }
 }
 
 #[derive(Subcommand)]

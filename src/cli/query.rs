@@ -64,7 +64,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> Result<ExitCode> {
     let qtype = qtype.unwrap_or(usual_type);
     let question = Question { name: name.to_string(), qtype: qtype.0, client, port, tcp, no_cache };
 
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = state.for_command()?;
     let mut report = ask(&state, question.clone())?;
     if report.truncated && !tcp {
         // As a client would. The steps remain those of the first query, which met the cache as it was.

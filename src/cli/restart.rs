@@ -9,10 +9,9 @@ use super::output::print;
 use crate::server::RESTART_TIMEOUT;
 use crate::server::control::{self, Request};
 use crate::support::log::OneLine;
-use crate::support::state_dir::StateDir;
 
 pub(super) fn run(state: &StateArgs) -> anyhow::Result<ExitCode> {
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = state.for_command()?;
     let no_daemon = || super::status::no_daemon(&state);
     let status = control::ask_status(&state)?.with_context(no_daemon)?;
     ensure!(

@@ -28,7 +28,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<ExitCode> {
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = state.for_command()?;
     let status = ask_status(&state)?.with_context(|| no_daemon(&state))?;
     if arguments.json { print_json(&status) } else { print(Page(&status)) }?;
     Ok(ExitCode::SUCCESS)

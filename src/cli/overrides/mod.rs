@@ -101,7 +101,7 @@ pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<Exi
             return Ok(ExitCode::from(2));
         }
     };
-    let state = StateDir::for_command(flags.state_dir.as_deref(), flags.override_file.as_deref())?;
+    let state = flags.for_command()?;
     let file = state.override_file().display();
     let mut heading = file.to_string();
     let (mut before, mut daemon) = (Override::default(), None);

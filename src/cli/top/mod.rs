@@ -45,7 +45,7 @@ pub(super) struct Arguments {
 }
 
 pub(super) fn run(arguments: Arguments, state: &StateArgs) -> Result<ExitCode> {
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = state.for_command()?;
     let mut watch = Watch::open(&state)?;
     let mut pods = Pods::follow(arguments.kubeconfig);
     let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
