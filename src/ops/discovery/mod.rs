@@ -33,6 +33,8 @@ pub enum Input {
     File,
     /// A ConfigMap in kube-system.
     ConfigMap(String),
+    /// The state directory, or the daemon that listens in it.
+    Daemon,
 }
 
 /// Something that was found out, or why it could not be.

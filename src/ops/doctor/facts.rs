@@ -14,12 +14,12 @@ use crate::dns::lookup::is_resolved_stub;
 use crate::dns::wire::Name;
 use crate::ops::addresses::plan::parse_range;
 use crate::ops::discovery::{
-    Cluster, Fact, Kubeconfig, Range, RunningPod, Site, Unavailable, running_pods,
+    Cluster, Fact, Input, Kubeconfig, Range, RunningPod, Site, Unavailable, running_pods,
 };
 use crate::ops::host::{ETC_RESOLV_CONF, Inherited, RESOLVED_RESOLV_CONF, Role, Root};
 use crate::ops::install::paths;
 use crate::server::control::ask_status;
-use crate::server::status::Status;
+use crate::server::status::{State, Status, UpstreamRow};
 use crate::support::state_dir::StateDir;
 
 #[derive(clap::Args)]
@@ -57,11 +57,11 @@ pub(super) struct Facts {
 
 impl Facts {
     pub fn gather(root: Root, state: anyhow::Result<StateDir>, options: Options) -> Self {
-        let state = state.map_err(|error| Unavailable::new(format_args!("{error:#}")));
+        let unreadable = |error| Unavailable::unreadable(Input::Daemon, format_args!("{error:#}"));
+        let state = state.map_err(unreadable);
         let daemon = state.clone().and_then(|state| {
             let absent = || format!("no unloop daemon is running on {}", state.path().display());
-            let status = ask_status(&state).map_err(|it| Unavailable::new(format_args!("{it:#}")));
-            status?.ok_or_else(|| Unavailable::new(absent()))
+            ask_status(&state).map_err(unreadable)?.ok_or_else(|| Unavailable::new(absent()))
         });
         let dns_client = if options.offline {
             Err(Unavailable::new("--offline sends no DNS queries"))
@@ -101,6 +101,20 @@ impl Facts {
 
     pub fn daemon(&self) -> Fact<&Status> {
         Ok(self.daemon.as_ref()?)
+    }
+
+    /// `--name`, unless cluster DNS answers it without its upstreams.
+    pub fn outside_name(&self) -> Option<&Name> {
+        let domain = self.site.cluster_domain().parse::<Name>().ok()?;
+        self.name.as_ref().filter(|name| !name.as_ref().is_within(domain.as_ref()))
+    }
+
+    /// The daemon's upstreams for a zone that neither loop, nor are down, nor fail nearly every query.
+    pub fn working_upstreams(&self, zone: &str) -> impl Iterator<Item = &UpstreamRow> {
+        let rows = self.daemon.iter().flat_map(|status| &status.upstreams);
+        rows.filter(move |it| {
+            it.zone == zone && it.state == State::Healthy && it.failing_with.is_none()
+        })
     }
 
     pub fn dns_client(&self) -> Fact<&DnsClient> {

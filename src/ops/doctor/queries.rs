@@ -113,6 +113,11 @@ pub(super) fn made_up_name(domain: &Name) -> Option<Name> {
     domain.as_ref().child(label.as_bytes()).ok()
 }
 
+/// A made-up name that only a resolver for the whole internet can deny.
+pub(super) fn made_up_public_name() -> Name {
+    "com".parse().ok().and_then(|com| made_up_name(&com)).unwrap_or_else(Name::root)
+}
+
 async fn ask(server: &Nameserver, name: &Name, qtype: RecordType, protocol: Protocol) -> Outcome {
     let query = build_query(name.as_ref(), qtype);
     let asking = async {

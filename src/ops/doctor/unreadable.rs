@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
+use rustix::process::geteuid;
+
 use super::{Facts, Notes, Severity, fixes};
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Cluster, Input, Unavailable, quoted};
 use crate::upstream::sources::override_file::Override;
-
-const AS_ROOT: &str = "sudo unloop doctor";
 
 /// `skipped` are the reasons that the other checks gave.
 pub(super) fn check<'a>(facts: &Facts, skipped: impl Iterator<Item = &'a Unavailable>) -> Notes {
@@ -25,14 +25,18 @@ pub(super) fn check<'a>(facts: &Facts, skipped: impl Iterator<Item = &'a Unavail
         && let Some(error) = &status.load_error
     {
         let message = format!("unloop runs on an earlier Corefile, because of this: {error}");
-        let fix = format!("sudoedit {} && sudo systemctl reload unloop", quoted(&status.corefile));
+        let file = Path::new(&status.corefile);
+        let fix = match facts.is_unloop_installed() {
+            true => fixes::then(&fixes::edit(file, "correct it"), "sudo systemctl reload unloop"),
+            false => fixes::edit(file, "correct it, and send the daemon HUP"),
+        };
         notes.add(Severity::Error, message, fix);
     }
     if let Some((file, error)) = override_error(facts) {
         let message = format!("the override in {file} is not in force: {error}");
         let fix = match (is_denied(&error), facts.daemon()) {
             (true, Ok(_)) => format!("sudo chmod a+r {}", quoted(file)),
-            (true, Err(_)) => AS_ROOT.to_owned(),
+            (true, Err(_)) => as_root(),
             (false, _) => fixes::edit(Path::new(&file), "correct it"),
         };
         notes.add(Severity::Error, message, fix);
@@ -67,13 +71,21 @@ fn fix(facts: &Facts, input: &Input, reason: &str) -> String {
         Input::ConfigMap(name) => {
             format!("{} edit configmap {}", fixes::kubectl(facts, SYSTEM_NAMESPACE), quoted(name))
         }
-        Input::File if is_denied(reason) => AS_ROOT.to_owned(),
+        Input::Daemon if geteuid().is_root() => "sudo systemctl restart unloop".to_owned(),
+        Input::Daemon => as_root(),
+        Input::File if is_denied(reason) => as_root(),
         Input::File => {
             let mut words = reason.split([' ', ':', ',', '(', ')']);
             let file = words.find(|word| word.starts_with('/')).unwrap_or("FILE");
             fixes::edit(Path::new(file), "correct it")
         }
     }
+}
+
+/// This same command, under sudo.
+fn as_root() -> String {
+    let arguments = std::env::args_os().skip(1);
+    format!("sudo unloop {}", fixes::words(arguments.map(|it| it.display().to_string())))
 }
 
 fn is_denied(reason: &str) -> bool {

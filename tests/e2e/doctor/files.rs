@@ -78,7 +78,9 @@ fn the_kubelet_is_told_to_use_a_missing_file() {
     assert!(fix.starts_with(&format!("sudoedit {K3S_CONFIG} ")), "{fix}");
 
     let empty = Host::kubeadm().with(KUBELET_CONFIG, "resolvConf: \"\"\n");
-    empty.offline(&[]).finds("error", id, &["is empty"]);
+    let fix = empty.offline(&[]).finds("error", id, &["is empty"]);
+    // Without the setting, the kubelet would give pods the stub.
+    assert!(fix.ends_with(&format!("set resolv-conf to {RESOLVED}")), "{fix}");
 }
 
 #[test]

@@ -121,9 +121,74 @@ fn the_daemon_supplies_the_files_that_it_refused() {
 }
 
 #[test]
+fn the_daemon_supplies_the_corefile_that_it_refused() {
+    let (id, good) = ("unreadable-input", Upstream::replying(NXDomain));
+    let daemon = Daemon::forwarding_to(&good).start();
+    let state = daemon.sandbox().state_dir();
+    let (host, state) = (host_asking(&[&good], ""), ["--state-dir", state.to_str().unwrap()]);
+    daemon.write_block("forwrad . 192.0.2.1");
+    daemon.signal(Signal::HUP);
+    eventually("the reload to fail", || !daemon.status()["load_error"].is_null());
+    let fix = host.offline(&state).finds("error", id, &["earlier Corefile", "forwrad"]);
+    assert!(fix.starts_with("sudoedit ") && fix.ends_with("send the daemon HUP"), "{fix}");
+    let fix = host_asking(&[&good], "").with_unloop().offline(&state).finds("error", id, &[]);
+    assert!(fix.contains("Corefile && sudo systemctl reload unloop"), "{fix}");
+
+    daemon.write_block(&format!("forward . {good}"));
+    daemon.signal(Signal::HUP);
+    eventually("the reload", || daemon.status()["load_error"].is_null());
+    host.offline(&state).passes(id);
+}
+
+#[test]
+fn a_daemon_that_does_not_answer_is_an_error() {
+    let good = Upstream::replying(NXDomain);
+    let daemon = Daemon::forwarding_to(&good).start();
+    daemon.signal(Signal::STOP);
+    let state = daemon.sandbox().state_dir();
+    let report = host_asking(&[&good], "").offline(&["--state-dir", state.to_str().unwrap()]);
+    daemon.signal(Signal::CONT);
+    report.finds("error", "unreadable-input", &["does not answer"]);
+}
+
+#[test]
+fn a_nameserver_that_fails_outside_names() {
+    let id = "upstream-unreachable";
+    for (code, said) in [(Refused, "REFUSED"), (ServFail, "SERVFAIL")] {
+        let private = Upstream::new(move |request| match request.kind() {
+            A if request.is_under("corp.test") => request.answer("192.0.2.1", 30),
+            _ => request.reply(code),
+        });
+        let host = host_asking(&[&private], "");
+        host.online(&[]).finds("error", id, &["fails for outside names", said]);
+        host.online(&["--name", "git.corp.test"]).passes(id);
+
+        // It is no fault in the server of a private zone, or in one that fails only the root.
+        let public = Upstream::new(move |r| r.reply(if r.kind() == NS { code } else { NXDomain }));
+        let host = host_asking(&[&public], "");
+        host.sandbox.write("state/upstreams.conf", format!("forward corp.test {private}\n"));
+        host.online(&[]).passes(id);
+    }
+}
+
+#[test]
+fn a_loop_is_an_error_if_the_other_upstream_refuses_everything() {
+    let (refusing, good) = (Upstream::replying(Refused), Upstream::replying(NXDomain));
+    let daemon = Daemon::forwarding_to(&format!("127.0.0.1:@port {refusing}")).start();
+    daemon.wait_for_state(".", &daemon, "looping");
+    eventually("the refusals to be noticed", || {
+        daemon.lookup(&fresh_name("test"));
+        daemon.upstream_row(".", &refusing)["failing_with"] == "REFUSED"
+    });
+    let state = daemon.sandbox().state_dir();
+    let report = host_asking(&[&good], "").offline(&["--state-dir", state.to_str().unwrap()]);
+    assert_eq!(report.finds("error", "loop", &[]), "sudo unloop override set NAMESERVER");
+}
+
+#[test]
 fn nameservers_that_do_not_answer() {
     let id = "upstream-unreachable";
-    let (alive, closed) = (Upstream::replying(Refused), free_address());
+    let (alive, closed) = (Upstream::replying(NXDomain), free_address());
     host_asking(&[&alive], "").online(&[]).passes(id);
     let report = host_asking(&[&closed, &alive], "").online(&[]);
     let fix = report.finds("warning", id, &[&format!("{closed} (/etc/resolv.conf:1)"), "refused"]);

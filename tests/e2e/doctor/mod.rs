@@ -5,6 +5,7 @@ mod files;
 mod host;
 mod live;
 mod manifests;
+mod ordinary_user;
 mod pod_network;
 #[cfg(feature = "kubernetes")]
 mod with_cluster;

@@ -47,7 +47,9 @@ fn replies_that_are_dropped_on_the_way_back() {
         assert_eq!(install_arguments(&fix), ["k3s", "--listen", NODE]);
 
         drop_towards_pod("tcp sport 53");
-        host.online(&[]).finds("warning", ID, &["over TCP"]);
+        let fix = host.online(&[]).finds("warning", ID, &["over TCP"]);
+        // The node's own address is no better.
+        assert!(fix.contains("iptables -I OUTPUT"), "{fix}");
 
         drop_towards_pod(&format!("ip saddr {CLUSTER_DNS}"));
         host.online(&[]).finds("error", ID, &[CLUSTER_DNS, "bridge-nf-call-iptables"]);
@@ -68,5 +70,30 @@ fn servers_that_treat_pods_differently() {
         let report = host.online(&[]);
         report.finds("error", "cluster-dns-fails", &["kubernetes.default.svc.cluster.local"]);
         report.finds("error", "cluster-dns-fails", &["outside names fail", "SERVFAIL"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root"]
+fn cluster_dns_that_refuses_outside_names_as_in_a_loop() {
+    in_namespace(|| {
+        let (id, (host, _unloop, cluster_dns)) = ("cluster-dns-fails", node());
+        let is_known = |r: &Request| r.is_under("cluster.local") || r.is_under("corp.test");
+        cluster_dns.script(
+            move |r| if is_known(r) { r.answer("192.0.2.1", 30) } else { r.reply(Refused) },
+        );
+        host.online(&[]).finds("error", id, &["outside names fail", "REFUSED"]);
+        host.online(&["--name", "web.shop.svc.cluster.local"]).finds("error", id, &["REFUSED"]);
+        host.online(&["--name", "git.corp.test"]).finds("warning", id, &["resolve git.corp.test"]);
+
+        // A name that the daemon has had an answer for counts only while its upstream gives one.
+        let upstream = Upstream::answering("192.0.2.1");
+        let daemon = Daemon::forwarding_to(&upstream).start();
+        daemon.lookup("wiki.corp.test");
+        let state = daemon.sandbox().state_dir();
+        let state = ["--state-dir", state.to_str().unwrap()];
+        host.online(&state).finds("warning", id, &["resolve wiki.corp.test"]);
+        upstream.script(|request| request.reply(Refused));
+        host.online(&state).finds("error", id, &["REFUSED"]);
     });
 }

@@ -2,24 +2,13 @@
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, lchown, symlink};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::Command;
 
 use super::*;
 
-const NOBODY: u32 = 65_534;
-
 /// `unloop override` as an ordinary user who names no directory.
 fn as_nobody(sandbox: &Sandbox, words: &str) -> Command {
-    // The build directory may be closed to that user.
-    let program = sandbox.path("unloop");
-    if !program.exists() {
-        mount_file(Path::new(UNLOOP), sandbox.write("unloop", "").to_str().unwrap());
-        chown(sandbox.root(), Some(NOBODY), Some(NOBODY)).unwrap();
-    }
-    let mut command = sandbox.command(program.to_str().unwrap());
-    command.env_remove("UNLOOP_STATE_DIR").uid(NOBODY).gid(NOBODY);
+    let mut command = sandbox.unloop_as_nobody();
     command.arg("override").args(words.split(' '));
     command
 }

@@ -69,6 +69,14 @@ fn without_a_daemon_it_says_where_it_looked() {
 }
 
 #[test]
+fn a_broken_override_is_shown_and_only_check_fails_for_it() {
+    let upstream = Upstream::answering(ANSWER);
+    let daemon = Daemon::forwarding_to(&upstream).override_file("nameserver nonsense\n").start();
+    daemon.run(&["status"]).success().says("error: no override is in force").says("nonsense");
+    daemon.run(&["check"]).expect_code(1).says("nonsense");
+}
+
+#[test]
 fn only_the_owner_may_use_the_control_socket() {
     let (daemon, _upstream) = caching_daemon();
     let socket = daemon.sandbox().path("state/control.sock");

@@ -1,6 +1,8 @@
 //! Commands that run to their end, in a temporary directory and a clean environment.
 
 use std::fs;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
@@ -9,9 +11,10 @@ use std::thread;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::TIMEOUT;
+use super::{TIMEOUT, mount_file};
 
 pub const UNLOOP: &str = env!("CARGO_BIN_EXE_unloop");
+pub const NOBODY: u32 = 65_534;
 
 /// A temporary directory that is the working directory and the home of every command made here.
 /// Their state directory is `state` inside it.
@@ -74,6 +77,20 @@ impl Sandbox {
         command.env_clear().current_dir(self.root());
         command.env("PATH", std::env::var_os("PATH").unwrap_or_default());
         command.env("HOME", self.root()).env("UNLOOP_STATE_DIR", self.state_dir());
+        command
+    }
+
+    /// `unloop` as an ordinary user who owns the sandbox and names no state directory. It needs a
+    /// namespace.
+    pub fn unloop_as_nobody(&self) -> Command {
+        // The build directory may be closed to that user.
+        let program = self.path("unloop");
+        if !program.exists() {
+            mount_file(Path::new(UNLOOP), self.write("unloop", "").to_str().unwrap());
+            chown(self.root(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        let mut command = self.command(program.to_str().unwrap());
+        command.env_remove("UNLOOP_STATE_DIR").uid(NOBODY).gid(NOBODY);
         command
     }
 

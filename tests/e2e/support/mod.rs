@@ -49,7 +49,7 @@ pub use hickory_proto::rr::{Name, RData, Record};
 pub use rustix::process::Signal;
 
 pub use client::{Client, Connection, Protocol, framed, read_framed};
-pub use command::{CommandOutput, Sandbox, UNLOOP, check, check_block, run};
+pub use command::{CommandOutput, NOBODY, Sandbox, UNLOOP, check, check_block, run};
 pub use coredns::CoreDns;
 pub use daemon::{Daemon, DaemonBuilder};
 pub use http::{HttpResponse, http_get, scrape};

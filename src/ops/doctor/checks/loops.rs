@@ -15,8 +15,8 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
              {}: {}",
             evidence.returned_from, evidence.explanation
         );
-        let others = rows.iter().filter(|it| it.zone == *zone && it.address != *address);
-        let working = Vec::from_iter(others.filter(|it| it.state == State::Healthy));
+        let working =
+            Vec::from_iter(facts.working_upstreams(zone).filter(|it| it.address != *address));
         // While another upstream answers, unloop routes around the loop.
         let severity = if working.is_empty() { Severity::Error } else { Severity::Warning };
         notes.add(

@@ -15,7 +15,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
             "the kubelet's resolv-conf is empty ({}), so CoreDNS inherits no nameserver",
             file.origin
         );
-        let fix = fixes::change_setting(node, &file.origin, "remove resolv-conf");
+        let fix = fixes::change_setting(node, &file.origin, &fixes::use_real_nameservers(facts));
         if facts.forwarding().inherits() {
             notes.add(
                 Severity::Error,
@@ -42,7 +42,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     } else if file.origin == Origin::Default {
         fixes::set_upstreams(facts, [""; 0])
     } else {
-        fixes::change_setting(node, &file.origin, "name a resolv.conf that exists")
+        fixes::change_setting(node, &file.origin, &fixes::use_real_nameservers(facts))
     };
     notes.add(Severity::Error, message, fix);
     Ok(())

@@ -56,25 +56,24 @@ fn check_cluster_dns(facts: &Facts, notes: &mut Notes) -> Fact<()> {
 }
 
 /// The daemon's upstreams for outside names, but for those that loop: they have their own check.
-fn daemon_upstreams(facts: &Facts) -> impl Iterator<Item = (Option<Nameserver>, &str, State)> {
+fn daemon_upstreams(facts: &Facts) -> impl Iterator<Item = (Option<Nameserver>, &str)> {
     let rows = facts.daemon().into_iter().flat_map(|status| &status.upstreams);
     rows.filter(|row| row.zone == "." && row.state != State::Looping)
-        .map(|row| (Nameserver::plain(&row.address, &row.source), row.address.as_str(), row.state))
+        .map(|row| (Nameserver::plain(&row.address, &row.source), row.address.as_str()))
 }
 
 fn daemon_works(facts: &Facts) -> bool {
-    daemon_upstreams(facts).any(|(server, _, state)| {
-        state == State::Healthy && server.is_none_or(|it| fixes::is_usable(facts, &it))
+    facts.working_upstreams(".").any(|row| {
+        Nameserver::plain(&row.address, "").is_none_or(|it| fixes::is_usable(facts, &it))
     })
 }
 
 fn check_daemon(facts: &Facts, notes: &mut Notes) {
-    for server in daemon_upstreams(facts).filter_map(|(server, ..)| server) {
+    for server in daemon_upstreams(facts).filter_map(|(server, _)| server) {
         let Some(capture) = Capture::of(facts, &server) else { continue };
         let is_harmful = facts.site.distribution.is_some() && !daemon_works(facts);
         let severity = if is_harmful { capture.severity() } else { Severity::Warning };
-        let fix =
-            fixes::set_upstreams(facts, daemon_upstreams(facts).map(|(_, address, _)| address));
+        let fix = fixes::set_upstreams(facts, daemon_upstreams(facts).map(|(_, address)| address));
         notes.add(severity, format!("unloop forwards to {}", capture.describe(&server)), fix);
     }
 }

@@ -12,9 +12,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         return Ok(());
     }
     let stubs = listed(stubs);
-    let has_resolved = facts.site.root.exists(RESOLVED_RESOLV_CONF);
-    let better = if has_resolved { RESOLVED_RESOLV_CONF } else { "a file of real nameservers" };
-    let change = format!("point the kubelet's resolv-conf at {better}");
+    let change = fixes::use_real_nameservers(facts);
 
     let Ok(node) = facts.site.node() else {
         let message =

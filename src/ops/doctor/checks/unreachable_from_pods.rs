@@ -49,7 +49,7 @@ fn check_upstreams(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact<()> {
                 over(protocol)
             );
             let fix = match facts.is_unloop(server.ip()) {
-                true => admit_pods(facts, node, &clients[0].1, server.ip(), &outcome),
+                true => admit_pods(facts, node, &clients[0].1, server.ip(), protocol, &outcome),
                 // unloop asks from the host's network.
                 false
                     if facts.forwarding().inherits()
@@ -95,7 +95,14 @@ fn over(protocol: Protocol) -> &'static str {
 }
 
 /// The command that lets pods reach unloop.
-fn admit_pods(facts: &Facts, node: &Node, pod: &DnsClient, ours: IpAddr, got: &Outcome) -> String {
+fn admit_pods(
+    facts: &Facts,
+    node: &Node,
+    pod: &DnsClient,
+    ours: IpAddr,
+    protocol: Protocol,
+    got: &Outcome,
+) -> String {
     if got.is_refusal() {
         let edit = fixes::edit(COREFILE.as_ref(), "add the pod range to each `allow net`");
         return fixes::then(&edit, "sudo systemctl reload unloop");
@@ -103,7 +110,7 @@ fn admit_pods(facts: &Facts, node: &Node, pod: &DnsClient, ours: IpAddr, got: &O
     // If the node's own address says that the port is closed, packets do pass there, both ways.
     let passes = |ip: &IpAddr| {
         let server = Nameserver::at((*ip, 53).into(), "this node");
-        pod.health_check([&server], Protocol::Udp) == [Outcome::PortClosed]
+        pod.health_check([&server], protocol) == [Outcome::PortClosed]
     };
     let mut others =
         node_addresses(facts, node).into_iter().filter(|ip| ip.is_ipv4() == ours.is_ipv4());
@@ -197,7 +204,7 @@ fn check_cluster_dns(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact<()> 
 }
 
 /// The ready endpoints behind cluster DNS. `None` if it is no Service, as a node-local cache.
-fn endpoints(facts: &Facts, servers: &[Nameserver]) -> Fact<Option<Vec<Nameserver>>> {
+pub(super) fn endpoints(facts: &Facts, servers: &[Nameserver]) -> Fact<Option<Vec<Nameserver>>> {
     if is_service_address(facts, &servers[0]) != Some(true) {
         return Ok(None);
     }

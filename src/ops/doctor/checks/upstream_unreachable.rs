@@ -1,7 +1,7 @@
 //! A nameserver that this host relies on does not answer, or gives an error for nearly everything.
 
 use crate::ops::discovery::{Fact, Unavailable};
-use crate::ops::doctor::queries::Protocol;
+use crate::ops::doctor::queries::{DnsClient, Protocol, made_up_public_name};
 use crate::ops::doctor::{Facts, Nameserver, Notes, Outcome, Severity, fixes};
 use crate::server::status::{State, UpstreamRow};
 use crate::upstream::UsualError;
@@ -81,7 +81,7 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
 
 /// Retests a failing server with a name that it has answered for the daemon. A DNS firewall may
 /// drop only the test query, and a resolver may fail for only one zone.
-fn answers_known_name(facts: &Facts, address: &str) -> bool {
+pub(super) fn answers_known_name(facts: &Facts, address: &str) -> bool {
     let asked = || {
         let row = facts.daemon().ok()?.upstreams.iter().find(|row| row.address == address)?;
         let name = row.answered_name.as_ref()?.parse().ok()?;
@@ -135,7 +135,7 @@ fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
     Ok(tested)
 }
 
-/// Tests each server. An error reply passes, as a server for private zones may refuse the query.
+/// Tests each server. A private zone's may reply with an error, since the question is not for it.
 fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Fact<Vec<TestedServer>> {
     if servers.is_empty() {
         return Ok(Vec::new());
@@ -143,11 +143,30 @@ fn ask(facts: &Facts, servers: Vec<(String, Nameserver)>) -> Fact<Vec<TestedServ
     let dns_client = facts.dns_client()?;
     let outcomes = dns_client.health_check(servers.iter().map(|(_, server)| server), Protocol::Udp);
     let result = |((zone, server), outcome): ((String, Nameserver), Outcome)| {
-        let problem =
-            (!outcome.is_reply() || outcome == Outcome::AccessDenied).then(|| outcome.to_string());
+        let problem = match outcome {
+            Outcome::Addresses(_) | Outcome::NoAddress | Outcome::NoSuchName => None,
+            Outcome::Failure(_) if zone == "." => outside_failure(facts, dns_client, &server),
+            Outcome::Failure(_) => None,
+            Outcome::AccessDenied | Outcome::PortClosed | Outcome::NoReply(_) => {
+                Some(outcome.to_string())
+            }
+        };
         let retried = problem.is_none().then(|| dns_client.health_check([&server], Protocol::Tcp));
         let over_tcp = retried.into_iter().flatten().find(|outcome| !outcome.is_reply());
         TestedServer { zone, address: server.address(), source: server.source, problem, over_tcp }
     };
     Ok(servers.into_iter().zip(outcomes).map(result).collect())
+}
+
+/// How a server fails outside names, unless it resolves `--name`. It may be in a loop of its own.
+fn outside_failure(facts: &Facts, dns_client: &DnsClient, server: &Nameserver) -> Option<String> {
+    // unloop passes on the failures of its upstreams, which are tested themselves.
+    if facts.is_unloop(server.ip()) {
+        return None;
+    }
+    let public = made_up_public_name();
+    let names = [&public].into_iter().chain(facts.outside_name());
+    let outcomes = dns_client.resolve(names.map(|name| (server, name)));
+    let works = outcomes[0].is_answer() || outcomes.iter().any(Outcome::has_address);
+    (!works).then(|| format!("fails for outside names: for {public}, it {}", outcomes[0]))
 }

@@ -6,7 +6,7 @@ mod upstreams;
 use std::net::IpAddr;
 use std::path::Path;
 
-pub(super) use resolv_conf::edit_resolv_conf;
+pub(super) use resolv_conf::{edit_resolv_conf, use_real_nameservers};
 pub(super) use upstreams::{
     install, install_with, is_usable, set_daemon_zone, set_upstreams, set_zone, words,
 };

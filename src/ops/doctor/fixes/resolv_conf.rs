@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{comment, edit, then};
 use crate::ops::discovery::quoted;
 use crate::ops::doctor::Facts;
-use crate::ops::host::ETC_RESOLV_CONF;
+use crate::ops::host::{ETC_RESOLV_CONF, RESOLVED_RESOLV_CONF};
 use crate::ops::install::{InstallTarget, paths};
 
 /// The folders of the settings that a resolv.conf is made from, and the command that applies each.
@@ -67,4 +67,11 @@ pub fn edit_resolv_conf(facts: &Facts, file: &Path, word: &str) -> String {
         &fix,
         &format!("sleep 2 && sudo unloop install {}", target.unwrap_or(InstallTarget::Systemd)),
     )
+}
+
+/// The change that gives the kubelet real nameservers. Its default file may name a loopback stub.
+pub fn use_real_nameservers(facts: &Facts) -> String {
+    let has_resolved = facts.site.root.exists(RESOLVED_RESOLV_CONF);
+    let file = if has_resolved { RESOLVED_RESOLV_CONF } else { "a file of real nameservers" };
+    format!("set resolv-conf to {file}")
 }

@@ -171,9 +171,8 @@ fn upstreams_if_needed(facts: &Facts, wanted: &[String]) -> String {
     if has_stored || found.iter().any(|server| !server.is_local() && is_usable(facts, server)) {
         return String::new();
     }
-    let rows = facts.daemon().into_iter().flat_map(|status| &status.upstreams);
-    let working = rows.filter(|row| row.zone == "." && row.state == State::Healthy);
-    let working = working.filter_map(|row| Nameserver::plain(&row.address, ""));
+    let working =
+        facts.working_upstreams(".").filter_map(|row| Nameserver::plain(&row.address, ""));
     let mut servers = wanted.to_vec();
     if servers.is_empty() {
         servers.extend(working.filter(|it| is_usable(facts, it)).map(|it| it.address()));

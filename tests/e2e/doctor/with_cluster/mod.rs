@@ -47,6 +47,7 @@ fn a_current_cluster() {
     services::a_taken_address_is_freed_by_the_fix(cluster);
     services::a_dns_service_by_another_name(cluster);
     services::the_dns_service_loses_its_endpoints(cluster);
+    services::the_dns_service_lacks_its_port(cluster);
     // From here on, the cluster is a healthy k3s.
     corefiles::a_stock_cluster_has_no_findings(cluster);
     corefiles::an_edit_that_k3s_will_undo(cluster);
@@ -60,4 +61,5 @@ fn a_current_cluster() {
     names::names_that_do_not_resolve(cluster);
     ranges::a_tenant_and_its_parent(cluster);
     ranges::kubeadm_keeps_its_settings_in_the_cluster(cluster);
+    ranges::kubeadms_settings_cannot_be_parsed(cluster);
 }

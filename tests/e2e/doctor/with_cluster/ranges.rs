@@ -44,3 +44,14 @@ pub fn kubeadm_keeps_its_settings_in_the_cluster(cluster: &Cluster) {
     let fix = report.finds("error", "dns-ip-outside-service-cidr", &evidence);
     assert!(fix.contains("edit configmap kubelet-config") && fix.ends_with("10.43.0.10"), "{fix}");
 }
+
+pub fn kubeadms_settings_cannot_be_parsed(cluster: &Cluster) {
+    // This node's own files have every setting, so no check needs the ConfigMaps.
+    let host = Host::kubeadm().joined(cluster, "/etc/kubernetes/admin.conf");
+    for (name, key) in [("kubeadm-config", "ClusterConfiguration"), ("kubelet-config", "kubelet")] {
+        config_map(cluster, name, json!({key: "kind: [unclosed"}));
+        let fix = host.offline(&[]).finds("error", "unreadable-input", &[name, "not valid YAML"]);
+        host.run_fix(&format!("export EDITOR='sed -i s/.unclosed/closed/'; {fix}"));
+        host.offline(&[]).lacks("unreadable-input");
+    }
+}

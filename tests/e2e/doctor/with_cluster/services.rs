@@ -72,6 +72,19 @@ pub fn the_dns_service_loses_its_endpoints(cluster: &Cluster) {
     host.offline(&[]).passes(id);
 }
 
+pub fn the_dns_service_lacks_its_port(cluster: &Cluster) {
+    let (host, id) = (Host::k3s_in(cluster), "dns-no-endpoints");
+    for (field, wrong, right) in [("port", "5353", "53"), ("protocol", "TCP", "UDP")] {
+        let edit =
+            |from, to| format!("export EDITOR=\"sed -i 's/ {field}: {from}$/ {field}: {to}/'\"");
+        let service = "kubectl -n kube-system edit service kube-dns --kubeconfig";
+        host.run_fix(&format!("{}; {service} host{K3S_KUBECONFIG}", edit(right, wrong)));
+        let fix = host.offline(&[]).finds("error", id, &[KUBE_DNS, "lacks UDP port 53"]);
+        host.run_fix(&format!("{}; {fix}", edit(wrong, right)));
+        host.offline(&[]).passes(id);
+    }
+}
+
 pub fn the_kubeconfig_is_found_as_kubectl_finds_it(cluster: &Cluster) {
     let mut admin: serde_json::Value =
         serde_json::from_slice(&fs::read(cluster.kubeconfig()).unwrap()).unwrap();
