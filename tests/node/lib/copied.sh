@@ -32,12 +32,40 @@ override_holds() {
 
 roll_out() { export_and_apply; rolled_out $copy; within 60 dns_pods_are 2; }
 
-main() {
-    step install
+# The previous release had the same patches, and applied them to the original.
+patch_the_original() {
+    cp -r config/kubernetes previous
+    echo 'resources: [deployment.yaml]' >previous/coredns/kustomization.yaml
+    system get deployment coredns -o yaml >previous/coredns/deployment.yaml
+    kubectl apply -k "previous/$base"
+    rolled_out
+    within 60 dns_pods_are 2
+}
+
+# The commands of CHANGELOG.md.
+leave_the_patched_original() {
     switch_over
+    system rollout undo deployment coredns --to-revision 1
+}
+
+original() { system get deployment coredns -o json | jq -S .spec.template; }
+corefile() { system get configmap coredns -o 'jsonpath={.data.Corefile}'; }
+
+main() {
+    step "install, as the previous release did"
+    original >stock.json
+    corefile >stock.Corefile
+    patch_the_original
     all_resolve 192.0.2.1
     step override
     set_override 'nameserver 10.1.0.2'
+    override_holds 192.0.2.2
+
+    step "upgrade from that, with queries from a pod"
+    loses_nothing 10.96.0.10 leave_the_patched_original
+    original | diff stock.json -
+    corefile | diff stock.Corefile -
+    dns_pods_are 2
     override_holds 192.0.2.2
     prints 10.1.0.2 system exec $copy -c "$container" -- unloop status
     reboot_then after_reboot
@@ -72,7 +100,7 @@ after_reboot() {
     within 60 dns_pods_are 2
     all_resolve 192.0.2.1
 
-    step "install again"
+    step "install, beside an original that is not patched"
     switch_over
     override_holds 192.0.2.3
 }

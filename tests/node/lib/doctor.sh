@@ -8,7 +8,7 @@ printf '#!/bin/sh\nsed -i -E "$EDIT" "$1"\n' >/usr/local/bin/scripted-editor
 chmod +x /usr/local/bin/scripted-editor
 export EDITOR=/usr/local/bin/scripted-editor
 
-report() { unloop doctor --json ${NAME:+--name "$NAME"} >/run/report.json; }
+report() { unloop doctor --json ${NAME:+--name "$NAME"} ${PARENT_CIDR:+--parent-cidr "$PARENT_CIDR"} >/run/report.json; }
 findings() { jq -r '.findings[] | "\(.severity)[\(.id)] \(.message)\n    fix: \(.fix)"' /run/report.json; }
 
 # finds SEVERITY ID [PATTERN]: and the exit code agrees with the findings.

@@ -19,6 +19,12 @@ no_endpoints() {
     cure error dns-no-endpoints 'scaled to zero'
     healthy 192.0.2.1
 
+    step "dns-no-endpoints: no port 53"
+    system patch service kube-dns --type json --patch '[{"op": "replace", "path": "/spec/ports/0/port", "value": 5353}]' >/dev/null
+    lookup_fails web
+    EDIT='s/ port: 5353/ port: 53/' cure error dns-no-endpoints 'lacks UDP port 53'
+    healthy 192.0.2.1
+
     step "dns-no-endpoints: no Service"
     system delete service kube-dns >/dev/null
     cure error dns-no-endpoints 'no Service has'
@@ -60,7 +66,23 @@ kubelet_settings() {
     cure error stale-pods default/client
     healthy 192.0.2.1
 
-    step "resolv-conf-missing"
+    step "dns-no-endpoints: the kubelet has another address than the Service"
+    set_kubelet 's/^- 10.96.0.10/- 10.96.0.11/'
+    new_client_pods
+    lookup_fails
+    EDIT='s/10.96.0.11/10.96.0.10/' cure error dns-no-endpoints 'is at 10.96.0.10'
+    cure error stale-pods default/client
+    healthy 192.0.2.1
+
+    step "resolv-conf-missing: the setting is empty"
+    set_kubelet 's|^resolvConf:.*|resolvConf: ""|'
+    fresh_dns_pods
+    lookup_fails
+    EDIT='s|^resolvConf:.*|resolvConf: /run/systemd/resolve/resolv.conf|' cure error resolv-conf-missing 'is empty'
+    grep -q 'set resolv-conf to /run/systemd/resolve/resolv.conf' /run/fix
+    healthy 192.0.2.1
+
+    step "resolv-conf-missing: no such file"
     set_kubelet 's|/run/systemd/resolve/resolv.conf|/etc/resolve.conf|'
     fresh_dns_pods
     lookup_fails
@@ -78,9 +100,9 @@ names() {
 }
 
 failing_upstream() {
-    step "cluster-dns-fails: the upstream fails every name"
+    step "cluster-dns-fails: the upstream refuses every name"
     lan_resolver 10.1.0.9 'template ANY ANY . {
-        rcode SERVFAIL
+        rcode REFUSED
     }'
     set_lease 10.1.0.9
     fresh_dns_pods
@@ -94,6 +116,14 @@ failing_upstream() {
     NAME=$name cure warning name-not-found 'this host does not send'
     within 30 gai-glibc $name
     NAME=$name healthy 192.0.2.2
+
+    for typed in web.default.cluster.local wbe.default web.defualt.svc; do
+        step "name-not-found: $typed is misspelt"
+        lookup_fails $typed
+        NAME=$typed cure error name-not-found "$name"
+        grep -q -- "--name $name\$" /run/fix
+    done
+    kubectl exec client -- gai-musl $name
 }
 
 unprotected_address() {

@@ -46,6 +46,14 @@ corefile_edit() {
     set_corefile 'sub("/etc/resolv.conf"; "192.168.7.1")'
     cure warning corefile-edit-will-revert
     healthy 192.0.2.1
+
+    step "corefile-edit-will-revert: another directive"
+    set_corefile 'sub("errors"; "errors\n    log")'
+    echo log >log.override
+    within 90 finds warning corefile-edit-will-revert 'adds `log`'
+    bash -c "$(sed s/FILE/log.override/ /run/fix)" >/dev/null
+    healthy 192.0.2.1
+    system delete configmap coredns-custom >/dev/null
 }
 
 shadowed_forward() {
@@ -57,7 +65,9 @@ shadowed_forward() {
     resolves client 192.0.2.1 a.lab.example
     cure warning forward-shadowed
     within 30 resolves client 192.0.2.3 b.lab.example
+    EDIT='s/forward lab.example 10.1.0.3/log/' cure info forward-shadowed
     healthy 192.0.2.1
+    omits forward-shadowed findings
     system delete configmap coredns-custom >/dev/null
 }
 

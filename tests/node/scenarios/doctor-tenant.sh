@@ -7,6 +7,7 @@ main() {
     by_the_printed_fix
     by_the_guide
     by_the_sidecar
+    by_other_ranges
 }
 
 tenant_fault() {
@@ -34,6 +35,17 @@ by_the_printed_fix() {
     unloop override set 10.96.0.10 >/dev/null
     lookup_fails
     cure error loop
+    healthy 192.0.2.2
+
+    step "loop: beside an upstream that works"
+    unloop override set 10.96.0.10 10.1.0.3 >/dev/null
+    cure warning loop
+    healthy 192.0.2.3
+
+    step "resolver-in-service-cidr: unloop's upstream"
+    unloop override set 10.96.7.7 >/dev/null
+    lookup_fails
+    cure error resolver-in-service-cidr 'unloop forwards to'
     healthy 192.0.2.2
 
     step "stale-pods: they name an address that is gone"
@@ -73,4 +85,34 @@ by_the_sidecar() {
     cure error resolver-in-service-cidr
     nudge k8s-app=kube-dns
     healthy 192.0.2.2
+
+    step "resolver-in-service-cidr: the node's own nameserver"
+    cure info resolver-in-service-cidr
+    healthy 192.0.2.2
+    omits resolver-in-service-cidr findings
+    resolves node 192.0.2.2
+}
+
+by_other_ranges() {
+    step "cidr-overlap"
+    local PARENT_CIDR=10.96.0.0/16 pods services
+    cure error cidr-overlap parent
+    read -r pods services _ < <(tail -1 /run/fix.out)
+
+    step "a new cluster, with $pods and $services"
+    kubeadm reset --force >/dev/null 2>&1
+    within 30 unloop uninstall kubeadm --now
+    rm -rf /var/lib/unloop /var/lib/private/unloop
+    hash -r
+    systemctl stop etcd
+    rm -r /var/lib/etcd
+    systemctl start etcd
+    ip link delete cni0
+    sed -i "s|10.96.0.0/16|$services|; s|10.244.0.0/16|$pods|" kubeadm.yaml
+    sed -i "s|10.244.0.0/24|${pods%/*}/24|" /etc/cni/net.d/10-bridge.conflist
+    # As a reboot would, this removes the rules for the old DNS address.
+    iptables -t nat -F
+    conntrack -F 2>/dev/null
+    ./init-cluster >/dev/null
+    healthy 192.0.2.10
 }

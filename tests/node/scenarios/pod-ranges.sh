@@ -33,4 +33,26 @@ after_reboot() {
     prints REFUSED beyond pod4 dig @169.254.53.53 routed.example
     ip route replace 198.18.0.9 dev pod4
     within 5 container_resolves pod4 /run/coredns-resolv.conf 192.0.2.1
+    behind_a_router
+}
+
+behind_a_router() {
+    step "doctor's fix for a pod that is refused"
+    . lib/doctor.sh
+    echo 'clusterDNS: [10.43.0.10]' >/var/lib/rancher/k3s/agent/etc/kubelet.conf.d/00-k3s-defaults.conf
+    ./unloop install k3s >/dev/null
+    attach services 10.43.0.1/24 10.43.0.10/24
+    serve_in /run/netns/services cluster-dns <<<". {
+        $(answers cluster.local 10.43.0.1)
+    }"
+    # `doctor` knows a pod by its cgroup, its logs and a resolv.conf of its own.
+    local uid=00000000000000000000000000000001
+    mkdir -p /var/log/pods/kube-system_coredns-1_$uid
+    systemd-run -q --unit pod$uid -p NetworkNamespacePath=/run/netns/pod4 unshare --mount sh -ec \
+        'mount --bind /run/coredns-resolv.conf /etc/resolv.conf; exec sleep 600'
+    ip route replace 198.18.0.9 via 169.254.1.2
+    within 10 prints REFUSED beyond pod4 dig @169.254.53.53 routed.example
+    EDIT='s|allow net .*|& 198.18.0.0/16|' cure error unreachable-from-pods REFUSED
+    within 5 container_resolves pod4 /run/coredns-resolv.conf 192.0.2.1
+    within 30 is_clean
 }
