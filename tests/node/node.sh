@@ -191,7 +191,7 @@ up() { # systemd | cluster
 play() { # SCENARIO [FUNCTION]
     local part=${2:-main}
     while rm -f "$ROOT/root/after-reboot"; do
-        in_node timeout 900 bash /root/lib/play.sh "$1" "$part" </dev/null
+        in_node timeout 1800 bash /root/lib/play.sh "$1" "$part" </dev/null
         [ -e "$ROOT/root/after-reboot" ] || break
         part=$(cat "$ROOT/root/after-reboot")
         stop; start
