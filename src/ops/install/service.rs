@@ -12,6 +12,12 @@ use crate::server::control;
 use crate::support::state_dir::{SYSTEM_DIR, StateDir};
 
 const UNIT_TEMPLATE: &str = include_str!("unloop.service");
+/// systemd adds these to what the unit has already.
+const KERNEL_CACHE: &str = "# For kernel_cache.
+AmbientCapabilities=CAP_BPF CAP_NET_ADMIN
+CapabilityBoundingSet=CAP_BPF CAP_NET_ADMIN
+SystemCallFilter=bpf
+";
 /// The link that `systemctl enable` would make.
 const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
@@ -19,9 +25,28 @@ const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.
 pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
     let binary = put_binary(builder)?;
     let unit = unit(binary, builder.manifest.listener, &cluster_units(&builder.manifest));
+    let unit = unit.replace("@cluster@", &cluster_settings(builder));
+    let has_kernel_cache = builder.manifest.options.has_kernel_cache();
+    let unit = unit.replace("@kernel_cache@", if has_kernel_cache { KERNEL_CACHE } else { "" });
     builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
     builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))?;
     Ok(binary)
+}
+
+/// The unit's lines for following a cluster's override.
+fn cluster_settings(builder: &mut PlanBuilder) -> String {
+    let Some(path) = builder.manifest.options.kubeconfig().map(str::to_owned) else {
+        return String::new();
+    };
+    if !builder.root.exists(&path) {
+        builder.warn(format!("{path} does not exist: restart the service once it does"));
+    }
+    format!(
+        "# The service gets a copy of the kubeconfig at each start, or an empty one if that is missing.\n\
+         LoadCredential=kubeconfig:{path}\n\
+         SetCredential=kubeconfig:{{}}\n\
+         Environment=UNLOOP_FOLLOW_CLUSTER=/run/credentials/unloop.service/kubeconfig\n"
+    )
 }
 
 /// Plans the copy of the running binary, and returns the path that the unit must run.
