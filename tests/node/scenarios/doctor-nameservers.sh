@@ -79,7 +79,9 @@ with_unloop() {
     step "name-not-found: only a later upstream knows it"
     lan_resolver 10.1.0.8 'hosts {
         192.0.2.8 git.lab.test
-    }'
+        fallthrough
+    }
+    forward . 10.1.0.2'
     unloop override set 10.1.0.2 10.1.0.8 >/dev/null
     lookup_fails git.lab.test
     NAME=git.lab.test cure warning name-not-found 10.1.0.8
@@ -93,16 +95,7 @@ with_unloop() {
     EDIT='s|forward . 10.1.0.3|forward . /etc/resolv.conf|' cure warning override-not-in-effect around
     healthy 192.0.2.2
 
-    step "unreachable-from-pods: unloop's acl"
-    cp /etc/unloop/Corefile /run/Corefile
-    sed -i 's/allow net .*/allow net 169.254.53.53/' /etc/unloop/Corefile
-    systemctl reload unloop
-    lookup_fails
-    EDIT='s|allow net .*|& 10.244.0.0/16|' cure error unreachable-from-pods REFUSED
-    healthy 192.0.2.2
-    cp /run/Corefile /etc/unloop/Corefile
-    systemctl reload unloop
-
+    refused_by_acl
     without_tcp
 
     step "unreachable-from-pods: a firewall"
@@ -119,6 +112,18 @@ with_unloop() {
     healthy 192.0.2.2
     iptables -t raw -D OUTPUT -o cni0 -s 169.254.0.0/16 -j DROP
     sed -i 's|^resolvConf:.*|resolvConf: /run/systemd/resolve/resolv.conf|' /var/lib/kubelet/config.yaml
+}
+
+refused_by_acl() {
+    step "unreachable-from-pods: unloop's acl"
+    cp /etc/unloop/Corefile /run/Corefile
+    sed -i 's/allow net .*/allow net 169.254.53.53/' /etc/unloop/Corefile
+    systemctl reload unloop
+    lookup_fails
+    EDIT='s|allow net .*|& 10.244.0.0/16|' cure error unreachable-from-pods REFUSED
+    healthy 192.0.2.2
+    cp /run/Corefile /etc/unloop/Corefile
+    systemctl reload unloop
 }
 
 # It does not fit in UDP.
