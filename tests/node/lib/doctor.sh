@@ -22,12 +22,12 @@ finds() {
         /run/report.json >/run/fix
 }
 
-# cure SEVERITY ID [PATTERN]: waits for the finding, and runs its fix. 10.1.0.2 fills in NAMESERVER.
+# cure SEVERITY ID [PATTERN]: waits for the finding, and runs its fix. NAMESERVER defaults to 10.1.0.2.
 cure() {
     within 90 finds "$@"
     findings | cut -c-260
     fails grep -E 'sudoedit /run/|(set|--upstream) [^&]*169\.254\.53\.53' <(jq -r '.findings[].fix' /run/report.json)
-    bash -e -o pipefail -c "$(sed 's/NAMESERVER/10.1.0.2/g' /run/fix)" >/run/fix.out 2>&1 || { cat /run/fix.out; false; }
+    bash -e -o pipefail -c "$(sed "s/NAMESERVER/${NAMESERVER:-10.1.0.2}/g" /run/fix)" >/run/fix.out 2>&1 || { cat /run/fix.out; false; }
 }
 
 # No error and no warning, from checks that did reach the pods' networks.

@@ -138,9 +138,9 @@ without_tcp() {
         forward . 10.1.0.2"
     done
     lan iptables -I INPUT -d 10.1.0.5 -p tcp -j REJECT --reject-with tcp-reset
-    unloop override set 10.1.0.5 10.1.0.6 >/dev/null
+    unloop override set 10.1.0.5 >/dev/null
     fails gets_large_answer
-    cure warning upstream-unreachable 'over TCP'
+    NAMESERVER=10.1.0.6 cure warning upstream-unreachable 'over TCP'
     within 30 gets_large_answer
     healthy 192.0.2.2
 
