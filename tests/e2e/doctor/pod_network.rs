@@ -86,12 +86,16 @@ fn cluster_dns_that_refuses_outside_names_as_in_a_loop() {
         host.online(&["--name", "web.shop.svc.cluster.local"]).finds("error", id, &["REFUSED"]);
         host.online(&["--name", "git.corp.test"]).finds("warning", id, &["resolve git.corp.test"]);
 
-        // A name that the daemon has had an answer for counts only while its upstream gives one.
+        // A name that the daemon has had an answer for counts only while its upstream is selective.
         let upstream = Upstream::answering("192.0.2.1");
         let daemon = Daemon::forwarding_to(&upstream).start();
         daemon.lookup("wiki.corp.test");
         let state = daemon.sandbox().state_dir();
         let state = ["--state-dir", state.to_str().unwrap()];
+        host.online(&state).finds("error", id, &["REFUSED"]);
+        upstream.script(
+            move |r| if is_known(r) { r.answer("192.0.2.1", 30) } else { r.reply(Refused) },
+        );
         host.online(&state).finds("warning", id, &["resolve wiki.corp.test"]);
         upstream.script(|request| request.reply(Refused));
         host.online(&state).finds("error", id, &["REFUSED"]);

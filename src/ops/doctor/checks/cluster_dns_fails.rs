@@ -71,8 +71,15 @@ fn name_that_works(facts: &Facts, client: &DnsClient, server: &Nameserver) -> Op
     let resolve = |name: &Name| client.resolve([(server, name)]).pop();
     // A short name of a Service gets NXDOMAIN at best, so only an address counts.
     let named = facts.outside_name().filter(|it| resolve(it).is_some_and(|it| it.has_address()));
-    // unloop's cache keeps a name after its upstream has failed, so that one is asked too.
-    let rows = facts.working_upstreams(".").filter(|row| answers_known_name(facts, &row.address));
+    // Caches keep a name after a fault, so its upstream itself must answer it, and fail the others.
+    let is_selective = |address: &str| {
+        let fails_others = |(host, upstream): (&DnsClient, Nameserver)| {
+            !host.resolve([(&upstream, &made_up_public_name())]).iter().any(Outcome::is_answer)
+        };
+        answers_known_name(facts, address)
+            && facts.dns_client().ok().zip(Nameserver::plain(address, "")).is_some_and(fails_others)
+    };
+    let rows = facts.working_upstreams(".").filter(|row| is_selective(&row.address));
     let mut known = rows.filter_map(|row| row.answered_name.as_ref()?.parse().ok());
     named.cloned().or_else(|| known.find(|it| resolve(it).as_ref().is_some_and(Outcome::is_answer)))
 }
