@@ -37,7 +37,7 @@ pub(super) fn run(arguments: Arguments, state: &StateArgs) -> anyhow::Result<Exi
     if let Some(api) = arguments.cluster.api()? {
         return status_of_cluster::run(&api, arguments.json);
     }
-    let state = StateDir::for_command(state.state_dir.as_deref(), state.override_file.as_deref())?;
+    let state = state.for_command()?;
     let status = ask_status(&state)?.with_context(|| no_daemon(&state))?;
     if arguments.json { print_json(&status) } else { print(Page(&status)) }?;
     Ok(ExitCode::SUCCESS)

@@ -3,6 +3,7 @@
 pub mod atomic_file;
 pub mod log;
 pub mod metrics;
+#[cfg_attr(not(feature = "kernel-cache"), expect(dead_code))]
 pub mod netlink;
 pub mod rate;
 pub mod routes;

@@ -17,7 +17,6 @@ fn holds(text: &str) -> Result<bool, String> {
         query: &Query::parse(&packet).unwrap(),
         original: None,
         client: &Client {
-            scheme: crate::corefile::Scheme::Dns,
             peer,
             local,
             protocol: Protocol::Udp,

@@ -8,7 +8,7 @@ printf '#!/bin/sh\nsed -i -E "$EDIT" "$1"\n' >/usr/local/bin/scripted-editor
 chmod +x /usr/local/bin/scripted-editor
 export EDITOR=/usr/local/bin/scripted-editor
 
-report() { unloop doctor --json ${NAME:+--name "$NAME"} >/run/report.json; }
+report() { unloop doctor --json ${NAME:+--name "$NAME"} ${PARENT_CIDR:+--parent-cidr "$PARENT_CIDR"} >/run/report.json; }
 findings() { jq -r '.findings[] | "\(.severity)[\(.id)] \(.message)\n    fix: \(.fix)"' /run/report.json; }
 
 # finds SEVERITY ID [PATTERN]: and the exit code agrees with the findings.
@@ -22,12 +22,12 @@ finds() {
         /run/report.json >/run/fix
 }
 
-# cure SEVERITY ID [PATTERN]: waits for the finding, and runs its fix. 10.1.0.2 fills in NAMESERVER.
+# cure SEVERITY ID [PATTERN]: waits for the finding, and runs its fix. NAMESERVER defaults to 10.1.0.2.
 cure() {
     within 90 finds "$@"
     findings | cut -c-260
     fails grep -E 'sudoedit /run/|(set|--upstream) [^&]*169\.254\.53\.53' <(jq -r '.findings[].fix' /run/report.json)
-    bash -e -o pipefail -c "$(sed 's/NAMESERVER/10.1.0.2/g' /run/fix)" >/run/fix.out 2>&1 || { cat /run/fix.out; false; }
+    bash -e -o pipefail -c "$(sed "s/NAMESERVER/${NAMESERVER:-10.1.0.2}/g" /run/fix)" >/run/fix.out 2>&1 || { cat /run/fix.out; false; }
 }
 
 # No error and no warning, from checks that did reach the pods' networks.
