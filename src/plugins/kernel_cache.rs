@@ -3,6 +3,7 @@
 use super::Setup;
 use crate::chain::Offload;
 use crate::corefile::{Diagnostic, Directive, Token};
+use crate::support::netlink::route::RouteSocket;
 
 const MAX_NAME: usize = 15;
 
@@ -13,6 +14,13 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     }
     let mut interfaces: Vec<_> = directive.args.iter().map(interface).collect::<Result<_, _>>()?;
     interfaces.sort_unstable();
+    if let Ok(links) = RouteSocket::open().and_then(|socket| socket.links()) {
+        for word in directive.args.iter().filter(|word| links.iter().all(|it| it.name != word.text))
+        {
+            let missing = word.error(format!("there is no interface `{}`", word.text));
+            setup.warn(missing.help("it is taken once it appears"));
+        }
+    }
     // This is loaded straight after `cache`, so the chain so far is what a hit passes.
     setup.offload = Some(Offload { interfaces, plugins: setup.chain.len() });
     Ok(())

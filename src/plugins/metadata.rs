@@ -13,6 +13,23 @@ use crate::dns::Zones;
 use crate::dns::wire::{NameRef, Query};
 
 pub const UPSTREAM: &str = "forward/upstream";
+const POD_LABELS: &str = "kubernetes/client-label/";
+const LABELS: &[&str] = &[
+    UPSTREAM,
+    "kubernetes/client-namespace",
+    "kubernetes/client-pod-name",
+    "kubernetes/endpoint",
+    "kubernetes/kind",
+    "kubernetes/namespace",
+    "kubernetes/parse-error",
+    "kubernetes/port-name",
+    "kubernetes/protocol",
+    "kubernetes/service",
+    "log/class",
+    "log/type",
+    "view/name",
+    "zone/wildcard",
+];
 
 pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnostic> {
     directive.no_options()?;
@@ -22,14 +39,20 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     Ok(())
 }
 
-/// Warns if a directive reads labels in a block that has none.
+/// Warns if a directive reads a label that never has a value.
 pub fn check_labels<'a>(
     labels: impl IntoIterator<Item = &'a str>,
     at: &Token,
     setup: &mut Setup<'_>,
 ) {
-    if let Some(label) = labels.into_iter().next().filter(|_| !setup.settings.metadata.is_on()) {
-        setup.warn(at.error(format!("`{label}` has no value")).help("add `metadata` to the block"));
+    for label in labels {
+        let fault = at.error(format!("`{label}` has no value"));
+        if !setup.settings.metadata.is_on() {
+            return setup.warn(fault.help("add `metadata` to the block"));
+        }
+        if !LABELS.contains(&label) && !label.starts_with(POD_LABELS) {
+            setup.warn(fault.suggest(label, LABELS));
+        }
     }
 }
 

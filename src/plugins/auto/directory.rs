@@ -18,7 +18,8 @@ const MAX_ENTRIES: usize = 100_000;
 /// CoreDNS's limit.
 const MAX_PATTERN: usize = 10_000;
 
-pub type ZonesByOrigin = AHashMap<Name, Arc<Zone>>;
+/// `None` for a zone whose file has never loaded. Its names must not go to an upstream.
+pub type ZonesByOrigin = AHashMap<Name, Option<Arc<Zone>>>;
 
 /// How a file's name gives its zone's.
 pub struct Naming {
@@ -72,7 +73,13 @@ pub fn read(
     files: &mut Files,
 ) -> Result<ZonesByOrigin, LoadError> {
     let (mut zones, mut sources) = (ZonesByOrigin::new(), AHashMap::<Name, PathBuf>::new());
-    for path in files_under(directory, files)? {
+    let paths = files_under(directory, files)?;
+    if let Some(path) = paths.first().filter(|_| paths.iter().all(|it| naming.origin(it).is_none()))
+    {
+        let path = path.display();
+        files.warnings.push(format!("the pattern matches neither {path} nor any other file"));
+    }
+    for path in paths {
         let Some(text) = naming.origin(&path) else { continue };
         let origin: Name = match text.parse() {
             Ok(origin) => origin,
@@ -95,14 +102,15 @@ pub fn read(
             }
             continue;
         }
-        match (read_zone(&origin, &path, files), old.get(&origin)) {
-            (Ok(zone), _) => _ = zones.insert(origin.clone(), zone),
-            (Err(error), Some(zone)) => {
-                files.warnings.push(format!("{error}; the old contents stay in use"));
-                zones.insert(origin.clone(), zone.clone());
-            }
-            (Err(error), None) => files.warnings.push(format!("{error}; {origin} is not served")),
-        }
+        let zone = read_zone(&origin, &path, files).map(Some).unwrap_or_else(|error| {
+            let kept = old.get(&origin).cloned().flatten();
+            files.warnings.push(match kept {
+                Some(_) => format!("{error}; the old contents stay in use"),
+                None => format!("{error}; names in {origin} get SERVFAIL"),
+            });
+            kept
+        });
+        zones.insert(origin.clone(), zone);
         sources.insert(origin, path);
     }
     Ok(zones)

@@ -44,7 +44,7 @@ pub fn load(directives: &[&Directive], setup: &mut Setup<'_>) -> Result<(), Diag
             let for_label = found.clone();
             file::provide_wildcard(setup, move |name| {
                 let (latest, mut origins) = (for_label.get(), name.ancestors());
-                origins.find_map(|origin| latest.as_ref()?.get(origin.wire())).cloned()
+                origins.find_map(|origin| latest.as_ref()?.get(origin.wire()))?.clone()
             });
             Some(found)
         }
@@ -80,7 +80,8 @@ impl Plugin for Auto {
             return Step::Fail(Failure::not_ready("the directory of zones has not been read"));
         };
         match name.ancestors().find_map(|origin| found.get(origin.wire())) {
-            Some(zone) => file::answer(zone, &self.fallthrough, request, reply),
+            Some(None) => Step::Fail(Failure::not_ready("the zone file has not been loaded")),
+            Some(Some(zone)) => file::answer(zone, &self.fallthrough, request, reply),
             None => file::not_covered(self.is_last),
         }
     }

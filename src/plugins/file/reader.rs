@@ -9,7 +9,7 @@ use crate::dns::zone_text::{
     Defaults, Fields, Generator, Lexer, Word, ZoneEntry, is_ttl_or_class, parse_name, parse_seconds,
 };
 use crate::plugins::common::{Files, LoadError};
-use crate::support::text::LineWarnings;
+use crate::support::text::{LineWarnings, OddCharacter};
 
 const MAX_MEBIBYTES: u64 = 64;
 /// The most `$INCLUDE`s in one zone, nested ones too. This also stops a cycle.
@@ -76,6 +76,12 @@ impl<'a> Reader<'a> {
                 let (start, line) = (word.text.lines().next(), lexer.entry_line() as u32);
                 let fault = "runs on into the next line: is its closing quote missing?";
                 warnings.add(line, start.unwrap_or_default(), fault);
+            }
+            let is_misquoted = |word: &&Word| {
+                !word.quoted && OddCharacter::all_in(&word.text).any(OddCharacter::is_smart_quote)
+            };
+            if let Some(word) = entry.words.iter().find(is_misquoted) {
+                warnings.add(lexer.entry_line() as u32, &word.text, "is served with its quote");
             }
             if let Some((file, context)) = included {
                 self.read(&path.parent().unwrap_or(path).join(file), context)?;

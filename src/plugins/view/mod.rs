@@ -3,6 +3,7 @@
 //! The language is a part of expr-lang's. `lexer` and `parser` read an expression, `typed` checks
 //! its types, and `evaluate` runs the result with the operators and functions of `functions`.
 
+mod comparisons;
 mod evaluate;
 mod functions;
 mod lexer;

@@ -1,5 +1,6 @@
 //! The grammar of expressions.
 
+use super::comparisons;
 use super::evaluate::Iteration;
 use super::functions;
 use super::lexer::{Error, Token, tokens};
@@ -138,7 +139,9 @@ impl<'a> Parser<'a> {
             left = if operator == "|" {
                 self.call(Some(left))?
             } else {
-                let right = self.expression(if own == POWER_PRECEDENCE { own } else { own + 1 })?;
+                let mut right =
+                    self.expression(if own == POWER_PRECEDENCE { own } else { own + 1 })?;
+                comparisons::check(operator, &mut left, &mut right, &mut self.notes.warnings);
                 match ORDERINGS.contains(&operator) && ORDERINGS.contains(&self.next().text) {
                     true => self.between(left, operator, right)?,
                     false => Typed::binary(operator, left, right).map_err(located(offset))?,

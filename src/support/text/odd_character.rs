@@ -58,6 +58,10 @@ impl OddCharacter {
         matches!(self.1, Kind::Invisible(_) | Kind::Joiner)
     }
 
+    pub fn is_smart_quote(self) -> bool {
+        self.1 == Kind::SmartQuote
+    }
+
     pub fn is_joiner(self) -> bool {
         self.1 == Kind::Joiner
     }

@@ -46,14 +46,15 @@ fn a_pattern_names_the_zones_and_they_label_the_metrics() {
     let daemon =
         DaemonWithMetrics::start(&format!("auto {{\n{options}\n}}\nforward . {upstream}"), &files);
     daemon.wait_for_log("zones/old/a_test.zone is skipped: zones/a_test.zone has a.test.");
-    daemon.wait_for_log("d.test. is not served");
+    daemon.wait_for_log("names in d.test. get SERVFAIL");
+    assert_eq!(daemon.lookup("host.d.test").response_code, ServFail);
     assert_eq!(daemon.lookup("host.a.test").ips(), ["192.0.2.1"]);
     assert_eq!(daemon.lookup("none.a.test").response_code, NXDomain);
-    for name in ["none.b.test", "host.c.test", "host.d.test"] {
+    for name in ["none.b.test", "host.c.test"] {
         assert_eq!(daemon.lookup(name).ips(), ["192.0.2.99"]);
     }
     let count = |zone| daemon.metric("coredns_dns_requests_total", &[&format!("zone=\"{zone}\"")]);
-    assert_eq!(["a.test.", "b.test.", "."].map(count), [2.0, 1.0, 2.0].map(Some));
+    assert_eq!(["a.test.", "b.test.", "."].map(count), [2.0, 1.0, 1.0].map(Some));
 }
 
 #[test]
@@ -87,4 +88,14 @@ fn wrong_options_are_refused() {
         ("auto {\ndirectry .\n}", "did you mean `directory`"),
     ]);
     check_block("auto").success().says("add `directory DIRECTORY`");
+}
+
+#[test]
+fn a_directory_with_no_matching_file_gives_a_warning() {
+    let sandbox = Sandbox::new();
+    sandbox.write("zones/a.test.zone", zone("192.0.2.1"));
+    sandbox
+        .check_block("auto {\ndirectory zones\n}")
+        .success()
+        .says("neither zones/a.test.zone nor");
 }

@@ -201,3 +201,11 @@ fn a_signed_zone_gives_signatures_and_proofs_to_those_who_ask() {
         assert_eq!([outline(&reply.answers), outline(&reply.authorities)], [answers, &authorities]);
     }
 }
+
+#[test]
+fn smart_quotes_around_a_text_are_named() {
+    let sandbox = Sandbox::new();
+    sandbox.write("db", "@ 60 SOA ns admin 1 1 1 1 60\nfine TXT \"“a”\"\nt TXT “v=spf1 -all”\n");
+    let output = sandbox.check_block("file db test").success().says("db:3").says("smart quote");
+    assert!(!output.output().contains("db:2"));
+}

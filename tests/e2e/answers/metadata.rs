@@ -87,3 +87,8 @@ fn file_and_auto_name_the_wildcard_that_answers() {
     daemon.wait_for_log("> *.w.two.test.");
     assert_eq!(daemon.log_lines("] > ")[..2], ["[INFO] > *.w.one.test.", "[INFO] > -"]);
 }
+
+#[test]
+fn a_misspelt_label_gives_a_warning() {
+    check_block("metadata\nlog . {/forward/upstrem}").success().says("`forward/upstream`");
+}

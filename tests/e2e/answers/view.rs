@@ -172,3 +172,18 @@ fn mistakes_are_named() {
     check(&format!("{plain}{with_view}")).says("takes every query for .").success();
     check(&format!("{with_view}{plain}{plain}")).says("already served").expect_code(1);
 }
+
+#[test]
+fn a_typed_name_means_its_ascii_form_and_one_that_cannot_match_gives_a_warning() {
+    let view = |expression: &str| format!("view v {{\nexpr {expression}\n}}\nwhoami");
+    let daemon = Daemon::block(&view("name() endsWith '.bücher.example.'")).start();
+    assert_eq!(daemon.lookup("a.xn--bcher-kva.example").response_code, NoError);
+    assert_eq!(daemon.lookup("a.example").response_code, Refused);
+    for (expression, advice) in [
+        ("name() endsWith 'corp.example'", "write 'corp.example.'"),
+        ("'Up.test.' == name()", "write 'up.test.'"),
+        ("type() in ['A', 'aaaa']", "write 'AAAA'"),
+    ] {
+        check_block(&view(expression)).success().says(advice);
+    }
+}

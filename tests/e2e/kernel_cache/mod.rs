@@ -125,6 +125,7 @@ fn a_wrong_line_is_an_error_and_a_useless_one_a_warning() {
     check_block("kernel_cache").expect_code(1).says("needs `cache`");
     check_block("cache\nkernel_cache 10.0.0.1").expect_code(1).says("not the name of an interface");
     check_block("cache\nkernel_cache cali*").expect_code(1).says("whole names");
+    check_block("cache\nkernel_cache lo absent0").success().says("no interface `absent0`");
     check_block("log\ncache\nkernel_cache").success().says("`log` must see each query");
     check_block("view a\ncache\nkernel_cache").success().says("`view` must see each query");
 }

@@ -24,8 +24,11 @@ fn a_ring_of_three_with_one_working_upstream_answers_everywhere() {
     let [a, b, c] = [(); 3].map(|()| free_address());
     let ring = [start_at(a, &[&b]), start_at(b, &[&c]), start_at(c, &[&a, &working])];
     ring[2].wait_for_state(".", a, "looping");
-    for address in [a, b, c] {
-        assert_answered(address, "test");
+    assert_answered(c, "test");
+    // The others may have proved the loop too, before the last one left it.
+    for daemon in [&ring[1], &ring[0]] {
+        daemon.wait_for_answer("test", WORKING_ANSWER);
+        assert_answered(daemon.address, "test");
     }
 }
 

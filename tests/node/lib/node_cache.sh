@@ -25,18 +25,13 @@ kill_twice() {
     within 90 is_intercepted
 }
 
-# Sets `gap` (ms). On an overloaded machine the client itself stalls, so only its losses tell.
+# Sets `gap` (ms), which only chart-figures judges, as it means nothing on a busy machine.
 survives_two_kills() {
     step "kill -9, twice"
     QUERIES_FROM=client under_load 10.96.0.10 kill_twice
     gap=$(grep -oP 'gap=\K[0-9]+' /run/steady.out)
     # A node that is stranded loses all of them for the kubelet's back-off, which is 10 s.
     ((lost <= 5 * POD_RATE)) || fail "lost $lost queries"
-    if (($(cut -d. -f1 /proc/loadavg) < $(nproc))); then
-        ((gap <= 100)) || fail "no answer for $gap ms (at most 100)"
-    else
-        echo "the machine is overloaded, so the gap of $gap ms is not judged"
-    fi
 }
 
 node_is_as_before() {

@@ -29,6 +29,7 @@ main() {
     measure_events
     printf '\n%s\n%s\n' "$table" "$events"
     measure_override
+    ((gap <= 100)) || fail "no answer for $gap ms after a kill (at most 100)"
 }
 
 # From the start of the command, to the first answer from the new upstream.
