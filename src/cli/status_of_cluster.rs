@@ -33,7 +33,8 @@ pub(super) fn run(api: &Api, json: bool) -> anyhow::Result<ExitCode> {
     let with_pods = || nodes.iter().filter(|node| node.pod.is_some());
     anyhow::ensure!(
         with_pods().next().is_some(),
-        "no node of {} has a node cache: install the Helm chart",
+        "no node of {} has a node cache: install the Helm chart. A service that follows the \
+         override with --follow-cluster is not listed",
         api.server()
     );
     let is_fine = with_pods().all(|it| it.has_current_override && it.not_intercepted.is_empty());

@@ -1,10 +1,12 @@
 //! `unloop override --cluster`.
 
+use std::path::Path;
 use std::process::ExitCode;
 
 use super::{Action, Arguments, Report, trial, undo, warn_of_problems};
 use crate::cli::output;
 use crate::corefile::{Diagnostic, Severity};
+use crate::dns::lookup::ETC_RESOLV_CONF;
 use crate::ops::cluster::config_map::{self, Edit};
 use crate::ops::discovery::Api;
 use crate::support::state_dir::StateDir;
@@ -13,6 +15,7 @@ use crate::upstream::sources::override_file::{CLUSTER_SOURCE, Change};
 
 pub fn run(api: &Api, arguments: &Arguments, change: Option<Change>) -> anyhow::Result<ExitCode> {
     let place = format!("{CLUSTER_SOURCE} at {}", api.server());
+    refuse_paths(&arguments.action)?;
     let (heading, Edit { before, after }) = match change.map(|it| config_map::apply(api, &it)) {
         None => (place, Edit { before: Vec::new(), after: config_map::read(api)? }),
         Some(Ok(edit)) if edit.before == edit.after => {
@@ -57,4 +60,20 @@ pub fn run(api: &Api, arguments: &Arguments, change: Option<Change>) -> anyhow::
         warn_of_problems(&problems, undo);
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The chart's pods see none of a node's files but its resolv.conf, and would have no upstream.
+fn refuse_paths(action: &Action) -> anyhow::Result<()> {
+    for value in action.values() {
+        if let Ok(Target::ResolvConf(path)) = value.parse()
+            && path != Path::new(ETC_RESOLV_CONF)
+        {
+            anyhow::bail!(
+                "unloop's pods cannot read {}: give the servers' addresses, or {ETC_RESOLV_CONF} \
+                 for each node's own",
+                path.display()
+            );
+        }
+    }
+    Ok(())
 }

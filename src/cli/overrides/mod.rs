@@ -86,12 +86,19 @@ impl SubjectArgs {
 }
 
 impl Action {
+    /// What `set` was given, which may also be separated by commas.
+    fn values(&self) -> Vec<&str> {
+        let Self::Set { values, .. } = self else { return Vec::new() };
+        values
+            .iter()
+            .flat_map(|list| list.trim_end_matches(',').split(','))
+            .map(str::trim)
+            .collect()
+    }
+
     fn change(&self) -> Result<Option<Change>, Diagnostic> {
         match self {
-            Self::Set { subject, values, .. } => {
-                let values = values.iter().flat_map(|list| list.trim_end_matches(',').split(','));
-                Change::set(subject.parse()?, &values.map(str::trim).collect::<Vec<_>>()).map(Some)
-            }
+            Self::Set { subject, .. } => Change::set(subject.parse()?, &self.values()).map(Some),
             Self::Unset { subject } => Ok(Some(Change::unset(subject.parse()?))),
             Self::Show => Ok(None),
         }
@@ -143,6 +150,13 @@ pub(super) fn run(arguments: Arguments, flags: &StateArgs) -> anyhow::Result<Exi
     };
     warn_of_files(&in_force);
     Report::new(file.to_string(), &in_force, error.as_ref()).print(&heading, arguments.json)?;
+    if !matches!(arguments.action, Action::Set { .. })
+        && let Ok(Some(Status { cluster_override: Some(cluster), .. })) =
+            control::ask_status(&state)
+        && cluster.digest != Override::default().digest()
+    {
+        warn("that is this node's own file. The cluster has an override too: add --cluster for it");
+    }
     if let Action::Set { subject, no_check: false, .. } = &arguments.action {
         let subject = subject.parse()?;
         let problems = trial::problems(&state, &subject, &in_force, daemon)?;

@@ -227,7 +227,7 @@ impl Pod {
     pub fn state(&self) -> &str {
         let mut containers = self.status.container_statuses.iter();
         let waiting = containers.find_map(|status| status["state"]["waiting"]["reason"].as_str());
-        waiting.unwrap_or(&self.status.phase)
+        waiting.unwrap_or(if self.is_current() { &self.status.phase } else { "not running" })
     }
 }
 

@@ -164,3 +164,13 @@ pub(super) fn backup_path(path: &Path) -> PathBuf {
     let name = path.to_string_lossy().trim_start_matches('/').replace('/', "-");
     Path::new(paths::REPLACED_DIR).join(name)
 }
+
+/// The target of the install that has replaced the host's resolv.conf, if one has.
+pub fn taken_over_for(root: &Root) -> Option<InstallTarget> {
+    let manifest = Manifest::read(root).ok()??;
+    manifest
+        .files
+        .iter()
+        .any(|file| file.part == FileKind::HostResolvConf)
+        .then_some(manifest.target)
+}

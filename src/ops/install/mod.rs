@@ -26,6 +26,7 @@ mod upstreams;
 
 pub use destination::Destination;
 pub use installation::plan;
+pub use manifest::taken_over_for;
 pub use options::Options;
 pub use plan::Plan;
 pub use removal::{ServiceRemoval, plan_removal};

@@ -5,6 +5,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 pub const BINARY: &str = "/usr/local/bin/unloop";
 pub const COREFILE: &str = "/etc/unloop/Corefile";
 pub const UNIT: &str = "/etc/systemd/system/unloop.service";
+/// The link that `systemctl enable` would make.
+pub const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
 /// The resolv.conf that the kubelet gives CoreDNS in place of the host's. It names only unloop.
 pub const KUBELET_RESOLV_CONF: &str = "/etc/unloop/resolv.conf";
@@ -26,7 +28,7 @@ pub fn is_node_address(ip: IpAddr) -> bool {
 pub(super) const PACKAGED_BINARY: &str = "/usr/bin/unloop";
 
 /// Root trusts the manifest, so it is kept out of the state directory, which the service can write.
-pub(super) const MANIFEST: &str = "/etc/unloop/installed.json";
+pub const MANIFEST: &str = "/etc/unloop/installed.json";
 
 /// Holds the files that `install` replaced.
 pub(super) const REPLACED_DIR: &str = "/etc/unloop/replaced";

@@ -60,6 +60,17 @@ pub fn plan_removal(
             clients.iter().map(|client| format!("\n  {client}")).collect::<String>()
         );
     }
+    if when == ServiceRemoval::Now
+        && let Some(unit) = kubelet_that_needs_us(&dest, &manifest, was_switched)
+    {
+        let first = format!("run `unloop uninstall {target}`, and then ");
+        bail!(
+            "{unit} still runs with {}, and could start no pod without it. First {}run \
+             `systemctl restart {unit}`. --force removes the file anyway",
+            paths::KUBELET_RESOLV_CONF,
+            if was_switched { first.as_str() } else { "" }
+        );
+    }
 
     let host = restore(&mut plan, &manifest, Stage::Host)?;
     take_over::switch(&mut plan, host);
@@ -98,6 +109,20 @@ pub fn plan_removal(
         plan.warnings.push(format!("these have no DNS until they are recreated: {clients}"));
     }
     Ok(plan)
+}
+
+/// The kubelet's unit, unless it is stopped or has restarted since its settings were restored.
+fn kubelet_that_needs_us<'a>(
+    dest: &Destination,
+    manifest: &'a Manifest,
+    was_switched: bool,
+) -> Option<&'a str> {
+    manifest.find(Path::new(paths::KUBELET_RESOLV_CONF)).filter(|_| dest.is_live)?;
+    let unit = manifest.kubelet_unit.as_deref()?;
+    let uptime = service::uptime(unit)?;
+    // The run that restored them wrote the manifest last.
+    let restored = Path::new(paths::MANIFEST).metadata().and_then(|it| it.modified()).ok()?;
+    (was_switched || restored.elapsed().is_ok_and(|since| since < uptime)).then_some(unit)
 }
 
 fn how_to_recreate(manifest: &Manifest) -> &'static str {

@@ -1,8 +1,10 @@
 //! The service, which every target has: the binary and its unit.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::Context;
+use rustix::time::{ClockId, clock_gettime};
 
 use super::address::{ListenAddress, Provider};
 use super::manifest::{Manifest, Stage};
@@ -18,8 +20,6 @@ AmbientCapabilities=CAP_BPF CAP_NET_ADMIN
 CapabilityBoundingSet=CAP_BPF CAP_NET_ADMIN
 SystemCallFilter=bpf
 ";
-/// The link that `systemctl enable` would make.
-const ENABLING_LINK: &str = "/etc/systemd/system/multi-user.target.wants/unloop.service";
 
 /// Returns the path of the binary.
 pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
@@ -29,7 +29,7 @@ pub(super) fn put(builder: &mut PlanBuilder) -> anyhow::Result<&'static str> {
     let has_kernel_cache = builder.manifest.options.has_kernel_cache();
     let unit = unit.replace("@kernel_cache@", if has_kernel_cache { KERNEL_CACHE } else { "" });
     builder.put(FileKind::Unit, paths::UNIT, FileState::text(unit))?;
-    builder.put(FileKind::Unit, ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))?;
+    builder.put(FileKind::Unit, paths::ENABLING_LINK, FileState::Symlink(paths::UNIT.into()))?;
     Ok(binary)
 }
 
@@ -161,10 +161,21 @@ fn can_hand_over() -> bool {
 
 /// Whether the binary was replaced by hand while the service ran, which calls for a restart.
 fn runs_a_replaced_binary() -> bool {
-    let shown = std::process::Command::new("systemctl")
-        .args(["show", "--property=MainPID", "--value", "unloop"])
-        .output();
-    let pid = shown.ok().and_then(|o| String::from_utf8(o.stdout).ok()?.trim().parse::<u32>().ok());
-    pid.and_then(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok())
+    property("unloop", "MainPID")
+        .and_then(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).ok())
         .is_some_and(|program| program.to_string_lossy().ends_with(" (deleted)"))
+}
+
+/// For how long a unit has been running, if it is.
+pub(super) fn uptime(unit: &str) -> Option<Duration> {
+    property(unit, "MainPID").filter(|&pid| pid != 0)?;
+    let started = Duration::from_micros(property(unit, "ExecMainStartTimestampMonotonic")?);
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).ok()?.checked_sub(started)
+}
+
+fn property(unit: &str, name: &str) -> Option<u64> {
+    let shown = std::process::Command::new("systemctl")
+        .args(["show", &format!("--property={name}"), "--value", unit])
+        .output();
+    String::from_utf8(shown.ok()?.stdout).ok()?.trim().parse().ok()
 }

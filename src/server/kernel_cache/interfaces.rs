@@ -7,12 +7,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use aya::maps::{Array, MapData};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 
-use super::layout::{self, Interface, InterfaceValue, ListenerKey, ListenerValue, SetId, WayBack};
+use super::layout::{
+    self, Interface, InterfaceValue, ListenerKey, ListenerValue, PortFilter, SetId, WayBack,
+};
 use super::plan::Plan;
 use super::prefixes::{Prefixes, Set};
 use super::program::{Attachment, Program, Table};
@@ -29,6 +32,7 @@ pub struct Interfaces {
     program: Program,
     interfaces: Table<u32, InterfaceValue>,
     listeners: Table<ListenerKey, ListenerValue>,
+    ports: Array<MapData, PortFilter>,
     prefixes: Arc<Mutex<Prefixes>>,
     attached: HashMap<u32, Attachment>,
 }
@@ -95,7 +99,9 @@ impl Interfaces {
     pub fn new(mut program: Program, prefixes: Arc<Mutex<Prefixes>>) -> Result<Self> {
         let interfaces = Table::new(program.take_map("interfaces")?);
         let listeners = Table::new(program.take_map("listeners")?);
-        Ok(Self { program, interfaces, listeners, prefixes, attached: HashMap::new() })
+        // The program's only global variable.
+        let ports = program.take_map(".bss")?;
+        Ok(Self { program, interfaces, listeners, ports, prefixes, attached: HashMap::new() })
     }
 
     /// Attaching and detaching each take the kernel some milliseconds.
@@ -111,6 +117,8 @@ impl Interfaces {
         self.set_routes(&links, &taken)?;
         let own: Vec<_> = socket.addresses()?.iter().map(|address| address.ip).collect();
         self.listeners.set(listeners(plan, &own))?;
+        let ports = plan.listeners.values().map(|listener| listener.address.port());
+        self.ports.set(0, layout::port_filter(ports), 0)?;
 
         self.attached.retain(|index, _| taken.iter().any(|(link, _)| link.index == *index));
         let mut report = Report::default();

@@ -40,6 +40,14 @@ pub fn listener_value(id: ListenerId, is_wildcard: bool) -> ListenerValue {
     pack(&[&id.0.to_ne_bytes(), &u16::from(is_wildcard).to_ne_bytes()])
 }
 
+pub type PortFilter = [u8; 256];
+
+pub fn port_filter(ports: impl Iterator<Item = u16>) -> PortFilter {
+    let mut has_port = [0; 256];
+    ports.for_each(|port| has_port[usize::from(port as u8)] = 1);
+    has_port
+}
+
 /// How a reply leaves an interface.
 #[derive(Clone, Copy)]
 pub enum WayBack {

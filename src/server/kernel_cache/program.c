@@ -3,7 +3,7 @@
 // `./build` makes program.o from this. layout.rs has the daemon's side of every struct.
 //
 // Without CAP_PERFMON the verifier also checks what a processor might do on a wrong guess. So
-// packets are copied rather than read in place, loops are unrolled, and offsets are masked.
+// a query is copied rather than read in place, loops are unrolled, and offsets are masked.
 
 #include <linux/bpf.h>
 #include <linux/if_ether.h>
@@ -173,6 +173,9 @@ MAP(entries, HASH, struct entry_key, struct entry, 16384, BPF_F_NO_PREALLOC);
 MAP(prefixes, LPM_TRIE, struct prefix_key, __u8, 65536, BPF_F_NO_PREALLOC);
 MAP(scratch, PERCPU_ARRAY, __u32, struct scratch, 1, 0);
 struct map SEC("maps") events = {BPF_MAP_TYPE_RINGBUF, 0, 0, EVENT_BYTES, 0};
+
+// By the low byte of a port, whether a listener may have it.
+__u8 has_port[256];
 
 static __always_inline __u16 read_u16(const __u8 *bytes) { return bytes[0] << 8 | bytes[1]; }
 
@@ -565,12 +568,25 @@ static __always_inline int answer_in_family(struct __sk_buff *skb, int is_ipv6) 
     return send(skb, s, ip_length, length, way_back);
 }
 
+// Rules out most other traffic in a few instructions, if its headers can be read in place.
+static __always_inline int is_other_traffic(struct __sk_buff *skb, __u32 protocol, __u32 ip_length) {
+    __u8 *ip = (__u8 *)(long)skb->data + ETH_HLEN;
+    struct udphdr *udp = (struct udphdr *)(ip + ip_length);
+    if ((void *)(udp + 1) > (void *)(long)skb->data_end)
+        return 0;
+    return ip[protocol] != IPPROTO_UDP || !has_port[(__u8)bpf_ntohs(udp->dest)];
+}
+
 SEC("classifier")
 int unloop_cache(struct __sk_buff *skb) {
     switch (skb->protocol) {
     case bpf_htons(ETH_P_IP):
+        if (is_other_traffic(skb, offsetof(struct iphdr, protocol), sizeof(struct iphdr)))
+            return PASS;
         return answer_in_family(skb, 0);
     case bpf_htons(ETH_P_IPV6):
+        if (is_other_traffic(skb, offsetof(struct ipv6hdr, nexthdr), sizeof(struct ipv6hdr)))
+            return PASS;
         return answer_in_family(skb, 1);
     default:
         return PASS;

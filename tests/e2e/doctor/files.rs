@@ -389,3 +389,20 @@ fn installing_fixes_what_it_is_suggested_for() {
         host.offline(&["--name", "web.shop.svc.cluster.local"]).is_clean();
     }
 }
+
+#[test]
+fn a_disabled_service_and_an_undone_take_over_are_found() {
+    let host = Host::plain().with("/etc/resolv.conf", "nameserver 192.0.2.53\n");
+    host.run("install", &["systemd", "--take-over"]).success();
+    let id = "override-not-in-effect";
+    host.offline(&[]).is_clean();
+
+    host.write("/etc/resolv.conf", "nameserver 192.0.2.54\n");
+    let fix = host.offline(&[]).finds("warning", id, &["replaced since"]);
+    host.run("install", &install_arguments(&fix)).success();
+    host.offline(&[]).is_clean();
+
+    let wants = host.write("/etc/systemd/system/multi-user.target.wants/other", "");
+    std::fs::remove_file(wants.with_file_name("unloop.service")).unwrap();
+    assert!(host.offline(&[]).finds("error", id, &["disabled"]).contains("enable --now"));
+}

@@ -201,3 +201,13 @@ fn check_bad_input(cluster: &Cluster, daemon: &Daemon) {
         .says("was left as it is");
     unloop(cluster, "status").expect_code(1).says("outdated").says("it has refused an override");
 }
+
+#[test]
+#[ignore = "needs etcd and kube-apiserver"]
+fn a_file_that_the_pods_cannot_read_is_refused() {
+    let cluster = Cluster::start();
+    unloop(&cluster, "override set /run/systemd/resolve/resolv.conf")
+        .expect_code(1)
+        .says("cannot read /run/systemd/resolve/resolv.conf");
+    unloop(&cluster, "override show").success().says("No override is set");
+}

@@ -52,6 +52,7 @@ set_corefile() {
 remove_unloop() {
     set_lease 192.168.7.1
     unloop uninstall "$1" >/dev/null
+    fails unloop uninstall "$1" --now
     systemctl restart "${2:-kubelet}"
     fresh_dns_pods
     within 30 unloop uninstall "$1" --now

@@ -7,12 +7,14 @@ use crate::ops::discovery::objects::{Pod, SYSTEM_NAMESPACE};
 use crate::ops::discovery::{Fact, Unavailable, listed, quoted};
 use crate::ops::doctor::{ClusterCorefile, Facts, Notes, ResolvFile, Severity, fixes};
 use crate::ops::host::{ETC_RESOLV_CONF, Node, Origin};
-use crate::ops::install::paths::KUBELET_RESOLV_CONF;
+use crate::ops::install::paths::{ENABLING_LINK, KUBELET_RESOLV_CONF, MANIFEST, UNIT};
+use crate::ops::install::taken_over_for;
 
 pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     if !facts.is_unloop_installed() {
         return Ok(());
     }
+    check_host(facts, notes);
     let node = facts.site.node()?;
     let Some(file) = facts.inherited()?.filter(|file| facts.names_only_unloop(file.kept())) else {
         return report_kubelet_setting(facts, node, notes);
@@ -83,6 +85,28 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
         }
     }
     Ok(())
+}
+
+/// Finds what `install` has set up on the host itself, and someone has since undone.
+fn check_host(facts: &Facts, notes: &mut Notes) {
+    let root = &facts.site.root;
+    if root.exists(MANIFEST) && root.exists(UNIT) && !root.exists(ENABLING_LINK) {
+        let message = "unloop's service is disabled, so nothing will answer after a reboot";
+        notes.add(
+            Severity::Error,
+            message.to_owned(),
+            "sudo systemctl enable --now unloop".to_owned(),
+        );
+    }
+    if let (Some(target), Ok(file)) = (taken_over_for(root), facts.host_resolv_conf())
+        && !file.kept().first().is_some_and(|server| facts.is_unloop(server.ip()))
+    {
+        let message = format!(
+            "{ETC_RESOLV_CONF} has been replaced since `--take-over`, so the override does not \
+             apply to this host's own lookups"
+        );
+        notes.add(Severity::Warning, message, format!("sudo unloop install {target}"));
+    }
 }
 
 fn report_kubelet_setting(facts: &Facts, node: &Node, notes: &mut Notes) -> Fact<()> {

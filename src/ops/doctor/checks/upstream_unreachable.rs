@@ -115,8 +115,15 @@ fn unloop_upstreams(facts: &Facts) -> Fact<Vec<TestedServer>> {
         return ask(facts, targets.collect());
     };
     let (mut to_ask, mut tested) = (Vec::new(), Vec::new());
-    // A looping upstream has a check of its own.
-    for row in status.upstreams.iter().filter(|row| row.state != State::Looping) {
+    let cluster_dns = facts.site.dns_addresses().unwrap_or_default();
+    let is_cluster_zone = |row: &UpstreamRow| {
+        let server = Nameserver::plain(&row.address, "").filter(|_| row.zone != ".");
+        server.is_some_and(|server| cluster_dns.contains(&server.ip()))
+    };
+    // Looping upstreams and cluster DNS have checks of their own.
+    for row in
+        status.upstreams.iter().filter(|it| it.state != State::Looping && !is_cluster_zone(it))
+    {
         let UpstreamRow { zone, address, source, .. } = row.clone();
         let server = Nameserver::plain(&address, &source);
         let error = row.failing_with.as_ref().and_then(|code| code.parse().ok()).map(UsualError);
