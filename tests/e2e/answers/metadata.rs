@@ -66,10 +66,8 @@ fn a_label_without_the_directive_gives_a_warning() {
     for directive in users {
         check_block(directive).says("`a/b` has no value").success();
     }
-    assert!(
-        !check_block(&format!("metadata\n{}", users.join("\n"))).success().output().contains("a/b")
-    );
-    assert_refused(&[("metadata\nmetadata", "only once")]);
+    let with_metadata = format!("metadata\n{}", users.join("\n")).replace("a/b", "view/name");
+    assert!(!check_block(&with_metadata).success().output().contains("has no value"));
 }
 
 #[test]

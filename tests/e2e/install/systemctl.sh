@@ -41,5 +41,5 @@ case $* in
 "start unloop") start ;;
 "stop unloop") stop ;;
 "restart unloop") stop && start ;;
-show*) cat /run/unloop.pid 2>/dev/null || echo 0 ;;
+"show --property=MainPID --value unloop") cat /run/unloop.pid 2>/dev/null || echo 0 ;;
 esac
