@@ -27,7 +27,7 @@ main() {
     pod_hits
 
     step "an override"
-    unloop override set --cluster 10.1.0.2
+    ./unloop override set --cluster 10.1.0.2
     within 10 resolves client 192.0.2.2 glibc.example
     pod_hits
     resolves client 192.0.2.2 glibc.example
