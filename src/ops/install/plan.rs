@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use similar::TextDiff;
+use diffy::{DiffOptions, PatchFormatter};
 
 use super::{Destination, FileState, paths};
 use crate::dns::wire::Name;
@@ -111,8 +111,14 @@ impl Change {
             _ => self.path.display().to_string(),
         };
         let (old, new) = (diff_text(&self.before), diff_text(&self.after));
-        let diff = TextDiff::from_lines(&old, &new);
-        diff.unified_diff().header(&label(&self.before), &label(&self.after)).to_string()
+        if old == new {
+            return String::new();
+        }
+        let patch = DiffOptions::new()
+            .set_original_filename(label(&self.before))
+            .set_modified_filename(label(&self.after))
+            .create_patch(&old, &new);
+        PatchFormatter::new().suppress_blank_empty(false).fmt_patch(&patch).to_string()
     }
 
     fn is_bookkeeping(&self) -> bool {

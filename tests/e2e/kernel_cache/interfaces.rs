@@ -83,7 +83,9 @@ fn a_hand_over_keeps_answering_and_nothing_answers_after_a_crash_or_an_exit() {
         assert!(figures(&daemon).is_null());
         daemon.signal(Signal::STOP);
         let brief = port_53(NODE).timeout(std::time::Duration::from_millis(200));
-        eventually("silence", || in_network("one", || brief.try_ask(&query("a.test", A))).is_none());
+        eventually("silence", || {
+            in_network("one", || brief.try_ask(&query("a.test", A))).is_none()
+        });
     });
 }
 

@@ -1,5 +1,7 @@
 //! CoreDNS's ConfigMap was edited, and k3s will put its own back.
 
+use diffy::{Hunk, Line};
+
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Fact, Unavailable, listed};
 use crate::ops::doctor::cluster_corefile::{self, CUSTOM};
@@ -33,11 +35,11 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
     }
 
     let (mut added, mut removed) = (Vec::new(), Vec::new());
-    for step in similar::capture_diff_slices(similar::Algorithm::Myers, &stock, &live) {
-        let (tag, old, new) = step.as_tag_tuple();
-        if tag != similar::DiffTag::Equal {
-            removed.extend(&stock[old]);
-            added.extend(&live[new]);
+    for line in diffy::create_patch(&stock, &live).hunks().iter().flat_map(Hunk::lines) {
+        match line {
+            Line::Insert(text) => added.push(text.trim_end().to_owned()),
+            Line::Delete(text) => removed.push(text.trim_end().to_owned()),
+            Line::Context(_) => {}
         }
     }
     let mut changes = Vec::new();
@@ -76,10 +78,15 @@ pub(super) fn check(facts: &Facts, notes: &mut Notes) -> Fact<()> {
 }
 
 /// A Corefile's non-empty lines, without comments and with spacing normalised.
-fn statements(corefile: &str) -> Vec<String> {
+fn statements(corefile: &str) -> String {
     let drop_unused = |line: &str| {
         let words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         words.collect::<Vec<_>>().join(" ")
     };
-    corefile.lines().map(drop_unused).filter(|line| !line.is_empty()).collect()
+    corefile
+        .lines()
+        .map(drop_unused)
+        .filter(|line| !line.is_empty())
+        .map(|line| line + "\n")
+        .collect()
 }
