@@ -63,6 +63,11 @@ impl Fixture {
         clock::preload_faketime(&mut command, &sandbox)?;
         let server = Server::spawn("unloop", &command, sandbox, &[])?;
         server.wait_for_answer(&Query::a(&Name::fresh()))?;
+        // The program is loaded after the first answer, and its descriptors are no leak.
+        interrupt::wait_until("the kernel cache is attached", || {
+            let status = server.sandbox.status(&unloop)?;
+            Ok(!launch::may_use_kernel_cache() || status["kernel_cache"]["interfaces"][0] == "lo")
+        })?;
         progress(format_args!("unloop is process {}", server.process.id()));
         Ok(Self {
             unloop,
