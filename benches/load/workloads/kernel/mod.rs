@@ -90,8 +90,15 @@ fn compare(bench: &mut Bench) -> Result<()> {
     }
     let figures: Vec<_> = turns.into_iter().map(Figures::from).collect();
     print(&servers, &figures);
-    let added = added_to_other_packets(bench, &pod, &plain_pod)?;
-    paragraph(format_args!("The program adds {added:.0} ns to a datagram for another port."));
+    let with_program = extra_time_to_send(bench, &pod, &plain_pod)?;
+    drop(servers);
+    // Two pods are never quite alike.
+    let without = extra_time_to_send(bench, &pod, &plain_pod)?;
+    let added = with_program - without;
+    paragraph(format_args!(
+        "The program adds {added:.0} ns to a datagram for another port: its pod takes \
+         {with_program:.0} ns longer than another, and {without:.0} ns once it is gone."
+    ));
     set_against_targets(bench, &figures, added);
     Ok(())
 }
@@ -216,8 +223,9 @@ fn while_busy<T>(core: &[usize], work: impl FnOnce() -> Result<T>) -> Result<T> 
     })
 }
 
-/// In nanoseconds. Of all that is not DNS, a small datagram gets furthest into the program.
-fn added_to_other_packets(bench: &Bench, pod: &Pod, plain_pod: &Pod) -> Result<f64> {
+/// How many nanoseconds longer `pod` takes than `plain_pod` to send a small datagram. Of all that is
+/// not DNS, that gets furthest into the program.
+fn extra_time_to_send(bench: &Bench, pod: &Pod, plain_pod: &Pod) -> Result<f64> {
     const PACKETS: u32 = 500;
     // Nothing reads it, so it soon drops what comes.
     let sink = UdpSocket::bind((address(10), 0))?;
@@ -228,8 +236,11 @@ fn added_to_other_packets(bench: &Bench, pod: &Pod, plain_pod: &Pod) -> Result<f
         (0..PACKETS).try_for_each(|_| socket.send(&[0; 64]).map(drop))?;
         anyhow::Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(PACKETS))
     };
-    let differences = (0..20 * u32::from(bench.options.rounds))
-        .map(|_| Ok(time(&sockets[0])? - time(&sockets[1])?));
+    let differences = (0..20 * u32::from(bench.options.rounds)).map(|_| {
+        // Each goes first as often as second.
+        let [first, second, third, fourth] = [0, 1, 1, 0].map(|index| time(&sockets[index]));
+        Ok((first? - second? - third? + fourth?) / 2.0)
+    });
     differences.collect::<Result<Vec<_>>>().map(median)
 }
 
