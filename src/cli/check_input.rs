@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::output::print_stderr;
 use super::serve::{self, DNS_PORT};
 use crate::corefile::{self, Corefile, Diagnostic, MountedFile, Source, Volume};
+use crate::k8s::OVERRIDE_KEY;
 use crate::ops::host::yaml;
 use crate::server::{self, Origin};
 use crate::support::{text, watch};
@@ -17,7 +18,6 @@ use crate::upstream::sources::override_file::Override;
 const OWN_DIR: &str = "/etc/coredns";
 const CUSTOM_DIR: &str = "/etc/coredns/custom";
 const COREFILE_KEY: &str = "Corefile";
-const OVERRIDE_KEY: &str = "upstreams.conf";
 
 #[derive(Default)]
 pub(super) struct Input {

@@ -27,7 +27,7 @@ struct Report {
 }
 
 pub(super) fn run(api: &Api, json: bool) -> anyhow::Result<ExitCode> {
-    let parsed = config_map::parse(&config_map::read(api)?);
+    let parsed = config_map::read(api)?;
     let override_digest = parsed.as_ref().ok().map(|it| it.digest());
     let nodes = nodes::survey(api, override_digest.as_deref())?;
     let with_pods = || nodes.iter().filter(|node| node.pod.is_some());

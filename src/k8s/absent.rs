@@ -1,6 +1,6 @@
 //! What stands in for the client in a build without the `kubernetes` feature.
 
-mod override_name;
+mod override_key;
 mod service_ref;
 
 use std::net::SocketAddr;
@@ -9,7 +9,9 @@ use std::sync::Arc;
 
 use tokio::sync::Notify;
 
-pub use self::override_name::{OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE};
+pub use self::override_key::{
+    KeyError, Keys, OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE, override_in,
+};
 pub use self::service_ref::ServiceRef;
 use crate::dns::resolve::Resolver;
 use crate::support::metrics::Registry;
@@ -52,7 +54,7 @@ impl OverrideConfigMap {
         Self
     }
 
-    pub fn contents(&self) -> Option<Arc<[u8]>> {
+    pub fn contents(&self) -> Option<Result<Arc<[u8]>, KeyError>> {
         None
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::objects::{Object, ObjectJson};
-use super::override_name::{OVERRIDE_NAME, OVERRIDE_NAMESPACE};
+use super::override_key::{KeyError, OVERRIDE_NAME, OVERRIDE_NAMESPACE, override_in};
 use super::{Access, ApiContext, ApiServer, Index, Limits, Reflector, Selection};
 use crate::support::task::Task;
 
@@ -42,9 +42,10 @@ impl OverrideConfigMap {
         Self { reflector, _tasks }
     }
 
-    /// `None` until the API server has answered. A missing ConfigMap or key is empty.
-    pub fn contents(&self) -> Option<Arc<[u8]>> {
-        self.reflector.progress.is_complete().then(|| self.reflector.read().0.clone())
+    /// `None` until the API server has answered. A missing ConfigMap is empty.
+    pub fn contents(&self) -> Option<Result<Arc<[u8]>, KeyError>> {
+        let latest = || self.reflector.read().0.as_ref().map(|contents| contents.0.clone());
+        self.reflector.progress.is_complete().then(|| latest().unwrap_or(Ok(Arc::default())))
     }
 
     /// Why the contents may be out of date.
@@ -54,30 +55,28 @@ impl OverrideConfigMap {
 }
 
 #[derive(PartialEq)]
-struct Contents(Arc<[u8]>);
+struct Contents(Result<Arc<[u8]>, KeyError>);
 
 impl Object for Contents {
     const PLURAL: &str = "configmaps";
 
     fn compact(json: ObjectJson) -> Option<Self> {
-        let text = json.data.and_then(|it| it.upstreams).map(String::into_bytes);
-        // kubectl puts a file there if it is not UTF-8, as a comment in it may not be.
-        let binary = || data_encoding::BASE64.decode(json.binary_data?.upstreams?.as_bytes()).ok();
-        text.or_else(binary).map(|bytes| Self(bytes.into()))
+        let (data, binary) = (json.data.unwrap_or_default(), json.binary_data.unwrap_or_default());
+        Some(Self(override_in(&data, &binary).map(Arc::from)))
     }
 }
 
 #[derive(Default)]
-struct Latest(Arc<[u8]>);
+struct Latest(Option<Arc<Contents>>);
 
 impl Index for Latest {
     type Object = Contents;
 
     fn insert(&mut self, contents: &Arc<Contents>) {
-        self.0 = contents.0.clone();
+        self.0 = Some(contents.clone());
     }
 
     fn remove(&mut self, _: &Arc<Contents>) {
-        self.0 = Arc::default();
+        self.0 = None;
     }
 }

@@ -17,7 +17,7 @@ mod indexes;
 mod label;
 mod list_watch;
 mod objects;
-mod override_name;
+mod override_key;
 mod port_group;
 mod reflector;
 mod refusal;
@@ -34,7 +34,9 @@ pub use endpoints::ServiceEndpoints;
 pub use indexes::{NamedPods, Namespaces, Pods, Services, Slices};
 pub use label::{Label, undash};
 pub use objects::{ExternalTarget, Port, Service, ServiceKind, ServiceName, Slice};
-pub use override_name::{OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE};
+pub use override_key::{
+    KeyError, Keys, OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE, override_in,
+};
 pub use port_group::{Member, PortGroup};
 pub use reflector::{Index, Progress, Reflector, Selection};
 pub use service_ref::ServiceRef;

@@ -37,15 +37,9 @@ pub struct ObjectJson {
     endpoints: Option<Vec<EndpointJson>>,
     ports: Option<Vec<PortJson>>,
     status: Option<Status>,
-    pub data: Option<ConfigMapData>,
+    pub data: Option<super::Keys>,
     #[serde(rename = "binaryData")]
-    pub binary_data: Option<ConfigMapData>,
-}
-
-#[derive(Deserialize)]
-pub struct ConfigMapData {
-    #[serde(rename = "upstreams.conf")]
-    pub upstreams: Option<String>,
+    pub binary_data: Option<super::Keys>,
 }
 
 #[derive(Default, Deserialize)]

@@ -16,18 +16,18 @@ use crate::upstream::sources::override_file::{CLUSTER_SOURCE, Change};
 pub fn run(api: &Api, arguments: &Arguments, change: Option<Change>) -> anyhow::Result<ExitCode> {
     let place = format!("{CLUSTER_SOURCE} at {}", api.server());
     refuse_paths(&arguments.action)?;
-    let (heading, Edit { before, after }) = match change.map(|it| config_map::apply(api, &it)) {
-        None => (place, Edit { before: Vec::new(), after: config_map::read(api)? }),
-        Some(Ok(edit)) if edit.before == edit.after => {
-            (format!("Nothing to change in {place}"), edit)
+    let (heading, before, parsed) = match change.map(|it| config_map::apply(api, &it)) {
+        None => (place, Vec::new(), config_map::read(api)?),
+        Some(Ok(Edit { before, after })) => {
+            let what = if before == after { "Nothing to change in" } else { "Updated" };
+            (format!("{what} {place}"), before, config_map::parse(&after))
         }
-        Some(Ok(edit)) => (format!("Updated {place}"), edit),
         Some(Err(error)) => {
             output::print_stderr(error.downcast::<Diagnostic>()?.render(Severity::Error));
             anyhow::bail!("{place} was left as it is, because it would not load");
         }
     };
-    let parsed = match config_map::parse(&after) {
+    let parsed = match parsed {
         Ok(parsed) => parsed,
         Err(error) => {
             output::print_stderr(error.render(Severity::Error));

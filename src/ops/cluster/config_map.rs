@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use data_encoding::BASE64;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::corefile::Diagnostic;
-use crate::k8s::{OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE};
+use crate::k8s::{Keys, OVERRIDE_KEY, OVERRIDE_NAME, OVERRIDE_NAMESPACE, override_in};
 use crate::ops::discovery::Api;
 use crate::upstream::sources::override_file::{CLUSTER_SOURCE, Change, Override};
 
@@ -25,9 +26,10 @@ pub fn parse(contents: &[u8]) -> Result<Override, Diagnostic> {
     Override::parse(Path::new(CLUSTER_SOURCE), contents)
 }
 
-/// A missing ConfigMap or key is empty.
-pub fn read(api: &Api) -> Result<Vec<u8>> {
-    contents(&api.get(&path())?.unwrap_or_default())
+/// A missing ConfigMap is empty. The inner error is for one that nodes refuse.
+pub fn read(api: &Api) -> Result<Result<Override, Diagnostic>> {
+    let contents = contents(&api.get(&path())?.unwrap_or_default());
+    Ok(contents.and_then(|bytes| parse(&bytes)))
 }
 
 /// If someone else edits the ConfigMap meanwhile, the change is made again on top of theirs. If the
@@ -64,13 +66,10 @@ fn path() -> String {
     format!("{}/{OVERRIDE_NAME}", collection())
 }
 
-/// A file that is not UTF-8 is kept under `binaryData`.
-fn contents(object: &Value) -> Result<Vec<u8>> {
-    if let Some(text) = object["data"][OVERRIDE_KEY].as_str() {
-        return Ok(text.into());
-    }
-    let encoded = object["binaryData"][OVERRIDE_KEY].as_str().unwrap_or_default();
-    BASE64.decode(encoded.as_bytes()).with_context(|| format!("cannot read {CLUSTER_SOURCE}"))
+fn contents(object: &Value) -> Result<Vec<u8>, Diagnostic> {
+    let keys = |section: &str| Keys::deserialize(&object[section]).unwrap_or_default();
+    let found = override_in(&keys("data"), &keys("binaryData"));
+    found.map_err(|error| Diagnostic::unplaced(error.to_string()))
 }
 
 fn set_contents(object: &mut Value, contents: &[u8]) -> Result<()> {

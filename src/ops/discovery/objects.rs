@@ -139,6 +139,8 @@ pub(super) struct NodeAddress {
 #[serde(default)]
 pub struct ConfigMap {
     pub data: BTreeMap<String, String>,
+    #[serde(rename = "binaryData")]
+    pub binary_data: BTreeMap<String, String>,
 }
 
 impl fmt::Display for Metadata {

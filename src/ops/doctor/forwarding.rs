@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{ClusterCorefile, Nameserver};
 use crate::dns::wire::Name;
+use crate::k8s::{OVERRIDE_KEY, override_in};
 use crate::ops::cluster::nodes::CHART_PODS;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::{Cluster, Fact, Input, Unavailable};
@@ -12,7 +13,6 @@ use crate::upstream::sources::override_file::Override;
 
 /// The volume that the sidecar and the replacement read their override from, and its ConfigMap.
 pub(super) const POD_OVERRIDE: &str = "unloop-override";
-pub(super) const POD_OVERRIDE_KEY: &str = "upstreams.conf";
 
 /// The default is what every distribution ships.
 #[derive(Default)]
@@ -59,14 +59,13 @@ impl Forwarding {
 }
 
 fn read_override(cluster: &Cluster) -> Fact<Override> {
-    let text =
-        cluster.config_map(POD_OVERRIDE)?.and_then(|mut it| it.data.remove(POD_OVERRIDE_KEY));
-    Override::parse(Path::new(POD_OVERRIDE_KEY), text.unwrap_or_default().as_bytes()).map_err(
-        |error| {
-            let reason = format!("cannot parse ConfigMap {POD_OVERRIDE}: {error}");
-            Unavailable::unreadable(Input::ConfigMap(POD_OVERRIDE.to_owned()), reason)
-        },
-    )
+    let found = cluster.config_map(POD_OVERRIDE)?.unwrap_or_default();
+    let unreadable =
+        |reason| Unavailable::unreadable(Input::ConfigMap(POD_OVERRIDE.to_owned()), reason);
+    let bytes = override_in(&found.data, &found.binary_data)
+        .map_err(|error| unreadable(error.to_string()))?;
+    Override::parse(Path::new(OVERRIDE_KEY), &bytes)
+        .map_err(|error| unreadable(format!("cannot parse ConfigMap {POD_OVERRIDE}: {error}")))
 }
 
 fn in_override(targets: &[(Target, u32)]) -> Option<Upstreams> {
@@ -74,7 +73,7 @@ fn in_override(targets: &[(Target, u32)]) -> Option<Upstreams> {
         return None;
     }
     let servers = targets.iter().filter_map(|(target, line)| {
-        let source = format!("ConfigMap {POD_OVERRIDE}, {POD_OVERRIDE_KEY}:{line}");
+        let source = format!("ConfigMap {POD_OVERRIDE}, {OVERRIDE_KEY}:{line}");
         Nameserver::plain(&target.to_string(), source)
     });
     Some(Upstreams::Named { config_map: POD_OVERRIDE.to_owned(), servers: servers.collect() })

@@ -104,7 +104,7 @@ pub fn read(
         }
         let zone = read_zone(&origin, &path, files).map(Some).unwrap_or_else(|error| {
             let kept = old.get(&origin).cloned().flatten();
-            files.warnings.push(match kept {
+            files.failures.push(match kept {
                 Some(_) => format!("{error}; the old contents stay in use"),
                 None => format!("{error}; names in {origin} get SERVFAIL"),
             });

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arc_swap::{ArcSwapOption, Guard};
+use parking_lot::Mutex;
 
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::plugins::{Mode, Setup};
@@ -63,6 +64,8 @@ pub struct Files {
     paths: HashSet<PathBuf>,
     /// About the contents that are being loaded.
     pub warnings: Vec<String>,
+    /// Why a part of them is not in use. `unloop status` shows these until the next load.
+    pub failures: Vec<String>,
 }
 
 impl Files {
@@ -102,7 +105,7 @@ pub struct Followed<T> {
 }
 
 impl<T: Send + Sync + 'static> Followed<T> {
-    /// Invalid contents are an error at load time. After an edit they are only logged.
+    /// Invalid contents are an error at load time. After an edit they are only reported.
     pub fn start(
         load: impl Fn(&Path, &mut Files) -> Result<T, LoadError> + Send + 'static,
         need: Need,
@@ -117,12 +120,13 @@ impl<T: Send + Sync + 'static> Followed<T> {
             watcher: live.then(|| Watcher::new(setup.poller)),
             ..Files::default()
         };
-        let current = Arc::new(ArcSwapOption::empty());
+        let (current, mut unread) = (Arc::new(ArcSwapOption::empty()), None);
         match load(&path, &mut files) {
             Ok(contents) => current.store(Some(Arc::new(contents))),
             Err(LoadError::Invalid(fault)) => return Err(directive.error(fault)),
             Err(error) => {
                 let fault = directive.error(error.to_string());
+                unread = (need == Need::Required).then(|| error.to_string());
                 match refresh {
                     Refresh::OnChange => setup.warn(fault.help("it is loaded once it can be read")),
                     Refresh::Never if need == Need::Optional => setup.warn(fault),
@@ -130,17 +134,26 @@ impl<T: Send + Sync + 'static> Followed<T> {
                 }
             }
         }
-        setup.warnings.extend(files.warnings.drain(..).map(|warning| directive.error(warning)));
+        let found = files.warnings.drain(..).chain(files.failures.iter().cloned());
+        setup.warnings.extend(found.map(|warning| directive.error(warning)));
         let (name, latest) = (directive.name.text.clone(), current.clone());
+        let of_plugin = move |text: String| format!("plugin/{name}: {text}");
+        let failures = Vec::from_iter(files.failures.drain(..).chain(unread).map(&of_plugin));
+        let failures = Arc::new(Mutex::new(failures));
+        setup.settings.file_failures.push(failures.clone());
         let reload = move |files: &mut Files| {
             let loaded = load(&path, files);
-            files.warnings.drain(..).for_each(|warning| log::warning!("plugin/{name}: {warning}"));
-            match loaded {
-                Ok(contents) => {
-                    latest.store(Some(Arc::new(contents)));
-                    log::info!("plugin/{name}: reloaded {}", path.display());
-                }
-                Err(error) => log::warning!("plugin/{name}: {error}; the old contents stay in use"),
+            if let Err(error) = &loaded {
+                let effect = latest.load().as_ref().map(|_| "; the old contents stay in use");
+                files.failures.push(format!("{error}{}", effect.unwrap_or_default()));
+            }
+            let found = Vec::from_iter(files.failures.drain(..).map(&of_plugin));
+            failures.lock().clone_from(&found);
+            let warnings = files.warnings.drain(..).map(&of_plugin);
+            warnings.chain(found).for_each(|warning| log::warning!("{warning}"));
+            if let Ok(contents) = loaded {
+                latest.store(Some(Arc::new(contents)));
+                log::info!("{}", of_plugin(format!("reloaded {}", path.display())));
             }
         };
         Ok(Self { current, _task: setup.spawn(follow(files, reload)) })

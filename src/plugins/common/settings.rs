@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
 use crate::chain::{BlockOptions, ForwardingTap, StreamLimits, Timeouts, ViewFilter};
 use crate::dns::wire::Name;
 use crate::plugins::cache::CacheHandle;
@@ -30,6 +32,8 @@ pub struct BlockSettings {
     /// `reload`: how often to look for a changed Corefile.
     pub reload: Option<Duration>,
     pub debug: bool,
+    /// For each data file that is followed, why its latest contents are not in use.
+    pub file_failures: Vec<Arc<Mutex<Vec<String>>>>,
     /// `cache`: what is to be saved, listed and flushed.
     pub cache: Option<Arc<CacheHandle>>,
 

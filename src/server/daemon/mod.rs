@@ -216,7 +216,9 @@ impl Daemon {
         let cluster_override = overrides
             .cluster_digest()
             .map(|digest| ClusterOverride { digest, own_digest: overrides.own.current.digest() });
-        for problem in readiness(config).iter().filter_map(|plugin| plugin.problem()) {
+        let files = config.settings().flat_map(|settings| &settings.file_failures);
+        let unready = readiness(config).into_iter().filter_map(|plugin| plugin.problem());
+        for problem in unready.chain(files.flat_map(|failures| failures.lock().clone())) {
             if !warnings.contains(&problem) {
                 warnings.push(problem);
             }

@@ -26,6 +26,7 @@ fn zones_come_change_and_go_with_their_files() {
     daemon.write("zones/deep/db.B.a.test", &zone("192.0.2.3"));
     eventually("the edit", || gives("host.b.a.test", "192.0.2.3"));
     assert!(gives("host.a.test", "192.0.2.1"));
+    daemon.run(&["status"]).says("db.a.test:2: bad A record");
 
     fs::remove_file(daemon.sandbox().path("zones/deep/db.B.a.test")).unwrap();
     eventually("the removal", || daemon.lookup("host.b.a.test").response_code == NXDomain);

@@ -101,6 +101,7 @@ fn other_zones_are_refused_when_nothing_follows() {
 fn edits_to_any_included_file_are_loaded_and_a_broken_one_changes_nothing() {
     let daemon = Daemon::block("file zones/db a.test b.test").start();
     assert_eq!(daemon.lookup("host.lab.a.test").response_code, ServFail);
+    daemon.run(&["status"]).says("plugin/file: cannot read");
 
     daemon.write("zones/lab", "host A 192.0.2.1");
     daemon.write("zones/db", "@ 60 SOA ns admin 1 1 1 1 1\n$INCLUDE lab lab");
@@ -115,6 +116,11 @@ fn edits_to_any_included_file_are_loaded_and_a_broken_one_changes_nothing() {
         lines(&daemon.lookup("host.lab.b.test").answers),
         ["host.lab.b.test. 60 IN A 192.0.2.2"]
     );
+    daemon.run(&["status"]).says("zones/lab:2: bad A record").says("the old contents stay in use");
+
+    daemon.write("zones/lab", "host A 192.0.2.3");
+    eventually("the repair", || daemon.lookup("host.lab.b.test").ips() == ["192.0.2.3"]);
+    assert_eq!(daemon.status()["warnings"], serde_json::json!([]));
 }
 
 #[test]

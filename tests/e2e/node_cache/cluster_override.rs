@@ -192,6 +192,19 @@ fn check_bad_input(cluster: &Cluster, daemon: &Daemon) {
         &json!({"binaryData": null, "data": {"upstreams.conf": text}}),
     );
 
+    // kubectl names a key after its file.
+    cluster.request(
+        "PATCH",
+        CONFIG_MAP,
+        &json!({"data": {"upstreams.conf": null, "my.conf": text}}),
+    );
+    let misnamed = "has the key `my.conf` and no `upstreams.conf`";
+    wait_for_warning(daemon, misnamed);
+    assert_eq!(daemon.lookup("misnamed.test").ips(), ["192.0.2.2"]);
+    for command in ["override show", "override set --host a.test 192.0.2.9", "status"] {
+        unloop(cluster, command).expect_code(1).says(misnamed);
+    }
+
     edit_by_hand(cluster, "# oops\nnamserver 192.0.2.1\n");
     wait_for_warning(daemon, "did you mean `nameserver`");
     daemon.wait_for_answer("test", "192.0.2.2");

@@ -4,9 +4,10 @@ use std::fmt::Display;
 
 use super::{comment, kubectl, recreate_dns_pods, restart};
 use crate::dns::lookup::is_resolved_stub;
+use crate::k8s::OVERRIDE_KEY;
 use crate::ops::discovery::objects::SYSTEM_NAMESPACE;
 use crate::ops::discovery::quoted;
-use crate::ops::doctor::forwarding::{POD_OVERRIDE, POD_OVERRIDE_KEY, Upstreams};
+use crate::ops::doctor::forwarding::{POD_OVERRIDE, Upstreams};
 use crate::ops::doctor::{Facts, Nameserver};
 use crate::ops::host::Distribution;
 use crate::ops::install::{InstallTarget, paths};
@@ -145,7 +146,7 @@ fn set_in_pods(facts: &Facts, is_empty: bool, zone: Option<&str>, servers: &[Str
     format!(
         "{kubectl} create configmap {POD_OVERRIDE} --from-literal={} --dry-run=client -o yaml | \
          {kubectl} apply -f -{}",
-        quoted(format!("{POD_OVERRIDE_KEY}={line}")),
+        quoted(format!("{OVERRIDE_KEY}={line}")),
         comment("it reaches the pods within a minute or so")
     )
 }

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use super::{MAX_SIZE, Override};
 use crate::corefile::Diagnostic;
-use crate::k8s::{ApiContext, OverrideConfigMap};
+use crate::k8s::{ApiContext, KeyError, OverrideConfigMap};
 use crate::support::state_dir::{LastGoodCopy, StateDir};
 use crate::support::{log, watch};
 
@@ -29,7 +29,7 @@ pub struct ClusterOverride {
     pub error: Option<Diagnostic>,
     config_map: OverrideConfigMap,
     /// The contents that were last parsed.
-    seen: Option<Arc<[u8]>>,
+    seen: Option<Result<Arc<[u8]>, KeyError>>,
     copy: LastGoodCopy,
 }
 
@@ -62,13 +62,15 @@ impl ClusterOverride {
 
     /// Takes in the ConfigMap's latest contents, and says whether they are new.
     pub async fn refresh(&mut self) -> bool {
-        let Some(bytes) = self.config_map.contents().filter(|it| self.seen.as_ref() != Some(it))
+        let Some(latest) = self.config_map.contents().filter(|it| self.seen.as_ref() != Some(it))
         else {
             return false;
         };
-        self.seen = Some(bytes.clone());
-        match Override::parse(Path::new(CLUSTER_SOURCE), &bytes) {
-            Ok(parsed) => {
+        self.seen = Some(latest.clone());
+        let parse =
+            |bytes: Arc<[u8]>| Ok((Override::parse(Path::new(CLUSTER_SOURCE), &bytes)?, bytes));
+        match latest.map_err(|error| Diagnostic::unplaced(error.to_string())).and_then(parse) {
+            Ok((parsed, bytes)) => {
                 log::info!("override: {CLUSTER_SOURCE} is in force, {}", parsed.describe());
                 (self.current, self.error) = (Some(parsed), None);
                 // An empty copy would not be written, and it must tell "none" from "not known".
