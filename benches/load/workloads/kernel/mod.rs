@@ -1,5 +1,7 @@
 //! Cache hits as a pod sees them, with `kernel_cache` and without.
 
+#[cfg(feature = "kernel-cache")]
+mod empty_program;
 pub mod glibc;
 mod pod;
 
@@ -95,10 +97,12 @@ fn compare(bench: &mut Bench) -> Result<()> {
     // Two pods are never quite alike.
     let without = extra_time_to_send(bench, &pod, &plain_pod)?;
     let added = with_program - without;
-    paragraph(format_args!(
-        "The program adds {added:.0} ns to a datagram for another port: its pod takes \
-         {with_program:.0} ns longer than another, and {without:.0} ns once it is gone."
-    ));
+    paragraph(format_args!("The program adds {added:.0} ns to a datagram for another port."));
+    #[cfg(feature = "kernel-cache")]
+    if let Some(_attached) = empty_program::attach(PORT)? {
+        let least = extra_time_to_send(bench, &pod, &plain_pod)? - without;
+        paragraph(format_args!("An empty program in its place adds {least:.0} ns."));
+    }
     set_against_targets(bench, &figures, added);
     Ok(())
 }
