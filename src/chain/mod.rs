@@ -13,5 +13,7 @@ pub use block::{Block, BlockOptions, ForwardingTap, PluginLabel, ViewFilter};
 pub use failure::Failure;
 pub use listener::{Listener, OnRefused, StreamLimits, Timeouts, ZoneHandler};
 pub use pending_query::{ChainResult, PendingQuery, Waiting};
-pub use skipping::{ClientRule, Offload, SetsTerms, ShuffledSet, Skipping, Terms};
+pub use skipping::{
+    ChangingNetworks, ClientRule, ClientSet, Offload, SetsTerms, ShuffledSet, Skipping, Terms,
+};
 pub use step::{Client, Outcome, Plugin, Request, Resume, ServerZone, Step};

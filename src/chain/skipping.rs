@@ -43,11 +43,33 @@ pub struct Terms {
     pub keeps_ttl: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub struct ClientRule {
-    /// `None` for all.
-    pub networks: Option<Arc<[IpNet]>>,
+    pub clients: ClientSet,
     pub allows: bool,
+}
+
+#[derive(Clone)]
+pub enum ClientSet {
+    All,
+    Fixed(Arc<[IpNet]>),
+    /// Whoever holds it must keep reading it.
+    Changing(Arc<dyn ChangingNetworks>),
+}
+
+pub trait ChangingNetworks: Send + Sync {
+    fn list(&self) -> Arc<[IpNet]>;
+}
+
+impl PartialEq for ClientSet {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::All, Self::All) => true,
+            (Self::Fixed(ours), Self::Fixed(theirs)) => ours == theirs,
+            (Self::Changing(ours), Self::Changing(theirs)) => Arc::ptr_eq(ours, theirs),
+            (Self::All | Self::Fixed(_) | Self::Changing(_), _) => false,
+        }
+    }
 }
 
 /// Address records whose order is random in each reply.

@@ -3,7 +3,7 @@
 use super::Setup;
 use crate::chain::Offload;
 use crate::corefile::{Diagnostic, Directive, Token};
-use crate::support::netlink::route::RouteSocket;
+use crate::support::netlink::route::{Framing, Link, RouteSocket};
 
 const MAX_NAME: usize = 15;
 
@@ -15,15 +15,30 @@ pub fn load(directive: &Directive, setup: &mut Setup<'_>) -> Result<(), Diagnost
     let mut interfaces: Vec<_> = directive.args.iter().map(interface).collect::<Result<_, _>>()?;
     interfaces.sort_unstable();
     if let Ok(links) = RouteSocket::open().and_then(|socket| socket.links()) {
-        for word in directive.args.iter().filter(|word| links.iter().all(|it| it.name != word.text))
-        {
-            let missing = word.error(format!("there is no interface `{}`", word.text));
-            setup.warn(missing.help("it is taken once it appears"));
-        }
+        directive
+            .args
+            .iter()
+            .filter_map(|word| why_unused(word, &links))
+            .for_each(|it| setup.warn(it));
     }
     // This is loaded straight after `cache`, so the chain so far is what a hit passes.
     setup.offload = Some(Offload { interfaces, plugins: setup.chain.len() });
     Ok(())
+}
+
+fn why_unused(word: &Token, links: &[Link]) -> Option<Diagnostic> {
+    let name = &word.text;
+    let Some(link) = links.iter().find(|link| link.name == *name) else {
+        let missing = word.error(format!("there is no interface `{name}`"));
+        return Some(missing.help("it is taken once it appears"));
+    };
+    let master = links.iter().find(|it| link.master == Some(it.index) && it.kind != "bridge");
+    let why = match (link.framing, master) {
+        (Framing::Other, _) => "is neither Ethernet nor loopback".to_owned(),
+        (_, Some(master)) => format!("belongs to `{}`, which is no bridge", master.name),
+        (Framing::Ethernet(_) | Framing::Loopback, None) => return None,
+    };
+    Some(word.error(format!("`{name}` {why}")).help("the sockets answer its queries"))
 }
 
 fn interface(word: &Token) -> Result<String, Diagnostic> {

@@ -12,7 +12,7 @@ pub use self::networks::private_networks;
 use self::networks::{Attached, Networks};
 use super::Setup;
 use super::common::lowered;
-use crate::chain::{ClientRule, Plugin, Request, SetsTerms, Skipping, Step, Terms};
+use crate::chain::{ClientRule, ClientSet, Plugin, Request, SetsTerms, Skipping, Step, Terms};
 use crate::corefile::{Diagnostic, Directive, Token};
 use crate::dns::Zones;
 use crate::dns::wire::{ErrorCode, ExtendedError, Name, Rcode, RecordType, Reply};
@@ -145,12 +145,12 @@ impl SetsTerms for Acl {
         let query = request.query;
         let rules = self.rules.iter().filter(|rule| rule.zones.covers(query.name()));
         for policy in rules.flat_map(|rule| &rule.policies).filter(|it| it.has_type(query.qtype)) {
-            let rule = |networks| ClientRule { networks, allows: policy.denial.is_none() };
+            let rule = |clients| ClientRule { clients, allows: policy.denial.is_none() };
             match &policy.clients {
-                None => terms.clients.push(rule(None)),
+                None => terms.clients.push(rule(ClientSet::All)),
                 Some(Clients { fixed, attached }) => {
-                    terms.clients.push(rule(Some(fixed.list())));
-                    terms.clients.extend(attached.as_ref().map(|it| rule(Some(it.list()))));
+                    terms.clients.push(rule(ClientSet::Fixed(fixed.list())));
+                    terms.clients.extend(attached.clone().map(|it| rule(ClientSet::Changing(it))));
                 }
             }
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use ipnet::IpNet;
 
+use crate::chain::ChangingNetworks;
 use crate::plugins::{Mode, Setup};
 use crate::support::netlink::Changes;
 use crate::support::routes;
@@ -65,8 +66,10 @@ impl Attached {
     pub fn contains(&self, client: IpAddr) -> bool {
         self.current.load().contains(client)
     }
+}
 
-    pub fn list(&self) -> Arc<[IpNet]> {
+impl ChangingNetworks for Attached {
+    fn list(&self) -> Arc<[IpNet]> {
         self.current.load().list()
     }
 }

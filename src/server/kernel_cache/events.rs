@@ -40,8 +40,9 @@ pub struct Events {
 }
 
 impl Events {
-    /// Deals with every event so far.
+    /// Deals with every event so far, and with changes to who may be answered.
     pub async fn catch_up(&mut self) {
+        self.mirror.update_clients();
         let mut by_listener = HashMap::new();
         for _ in 0..MAX_AT_ONCE {
             let Some(bytes) = self.ring.next() else { break };

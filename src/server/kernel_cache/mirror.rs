@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::clock::Clock;
 use super::layout::{self, EntryKey, EntryValue, ListenerId, MAX_ENTRIES, SetId, entry_key};
-use super::prefixes::{Prefixes, allowed_by};
-use crate::cache::entry::{Age, Entry, Standing, Variant};
+use super::prefixes::{Prefixes, Rule, allowed_by};
+use crate::cache::entry::{Age, Entry, Kind, Standing, Variant};
 use crate::cache::store::Watcher;
 use crate::chain::{ClientRule, Request, Terms};
 use crate::dns::wire::{Flag, Message, Query, SAFE_UDP_SIZE, header};
@@ -34,8 +34,27 @@ struct Copies {
     by_question: HashMap<Question, Vec<Copy>>,
     len: usize,
     last_serial: u64,
-    /// By [`SetId::Clients`], and whether the kernel had room for each.
-    client_sets: Vec<(Vec<ClientRule>, bool)>,
+    /// By [`SetId::Clients`].
+    client_sets: Vec<AllowedClients>,
+}
+
+struct AllowedClients {
+    rules: Vec<ClientRule>,
+    /// The rules as they were last given to the kernel.
+    given: Vec<Rule>,
+    /// Whether it had room for them.
+    fits: bool,
+}
+
+impl AllowedClients {
+    fn update(&mut self, position: usize, prefixes: &Mutex<Prefixes>) {
+        let latest = Vec::from_iter(self.rules.iter().map(Rule::now));
+        if latest != self.given {
+            let id = SetId::Clients(position as u16);
+            self.fits = prefixes.lock().set(id, allowed_by(&latest)).is_ok();
+            self.given = latest;
+        }
+    }
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -90,7 +109,8 @@ impl Mirror {
             let is_fresh = matches!(entry.age(store.tick(Instant::now())), Age::Fresh { .. });
             // A backup's answer ends at a moment that nothing announces.
             let is_plain = entry.standing == Standing::Normal && entry.backup().is_none();
-            if !(was_hit && is_fresh && is_plain) {
+            // A hit on a stored failure gets an extended error, which the program does not add.
+            if !(was_hit && is_fresh && is_plain) || entry.kind == Kind::Error {
                 return None;
             }
             let reply = template(entry, request.query);
@@ -145,6 +165,13 @@ impl Mirror {
         Some(())
     }
 
+    /// Follows the networks of `acl`'s `attached`.
+    pub fn update_clients(&self) {
+        for (position, allowed) in self.copies.lock().client_sets.iter_mut().enumerate() {
+            allowed.update(position, &self.prefixes);
+        }
+    }
+
     /// Frees the memory of expired copies, which the program already ignores, and makes room.
     pub fn sweep(&self, now: Instant) {
         let mut copies = self.copies.lock();
@@ -194,14 +221,15 @@ impl Copies {
     }
 
     fn client_set(&mut self, rules: &[ClientRule], prefixes: &Mutex<Prefixes>) -> Option<SetId> {
-        let known = self.client_sets.iter().position(|(known, _)| known == rules);
+        let known = self.client_sets.iter().position(|known| known.rules == rules);
         let position = known.unwrap_or(self.client_sets.len());
-        let id = SetId::Clients(position as u16);
         if known.is_none() && position < MAX_CLIENT_SETS {
-            let fits = prefixes.lock().set(id, allowed_by(rules)).is_ok();
-            self.client_sets.push((rules.to_vec(), fits));
+            let rules = rules.to_vec();
+            self.client_sets.push(AllowedClients { rules, given: Vec::new(), fits: false });
         }
-        self.client_sets.get(position).filter(|(_, fits)| *fits).map(|_| id)
+        let allowed = self.client_sets.get_mut(position)?;
+        allowed.update(position, prefixes);
+        allowed.fits.then_some(SetId::Clients(position as u16))
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::iter::successors;
+use std::sync::Arc;
 
 use aya::maps::lpm_trie::{Key, LpmTrie};
 use aya::maps::{MapData, MapError};
 use ipnet::IpNet;
 
 use super::layout::{PREFIX_KEY_BITS, PrefixKey, SetId, prefix_key};
-use crate::chain::ClientRule;
+use crate::chain::{ClientRule, ClientSet};
 
 pub type Set = BTreeMap<IpNet, bool>;
 
@@ -51,8 +52,27 @@ impl Prefixes {
     }
 }
 
+/// A [`ClientRule`] as it is at one moment.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Rule {
+    /// `None` for all.
+    networks: Option<Arc<[IpNet]>>,
+    allows: bool,
+}
+
+impl Rule {
+    pub fn now(rule: &ClientRule) -> Self {
+        let networks = match &rule.clients {
+            ClientSet::All => None,
+            ClientSet::Fixed(networks) => Some(networks.clone()),
+            ClientSet::Changing(networks) => Some(networks.list()),
+        };
+        Self { networks, allows: rule.allows }
+    }
+}
+
 /// The clients that rules let in, of which the first that matches counts. With no match they are in.
-pub fn allowed_by(rules: &[ClientRule]) -> Set {
+pub fn allowed_by(rules: &[Rule]) -> Set {
     let everyone = [IpNet::V4(Default::default()), IpNet::V6(Default::default())];
     let mut first_rule = HashMap::new();
     for (position, rule) in rules.iter().enumerate() {
@@ -78,12 +98,11 @@ mod tests {
 
     use super::*;
 
-    fn any_rule() -> impl Strategy<Value = ClientRule> {
+    fn any_rule() -> impl Strategy<Value = Rule> {
         let prefix = (any::<u8>(), 0..=8_u8)
             .prop_map(|(first, length)| IpNet::new([first, 0, 0, 0].into(), length).unwrap());
-        (proptest::option::weighted(0.9, vec(prefix, 0..4)), any::<bool>()).prop_map(
-            |(networks, allows)| ClientRule { networks: networks.map(Into::into), allows },
-        )
+        (proptest::option::weighted(0.9, vec(prefix, 0..4)), any::<bool>())
+            .prop_map(|(networks, allows)| Rule { networks: networks.map(Into::into), allows })
     }
 
     proptest! {

@@ -178,12 +178,15 @@ impl Changes {
 
     /// Any change to links, addresses or routes.
     pub fn of_routing() -> io::Result<Self> {
+        // Group 32. A route that changes or goes with its nexthop object may not be announced.
+        const NEXTHOPS: libc::c_int = 1 << 31;
         Self::subscribe(
             libc::RTMGRP_LINK
                 | libc::RTMGRP_IPV4_IFADDR
                 | libc::RTMGRP_IPV4_ROUTE
                 | libc::RTMGRP_IPV6_IFADDR
-                | libc::RTMGRP_IPV6_ROUTE,
+                | libc::RTMGRP_IPV6_ROUTE
+                | NEXTHOPS,
         )
     }
 

@@ -15,6 +15,14 @@ const LINK_HEADER: usize = 16;
 const ADDRESS_HEADER: usize = 8;
 const ROUTE_HEADER: usize = 12;
 
+/// From linux/nexthop.h and linux/rtnetlink.h, as the libc crate lacks them.
+const NEXTHOP_HEADER: usize = 8;
+const RTM_GETNEXTHOP: u16 = 106;
+const RTA_NH_ID: u16 = 30;
+const NHA_ID: u16 = 1;
+const NHA_GROUP: u16 = 2;
+const NHA_OIF: u16 = 5;
+
 #[derive(Clone, Debug)]
 pub struct Link {
     pub index: u32,
@@ -95,6 +103,9 @@ impl RouteSocket {
                 continue;
             };
             links.extend(value(attributes, libc::RTA_OIF).and_then(|it| parse_u32(it).ok()));
+            if let Some(id) = value(attributes, RTA_NH_ID) {
+                links.extend(self.nexthop_links(id)?);
+            }
             // Each `rtnexthop` starts with its length, and has its link at offset 4.
             let mut hops = value(attributes, libc::RTA_MULTIPATH).unwrap_or_default();
             while let [a, b, _, _, c, d, e, f, ..] = *hops {
@@ -106,6 +117,19 @@ impl RouteSocket {
         links.sort_unstable();
         links.dedup();
         Ok(links)
+    }
+
+    /// The links of a nexthop object, or of the members of a group.
+    fn nexthop_links(&self, id: &[u8]) -> io::Result<Vec<u32>> {
+        let objects = self.list(RTM_GETNEXTHOP, NEXTHOP_HEADER)?;
+        let attribute = |id: &[u8], kind| {
+            let mut all = objects.iter().filter_map(|payload| payload.get(NEXTHOP_HEADER..));
+            value(all.find(|attributes| value(attributes, NHA_ID) == Some(id))?, kind)
+        };
+        // Each `nexthop_grp` starts with a member's ID.
+        let members = attribute(id, NHA_GROUP).unwrap_or_default().chunks_exact(8);
+        let ids = members.map(|member| &member[..4]).chain([id]);
+        Ok(ids.filter_map(|id| parse_u32(attribute(id, NHA_OIF)?).ok()).collect())
     }
 
     pub fn add_link(&self, name: &str, kind: &str) -> io::Result<()> {

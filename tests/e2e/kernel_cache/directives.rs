@@ -28,6 +28,42 @@ fn acl_holds_by_client_type_and_zone() {
 }
 
 #[test]
+#[ignore = "needs root, for network namespaces"]
+fn acl_follows_attached_networks_for_copies_that_are_already_there() {
+    on_node(|| {
+        ip("-n one address add 198.18.0.1/32 dev eth0");
+        ip(&format!("-n one route add {NODE} dev eth0 src 198.18.0.1"));
+        ip("route add 198.18.0.1 dev pods");
+        let upstream = Upstream::answering(ANSWER);
+        let acl = "acl {\nallow net attached\nblock\n}";
+        let daemon = serve(&format!("{acl}\n{}", caching(&upstream))).start();
+        let code = |name| lookup_from("one", name).response_code;
+        assert_eq!(from_kernel(&daemon, || code("a.test")), NoError);
+
+        // It is still routed through the same interface.
+        ip("route replace 198.18.0.1 via 10.244.0.2");
+        eventually("the refusal", || code("a.test") == Refused);
+        assert_eq!(from_sockets(&daemon, || code("a.test")), Refused);
+        ip("route replace 198.18.0.1 dev pods");
+        assert_eq!(from_kernel(&daemon, || code("a.test")), NoError);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn a_cached_failure_keeps_its_extended_error() {
+    on_node(|| {
+        let upstream = Upstream::new(|request| request.deny(ServFail, 300));
+        let directives = format!("cache {{\nservfail 5m\n}}\nkernel_cache\nforward . {upstream}");
+        let daemon = serve(&directives).start();
+        wait_for_interfaces(&daemon, &["lo", "one"]);
+        let ask = || port_53(NODE).ask(&query("a.test", A).with_edns(1232));
+        let reply = from_sockets(&daemon, || in_network("one", ask));
+        assert_eq!(reply.extended_error(), Some((13, String::new())));
+    });
+}
+
+#[test]
 #[ignore = "needs root, and socat"]
 fn a_forged_address_does_not_get_past_acl() {
     on_node(|| {

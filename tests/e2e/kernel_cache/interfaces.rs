@@ -31,6 +31,35 @@ fn it_follows_pods_and_keeps_off_the_uplink() {
 
 #[test]
 #[ignore = "needs root, for network namespaces"]
+fn a_default_route_through_a_nexthop_object_makes_an_uplink() {
+    on_node(|| {
+        // A route then names its nexthop object, and no interface.
+        std::fs::write("/proc/sys/net/ipv4/nexthop_compat_mode", "0").unwrap();
+        let upstream = Upstream::answering(ANSWER);
+        let daemon = serve(&caching(&upstream)).start();
+        ip("nexthop add id 1 via 10.244.0.2 dev pods");
+        ip("nexthop add id 2 group 1");
+        for id in [2, 1] {
+            wait_for_interfaces(&daemon, &["lo", "one"]);
+            ip(&format!("route add default nhid {id}"));
+            wait_for_interfaces(&daemon, &["lo"]);
+            ip(&format!("nexthop delete id {id}"));
+        }
+        wait_for_interfaces(&daemon, &["lo", "one"]);
+    });
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
+fn an_interface_that_cannot_be_taken_gives_a_warning() {
+    in_namespace(|| {
+        ip("tuntap add tun0 mode tun");
+        check_block("cache\nkernel_cache tun0").success().says("neither Ethernet nor loopback");
+    });
+}
+
+#[test]
+#[ignore = "needs root, for network namespaces"]
 fn each_block_has_its_own_interfaces_and_a_bridge_stands_for_its_ports() {
     on_node(|| {
         add_pod("two", 3);
