@@ -568,6 +568,10 @@ static __always_inline int answer_in_family(struct __sk_buff *skb, int is_ipv6) 
     return send(skb, s, ip_length, length, way_back);
 }
 
+// As functions of their own, so that other traffic does not pay for saving their registers.
+static __noinline int answer_ipv4(struct __sk_buff *skb) { return answer_in_family(skb, 0); }
+static __noinline int answer_ipv6(struct __sk_buff *skb) { return answer_in_family(skb, 1); }
+
 // Rules out most other traffic in a few instructions, if its headers can be read in place.
 static __always_inline int is_other_traffic(struct __sk_buff *skb, __u32 protocol, __u32 ip_length) {
     __u8 *ip = (__u8 *)(long)skb->data + ETH_HLEN;
@@ -583,11 +587,11 @@ int unloop_cache(struct __sk_buff *skb) {
     case bpf_htons(ETH_P_IP):
         if (is_other_traffic(skb, offsetof(struct iphdr, protocol), sizeof(struct iphdr)))
             return PASS;
-        return answer_in_family(skb, 0);
+        return answer_ipv4(skb);
     case bpf_htons(ETH_P_IPV6):
         if (is_other_traffic(skb, offsetof(struct ipv6hdr, nexthdr), sizeof(struct ipv6hdr)))
             return PASS;
-        return answer_in_family(skb, 1);
+        return answer_ipv6(skb);
     default:
         return PASS;
     }
